@@ -1,0 +1,38 @@
+"""The error for bad input, and the phrases that its messages share."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class InputError(ValueError):
+    """The user's input cannot be used. The message names the place, the cause and the remedy."""
+
+
+def suggest(name: object, valid: Iterable[str]) -> str:
+    """A sentence that offers the valid name nearest to `name`, or else lists them."""
+    by_lower = {option.lower(): option for option in valid}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.6)
+    if nearest:
+        return f"Did you mean '{by_lower[nearest[0]]}'?"
+    return f"Choose from: {some(list(by_lower.values()), 25)}." if by_lower else "There is none to choose from."
+
+
+def some(items: Sequence[object], most: int = 5) -> str:
+    """The first few items, and a count of the rest."""
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def count(number: int, noun: str) -> str:
+    """'1 row', '2 rows'."""
+    ending = "" if number == 1 else "es" if noun.endswith(("s", "x", "ch")) else "s"
+    return f"{number:,} {noun}{ending}"
+
+
+def raise_all(source: object, problems: Sequence[str]) -> None:
+    """Raise one error that lists every problem, if there is any."""
+    unique = list(dict.fromkeys(problems))
+    if len(unique) == 1:
+        raise InputError(f"{source}: {unique[0]}")
+    if unique:
+        raise InputError(f"{source}: {len(unique)} problems\n" + "\n".join(f"  - {problem}" for problem in unique))

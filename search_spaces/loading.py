@@ -1,0 +1,165 @@
+"""From a file, a preset's name or a dict to a checked Spec with absolute paths."""
+
+import copy
+import os
+import typing
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from search_spaces import text, yaml_reader
+from search_spaces.errors import InputError, raise_all, suggest
+from search_spaces.schema import Spec
+
+PRESETS = Path(__file__).parent / "presets"
+MAX_EXTENDS = 10
+
+SpecLike = str | os.PathLike[str] | Mapping[str, Any] | Spec
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def describe(source: SpecLike) -> str:
+    """How messages refer to a spec."""
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "spec"
+
+
+def load_spec(source: SpecLike, data: str | os.PathLike[str] | None = None, overrides: Sequence[str] = ()) -> Spec:
+    """Read a spec.
+
+    Paths are relative to the file that gives them. `data`, if given, is the base of the data's paths instead.
+    A preset's paths are relative to whatever names it. Each override is KEY=VALUE, with a dotted key.
+    """
+    data_folder = None if data is None else Path(data).expanduser().absolute()
+    if data_folder and not data_folder.is_dir():
+        raise InputError(f"--data: {data} is not a folder.")
+    if isinstance(source, Spec):
+        source = source.model_dump(mode="json", exclude_unset=True)
+    tree = _read(source, Path.cwd(), data_folder, 0)
+    for override in overrides:
+        _apply(tree, override)
+    _anchor(tree, Path.cwd(), data_folder)
+    try:
+        return Spec.model_validate(tree)
+    except ValidationError as error:
+        raise_all(describe(source), [_explain(detail) for detail in error.errors()])
+        raise
+
+
+def _read(source: Any, folder: Path, data_folder: Path | None, depth: int) -> dict[str, Any]:
+    if isinstance(source, Mapping):
+        tree = copy.deepcopy(dict(source))
+    else:
+        path = folder / Path(source).expanduser()
+        if path.is_file():
+            folder = path.parent
+        elif str(source) in preset_names():
+            path = PRESETS / f"{source}.yaml"
+        else:
+            raise InputError(f"{source}: no such file or preset. {suggest(source, preset_names())}")
+        with path.open("rb") as file:
+            tree = yaml_reader.read(text.decode(file.read(4 * yaml_reader.MAX_BYTES + 8), source), source)
+        if not isinstance(tree, dict):
+            raise InputError(f"{source}: a spec is a set of keys, with at least 'data'. `study init` writes one.")
+        tree.setdefault("name", path.stem)
+    _anchor(tree, folder, data_folder)
+    parent = tree.pop("extends", None)
+    if parent is None:
+        return _merge({}, tree)
+    if not isinstance(parent, str | os.PathLike):
+        raise InputError(f"{describe(source)}: extends: give one preset's name or one file.")
+    if depth >= MAX_EXTENDS:
+        raise InputError(f"{describe(source)}: extends: the chain is longer than {MAX_EXTENDS}. Is it a circle?")
+    return _merge(_read(parent, folder, data_folder, depth + 1), tree)
+
+
+def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Blocks merge key by key, and null takes a key away. A range or {value: ...} replaces the old entry whole."""
+    merged = dict(base)
+    for key, value in changes.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, Mapping) and not {"low", "high", "value"} & set(value):
+            old = merged.get(key)
+            merged[key] = _merge(old if isinstance(old, Mapping) else {}, value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def _apply(tree: dict[str, Any], override: str) -> None:
+    key, equals, written = override.partition("=")
+    *parents, last = [part.strip() for part in key.split(".")]
+    if not equals or not last:
+        raise InputError(f"--set {override}: write KEY=VALUE, as in protocol.trials=5.")
+    blocks = [tree]
+    for part in parents:
+        found = []
+        for block in blocks:
+            child = block.setdefault(part, {})
+            if isinstance(child, list) and all(isinstance(item, dict) for item in child):
+                found += child  # a list of grids: the change goes to each
+            elif isinstance(child, dict):
+                found.append(child)
+            else:
+                raise InputError(f"--set {override}: '{part}' holds a value, not keys. Set it whole.")
+        blocks = found
+    value = yaml_reader.read(written, f"--set {key}")
+    for block in blocks:
+        if value is None:
+            block.pop(last, None)
+        else:
+            block[last] = value
+
+
+def _anchor(tree: dict[str, Any], folder: Path, data_folder: Path | None) -> None:
+    """Make paths absolute in place. Anything of the wrong type is left for the schema to refuse."""
+
+    def anchored(value: Any, base: Path) -> Any:
+        if isinstance(value, list | tuple):
+            return [anchored(item, base) for item in value]
+        if not isinstance(value, str | os.PathLike):
+            return value
+        path = base / Path(value).expanduser()
+        return os.path.normpath(path if path.exists() else str(path).replace("\\", "/"))
+
+    block = tree.get("data")
+    while isinstance(block, dict):
+        for key in {"labels", "images", "arrays"} & set(block):
+            block[key] = anchored(block[key], data_folder or folder)
+        block = block.get("ood")
+    if "plugins" in tree:
+        tree["plugins"] = anchored(tree["plugins"], folder)
+    if isinstance(tree.get("weights"), dict):
+        tree["weights"] = {name: anchored(path, folder) for name, path in tree["weights"].items()}
+
+
+def _block_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and typing.get_origin(annotation) is None and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_block_in, typing.get_args(annotation))), None)
+
+
+def _explain(detail: Any) -> str:
+    names = [str(part) for part in detail["loc"] if not isinstance(part, int)]
+    place = ".".join(names)
+    if detail["type"] == "extra_forbidden":
+        block: type[BaseModel] = Spec
+        for name in names[:-1]:
+            block = _block_in(block.model_fields[name].annotation) or block
+        valid = [*block.model_fields, *(["extends"] if block is Spec else [])]
+        return f"{place}: unknown key. {suggest(names[-1], valid)}"
+    if detail["type"] == "missing":
+        return f"{place}: this key is required."
+    if detail["type"] == "literal_error":
+        valid = [option.strip(" '") for option in detail["ctx"]["expected"].replace(" or ", ", ").split(", ")]
+        return f"{place}: {detail['input']!r} is not valid. {suggest(detail['input'], valid)}"
+    if detail["type"] == "value_error":
+        message = str(detail["ctx"]["error"])
+        return (f"{place}: " if place else "") + message + ("" if message[-1] in ".?" else ".")
+    expected = "Input should be a block of keys" if detail["type"] == "model_type" else detail["msg"]
+    return f"{place}: {str(detail['input'])[:60]!r} will not do. {expected}."

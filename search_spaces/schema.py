@@ -1,0 +1,210 @@
+"""The spec's keys, types and defaults."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from search_spaces.errors import suggest
+from search_spaces.tasks import TASKS
+
+MAX_SIZE = 4096
+MAX_FOLDS = 100
+MAX_TRIALS = 100_000
+
+T = TypeVar("T")
+
+
+def _as_list(value: Any) -> Any:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _as_text(value: Any) -> Any:
+    """Columns, classes and cells are text, even those that YAML reads as a number or a truth value."""
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _as_name(value: Any) -> Any:
+    return "none" if value is None or value is False else str(value).strip().lower()
+
+
+def _as_seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    part = r"(\d+(?:\.\d+)?)\s*(s|min|m|h|d)\s*"
+    if not re.fullmatch(f"(?:{part})+", value):
+        raise ValueError(f"'{value}' is not a duration. Write seconds, or a form like 90m or 1h30m")
+    units = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+    return sum(float(number) * units[unit] for number, unit in re.findall(part, value))
+
+
+Many = Annotated[list[T], BeforeValidator(_as_list)]
+Text = Annotated[str, BeforeValidator(_as_text)]
+Names = Annotated[Many[Annotated[str, BeforeValidator(_as_name)]], Field(min_length=1)]
+
+
+class Block(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Augment(Block):
+    flip: bool = False
+    rotate: float = Field(0, ge=0, le=180)  # degrees, either way
+    crop: float = Field(1, gt=0, le=1)  # share of the side that is kept
+    shift: float = Field(0, ge=0, lt=1)  # share of the side, either way
+    probability: float = Field(1, gt=0, le=1)  # of each of rotate, crop and shift
+
+    @field_validator("rotate", "crop", "shift", mode="before")
+    @classmethod
+    def _switch(cls, value: Any, info: Any) -> Any:
+        if not isinstance(value, bool):
+            return value
+        return {"rotate": (0, 15), "crop": (1, 0.9), "shift": (0, 0.1)}[info.field_name][value]
+
+    @property
+    def warps(self) -> bool:
+        return bool(self.rotate or self.shift or self.crop < 1)
+
+    @property
+    def active(self) -> bool:
+        return self.flip or self.warps
+
+
+class Source(Block):
+    """Where rows and images come from. A second data set, under `ood`, has these keys alone."""
+
+    reader: str | None = None
+    options: dict[str, Any] = {}
+    labels: Many[Path] = []
+    images: Many[Path] = []
+    arrays: Path | None = None
+    image: Text | None = None
+    sheet: Text | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    match_case: bool = False
+    rename: dict[Text, Text] = {}
+    where: dict[Text, Many[Text]] = {}
+    drop: Many[Literal["missing_images", "unreadable_images", "blank_values", "repeated_ids"]] = []
+    limit: int | None = Field(None, ge=1)
+    window: tuple[float, float] | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.arrays and (self.labels or self.images):
+            raise ValueError("give either arrays, or labels and images, not both")
+        if self.window and self.window[0] >= self.window[1]:
+            raise ValueError("window is [lowest, highest], and the first must be the smaller")
+        return self
+
+
+class Outliers(Source):
+    classes: Many[Text] = []
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.classes) == bool(self.reader or self.labels or self.images or self.arrays):
+            raise ValueError("give either classes to hold out, or a second data set (images, arrays or reader)")
+        return self
+
+
+class Data(Source):
+    task: Literal["regression", "box", "classification"]
+    target: Many[Text] = []
+    unit: Text = ""
+    size: int | None = Field(None, ge=4, le=MAX_SIZE)
+    resize: Literal["stretch", "pad"] = "stretch"
+    channels: Literal[1, 3] | None = None
+    augment: Augment = Augment()
+    split: Text | None = None
+    group: Text | None = None
+    inputs: Many[Text] = []
+    subgroups: Many[Text] = []
+    ood: Outliers | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not (self.reader or self.arrays or self.images):
+            raise ValueError("say where the images are: images (a folder or a zip) or arrays")
+        if self.ood and self.ood.classes and self.task != "classification":
+            raise ValueError("ood.classes needs task: classification. Name a second data set instead")
+        if leaked := {name.casefold() for name in self.inputs} & {name.casefold() for name in self.target}:
+            raise ValueError(f"'{leaked.pop()}' is both a target and an input. Take it out of inputs")
+        return self
+
+
+class Grid(Block):
+    backbone: Names = ["small_cnn"]
+    transfer: Names = ["none"]
+    pretraining: Names = ["none"]
+    output: Names | None = None
+    ensemble: Names = ["none"]
+    layers: Names = ["1"]
+
+    @field_validator("layers")
+    @classmethod
+    def _depths(cls, values: list[str]) -> list[str]:
+        for value in values:
+            if value != "all" and not re.fullmatch("[1-9][0-9]*", value):
+                raise ValueError(f"'{value}' is neither a number of dense layers nor 'all'")
+        return values
+
+
+class Protocol(Block):
+    trials: int = Field(20, ge=1, le=MAX_TRIALS)
+    folds: int = Field(5, ge=1, le=MAX_FOLDS)
+    test_share: float = Field(0.1, gt=0, lt=1)
+    validation_share: float = Field(0.1, gt=0, lt=1)
+    seed: int = Field(0, ge=0)
+    objective: str | None = None
+    pruning: bool = True
+    time_limit: Annotated[float | None, BeforeValidator(_as_seconds), Field(gt=0)] = None
+
+    @model_validator(mode="after")
+    def _leaves_training_rows(self) -> Self:
+        if self.folds == 1 and self.test_share + self.validation_share >= 1:
+            raise ValueError("test_share and validation_share leave no rows to train on")
+        return self
+
+
+class Resources(Block):
+    cpu: int = Field(1, ge=1)
+    gpu: float | Literal["auto"] = "auto"
+    max_concurrent: int | None = Field(None, ge=1)
+    snapshot_seconds: float = Field(120, ge=0)
+
+    @field_validator("gpu", mode="before")
+    @classmethod
+    def _share_of_a_card(cls, value: Any) -> Any:
+        if value != "auto" and not (isinstance(value, int | float) and 0 <= value <= 1):
+            raise ValueError("a trial uses at most one card. Write auto, 0, 1 or a fraction such as 0.25")
+        return value
+
+
+class Spec(Block):
+    """A whole study. docs/spec.md describes each key."""
+
+    name: Text = "study"
+    description: str = ""
+    data: Data
+    variants: Annotated[Many[Grid], Field(min_length=1)] = [Grid()]
+    search: dict[str, Any] = {}
+    protocol: Protocol = Protocol()
+    resources: Resources = Resources()
+    weights: dict[str, Path] = {}
+    plugins: Many[Path] = []
+
+    @model_validator(mode="after")
+    def _objective_fits_task(self) -> Self:
+        valid = TASKS[self.data.task].objectives
+        if self.objective not in valid:
+            raise ValueError(
+                f"protocol.objective: '{self.objective}' does not score {self.data.task}. "
+                + suggest(self.objective, valid)
+            )
+        return self
+
+    @property
+    def objective(self) -> str:
+        return (self.protocol.objective or TASKS[self.data.task].objectives[0]).lower()

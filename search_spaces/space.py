@@ -1,0 +1,118 @@
+"""One variant's search space: the methods' defaults, overlaid with the spec's `search` block."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from search_spaces import distributions
+from search_spaces.catalogue import Catalogue, Setting
+from search_spaces.distributions import Choice, Distribution, fixed, is_fixed
+from search_spaces.errors import InputError, suggest
+from search_spaces.schema import Spec
+from search_spaces.tasks import TASKS
+
+CONDITIONAL = "space"  # the key that names a plug-in's search function
+
+
+@dataclass(frozen=True)
+class Space:
+    """A distribution for every setting. `conditional` names a function that draws some of them instead."""
+
+    distributions: Mapping[str, Distribution]
+    settings: Mapping[str, Setting]
+    conditional: str | None = None
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return {name: each.first(self.settings[name].default) for name, each in self.distributions.items()}
+
+    @property
+    def searched(self) -> dict[str, Distribution]:
+        return {name: each for name, each in self.distributions.items() if not is_fixed(each)}
+
+    @property
+    def size(self) -> float:
+        """How many different trials there are: infinite if a real number is searched."""
+        options = [_options(each) for each in self.distributions.values()]
+        if self.conditional or None in options:
+            return math.inf
+        return math.prod(len(each or ()) for each in options)
+
+    def every(self) -> Iterator[dict[str, Any]]:
+        """All the settings of a finite space."""
+        for values in itertools.product(*(_options(each) or () for each in self.distributions.values())):
+            yield dict(zip(self.distributions, values, strict=True))
+
+    def to_json(self) -> dict[str, Any]:
+        defaults = self.defaults
+        tree: dict[str, Any] = {
+            name: defaults[name] if is_fixed(each) else asdict(each) | {"default": defaults[name]}
+            for name, each in self.distributions.items()
+        }
+        return tree | ({CONDITIONAL: self.conditional} if self.conditional else {})
+
+
+def _options(distribution: Distribution) -> Sequence[Any] | None:
+    if isinstance(distribution, Choice):
+        return distribution.values
+    return range(int(distribution.low), int(distribution.high) + 1) if distribution.whole else None
+
+
+def _overlay(settings: Mapping[str, Setting], *blocks: Mapping[str, Any]) -> Space:
+    chosen = {name: setting.search or fixed(setting.default) for name, setting in settings.items()}
+    conditional = None
+    for block in blocks:
+        chosen |= {name: distributions.parse(block[name], settings[name].check) for name in settings if name in block}
+        conditional = block.get(CONDITIONAL, conditional)
+    return Space(chosen, settings, conditional)
+
+
+def fit_space(spec: Spec, catalogue: Catalogue, transfer: str, output: str) -> Space:
+    shared = dict(catalogue.fit[transfer])
+    shared["hidden"] = replace(shared["hidden"], default=list(TASKS[spec.data.task].hidden))
+    general = {key: value for key, value in spec.search.items() if key in shared or key == CONDITIONAL}
+    return _overlay({**shared, **catalogue.outputs[output].settings}, general, spec.search.get(output, {}))
+
+
+def ensemble_space(spec: Spec, catalogue: Catalogue, ensemble: str) -> Space:
+    return _overlay(catalogue.ensembles[ensemble].settings, spec.search.get(ensemble, {}))
+
+
+def pretraining_settings(spec: Spec, catalogue: Catalogue, pretraining: str) -> dict[str, Any]:
+    return _overlay(catalogue.pretrainings[pretraining].settings, spec.search.get(pretraining, {})).defaults
+
+
+def search_problems(spec: Spec, catalogue: Catalogue) -> list[str]:
+    """Everything that is wrong in the `search` block, also under methods that the grid does not use."""
+    shared = catalogue.fit["none"]
+    blocks = {name: {**shared, **method.settings} for name, method in catalogue.outputs.items()}
+    blocks |= {name: dict(method.settings) for name, method in {**catalogue.pretrainings, **catalogue.ensembles}.items()}
+    problems = []
+
+    def check(place: str, key: str, written: Any, settings: Mapping[str, Setting], searchable: bool = True) -> None:
+        try:
+            if key == CONDITIONAL and searchable:
+                if not isinstance(written, str) or written not in catalogue.spaces:
+                    raise InputError(f"no plug-in registers the space {written!r}. {suggest(written, catalogue.spaces)}")
+            elif key not in settings:
+                raise InputError(f"unknown key. {suggest(key, settings)}")
+            elif not is_fixed(distributions.parse(written, settings[key].check)) and not searchable:
+                raise InputError("all trials share one pre-training, so give one value.")
+        except InputError as error:
+            problems.append(f"{place}.{key}: {error}")
+
+    for key, written in spec.search.items():
+        if key in shared or key == CONDITIONAL:
+            check("search", key, written, shared)
+        elif key in blocks and isinstance(written, dict):
+            for name, entry in written.items():
+                check(f"search.{key}", name, entry, blocks[key], key not in catalogue.pretrainings)
+        elif key in blocks:
+            problems.append(f"search.{key}: this is a method, so give a block of its keys: {', '.join(blocks[key])}.")
+        elif owners := [name for name, settings in blocks.items() if key in settings]:
+            problems.append(f"search.{key}: this key belongs under {' or '.join(owners)}.")
+        else:
+            problems.append(f"search.{key}: unknown key. {suggest(key, [*shared, *blocks])}")
+    return problems

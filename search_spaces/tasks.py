@@ -1,0 +1,17 @@
+"""What a spec may say, and what it means by silence, for each task."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class TaskDefaults:
+    objectives: tuple[str, ...]  # the first is the default
+    outputs: tuple[str, ...]
+    hidden: tuple[int, ...]
+
+
+TASKS = {
+    "regression": TaskDefaults(("crps", "rmse", "mae", "nll", "qp20"), ("linear", "svgp", "ppgp"), (50,)),
+    "box": TaskDefaults(("crps", "rmse", "mae", "nll", "qp20", "iou"), ("linear", "svgp", "ppgp"), (50,)),
+    "classification": TaskDefaults(("aurc", "accuracy", "nll", "brier", "ece"), ("linear",), ()),
+}
