@@ -1,0 +1,169 @@
+"""Networks that turn an image into one vector."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from trainables import registry
+
+Shape = tuple[int, ...]  # channels, height, width
+
+
+class Backbone(nn.Module):
+    """The hook: `__init__(shape)` builds `body`, which maps (rows, *shape) to (rows, features).
+
+    `widths` gives the channels at each reduction of the resolution, for the autoencoder to mirror.
+    Dropout methods drop the outputs of `dropout_sites`. `statistics` is the mean and the standard deviation
+    of the 0..1 pixels that the ImageNet weights expect.
+    """
+
+    timm_name: ClassVar[str | None] = None  # where its ImageNet weights come from
+    trainable: ClassVar[bool] = True
+    body: nn.Module
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.channels = shape[0]
+        self.widths: dict[int, int] = {}
+        self.dropout_sites: list[nn.Module] = []
+        self.statistics: tuple[Sequence[float], Sequence[float]] = (
+            timm.data.IMAGENET_DEFAULT_MEAN,
+            timm.data.IMAGENET_DEFAULT_STD,
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.body(images)
+
+    def download(self) -> dict[str, Tensor]:
+        return timm.create_model(str(self.timm_name), pretrained=True).state_dict()
+
+
+@registry.register("backbone", "features")
+class Features(Backbone):
+    """No network: the rows are feature vectors already."""
+
+    trainable = False
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.body = nn.Flatten()
+
+
+@registry.register("backbone", "mlp")
+class Mlp(Backbone):
+    """One dense layer of 512. With `hidden: [20]` it is the MNIST network of Brosse et al."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.body = nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), 512), nn.ReLU())
+        self.dropout_sites = [self.body[-1]]
+
+
+def _block(before: int, after: int, stride: int = 1, bias: bool = False) -> list[nn.Module]:
+    return [nn.Conv2d(before, after, 3, stride, 1, bias=bias), nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
+
+
+@registry.register("backbone", "small_cnn")
+class SmallCnn(Backbone):
+    """Four convolutions, 16 to 128 wide."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        stages: list[nn.Module] = [
+            nn.Sequential(*_block(shape[0], 16, stride=2), *_block(16, 32), nn.MaxPool2d(2, ceil_mode=True)),
+            nn.Sequential(*_block(32, 64), nn.MaxPool2d(2, ceil_mode=True)),
+            nn.Sequential(*_block(64, 128)),
+        ]
+        self.body = nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        self.widths = {2: 32, 4: 64, 8: 128}
+        self.dropout_sites = stages
+
+
+@registry.register("backbone", "vgg16")
+class Vgg16(Backbone):
+    """VGG-16's convolutions with BatchNorm, pooled. Its weights have the names that timm and torchvision use."""
+
+    timm_name = "vgg16_bn"
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.channels = before = 3
+        layers: list[nn.Module] = []
+        for level, (width, depth) in enumerate(((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)), start=1):
+            for _ in range(depth):
+                layers += _block(before, width, bias=True)
+                before = width
+            layers.append(nn.MaxPool2d(2, ceil_mode=True))
+            self.dropout_sites.append(layers[-1])
+            self.widths[2**level] = width
+        self.body = nn.Sequential()
+        self.body.add_module("features", nn.Sequential(*layers))
+        self.body.add_module("pool", nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()))
+
+
+class Timm(Backbone):
+    """Any timm model, without its classifier."""
+
+    def __init__(self, shape: Shape, name: str) -> None:
+        super().__init__(shape)
+        self.channels, self.name = 3, name
+        config = timm.get_pretrained_cfg(name)
+        self.options: dict[str, Any] = {"img_size": tuple(shape[1:])} if config and config.fixed_input_size else {}
+        if config:
+            self.statistics = (config.mean, config.std)
+        self.body = timm.create_model(name, num_classes=0, **self.options)
+        info: Any = getattr(self.body, "feature_info", [])
+        stages = list(getattr(info, "info", info))
+        self.widths = {stage["reduction"]: stage["num_chs"] for stage in stages}
+        modules = dict(self.body.named_modules())
+        # Wu et al. drop after each layer of a DenseNet, and after each stage of a ResNet but not its stem.
+        dense_layers = [module for module in modules.values() if type(module).__name__ == "DenseLayer"]
+        after_stem = [stage["module"] for stage in stages if stage["reduction"] > 2]
+        self.dropout_sites = dense_layers or [modules[name] for name in after_stem if name in modules]
+
+    def download(self) -> dict[str, Tensor]:
+        return timm.create_model(self.name, pretrained=True, num_classes=0, **self.options).state_dict()
+
+
+def build(name: str, shape: Shape) -> Backbone:
+    own = registry.methods("backbone")
+    return own[name](shape) if name in own else Timm(shape, name)
+
+
+class Encoder(nn.Module):
+    """Raw pixels to pooled features: normalisation, then the backbone, in mixed precision on a GPU."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str, shape: Shape, frozen: bool = False) -> None:
+        super().__init__()
+        self.backbone, self.frozen = build(name, shape), frozen
+        self.register_buffer("mean", torch.zeros(self.backbone.channels, 1, 1))
+        self.register_buffer("std", torch.ones(self.backbone.channels, 1, 1))
+        with torch.no_grad():
+            self.width: int = self.eval()(torch.zeros(1, *shape)).shape[1]
+        self.requires_grad_(not frozen)
+        self.train()
+
+    def train(self, mode: bool = True) -> "Encoder":
+        return super().train(mode and not self.frozen)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.ndim == 2:  # features that an earlier stage extracted
+            return images
+        # Grey images broadcast to the three channels of an ImageNet backbone.
+        pixels = ((images.float() - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        # Predictions stay in float32, so that they are the same on any device and in any batch.
+        if not (self.training and images.is_cuda):
+            return self.backbone(pixels)
+        with torch.autocast("cuda", dtype=half_precision()):
+            return self.backbone(pixels).float()
+
+
+def half_precision() -> torch.dtype:
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16

@@ -1,0 +1,37 @@
+"""Dropout that can also be sampled at prediction time, with results that do not depend on the batch."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trainables.batches import upload
+
+
+class Dropout:
+    """Dropout at chosen points of a network, attached by hooks, so that the weights' names do not change.
+
+    While `training`, masks are random for each row. Otherwise `draw` numbers one thinned network: its masks
+    depend on that number alone and are shared by all rows. With neither, nothing is dropped.
+    """
+
+    def __init__(self, rate: float, after: list[nn.Module], before: list[nn.Module]) -> None:
+        self.rate = rate
+        self.training = False
+        self.draw: int | None = None
+        for site, module in enumerate(after):
+            module.register_forward_hook(lambda _, __, result, site=site: self._drop(result, site))  # type: ignore[misc]
+        for site, module in enumerate(before, start=len(after)):
+            module.register_forward_pre_hook(lambda _, given, site=site: self._drop(given[0], site))  # type: ignore[misc]
+
+    def _drop(self, values: Any, site: int) -> Any:
+        if not self.rate or not isinstance(values, Tensor):
+            return values
+        if self.training:
+            return functional.dropout(values, self.rate)
+        if self.draw is None:
+            return values
+        kept = np.random.default_rng([self.draw, site]).random(values.shape[1:], dtype=np.float32) >= self.rate
+        return values * upload(kept, values.device).to(torch.float32).div_(1 - self.rate)

@@ -1,0 +1,3 @@
+"""Ensembles around a trained linear variant. Importing the package registers the built-in ones."""
+
+from trainables.ensembles import bootstrap, chains, deep, dropout, laplace  # noqa: F401

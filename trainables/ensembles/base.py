@@ -1,0 +1,50 @@
+"""The hook for an ensemble."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from search_spaces.catalogue import Count, Positive, Setting
+from search_spaces.distributions import Range
+from trainables.ensembles.varied import Varied
+from trainables.fit import Fold
+from trainables.loop import Monitor
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`varied` holds the trained weights. `fold` has features, or images when the whole network varies."""
+
+    varied: Varied
+    fold: Fold
+    seed: int
+    monitor: Monitor
+    refits: Iterator[Tensor]  # the weights of the further fits that the ensemble asked for
+
+
+class Ensemble(ABC):
+    """Makes members. A member is one value of all the varied weights, flattened as by `Varied.flat`."""
+
+    settings: ClassVar[Mapping[str, Setting]] = {}
+    tasks: ClassVar[tuple[str, ...]] = ("regression", "box", "classification")
+    layers: ClassVar[str] = "any"  # or "last", or "all" to ignore the spec's layers
+    dropout_rate = 0.0
+    passes = 1  # thinned networks for each member
+    refits = 0  # further fits of the parent, with other seeds
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = values
+
+    @abstractmethod
+    def members(self, problem: Problem) -> Iterator[Tensor]:
+        """Chunks of (members, weights). Each is written to disk before the next is asked for."""
+
+
+DESCENT_SETTINGS = {
+    "lr": Setting(Positive, 1e-3, Range(1e-5, 0.1, log=True)),
+    "batch_size": Setting(Count, 32),
+    "prior_variance": Setting(Positive, 0.5),
+}

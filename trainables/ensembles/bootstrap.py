@@ -1,0 +1,44 @@
+"""The bootstrap (Algorithm 3 of Brosse et al.): each member trains on its own resample of the rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from search_spaces.catalogue import Count, Setting
+from search_spaces.distributions import Choice
+from trainables.ensembles.base import DESCENT_SETTINGS, Ensemble, Problem
+from trainables.ensembles.descent import descent
+from trainables.registry import register
+
+GROUP_VALUES = 2**25  # weights, or outputs of a batch, of the members that train together
+GROUP_COUNTS = 2**28  # bytes of their resamples' counts
+
+
+def resample_counts(rows: int, members: range, seed: int) -> Tensor:
+    """(members, rows): how often each row is drawn when a member draws `rows` rows with replacement."""
+    draws = (np.random.default_rng([seed, member]).integers(rows, size=rows) for member in members)
+    return torch.from_numpy(np.stack([np.bincount(each, minlength=rows).astype(np.uint8) for each in draws]))
+
+
+@register("ensemble", "bootstrap")
+class Bootstrap(Ensemble):
+    """All members see the same batches, and weight each row by its count in their resample."""
+
+    settings = DESCENT_SETTINGS | {"samples": Setting(Count, 30, Choice((10, 30, 100))), "epochs": Setting(Count, 10)}
+
+    def members(self, problem: Problem) -> Iterator[Tensor]:
+        varied, training = problem.varied, problem.fold.training
+        start, samples, epochs = varied.flat(), self.values["samples"], self.values["epochs"]
+        each = max(len(start), varied.task.width * min(self.values["batch_size"], len(training)))
+        together = max(min(GROUP_VALUES // each, GROUP_COUNTS // len(training)), 1) if varied.last_layer else 1
+        for first in range(0, samples, together):
+            group = range(first, min(first + together, samples))
+            varied.load(start)
+            counts = resample_counts(len(training), group, problem.seed).to(training.device)
+            steps = descent(problem, self.values, counts=counts)
+            for epoch in range(epochs):
+                steps.run(steps.steps_per_epoch)
+                problem.monitor.progress((first + len(group) * (epoch + 1) / epochs) / samples)
+            yield steps.members()

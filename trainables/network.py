@@ -1,0 +1,113 @@
+"""The whole model of one variant: encoder, dense layers and output."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainables import registry
+from trainables.backbones import Encoder
+from trainables.batches import Rows
+from trainables.dropout import Dropout
+from trainables.outputs.base import Output
+from trainables.tasks import TASKS, Gaussian
+
+STATISTICS_VALUES = 2**24  # pixels read to estimate their mean and spread
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that is needed to build a network again. It holds only what JSON can."""
+
+    task: str
+    width: int  # targets or classes
+    shape: tuple[int, ...]  # of one image
+    inputs: int  # extra columns
+    rows: int  # for training
+    backbone: str
+    transfer: str
+    output: str
+    settings: Mapping[str, Any]
+
+    def encoder(self) -> Encoder:
+        return Encoder(self.backbone, tuple(self.shape), frozen=self.transfer == "frozen")
+
+
+def start_encoder(encoder: Encoder, rows: Rows, imagenet: Mapping[str, Tensor] | None) -> None:
+    """Load ImageNet weights with the normalisation that they expect, or else normalise by the training rows."""
+    if imagenet is not None:
+        encoder.backbone.body.load_state_dict(imagenet)
+        mean, std = (255 * np.array(values)[: len(encoder.mean)] for values in encoder.backbone.statistics)
+    else:
+        step = max(len(rows) * rows.images[0].size // STATISTICS_VALUES, 1)
+        sample = rows.images[rows.index[::step]].astype(np.float64)
+        mean, std = sample.mean(axis=(0, 2, 3)), sample.std(axis=(0, 2, 3))
+    encoder.mean.copy_(torch.tensor(mean).view(-1, 1, 1))
+    encoder.std.copy_(torch.tensor(np.where(std > 1e-6, std, 1.0)).view(-1, 1, 1))
+
+
+class Network(nn.Module):
+    input_mean: Tensor
+    input_std: Tensor
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.task = TASKS[blueprint.task](blueprint.width)
+        self.encoder = blueprint.encoder()
+        self.register_buffer("input_mean", torch.zeros(blueprint.inputs))
+        self.register_buffer("input_std", torch.ones(blueprint.inputs))
+        hidden = blueprint.settings["hidden"]
+        widths = [self.encoder.width + blueprint.inputs, *([hidden] if isinstance(hidden, int) else hidden)]
+        self.hidden = nn.Sequential()
+        for depth in range(1, len(widths)):
+            relu = depth < len(widths) - 1 or self.task.relu_before_output
+            dense = nn.Linear(widths[depth - 1], widths[depth])
+            self.hidden.append(nn.Sequential(dense, nn.ReLU() if relu else nn.Identity()))
+        kind = registry.methods("output")[blueprint.output]
+        self.output: Output = kind(widths[-1], self.task, blueprint.settings, blueprint.rows)
+        sites = [] if self.encoder.frozen else self.encoder.backbone.dropout_sites
+        # Without sites in the backbone, Monte Carlo dropout acts on the inputs of the dense layers.
+        dense_layers = [*self.hidden, self.output] if self.output.dropout_rate and not sites else []
+        self.dropout = Dropout(self.output.dropout_rate, sites if self.output.dropout_rate else [], dense_layers)
+
+    def adapt(self, rows: Rows) -> None:
+        """Standardise targets and extra inputs on the training rows."""
+        self.task.adapt(rows.targets)
+        if rows.inputs.size:
+            columns = rows.inputs.astype(np.float64)
+            self.input_mean.copy_(torch.tensor(columns.mean(axis=0)))
+            self.input_std.copy_(torch.tensor(np.where(np.ptp(columns, axis=0) > 0, columns.std(axis=0), 1.0)))
+
+    def place(self, device: torch.device) -> "Network":
+        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def train(self, mode: bool = True) -> "Network":
+        self.dropout.training = mode
+        return super().train(mode)
+
+    def latent(self, images: Tensor, inputs: Tensor, layers: int = 1) -> Tensor:
+        """What the last `layers` dense layers take in. The output counts as one."""
+        values = self.encoder(images)
+        if inputs.shape[1]:
+            # A second data set may lack the extra columns. It then gets their training mean.
+            values = torch.cat([values, ((inputs - self.input_mean) / self.input_std).nan_to_num(0.0)], dim=1)
+        for layer in list(self.hidden)[: len(self.hidden) + 1 - layers]:
+            values = layer(values)
+        return values
+
+    def forward(self, images: Tensor, inputs: Tensor) -> Tensor | Gaussian:
+        return self.output(self.latent(images, inputs))
+
+
+class Tail(nn.Module):
+    """A network's last dense layers, shared with it, as a model of their own over extracted features."""
+
+    def __init__(self, network: Network, layers: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*[*network.hidden, network.output][-layers:])
+
+    def forward(self, features: Tensor, inputs: Tensor) -> Tensor:
+        return self.layers(features)

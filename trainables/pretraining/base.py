@@ -1,0 +1,37 @@
+"""The hook for a pre-training."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from search_spaces.catalogue import Count, Positive, Setting, Whole
+from trainables.backbones import Encoder
+from trainables.fit import Fold
+from trainables.loop import Learner
+from trainables.tasks import Task
+
+
+class Pretraining(Learner):
+    """Trains `module`, which is or contains the encoder, by `loss`, and stops early on `validate`."""
+
+    settings: Mapping[str, Any]  # Settings on the class, their values on an instance
+    tasks: ClassVar[tuple[str, ...]] = ("regression", "box", "classification")
+
+    def __init__(self, encoder: Encoder, task: Task, fold: Fold, settings: Mapping[str, Any], seed: int) -> None:
+        self.module = self.encoder = encoder
+        self.task, self.fold, self.settings, self.rows = task, fold, settings, len(fold.training)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": self.module.parameters(), "lr": self.settings["lr"], "weight_decay": 0.0}]
+
+    def symptoms(self) -> list[str]:
+        """What went wrong without an error."""
+        return []
+
+
+def loop_settings(lr: float) -> dict[str, Setting]:
+    return {
+        "epochs": Setting(Count, 15),
+        "batch_size": Setting(Count, 64),
+        "lr": Setting(Positive, lr),
+        "patience": Setting(Whole, 5),
+    }
