@@ -1,0 +1,194 @@
+"""A checked, decoded data set."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from search_spaces.errors import InputError, raise_all, some
+from search_spaces.schema import Data, Source
+from study.data import cache, cells, inputs
+from study.data.decoding import Decoding
+from study.data.findings import Findings
+from study.data.image_files import ImageFile, ImageIndex, without_extension
+from study.data.inputs import InputColumn
+from study.data.listing import Listing
+from study.data.readers import read_listing
+from study.data.readers.table import named_columns
+from study.data.selection import Selection
+from study.data.splits import PART_NAMES
+from study.data.tables import Texts, texts
+from study.data.targets import TARGETS
+
+DEFAULT_SIZE = 64
+
+
+@dataclass(frozen=True, repr=False)
+class Dataset:
+    """Rows in the table's order.
+
+    `images` is a read-only memory map, (N, C, H, W). `targets` is (N, targets) in the user's units, with boxes as
+    shares of the side; for classification it is (N,) indices into `names`.
+    """
+
+    ids: Texts
+    images: NDArray[Any]
+    digests: NDArray[np.uint64]
+    decoding: Decoding
+    inputs: NDArray[np.float32]
+    targets: NDArray[Any] = field(default_factory=lambda: np.empty(0))
+    names: Sequence[str] = ()
+    groups: Texts | None = None
+    parts: Texts | None = None  # train, validation or test, where the data fixes them
+    input_columns: Sequence[InputColumn] = ()
+    subgroups: Mapping[str, Texts] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"Dataset({len(self):,} images of {' x '.join(map(str, self.images.shape[1:]))})"
+
+
+def id_order(ids: Texts) -> NDArray[np.int64]:
+    """Rows sorted by id. Random draws start from it, so that sorting the table another way changes nothing."""
+    keys = [without_extension(name).casefold() for name in ids]
+    return np.array(sorted(range(len(keys)), key=lambda row: (keys[row], ids[row])), dtype=np.int64)
+
+
+class _Loader:
+    """The steps that a study's data and a second data set share."""
+
+    def __init__(self, source: Source, listing: Listing, findings: Findings) -> None:
+        self.source, self.listing, self.findings = source, listing, findings
+        findings.warnings += listing.warnings
+        for reason, rows in listing.dropped.items():
+            findings.drop(reason, rows)
+        for name in named_columns(source):
+            with findings.gathering():
+                listing.table[name]
+        image = source.image or listing.image
+        if image is None:
+            findings.problems.append(f"data.image: name the column of image ids: {some(list(listing.table.columns))}.")
+        raise_all("data", findings.problems)
+        kept = np.ones(len(listing.table), dtype=bool)
+        for column, values in source.where.items():
+            wanted = {cells.name_key(value) for value in values}
+            present = [cells.name_key(cell) for cell in listing.table[column]]
+            if absent := wanted - set(present):
+                raise InputError(f"data.where: no row has {column} = {min(absent)}. It has {some(sorted(set(present)))}.")
+            kept &= [cell in wanted for cell in present]
+        findings.drop("outside data.where", int((~kept).sum()))
+        self.positions, self.table = np.flatnonzero(kept), listing.table.take(kept)
+        self.selection = Selection(self.table, findings, source.match_case)
+        self.ids = self.table[str(image)]
+        self.files = None if isinstance(listing.images, np.ndarray) else self._match(ImageIndex(listing.images))
+        self._refuse_repeats()
+
+    def _match(self, index: ImageIndex) -> list[list[ImageFile]]:
+        files = [index.find(name) if name else [] for name in self.ids]
+        matches = np.array([len(each) for each in files], dtype=np.int64)
+        if (missing := matches == 0).any():
+            hint = index.hint(self.ids[missing][0])
+            self.selection.refuse(missing, "no image", self.ids, hint, "missing_images")
+        shown = texts(" or ".join(file.name for file in each[:3]) for each in files)
+        remedy = "Point data.images at one folder (images.zip/folder works too), or put the folder in the id."
+        self.selection.refuse(matches > 1, "an id that fits several files", shown, remedy)
+        return files
+
+    def _refuse_repeats(self) -> None:
+        same = list(self.ids)
+        if self.files is not None:
+            same = [files[0].location if files else name for files, name in zip(self.files, same, strict=True)]
+        times = Counter(same)
+        repeated = np.array([bool(name) and times[name] > 1 for name in same], dtype=bool)
+        self.selection.refuse(repeated, "a repeated id", self.ids, "Keep one row for each image.", "repeated_ids")
+
+    def decode(
+        self, decoding: Decoding, seed: int, progress: cache.Progress | None
+    ) -> tuple[NDArray[np.int64], cache.Decoded]:
+        """The rows that remain, and their images."""
+        good = self.selection.good
+        if self.source.limit and self.source.limit < good.sum():
+            order = id_order(self.ids)
+            beyond = np.random.default_rng([seed, 1]).permutation(order[good[order]])[self.source.limit :]
+            good[beyond] = False
+            self.findings.drop("beyond data.limit", len(beyond))
+        while True:
+            rows = np.flatnonzero(good)
+            if not len(rows):
+                raise_all("data", [*self.findings.problems, "no usable row is left."])
+            if self.files is None:
+                decoded = cache.from_array(np.asarray(self.listing.images), self.positions[rows], decoding)
+            else:
+                decoded = cache.from_files([self.files[row][0] for row in rows], decoding, progress)
+            reasons = texts([""] * len(good))
+            for position, reason in decoded.errors.items():
+                reasons[rows[position]] = f"{self.ids[rows[position]]}: {reason}"
+            self.selection.refuse(reasons != "", "an unreadable image", reasons, "Replace them.", "unreadable_images")
+            if not decoded.errors or (self.findings.problems and good.any()):
+                # With problems the study stops, and the rest of the checks need only sizes and digests.
+                readable = good[rows]
+                return rows[readable], replace(decoded, sizes=decoded.sizes[readable], digests=decoded.digests[readable])
+
+    def parts(self, column: str | None) -> Texts | None:
+        if column is None:
+            return None
+        names = self.selection.names(column)
+        parts = texts(PART_NAMES.get(name.casefold(), "") for name in names)
+        unknown = (parts == "") & ~self.table.blanks(column)
+        self.selection.refuse(unknown, f"an unknown part in '{column}'", names, "Write train, validation or test.")
+        return parts
+
+
+def load(data: Data, seed: int, findings: Findings, progress: cache.Progress | None = None) -> Dataset:
+    """The usable rows. The caller must stop if `findings` then holds problems."""
+    listing = read_listing(data)
+    loader = _Loader(data, listing, findings)
+    selection, table = loader.selection, loader.table
+    if not (columns := data.target or listing.target):
+        raise InputError(f"data.target: name the column to predict: {some(list(table.columns), 12)}.")
+    targets = TARGETS[data.task](selection, columns, listing.classes)
+    group = data.group or listing.group
+    groups = selection.names(group) if group else None
+    parts = loader.parts(data.split or listing.split)
+    input_columns = [inputs.describe(selection, name) for name in data.inputs]
+    encoded = inputs.encode(selection, input_columns)
+    own = listing.images.shape[2:] or (1, 1) if isinstance(listing.images, np.ndarray) else (DEFAULT_SIZE,) * 2
+    height, width = (data.size, data.size) if data.size and own != (1, 1) else own
+    decoding = Decoding(height, width, data.resize, data.channels, data.window, listing.offset)
+    rows, decoded = loader.decode(decoding, seed, progress)
+    finished = targets.finish(rows, decoded.sizes, decoding)
+    return Dataset(
+        ids=loader.ids[rows],
+        images=decoded.images,
+        digests=decoded.digests,
+        decoding=replace(decoding, channels=decoded.images.shape[1]),
+        inputs=encoded[rows],
+        targets=finished.values,
+        names=finished.names,
+        groups=None if groups is None else groups[rows],
+        parts=None if parts is None else parts[rows],
+        input_columns=input_columns,
+        subgroups={name: table.names(name, data.match_case)[rows] for name in data.subgroups},
+    )
+
+
+def load_second(source: Source, first: Dataset, seed: int, findings: Findings) -> Dataset:
+    """Another data set in the frame of the first: its official test part if it has one, and no targets."""
+    listing = read_listing(source)
+    loader = _Loader(source, listing, findings)
+    if (parts := loader.parts(listing.split)) is not None and "test" in parts:
+        loader.selection.good &= parts == "test"
+    encoded = np.full((len(loader.table), first.inputs.shape[1]), np.nan, dtype=np.float32)
+    if all(loader.table.find(column.name) for column in first.input_columns):
+        encoded = inputs.encode(loader.selection, first.input_columns)
+    # The first set's window is in its own units, so it holds for the second only if that block repeats it.
+    decoding = replace(first.decoding, window=source.window, offset=listing.offset)
+    rows, decoded = loader.decode(decoding, seed, None)
+    if not findings.problems and decoded.images.shape[1:] != first.images.shape[1:]:
+        raise InputError(f"its rows have the shape {decoded.images.shape[1:]}, not {first.images.shape[1:]}.")
+    return Dataset(loader.ids[rows], decoded.images, decoded.digests, decoding, encoded[rows])

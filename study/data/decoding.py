@@ -1,0 +1,126 @@
+"""From the bytes of one image file to the 8-bit pixels that a model sees."""
+
+import io
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+MAX_PIXELS = 100_000_000
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
+_DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+
+Pixels = NDArray[np.uint8]
+
+# Pillow warns from 89 million pixels on; the limit that is stated and enforced is the one above.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """`window` is the range of values that is spread over black to white, after `offset` is added to them."""
+
+    height: int
+    width: int
+    resize: str = "stretch"
+    channels: int | None = None  # None keeps grey images grey
+    window: tuple[float, float] | None = None
+    offset: float = 0.0
+
+    def frame(self, sizes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """(scale, shift): a pixel position times scale, plus shift, is its share of the model's frame.
+
+        `sizes` is (rows, 2), width then height; both results are (rows, 4), to suit boxes.
+        """
+        frame = np.array([self.width, self.height])
+        inner = np.broadcast_to(frame, sizes.shape)
+        if self.resize == "pad":
+            inner = np.maximum(np.round(sizes * (frame / sizes).min(axis=1, keepdims=True)), 1)
+        return np.tile(inner / sizes / frame, 2), np.tile((frame - inner) // 2 / frame, 2)
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"{width:,} x {height:,} pixels is past the limit of {MAX_PIXELS:,}")
+
+
+def check_frames(frames: int) -> None:
+    if frames > 1:
+        raise ValueError(f"it holds {frames} frames; save the one that you mean as a file of its own")
+
+
+def windowed(values: NDArray[Any], window: tuple[float, float] | None) -> NDArray[np.float32]:
+    """Values as 0..255. Without a window, the image's own lowest and highest values are black and white."""
+    values = values.astype(np.float32)
+    if not np.isfinite(values).all():
+        raise ValueError("it has pixels that are not finite numbers")
+    low, high = window or (values.min(), values.max())
+    return np.clip((values - low) * np.float32(255 / (high - low) if high > low else 0), 0, 255)
+
+
+def to_image(values: NDArray[Any]) -> Image.Image:
+    """(height, width) or (height, width, 3) values of 0..255."""
+    return Image.fromarray(values if values.dtype == np.uint8 else np.rint(values).astype(np.uint8))
+
+
+def decode(raw: bytes, decoding: Decoding) -> tuple[Pixels, tuple[int, int]]:
+    """(channels, height, width) pixels, and the upright image's own width and height. Raises if it cannot."""
+    if not raw:
+        raise ValueError("the file is empty")
+    if raw[128:132] == b"DICM" or raw[:2] in (b"\x08\x00", b"\x02\x00"):
+        from study.data.dicom import read_dicom
+
+        image = read_dicom(raw, decoding.window)
+        return fit(image, decoding), image.size
+    try:
+        image = Image.open(io.BytesIO(raw), formats=_FORMATS)
+    except Image.UnidentifiedImageError:
+        raise ValueError("it is not a PNG, JPEG, TIFF or DICOM image") from None
+    except Image.DecompressionBombError:
+        raise ValueError(f"it is past the limit of {MAX_PIXELS:,} pixels") from None
+    check_size(*image.size)
+    if image.format != "MPO":  # a camera's JPEG with a preview inside
+        check_frames(getattr(image, "n_frames", 1))
+    size, turned = image.size, image.format != "TIFF" and image.getexif().get(0x0112, 1) in (5, 6, 7, 8)
+    side = 2 * max(decoding.width, decoding.height)
+    image.draft(None, (side, side))  # JPEG can decode at a half, a quarter or an eighth of its size
+    white_is_zero = getattr(image, "tag_v2", {}).get(262) == 0
+    ImageOps.exif_transpose(image, in_place=True)
+    size = image.size if image.format == "TIFF" else (size[1], size[0]) if turned else size
+    if image.mode in _DEEP_MODES:
+        values = windowed(np.asarray(image) + np.float32(decoding.offset), decoding.window)
+        return fit(to_image(255 - values if white_is_zero else values), decoding, size), size
+    flat = _flattened(image)
+    if decoding.window:
+        flat = to_image(windowed(np.asarray(flat) + np.float32(decoding.offset), decoding.window))
+    return fit(flat, decoding, size), size
+
+
+def _flattened(image: Image.Image) -> Image.Image:
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA")).convert("RGB")
+    return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
+
+
+def fit(image: Image.Image, decoding: Decoding, size: tuple[int, int] | None = None) -> Pixels:
+    """Stretch or pad a grey or RGB image to the model's frame. `size` is its own, if it was decoded smaller."""
+    frame = (decoding.width, decoding.height)
+    if decoding.resize == "pad":
+        own = np.array([size or image.size])
+        scale, shift = decoding.frame(own)
+        width, height, left, top = np.rint(np.r_[scale[0, :2] * own[0], shift[0, :2]] * (frame * 2)).astype(int).tolist()
+        padded = Image.new(image.mode, frame)
+        padded.paste(image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3.0), (left, top))
+        image = padded
+    else:
+        image = image.resize(frame, Image.Resampling.BILINEAR, reducing_gap=3.0)
+    if decoding.channels:
+        image = image.convert("L" if decoding.channels == 1 else "RGB")
+    pixels = np.asarray(image)
+    if pixels.ndim == 2:
+        return pixels[None]
+    grey = decoding.channels is None and (pixels[..., :1] == pixels).all()
+    return pixels.transpose(2, 0, 1)[: 1 if grey else 3]

@@ -1,0 +1,30 @@
+"""Readers turn a `data` block into a Listing. Importing the package registers the built-in ones."""
+
+from typing import Any
+
+import pandas as pd
+
+from search_spaces.errors import InputError, suggest
+from search_spaces.schema import Source
+from study.data.listing import Listing
+from study.data.readers import arrays, bone_age, deep_lesion, digits, downloads, folders, table  # noqa: F401
+from study.data.tables import Table
+from trainables import registry
+
+
+def read_listing(source: Source) -> Listing:
+    name = source.reader or ("arrays" if source.arrays else "table" if source.labels else "folders")
+    readers = registry.methods("reader")
+    if name not in readers:
+        raise InputError(f"data.reader: '{name}' is unknown. {suggest(name, readers)}")
+    result: Any = readers[name](source)
+    if isinstance(result, Listing):
+        return result
+    # A plug-in returns a DataFrame, or a DataFrame and an array of its rows' images.
+    frame, images = result if isinstance(result, tuple) else (result, None)
+    if not isinstance(frame, pd.DataFrame) or (images is not None and len(images) != len(frame)):
+        raise InputError(f"data.reader: '{name}' must return a DataFrame, or one and an array with an image a row.")
+    rows = Table.of(dict(frame.items()), name)
+    if images is None:
+        return Listing(rows, source.images)
+    return Listing(rows.with_columns(row=range(len(rows))), arrays.channels_first(images, name), image="row")

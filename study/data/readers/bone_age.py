@@ -1,0 +1,50 @@
+"""The RSNA bone-age set, in RSNA's and Kaggle's layouts: up to three tables, each with its own header."""
+
+from pathlib import Path
+
+from search_spaces.errors import InputError
+from search_spaces.schema import Source
+from study.data.image_files import may_be_image, walk
+from study.data.listing import Listing
+from study.data.table_files import read_table
+from study.data.tables import Table, pool
+from trainables.registry import register
+
+_RENAME = {
+    "Image ID": "id",
+    "Case ID": "id",
+    "Bone Age (months)": "boneage",
+    "Ground truth bone age (months)": "boneage",
+    "Sex": "male",
+}
+_COLUMNS = ("id", "boneage", "male")
+
+
+@register("reader", "bone-age")
+def read(source: Source) -> Listing:
+    folders = [root for root in source.images if root.is_dir()]
+    found = sorted(path for folder in folders for kind in ("csv", "xlsx") for path in folder.rglob(f"[!.~]*.{kind}"))
+    tables: list[Table] = []
+    warnings = []
+    for path in source.labels or found:
+        try:
+            table = read_table(path, _COLUMNS, source.model_copy(update={"rename": _RENAME | source.rename}))
+            for name in _COLUMNS:
+                table[name]
+        except InputError as error:
+            if source.labels:
+                raise
+            warnings.append(f"Passed over: {error}")  # Kaggle's test table has no ages
+            continue
+        male = [{"m": "True", "f": "False"}.get(cell.lower(), cell) for cell in table["male"]]
+        tables.append(table.with_columns(**{str(table.find("male")): male}))
+    if not tables:
+        raise InputError(f"data.images: no table with id, boneage and male is in {source.images[0]}. Is --data right?")
+    roots = [*source.images, *_still_packed(folders)]
+    return Listing(pool(tables), roots, image="id", target=["boneage"], warnings=warnings)
+
+
+def _still_packed(folders: list[Path]) -> list[Path]:
+    loose = {path.name for folder in folders for path in folder.rglob("*.png")}
+    zips = sorted(path for folder in folders for path in folder.rglob("*.zip"))
+    return [path for path in zips if any(may_be_image(f.name) and Path(f.name).name not in loose for f in walk(path))]

@@ -1,0 +1,24 @@
+"""Label tables beside folders or zips of images."""
+
+from search_spaces.errors import InputError
+from search_spaces.schema import Data, Source
+from study.data.listing import Listing
+from study.data.table_files import read_table
+from study.data.tables import pool
+from trainables.registry import register
+
+
+def named_columns(source: Source) -> list[str]:
+    """Every column that the spec mentions."""
+    names = [source.image, *source.where]
+    if isinstance(source, Data):
+        names += [*source.target, source.split, source.group, *source.inputs, *source.subgroups]
+    return [name for name in names if name]
+
+
+@register("reader", "table")
+def read(source: Source) -> Listing:
+    if not source.labels or not source.images:
+        raise InputError("data: give both labels (a table) and images (a folder or a zip).")
+    wanted = named_columns(source)
+    return Listing(pool([read_table(path, wanted, source) for path in source.labels], wanted), source.images)

@@ -1,0 +1,88 @@
+"""One test set and K folds, stratified, with every group on one side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from search_spaces.errors import InputError, count, some
+from search_spaces.schema import Protocol
+from study.data.tables import Texts
+
+Rows = NDArray[np.int64]
+
+PART_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+@dataclass(frozen=True)
+class Split:
+    """Row numbers. `folds` holds each fold's training and validation rows."""
+
+    test: Rows
+    folds: Sequence[tuple[Rows, Rows]]
+    repeats: bool = False  # the data fixes the validation rows, so the folds differ only in their seeds
+
+    def only(self, kept: NDArray[np.bool_]) -> "Split":
+        folds = [(training[kept[training]], validation[kept[validation]]) for training, validation in self.folds]
+        return Split(self.test[kept[self.test]], folds, self.repeats)
+
+
+def deal(groups: Rows, strata: Rows, shares: Sequence[float], rng: np.random.Generator) -> Rows:
+    """Each row's part. Groups are dealt, stratum by stratum, to the part that is furthest behind its share.
+
+    A group counts under its rarest stratum. This takes linear time and any shares, as StratifiedGroupKFold does not.
+    """
+    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    _, stratum, members = np.unique(strata, return_inverse=True, return_counts=True)
+    rarity = np.argsort(np.argsort(members, kind="stable"))[stratum]
+    rarest = np.full(len(sizes), len(members))
+    np.minimum.at(rarest, group, rarity)
+    weights = [share / sum(shares) for share in shares]
+    parts, held, dealt = np.empty(len(sizes), np.int64), [0] * len(shares), 0
+    order = np.lexsort((rng.random(len(sizes)), rarest))
+    for each, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
+        dealt += size
+        parts[each] = part = max(range(len(shares)), key=lambda part: weights[part] * dealt - held[part])
+        held[part] += size
+    for part in range(len(shares)):  # a few large groups can leave a small part empty
+        fullest = np.flatnonzero(parts == np.bincount(parts).argmax())
+        if not (parts == part).any() and len(fullest) > 1:
+            parts[fullest[sizes[fullest].argmin()]] = part
+    return parts[group]
+
+
+def make_split(order: Rows, groups: Texts | None, strata: Rows, parts: Texts | None, protocol: Protocol) -> Split:
+    """`order` lists all rows in an order that does not depend on the table's; the results keep it."""
+    codes = np.argsort(order) if groups is None else np.unique(groups, return_inverse=True)[1]
+    rng = np.random.default_rng([protocol.seed, 2])
+
+    def divide(rows: Rows, *shares: float) -> list[Rows]:
+        if (number := len(set(codes[rows].tolist()))) < len(shares):
+            raise InputError(
+                f"{count(number, 'row' if groups is None else 'group')} cannot be divided into {len(shares)} parts "
+                f"(protocol.folds is {protocol.folds}). Lower it, or add data."
+            )
+        part = deal(codes[rows], strata[rows], shares, rng)
+        return [rows[part == number] for number in range(len(shares))]
+
+    given = {name: order[parts[order] == name] for name in set(parts)} if parts is not None else {"train": order}
+    if "train" not in given:
+        raise InputError("data.split: no row is marked train.")
+    if groups is not None and parts is not None:
+        first: dict[str, str] = {}
+        if both := sorted({g for g, part in zip(groups, parts, strict=True) if first.setdefault(g, part) != part}):
+            raise InputError(f"data.split puts {count(len(both), 'group')} on two sides: {some(both)}. Keep each on one.")
+    rest, test = given["train"], given.get("test")
+    share = protocol.validation_share
+    if test is None:
+        rest, test = divide(rest, 1 - protocol.test_share, protocol.test_share)
+        share /= 1 - protocol.test_share
+    if "validation" in given:
+        return Split(test, [(rest, given["validation"])] * protocol.folds, repeats=protocol.folds > 1)
+    held_out = divide(rest, 1 - share, share)[1:] if protocol.folds == 1 else divide(rest, *[1] * protocol.folds)
+    return Split(test, [(rest[~np.isin(rest, validation)], validation) for validation in held_out])
