@@ -1,0 +1,14 @@
+# The 18 cells of Wu et al.'s Table III, on 2,000 training, 300 validation and 1,000 test X-rays.
+extends: bone-age-small.yaml
+data: {limit: 3300}
+variants:
+  backbone: resnet18
+  transfer: [none, finetune]
+  pretraining: [none, dml, cae]
+  output: [linear, svgp, ppgp]
+search:
+  epochs: 6
+  lr: 1e-3
+  dml: {epochs: 4}
+  cae: {epochs: 4}
+protocol: {trials: 1, folds: 1, test_share: 0.303, validation_share: 0.091}

@@ -1,0 +1,1 @@
+"""Decides which stage runs next, and has Ray Tune run it."""

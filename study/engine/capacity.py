@@ -1,0 +1,69 @@
+"""What the cluster has, what it can grow to, and what a trial gets."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from search_spaces.errors import InputError
+from search_spaces.schema import Resources
+
+Node = Mapping[str, float]  # Ray's resources: CPU, GPU
+
+
+def live_nodes() -> dict[str, Node]:
+    import ray
+
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+
+def nodes_in_config(config: Mapping[str, object]) -> list[Node]:
+    """The kinds of worker that a cluster launcher's file allows."""
+    kinds = config.get("available_node_types")
+    return [
+        kind.get("resources") or {}
+        for name, kind in (kinds.items() if isinstance(kinds, dict) else ())
+        if name != config.get("head_node_type") and kind.get("max_workers", config.get("max_workers"))
+    ]
+
+
+def nodes_on_demand() -> list[Node]:
+    """The kinds of node that an autoscaler may add."""
+    import ray
+
+    nodes: list[Node] = []
+    with suppress(OSError, yaml.YAMLError):  # `ray up` leaves its file on the head
+        nodes += nodes_in_config(yaml.safe_load((Path.home() / "ray_bootstrap_config.yaml").read_text()) or {})
+    with suppress(AttributeError):  # the newer autoscaler, as under KubeRay, tells the cluster itself
+        config = ray._private.state.state.get_cluster_config()
+        nodes += [dict(group.resources) for group in config.node_group_configs if group.max_count]
+    return nodes
+
+
+@dataclass(frozen=True)
+class Request:
+    cpu: int
+    gpu: float
+
+    def slots(self, node: Node) -> int:
+        """How many trials the node holds. A fraction of a GPU cannot span two cards."""
+        by_gpu = int(node.get("GPU", 0)) * math.floor(1 / self.gpu + 1e-9) if self.gpu else math.inf
+        return int(min(node.get("CPU", 0) // self.cpu, by_gpu))
+
+
+def choose_request(resources: Resources, live: Sequence[Node], on_demand: Sequence[Node]) -> Request:
+    """`gpu: auto` takes a card if there is one or can be one. A request that no node can ever meet is refused."""
+    nodes = [*live, *on_demand]
+    has_gpus = any(node.get("GPU", 0) >= 1 for node in nodes)
+    request = Request(resources.cpu, float(has_gpus) if resources.gpu == "auto" else resources.gpu)
+    # A file may leave a kind's CPUs for Ray to count when the node starts.
+    if any(map(request.slots, [*live, *({"CPU": request.cpu, **node} for node in on_demand)])):
+        return request
+    kinds = sorted({f"{node.get('CPU', 0):g} CPU and {node.get('GPU', 0):g} GPU" for node in nodes})
+    raise InputError(
+        f"resources: each trial asks for {request.cpu} CPU and {request.gpu:g} GPU on one node, and the nodes that "
+        f"exist or can be added have {'; '.join(kinds)}. Lower resources.cpu or resources.gpu."
+    )

@@ -1,0 +1,152 @@
+"""Starts a private Ray that talks to loopback only, or joins a cluster. This is the only way that Ray starts."""
+
+import logging
+import os
+import secrets
+import shutil
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from search_spaces.errors import InputError
+from study.data.cache import cores
+
+PREFIX = "uq-study-"
+WORKER_ENVIRONMENT = {
+    # A pruned trial that is slow to exit must not run into the next one on its worker.
+    "TUNE_FUNCTION_THREAD_TIMEOUT_S": "60",
+    # glibc would hand each large tensor back to the system, and page faults would take a quarter of the time.
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+}
+_DRIVER_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_SCHEDULER_EVENTS": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),  # the run folder is the only state worth keeping
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000",  # the searcher sets the real limit
+}
+_TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process gives it
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _quiet(log: IO[str]) -> Iterator[None]:
+    """Send all that Ray says to the log."""
+    logger, handler = logging.getLogger("ray"), logging.StreamHandler(log)
+    before, logger.handlers = logger.handlers, [handler]
+    try:
+        with redirect_stdout(log), redirect_stderr(log):
+            yield
+    finally:
+        logger.handlers = before
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    """A private folder, which also clears those of drivers that were killed."""
+    # Ray puts sockets in it, and their paths may have at most 107 bytes.
+    base = Path(tempfile.gettempdir() if len(tempfile.gettempdir()) < 16 else "/tmp")
+    for old in base.glob(f"{PREFIX}*"):
+        with suppress(OSError, ValueError):
+            space, process = (old / "owner").read_text().split()
+            if space == _process_space() and not psutil.pid_exists(int(process)):
+                shutil.rmtree(old, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=PREFIX, dir=base, ignore_cleanup_errors=True) as folder:
+        Path(folder, "owner").write_text(f"{_process_space()} {os.getpid()}")
+        yield Path(folder)
+
+
+def _process_space() -> str:
+    """Process ids mean something only on one host and in one namespace."""
+    namespace = Path("/proc/self/ns/pid")
+    return socket.gethostname() + (os.readlink(namespace) if namespace.exists() else "")
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would retry for many minutes."""
+    if address.startswith("ray://"):
+        raise InputError(f"--address {address}: Ray Client is not supported. Run `study` on a node of the cluster.")
+    host, colon, port = address.rpartition(":")
+    if colon:
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        except (OSError, ValueError) as error:
+            raise InputError(f"--address {address}: no Ray answers there ({error}). Check the head's address.") from None
+
+
+@contextmanager
+def ray_session(address: str | None, log: IO[str]) -> Iterator[Path]:
+    """Ray for the length of the block, which gets a scratch folder. A Ray that the caller started is used and left."""
+    with ExitStack() as stack:
+        scratch = stack.enter_context(_scratch())
+        stack.enter_context(_environment(_DRIVER_ENVIRONMENT))
+        started = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        if address is None and not started:
+            stack.enter_context(_environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": _TOKEN}))
+        import ray
+
+        stack.enter_context(_quiet(log))
+        if not started:
+            stack.callback(ray.shutdown)
+            # Workers put the driver's folder first on their path, where a user's analysis.py would replace ours.
+            (scratch / "empty").mkdir()
+            with chdir(scratch / "empty"):
+                _start(scratch, stack) if address is None else _join(address)
+        yield scratch
+
+
+def _start(scratch: Path, stack: ExitStack) -> None:
+    import ray
+    from ray._private import ray_constants
+
+    # Ray reads this switch when it is imported, which may have happened before.
+    stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    # Only this file in HOME stops Ray from asking cloud metadata addresses where it runs.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    workers = WORKER_ENVIRONMENT | {"HOME": str(Path.home())}
+    with _environment({"HOME": str(scratch)}):
+        ray.init(
+            address="local",
+            num_cpus=min(cores(), ray._private.utils.get_num_cpus()),
+            include_dashboard=False,
+            object_store_memory=2**30,  # files go by path or in pieces, never whole through the store
+            runtime_env={"env_vars": workers},
+            log_to_driver=False,
+            configure_logging=False,
+            _temp_dir=str(scratch),
+        )
+
+
+def _join(address: str) -> None:
+    import ray
+
+    _check_reachable(address)
+    try:
+        ray.init(address, runtime_env={"env_vars": WORKER_ENVIRONMENT}, log_to_driver=False, configure_logging=False)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise InputError(f"--address {address}: could not join the cluster: {error}") from None

@@ -1,0 +1,177 @@
+"""Runs the schedule's stages as Ray Tune trials. Import it only inside `ray_session`."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from search_spaces.errors import InputError
+from study.engine import capacity
+from study.engine.schedule import Schedule, Work
+from trainables import worker
+from trainables.messages import Progress
+
+LOOK_SECONDS = 2.0  # between looks at the cluster's nodes
+
+
+class _FileServer:
+    """Lives on the driver's node, and hands its files to the others."""
+
+    def read(self, path: str, offset: int, size: int) -> bytes:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+
+class _Driver:
+    """The state behind Tune's three hooks. They must not raise, so an error waits for the end of Tune's step."""
+
+    def __init__(self, schedule: Schedule, request: capacity.Request, elastic: bool, tick: Callable[[], None]) -> None:
+        self.schedule, self.request, self.elastic, self.tick = schedule, request, elastic, tick
+        self.trials: dict[str, Work] = {}
+        self.error: Exception | None = None
+        self.idle = False  # nothing was ready, and nothing has happened since
+        self._looked = -LOOK_SECONDS
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.error = self.error or error
+
+    def limit(self) -> int:
+        schedule, most = self.schedule, self.schedule.plan.spec.resources.max_concurrent
+        if time.monotonic() - self._looked > LOOK_SECONDS:
+            self._looked, self.idle = time.monotonic(), False
+            slots = sum(map(self.request.slots, capacity.live_nodes().values()))
+            schedule.slots = min(slots, most or slots)
+        # Trials that wait for a slot are what makes an autoscaler add nodes.
+        wanted = max(schedule.slots + self.elastic * max(schedule.slots // 2, 4), 1)
+        return min(wanted, most or wanted)
+
+    def suggest(self, trial_id: str) -> Any:
+        if len(self.trials) >= self.limit() or self.error or (self.idle and self.trials):
+            return None
+        if chosen := self.schedule.next():
+            self.trials[trial_id] = chosen[0]
+            return {"job": chosen[1]}
+        self.idle = True
+        return None if self.trials or self.schedule.has_work() else Searcher.FINISHED
+
+    def deliver(self, trial_id: str, result: Mapping[str, Any]) -> bool:
+        """Returns whether the trial should go on."""
+        work = self.trials.get(trial_id)
+        for message in result["parcel"].take() if work else ():
+            if work and not self.schedule.handle(work, message):
+                self.idle = False
+                del self.trials[trial_id]
+                # A trial that has sent its last word ends by itself.
+                return not isinstance(message, Progress)
+        return True
+
+    def ended(self, trial_id: str) -> None:
+        if work := self.trials.pop(trial_id, None):  # it never said how it ended
+            self.idle = False
+            self.schedule.lose(work, node_lost=work.node is not None and work.node not in capacity.live_nodes())
+
+
+class _Searcher(Searcher):
+    def __init__(self, driver: _Driver) -> None:
+        super().__init__()
+        self.driver = driver
+
+    def suggest(self, trial_id: str) -> Any:
+        with self.driver.guarded():
+            return self.driver.suggest(trial_id)
+        raise self.driver.error or RuntimeError  # Tune would wait for a trial, and never end its step
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        with self.driver.guarded():
+            self.driver.ended(trial_id)
+
+    def save(self, checkpoint_path: str) -> None:
+        """The run folder holds the state."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class _Pruner(FIFOScheduler):
+    def __init__(self, driver: _Driver) -> None:
+        super().__init__()
+        self.driver = driver
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        with self.driver.guarded():
+            return self.CONTINUE if self.driver.deliver(trial.trial_id, result) else self.STOP
+        return self.STOP
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        """Tune starts pending trials in order by itself. FIFO's own answer scans every trial there ever was."""
+
+
+class _Ticker(tune.Callback):
+    def __init__(self, driver: _Driver) -> None:
+        self.driver = driver
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if self.driver.error:
+            raise self.driver.error
+        self.driver.tick()
+
+
+def _refuse_other_versions(versions: Mapping[str, str], nodes: list[str]) -> None:
+    check = ray.remote(num_cpus=0)(worker.version_mismatch)
+    answers = [check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)).remote(versions) for node in nodes]
+    try:
+        if mismatches := [answer for answer in ray.get(answers) if answer]:
+            raise InputError(mismatches[0])
+    except ray.exceptions.RayError as error:
+        raise InputError(f"a node cannot run uq-study: {str(error).splitlines()[-1]}. Install it on every node.") from None
+
+
+def run_trials(schedule: Schedule, scratch: Path, versions: Mapping[str, str], local: bool, tick: Callable[[], None]) -> None:
+    """Until the schedule has nothing left. `tick` is called many times a second."""
+    resources, here = schedule.plan.spec.resources, ray.get_runtime_context().get_node_id()
+    live, on_demand = capacity.live_nodes(), [] if local else capacity.nodes_on_demand()
+    request = capacity.choose_request(resources, list(live.values()), on_demand)
+    schedule.card_share = request.gpu
+    server = None
+    if not local:
+        _refuse_other_versions(versions, [node for node in live if node != here])
+        placed = NodeAffinitySchedulingStrategy(here, soft=False)
+        options = {"num_cpus": 0, "max_concurrency": 8, "max_restarts": -1, "max_task_retries": -1}
+        server = ray.remote(**options)(_FileServer).options(scheduling_strategy=placed).remote()
+    site = worker.Site(here, server, versions, request.cpu, resources.snapshot_seconds)
+    driver = _Driver(schedule, request, bool(on_demand), tick)
+
+    def trainable(config: Mapping[str, Any]) -> None:
+        worker.run_trial(config, site)
+
+    def shape(config: Mapping[str, Any]) -> Any:
+        gpu = 1.0 if config["job"].whole_card else request.gpu
+        return tune.PlacementGroupFactory([{"CPU": request.cpu} | ({"GPU": gpu} if gpu else {})])
+
+    tune.run(
+        tune.with_resources(trainable, shape),
+        name="stages",
+        search_alg=_Searcher(driver),
+        scheduler=_Pruner(driver),
+        callbacks=[_Ticker(driver)],
+        num_samples=-1,
+        reuse_actors=True,
+        storage_path=str(scratch / "tune"),
+        trial_dirname_creator=lambda trial: trial.trial_id,
+        raise_on_failed_trial=False,
+        verbose=0,
+    )
+    if driver.error:
+        raise driver.error
