@@ -1,6 +1,19 @@
 """From predictions to metrics, comparisons, tables, figures and the page. Needs neither torch nor Ray."""
 
+from typing import TYPE_CHECKING, Any
+
 from analysis.classification import aurc
 from analysis.regression import quantile_performance
 
-__all__ = ["aurc", "quantile_performance"]
+if TYPE_CHECKING:
+    from analysis.long_table import evaluate
+
+__all__ = ["aurc", "evaluate", "quantile_performance"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "evaluate":
+        raise AttributeError(f"module 'analysis' has no attribute '{name}'")
+    from analysis.long_table import evaluate  # deferred, as workers need the metrics alone
+
+    return evaluate

@@ -106,12 +106,24 @@ class Evidence:
     searched_fold: int | None = None  # the fold whose validation rows chose the settings
     grouped: bool = False
     repeats: bool = False  # the folds share their training rows and differ in their seeds
+    probabilities: bool = True  # false for a table that has classes and confidences only
+    seed: int = 0
     notes: Sequence[str] = ()
     provenance: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def metrics(self) -> dict[str, Metric]:
-        return METRICS[self.task]
+        known = METRICS[self.task]
+        return known if self.probabilities else {name: known[name] for name in ("accuracy", "aurc", "excess_aurc")}
+
+    @property
+    def classifies(self) -> bool:
+        return self.task == "classification"
+
+    @property
+    def headline(self) -> str:
+        """The metric of the point prediction."""
+        return next(iter(self.metrics))
 
     @property
     def tested(self) -> list[Entry]:

@@ -107,7 +107,9 @@ def choose_confidence(validation: list[Scored]) -> str:
     """
     if not validation or not isinstance(validation[0].prediction, ClassPrediction):
         return "sr"
-    ranking = [name for name in CONFIDENCES if any(len(set(each.prediction.confidence(name))) > 1 for each in validation)]
+    ranking = [
+        name for name in CONFIDENCES if any(len(set(each.prediction.confidence(name))) > 1 for each in validation)
+    ]
     return min(
         ranking or ["sr"],
         key=lambda name: sum(classification.aurc(each.errors, each.prediction.confidence(name)) for each in validation),

@@ -1,0 +1,27 @@
+"""Numbers as people read them."""
+
+import math
+from collections.abc import Iterable
+
+
+def decimals(values: Iterable[float], digits: int = 3) -> int:
+    """How many places show a column's typical value to about `digits` figures. All its cells then share them."""
+    sizes = sorted(abs(value) for value in values if math.isfinite(value) and value)
+    typical = sizes[(len(sizes) - 1) // 2] if sizes else 1.0
+    return min(max(digits - 1 - math.floor(math.log10(typical)) + (0.9 < typical < 1 or 10 <= typical < 100), 0), 8)
+
+
+def number(value: float, places: int | None = None, sign: str = "") -> str:
+    if math.isnan(value):
+        return ""
+    return f"{value:{sign}z.{decimals([value]) if places is None else places}f}"
+
+
+def with_sd(mean: float, sd: float, places: int) -> str:
+    return number(mean, places) + ("" if math.isnan(sd) else f" ± {number(sd, places)}")
+
+
+def listing(names: list[str], most: int = 6) -> str:
+    """'a, b and c'."""
+    names = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} others"]
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
