@@ -1,0 +1,31 @@
+"""Writes a predictor's answers as CSV, a batch at a time."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import IO
+
+from analysis.tables import to_csv
+from search_spaces.errors import InputError, count
+from study.export.predictor import Predictor
+from study.store import write_atomically
+
+
+def write_answers(model: Path, inputs: list[Path], images: Path | None, out: Path | None) -> str:
+    """Returns a sentence that counts the referrals."""
+    if out and out.resolve() in {path.resolve() for path in (model, *inputs)}:
+        raise InputError(f"--out {out}: this is one of the inputs. Choose another name.")
+    predictor = Predictor(model)
+    reasons: Counter[str] = Counter()
+
+    def write(file: IO[bytes]) -> None:
+        for number, table in enumerate(predictor.predict_in_batches(*inputs, images=images)):
+            file.write(to_csv(table, header=not number).encode(errors="backslashreplace"))
+            reasons.update(reason.partition(":")[0] for reason in table["reason"])
+
+    write_atomically(out.absolute(), write) if out else write(sys.stdout.buffer)
+    total, accepted = reasons.total(), reasons.pop("", 0)
+    why = ", ".join(f"{number:,} {reason}" for reason, number in reasons.most_common())
+    return f"{count(total, 'image')}: {accepted:,} accepted, {total - accepted:,} referred" + (
+        f" ({why})." if why else "."
+    )

@@ -1,0 +1,125 @@
+"""The model card: what the model is, how it scores, what it promises, and on what assumptions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from analysis import guarantees, subgroups
+from analysis.evidence import Cases, Entry, Evidence
+from analysis.formats import number
+from analysis.metrics import Scored
+from analysis.tables import Printed, markdown_text
+from search_spaces.errors import count
+from study.export.options import Options
+from study.export.rules import Outcome, Rules
+from study.run_reader import RunReader
+
+LIMITS = """\
+- **This is not a medical device.** It is a research model, and must not decide anyone's care.
+- Each guarantee assumes that new cases are drawn as the calibration cases were: the same population, devices and \
+way of labelling, one image a group. On other data, calibrate again with `study export --calibrate`.
+- The guarantees are averages over cases. Subgroups and single cases carry none, and coverage is not promised among \
+the accepted cases alone.
+- The check for unfamiliar images bounds false alarms only. It can miss images that differ from the training data.
+- Each export is one use of the calibration rows. Trying many variants or tolerances and keeping the best weakens \
+the guarantee."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    reader: RunReader
+    evidence: Evidence
+    entry: Entry
+    folds: list[int]
+    options: Options
+    rules: Rules
+    trade_off: guarantees.TradeOff | None
+    calibration_rows: int
+    validation_rows: int
+
+
+def _promises(facts: Facts, scored: Scored, outcome: Outcome) -> list[str]:
+    options, rules, evidence = facts.options, facts.rules, facts.evidence
+    unit = " of the image's side" if evidence.task == "box" else f" {markdown_text(evidence.unit)}".rstrip()
+    covered, accepted = rules.covers(scored.prediction, scored.y).mean(), rules.reasons(outcome) == ""
+    if evidence.classifies:
+        holds = "A set of classes holds the true one"
+        size = f"Their mean size is {rules.class_sets(scored.prediction).sum(axis=1).mean():.2f}."
+    else:
+        holds = (
+            "An interval holds the truth" if len(evidence.names) == 1 else "An image's intervals hold all its targets"
+        )
+        size = f"Their mean width is {number(2 * rules.conformal * scored.prediction.std.mean())}{unit}."
+    alarms = max(options.false_alarms, 1 / (facts.validation_rows + 1))
+    lines = [
+        f"- **Coverage.** {holds} with probability at least {100 * rules.level:g}% (split conformal). "
+        f"On the scored rows they did in {covered:.1%}. {size}",
+        f"- **Unfamiliar images** are referred, by their distance in feature space. About {alarms:.1%} of ordinary "
+        f"images are false alarms, as set on {count(facts.validation_rows, 'validation row')}. "
+        f"On the scored rows {1 - rules.familiar(outcome).mean():.1%} were.",
+    ]
+    if facts.trade_off is None or options.risk is None:
+        return [*lines, "- **No case is referred for its uncertainty**, as the export was given no `--risk`."]
+    wrong = guarantees.mistakes(scored, options.tolerance)[accepted]
+    mistake = "wrong" if evidence.classifies else f"off by more than {options.tolerance:g}{unit}"
+    return [
+        *lines,
+        f"- **Referral.** With {100 * options.confidence:g}% confidence, at most {100 * options.risk:g}% of the accepted "
+        f"cases are {mistake} (Clopper-Pearson, corrected for {count(len(facts.trade_off.thresholds), 'threshold')}). "
+        f"Expect {1 - accepted.mean():.0%} of cases to be referred, as on the scored rows. There, {wrong.sum():,} of "
+        f"the {len(wrong):,} accepted were {mistake}.",
+    ]
+
+
+def _by_subgroup(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -> Printed:
+    evidence, rules = facts.evidence, facts.rules
+    covers, referred = rules.covers(scored.prediction, scored.y), rules.reasons(outcome) != ""
+    metric, rows = evidence.metrics[evidence.headline], []
+    for by, levels in ({"all": {"": np.ones(len(cases), bool)}} | subgroups.breakdowns(evidence, cases)).items():
+        for level, mask in levels.items():
+            if mask.any():
+                score = number(float(metric.resampled(scored, mask[None].astype(np.float64))[0]))
+                rows.append(
+                    [by, level, f"{mask.sum():,}", score, f"{covers[mask].mean():.0%}", f"{referred[mask].mean():.0%}"]
+                )
+    return Printed(
+        "Subgroups carry no guarantee.", ["By", "Subgroup", "Cases", metric.label, "Covered", "Referred"], rows, 2
+    )
+
+
+def write(facts: Facts, cases: Cases, outcome: Outcome) -> str:
+    """Markdown. `cases` and `outcome` are the scored rows, which no threshold was set on."""
+    evidence, entry, data = facts.evidence, facts.entry, facts.reader.manifest["data"]
+    scored, frame = Scored(np.asarray(cases.y), outcome.prediction, entry.confidence), data["decoding"]
+    window = f", window {frame['window'][0]:g} to {frame['window'][1]:g}" if frame["window"] else ""
+    origin = "new labelled data" if facts.options.calibrate else "a seeded half of the test groups"
+    about = {
+        "Variant": f"{entry.id}, "
+        + (f"fold {facts.folds[0]}" if len(facts.folds) == 1 else f"{len(facts.folds)} folds combined"),
+        "Predicts": ", ".join(evidence.names[:30])
+        + ", ..." * (len(evidence.names) > 30)
+        + f" ({evidence.unit})" * bool(evidence.unit),
+        "Takes": f"images, resized ({frame['resize']}) to {frame['width']} x {frame['height']}{window}"
+        + "".join(f"; {column['name']}" for column in data["inputs"]),
+        "Data": evidence.provenance["Data"],
+        "Settings": ", ".join(
+            f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in entry.settings.items()
+        ),
+        "Calibrated on": f"{count(facts.calibration_rows, 'row')} of {origin}, one a group",
+        "Scored on": f"{count(len(cases), 'other test row')}: "
+        + ", ".join(f"{metric.label} {number(metric(scored))}" for metric in evidence.metrics.values() if metric.sign),
+        "Packages": evidence.provenance["Packages"].splitlines()[-1],
+    } | ({"Warnings": "; ".join(entry.notes)} if entry.notes else {})
+    return "\n".join(
+        [
+            f"# Model card: {markdown_text(evidence.name)}\n",
+            *(f"- **{name}:** {markdown_text(text)}" for name, text in about.items()),
+            "\n## Guarantees\n",
+            *_promises(facts, scored, outcome),
+            "\n## Scores by subgroup\n",
+            _by_subgroup(facts, cases, scored, outcome).markdown(),
+            "## Limits\n",
+            LIMITS,
+            "",
+        ]
+    )
