@@ -88,14 +88,18 @@ def search_problems(spec: Spec, catalogue: Catalogue) -> list[str]:
     """Everything that is wrong in the `search` block, also under methods that the grid does not use."""
     shared = catalogue.fit["none"]
     blocks = {name: {**shared, **method.settings} for name, method in catalogue.outputs.items()}
-    blocks |= {name: dict(method.settings) for name, method in {**catalogue.pretrainings, **catalogue.ensembles}.items()}
+    blocks |= {
+        name: dict(method.settings) for name, method in {**catalogue.pretrainings, **catalogue.ensembles}.items()
+    }
     problems = []
 
     def check(place: str, key: str, written: Any, settings: Mapping[str, Setting], searchable: bool = True) -> None:
         try:
             if key == CONDITIONAL and searchable:
                 if not isinstance(written, str) or written not in catalogue.spaces:
-                    raise InputError(f"no plug-in registers the space {written!r}. {suggest(written, catalogue.spaces)}")
+                    raise InputError(
+                        f"no plug-in registers the space {written!r}. {suggest(written, catalogue.spaces)}"
+                    )
             elif key not in settings:
                 raise InputError(f"unknown key. {suggest(key, settings)}")
             elif not is_fixed(distributions.parse(written, settings[key].check)) and not searchable:

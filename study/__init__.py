@@ -1,1 +1,71 @@
-"""x"""
+"""uq-study: which image pipeline predicts best, and knows when it is wrong?
+
+Every name here is loaded on first use, so that importing the package is instant.
+"""
+
+import importlib
+import importlib.util
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from search_spaces.catalogue import Setting
+    from search_spaces.distributions import Choice, Range
+    from search_spaces.errors import InputError
+    from search_spaces.schema import Spec
+    from study.api import load, load_dataset, load_predictor, run
+    from trainables.backbones import Backbone
+    from trainables.ensembles.base import Ensemble
+    from trainables.outputs.base import Output
+    from trainables.registry import register
+    from trainables.tasks import Gaussian
+
+__all__ = [
+    "Backbone",
+    "Choice",
+    "Ensemble",
+    "Gaussian",
+    "InputError",
+    "Output",
+    "Range",
+    "Setting",
+    "Spec",
+    "load",
+    "load_dataset",
+    "load_predictor",
+    "register",
+    "run",
+]
+
+_HOMES = {
+    "Backbone": "trainables.backbones",
+    "Choice": "search_spaces.distributions",
+    "Ensemble": "trainables.ensembles.base",
+    "Gaussian": "trainables.tasks",
+    "InputError": "search_spaces.errors",
+    "Output": "trainables.outputs.base",
+    "Range": "search_spaces.distributions",
+    "Setting": "search_spaces.catalogue",
+    "Spec": "search_spaces.schema",
+    "register": "trainables.registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'study' has no attribute '{name}'")
+    for sibling in ("analysis", "search_spaces", "trainables"):
+        found = importlib.util.find_spec(sibling)
+        if (
+            found
+            and found.origin
+            and Path(found.origin).resolve().parent.parent != Path(__file__).resolve().parent.parent
+        ):
+            raise ImportError(
+                f"{found.origin} hides uq-study's package '{sibling}'. Rename it, or use the `study` command."
+            )
+    return getattr(importlib.import_module(_HOMES.get(name, "study.api")), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -46,7 +46,9 @@ def _shown(value: Any) -> str:
 
 def _differences(before: Json, now: Json) -> list[str]:
     return [
-        f"{key} has changed" if key.startswith("the ") else f"{key} was {_shown(before.get(key))} and is now {_shown(now.get(key))}"
+        f"{key} has changed"
+        if key.startswith("the ")
+        else f"{key} was {_shown(before.get(key))} and is now {_shown(now.get(key))}"
         for key in {**before, **now}
         if before.get(key) != now.get(key)
     ]
@@ -70,8 +72,12 @@ def check_resumable(plan: Plan, store: Store) -> Json | None:
         if any(trial["state"] == "complete" for each in trials for trial in each):
             found = _differences(known["definition"], plan.definition(variant))
             changes += [f"{change} (for {plan.labels[variant.id]})" for change in found if change not in str(changes)]
-        if (most := max(map(len, trials), default=0)) > plan.spec.protocol.trials and "protocol.trials" not in str(changes):
-            changes.append(f"protocol.trials is {plan.spec.protocol.trials}, but {plan.labels[variant.id]} has had {most}")
+        if (most := max(map(len, trials), default=0)) > plan.spec.protocol.trials and "protocol.trials" not in str(
+            changes
+        ):
+            changes.append(
+                f"protocol.trials is {plan.spec.protocol.trials}, but {plan.labels[variant.id]} has had {most}"
+            )
     raise_all(store.path, [f"{change}. Undo that, or start a new run with another --out." for change in changes])
     return earlier
 

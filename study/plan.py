@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -80,15 +80,9 @@ def _space(spec: Spec, known: Catalogue, variant: Variant) -> Space:
     return fit_space(spec, known, variant.transfer, variant.output)
 
 
-def load_plugins(paths: Sequence[Path]) -> tuple[Plugin, ...]:
-    loaded = tuple(map(Plugin.read, paths))
-    plugins.activate(loaded)
-    return loaded
-
-
 def make_plan(spec: Spec, source: str = "spec", progress: cache.Progress | None = None) -> Plan:
     began = time.monotonic()
-    loaded, known = load_plugins(spec.plugins), catalogue()
+    loaded, known = plugins.load(spec.plugins), catalogue()
     variants = enumerate_variants(spec, known, source)
     for space in (_space(spec, known, variant) for variant in variants.kept):
         if space.conditional:

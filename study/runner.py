@@ -11,9 +11,9 @@ from search_spaces.schema import Spec
 from study import manifest
 from study.engine import progress
 from study.engine.ray_session import ray_session
-from study.engine.schedule import Schedule, StudyStopped
+from study.engine.schedule import Schedule
 from study.plan import make_plan
-from study.store import Json, Store, write_json
+from study.store import Json, Store, StudyStopped, write_json
 from study.terminal.live import Display
 
 PUBLISH_SECONDS = 0.5

@@ -20,23 +20,25 @@ FORMAT = 1
 Json = dict[str, Any]
 
 
-def write_atomically(path: Path, write: Callable[[IO[bytes]], object], durable: bool = True) -> None:
-    """`durable` also survives a power cut, at the cost of waiting for the disk."""
+class StudyStopped(RuntimeError):
+    """The study cannot go on, for a reason outside it. The run folder is intact."""
+
+
+def write_atomically(path: Path, write: Callable[[IO[bytes]], object]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         with partial.open("wb") as file:
             write(file)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+            file.flush()
+            os.fsync(file.fileno())
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, value: Any, durable: bool = True) -> None:
-    write_atomically(path, lambda file: file.write(json.dumps(value, indent=1).encode()), durable)
+def write_json(path: Path, value: Any) -> None:
+    write_atomically(path, lambda file: file.write(json.dumps(value, indent=1).encode()))
 
 
 def read_json(path: Path) -> Any:

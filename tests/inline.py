@@ -31,7 +31,9 @@ def execute(schedule, work, job):
     with tempfile.TemporaryDirectory() as folder:
         files = {name: Path(blob.path) for name, blob in job.files.items()}
         try:
-            record = stages.run(job.kind, stages.Context(job.params, files, Path(folder), monitor=Relay(schedule, work)))
+            record = stages.run(
+                job.kind, stages.Context(job.params, files, Path(folder), monitor=Relay(schedule, work))
+            )
         except Pruned:
             return
         except Exception as error:

@@ -36,6 +36,11 @@ def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
+def prediction_rows(shape: tuple[int, ...]) -> int:
+    """The size of a batch without gradients, for an array of this shape."""
+    return min(max(PREDICTION_PIXELS // math.prod(shape[2:]), 16), 1024)
+
+
 class Batches:
     """Slices rows by position. The images stay on a GPU if they fit, and else are read from the map."""
 
@@ -63,7 +68,7 @@ class Batches:
 
     def in_order(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Images and inputs of all rows, in batches sized for prediction."""
-        size = min(max(PREDICTION_PIXELS // math.prod(self._images.shape[2:]), 16), 1024)
+        size = prediction_rows(self._images.shape)
         for start in range(0, len(self), size):
             yield self.take(np.arange(start, min(start + size, len(self))))[:2]
 

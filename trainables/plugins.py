@@ -32,6 +32,12 @@ class Plugin:
         return _PREFIX + hashlib.sha256(self.source.encode()).hexdigest()[:16]
 
 
+def load(paths: Sequence[Path]) -> tuple[Plugin, ...]:
+    loaded = tuple(map(Plugin.read, paths))
+    activate(loaded)
+    return loaded
+
+
 def activate(plugins: Sequence[Plugin]) -> None:
     """Make these the only plug-ins of this process. One that is loaded already is not run again."""
     wanted = {plugin.module for plugin in plugins}

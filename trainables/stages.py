@@ -146,7 +146,8 @@ def ensemble(context: Context) -> Record:
         for chunk in method.members(Problem(varied, fold, context.params["seed"], context.monitor, refits())):
             file.write(chunk.detach().float().cpu().contiguous().numpy().data)
     members = read_members(context.out / MEMBERS, varied)
-    return _assess(context, network, varied.model(members, method.passes), fold, len(members) * method.passes > 1)
+    record = _assess(context, network, varied.model(members, method.passes), fold, len(members) * method.passes > 1)
+    return record | {"members": len(members)}
 
 
 def predict_held_out(context: Context) -> Record:

@@ -148,7 +148,9 @@ def run_trial(config: Mapping[str, Any], site: Site) -> None:
         device = torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
         began = time.perf_counter()
         plugins.activate(job.plugins)
-        files = {name: _fetch(blob, site, scratch if name == "snapshot" else folder) for name, blob in job.files.items()}
+        files = {
+            name: _fetch(blob, site, scratch if name == "snapshot" else folder) for name, blob in job.files.items()
+        }
         link.snapshot = files.pop("snapshot", None)
         (out := scratch / "out").mkdir()
         record = stages.run(job.kind, stages.Context(job.params, files, out, device, link))

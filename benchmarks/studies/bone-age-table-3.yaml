@@ -1,6 +1,6 @@
-# The 18 cells of Wu et al.'s Table III, on 2,000 training, 300 validation and 1,000 test X-rays.
+# The 18 cells of Wu et al.'s Table III, on 1,500 training, 300 validation and 1,000 test X-rays.
 extends: bone-age-small.yaml
-data: {limit: 3300}
+data: {limit: 2800}
 variants:
   backbone: resnet18
   transfer: [none, finetune]
@@ -8,7 +8,8 @@ variants:
   output: [linear, svgp, ppgp]
 search:
   epochs: 6
+  batch_size: 32
   lr: 1e-3
   dml: {epochs: 4}
   cae: {epochs: 4}
-protocol: {trials: 1, folds: 1, test_share: 0.303, validation_share: 0.091}
+protocol: {trials: 1, folds: 1, test_share: 0.357, validation_share: 0.107}

@@ -16,7 +16,7 @@ import PIL
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from study.data.decoding import Decoding, decode, fit, to_image, windowed
+from study.data.decoding import Decoding, decode, decode_array
 from study.data.image_files import ImageFile
 
 VERSION = 1  # raise it when decoding changes
@@ -57,28 +57,17 @@ def from_files(files: Sequence[ImageFile], decoding: Decoding, progress: Progres
 def from_array(array: NDArray[Any], rows: NDArray[np.int64], decoding: Decoding) -> Decoded:
     """Rows of (N, C, H, W) images of any type, or of (N, D) feature vectors, which become (N, D, 1, 1)."""
     content = (str((array.shape, array.dtype)).encode(), np.ascontiguousarray(array).data, rows.tobytes())
-    if array.ndim == 2:
-
-        def vector(row: int) -> tuple[NDArray[Any], tuple[int, int]]:
-            if not np.isfinite(values := array[rows[row]].astype(np.float32)).all():
-                raise ValueError("it has values that are not finite numbers")
-            return values[:, None, None], (1, 1)
-
-        return _cached(decoding, content, (len(rows), array.shape[1], 1, 1), np.float32, vector, None, threads=1)
-    window = decoding.window
-    if window is None and array.dtype != np.uint8 and np.nanmin(array) >= 0 and np.nanmax(array) <= 255:
-        window = (0, 1 if np.nanmax(array) <= 1 else 255)
-    as_it_is = array.dtype == np.uint8 and window is None
-    shape = (len(rows), decoding.channels or array.shape[1], decoding.height, decoding.width)
-
-    def image(row: int) -> tuple[NDArray[Any], tuple[int, int]]:
-        pixels, size = array[rows[row]], (array.shape[3], array.shape[2])
-        if as_it_is and pixels.shape == shape[1:]:
-            return pixels, size
-        values = pixels if as_it_is else windowed(pixels, window)
-        return fit(to_image(values[0] if len(values) == 1 else values.transpose(1, 2, 0)), decoding), size
-
-    return _cached(decoding, content, shape, np.uint8, image, None, threads=1)
+    vectors = array.ndim == 2
+    shape = (
+        len(rows),
+        array.shape[1] if vectors else decoding.channels or array.shape[1],
+        decoding.height,
+        decoding.width,
+    )
+    dtype = np.float32 if vectors else np.uint8
+    return _cached(
+        decoding, content, shape, dtype, lambda row: decode_array(array[rows[row]], decoding), None, threads=1
+    )
 
 
 def _cached(

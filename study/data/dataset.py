@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from search_spaces.errors import InputError, raise_all, some
 from search_spaces.schema import Data, Source
 from study.data import cache, cells, inputs
-from study.data.decoding import Decoding
+from study.data.decoding import Decoding, array_range
 from study.data.findings import Findings
 from study.data.image_files import ImageFile, ImageIndex, without_extension
 from study.data.inputs import InputColumn
@@ -79,7 +79,9 @@ class _Loader:
             wanted = {cells.name_key(value) for value in values}
             present = [cells.name_key(cell) for cell in listing.table[column]]
             if absent := wanted - set(present):
-                raise InputError(f"data.where: no row has {column} = {min(absent)}. It has {some(sorted(set(present)))}.")
+                raise InputError(
+                    f"data.where: no row has {column} = {min(absent)}. It has {some(sorted(set(present)))}."
+                )
             kept &= [cell in wanted for cell in present]
         findings.drop("outside data.where", int((~kept).sum()))
         self.positions, self.table = np.flatnonzero(kept), listing.table.take(kept)
@@ -132,7 +134,9 @@ class _Loader:
             if not decoded.errors or (self.findings.problems and good.any()):
                 # With problems the study stops, and the rest of the checks need only sizes and digests.
                 readable = good[rows]
-                return rows[readable], replace(decoded, sizes=decoded.sizes[readable], digests=decoded.digests[readable])
+                return rows[readable], replace(
+                    decoded, sizes=decoded.sizes[readable], digests=decoded.digests[readable]
+                )
 
     def parts(self, column: str | None) -> Texts | None:
         if column is None:
@@ -144,8 +148,17 @@ class _Loader:
         return parts
 
 
-def load(data: Data, seed: int, findings: Findings, progress: cache.Progress | None = None) -> Dataset:
-    """The usable rows. The caller must stop if `findings` then holds problems."""
+def _range(listing: Listing) -> tuple[float, float] | None:
+    return array_range(listing.images) if isinstance(listing.images, np.ndarray) else None
+
+
+def load(
+    data: Data, seed: int, findings: Findings, progress: cache.Progress | None = None, like: Dataset | None = None
+) -> Dataset:
+    """The usable rows. The caller must stop if `findings` then holds problems.
+
+    `like` is a data set whose decoding and extra inputs this one must have.
+    """
     listing = read_listing(data)
     loader = _Loader(data, listing, findings)
     selection, table = loader.selection, loader.table
@@ -155,11 +168,13 @@ def load(data: Data, seed: int, findings: Findings, progress: cache.Progress | N
     group = data.group or listing.group
     groups = selection.names(group) if group else None
     parts = loader.parts(data.split or listing.split)
-    input_columns = [inputs.describe(selection, name) for name in data.inputs]
+    input_columns = like.input_columns if like else [inputs.describe(selection, name) for name in data.inputs]
     encoded = inputs.encode(selection, input_columns)
     own = listing.images.shape[2:] or (1, 1) if isinstance(listing.images, np.ndarray) else (DEFAULT_SIZE,) * 2
     height, width = (data.size, data.size) if data.size and own != (1, 1) else own
-    decoding = Decoding(height, width, data.resize, data.channels, data.window, listing.offset)
+    decoding = Decoding(height, width, data.resize, data.channels, data.window, listing.offset, _range(listing))
+    if like:
+        decoding = replace(like.decoding, array_range=decoding.array_range)
     rows, decoded = loader.decode(decoding, seed, progress)
     finished = targets.finish(rows, decoded.sizes, decoding)
     return Dataset(
@@ -187,7 +202,7 @@ def load_second(source: Source, first: Dataset, seed: int, findings: Findings) -
     if all(loader.table.find(column.name) for column in first.input_columns):
         encoded = inputs.encode(loader.selection, first.input_columns)
     # The first set's window is in its own units, so it holds for the second only if that block repeats it.
-    decoding = replace(first.decoding, window=source.window, offset=listing.offset)
+    decoding = replace(first.decoding, window=source.window, offset=listing.offset, array_range=_range(listing))
     rows, decoded = loader.decode(decoding, seed, None)
     if not findings.problems and decoded.images.shape[1:] != first.images.shape[1:]:
         raise InputError(f"its rows have the shape {decoded.images.shape[1:]}, not {first.images.shape[1:]}.")

@@ -29,6 +29,7 @@ class Decoding:
     channels: int | None = None  # None keeps grey images grey
     window: tuple[float, float] | None = None
     offset: float = 0.0
+    array_range: tuple[float, float] | None = None  # the window of arrays that are not bytes, if `window` is None
 
     def frame(self, sizes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """(scale, shift): a pixel position times scale, plus shift, is its share of the model's frame.
@@ -99,6 +100,27 @@ def decode(raw: bytes, decoding: Decoding) -> tuple[Pixels, tuple[int, int]]:
     return fit(flat, decoding, size), size
 
 
+def array_range(array: NDArray[Any]) -> tuple[float, float] | None:
+    """The window of an array of images that are not bytes, if its values keep to 0..1 or to 0..255."""
+    if array.ndim == 2 or array.dtype == np.uint8 or np.nanmin(array) < 0 or np.nanmax(array) > 255:
+        return None
+    return 0, 1 if np.nanmax(array) <= 1 else 255
+
+
+def decode_array(values: NDArray[Any], decoding: Decoding) -> tuple[NDArray[Any], tuple[int, int]]:
+    """As `decode`, for one (C, H, W) image of any type, or one feature vector, which becomes (D, 1, 1)."""
+    if values.ndim == 1:
+        if not np.isfinite(values := values.astype(np.float32)).all():
+            raise ValueError("it has values that are not finite numbers")
+        return values[:, None, None], (1, 1)
+    size = (values.shape[2], values.shape[1])
+    if values.dtype != np.uint8 or decoding.window:
+        values = windowed(values, decoding.window or decoding.array_range)
+    elif values.shape == (decoding.channels or len(values), decoding.height, decoding.width):
+        return values, size
+    return fit(to_image(values[0] if len(values) == 1 else values.transpose(1, 2, 0)), decoding), size
+
+
 def _flattened(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA")).convert("RGB")
@@ -111,7 +133,9 @@ def fit(image: Image.Image, decoding: Decoding, size: tuple[int, int] | None = N
     if decoding.resize == "pad":
         own = np.array([size or image.size])
         scale, shift = decoding.frame(own)
-        width, height, left, top = np.rint(np.r_[scale[0, :2] * own[0], shift[0, :2]] * (frame * 2)).astype(int).tolist()
+        width, height, left, top = (
+            np.rint(np.r_[scale[0, :2] * own[0], shift[0, :2]] * (frame * 2)).astype(int).tolist()
+        )
         padded = Image.new(image.mode, frame)
         padded.paste(image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3.0), (left, top))
         image = padded

@@ -73,7 +73,9 @@ def prepare(spec: Spec, source: str = "spec", progress: cache.Progress | None = 
         if ood and ood.classes:
             data = outliers = _hold_out(data, ood.classes)
             outlier_rows, split = split.test[data.targets[split.test] < 0], split.only(data.targets >= 0)
-            findings.drop("of held-out classes, outside the test set", int((data.targets < 0).sum()) - len(outlier_rows))
+            findings.drop(
+                "of held-out classes, outside the test set", int((data.targets < 0).sum()) - len(outlier_rows)
+            )
         _check_split(data, split, spec, findings)
     raise_all(source, findings.problems)
     return Prepared(data, split, outliers, outlier_rows, findings)
@@ -100,7 +102,9 @@ def _check_classes(data: Dataset, spec: Spec, findings: Findings) -> None:
     units = data.ids if data.groups is None else data.groups
     sizes = np.bincount([label for label, _ in set(zip(data.targets.tolist(), units, strict=True))])
     needed, unit = max(spec.protocol.folds, 2) + 1, "row" if data.groups is None else "group"
-    if few := [f"'{name}' ({count(size, unit)})" for name, size in zip(data.names, sizes, strict=True) if size < needed]:
+    if few := [
+        f"'{name}' ({count(size, unit)})" for name, size in zip(data.names, sizes, strict=True) if size < needed
+    ]:
         findings.problems.append(
             f"{count(len(few), 'class')} with fewer than the {needed} {unit}s that a test set and "
             f"{count(spec.protocol.folds, 'fold')} need: {some(few)}. Merge or filter them (data.where), or lower "

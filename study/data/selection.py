@@ -31,10 +31,15 @@ class Selection:
         self.refuse(blank, f"a blank '{column}'", self.table[column], "Fill them in.", "blank_values")
         names = self.table.names(column, self.match_case)
         exact = self.table.names(column, match_case=True)
-        merged = [(old, new) for old, new in set(zip(exact, names, strict=True)) if old != new and new not in ("True", "False")]
+        merged = [
+            (old, new)
+            for old, new in set(zip(exact, names, strict=True))
+            if old != new and new not in ("True", "False")
+        ]
         if merged:
             old, new = min(merged)
             self.findings.warnings.append(
-                f"'{old}' and '{new}' in '{column}' are taken as one name. To keep them apart: data.match_case: true"
+                f"Names in '{column}' that differ only in letter case are taken as one: '{old}' and '{new}'. "
+                "To keep them apart, set data.match_case to true."
             )
         return names

@@ -76,7 +76,9 @@ def make_split(order: Rows, groups: Texts | None, strata: Rows, parts: Texts | N
     if groups is not None and parts is not None:
         first: dict[str, str] = {}
         if both := sorted({g for g, part in zip(groups, parts, strict=True) if first.setdefault(g, part) != part}):
-            raise InputError(f"data.split puts {count(len(both), 'group')} on two sides: {some(both)}. Keep each on one.")
+            raise InputError(
+                f"data.split puts {count(len(both), 'group')} on two sides: {some(both)}. Keep each on one."
+            )
     rest, test = given["train"], given.get("test")
     share = protocol.validation_share
     if test is None:

@@ -20,6 +20,7 @@ from study.data.tables import Origin, Table, texts, to_text
 
 MAX_BYTES = 2**30
 HEAD_ROWS = 60  # the header must be among these
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet")
 DELIMITERS = ",;\t|"
 
 Row = tuple[int, list[str]]  # its line number, and its cells up to the last that is not empty

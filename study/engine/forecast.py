@@ -46,11 +46,16 @@ def seconds_left(schedule: "Schedule", budget: int) -> float | None:
             total += (folds - 1) * fit + folds * OVERHEAD_SECONDS
         else:
             waiting = [last for last in lane.predictions() if not schedule.store.record(last.key)]
-            total += sum(OVERHEAD_SECONDS + fit * (not all(schedule.store.record(p.key) for p in last.parents)) for last in waiting)
+            total += sum(
+                OVERHEAD_SECONDS + fit * (not all(schedule.store.record(p.key) for p in last.parents))
+                for last in waiting
+            )
         if not lane.parent and lane.variant.pretraining != "none":
             stages = [stage for fold in range(folds) for stage in lane.shared(fold)]
             first = schedule.store.record(stages[0].key)
-            pretrainings |= {s.key: first["seconds"] if first else fit for s in stages if not schedule.store.record(s.key)}
+            pretrainings |= {
+                s.key: first["seconds"] if first else fit for s in stages if not schedule.store.record(s.key)
+            }
     now = time.monotonic()
     spent = sum(now - work.started for work in schedule.flying.values() if work.share)
     longest = max(((now - w.started) * (1 / w.share - 1) for w in schedule.flying.values() if w.share), default=0.0)

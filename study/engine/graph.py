@@ -47,6 +47,22 @@ class Stage:
         return list({stage.key: stage for stage in [*earlier, self]}.values())
 
 
+def blueprint(plan: Plan, variant: Variant, fold: int, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Without settings it describes the encoder alone, which all outputs share."""
+    data = plan.prepared.data
+    return {
+        "task": plan.spec.data.task,
+        "width": len(data.names),
+        "shape": list(data.images.shape[1:]),
+        "inputs": data.inputs.shape[1],
+        "rows": len(plan.prepared.split.folds[fold][0]),
+        "backbone": variant.backbone,
+        "transfer": variant.transfer,
+        "output": "" if settings is None else variant.output,
+        "settings": settings or {},
+    }
+
+
 class Graph:
     """Makes stages. Seeds derive from the spec's seed and the fold, never from the data or the variant."""
 
@@ -61,23 +77,10 @@ class Graph:
         self, kind: str, label: str, variant: Variant, fold: int, params: dict[str, Any], needs: dict[str, Any]
     ) -> Stage:
         parts = {"pretrain": ("backbone", "pretraining"), "fit": ("backbone", "output"), "ensemble": ("ensemble",)}
-        sources = {k: v for k, v in self.plan.sources(variant).items() if k in (*parts.get(kind, ["backbone"]), "weights")}
-        return Stage(kind, label, variant, fold, params, needs, [self._fingerprint, fold, sources])
-
-    def blueprint(self, variant: Variant, fold: int, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Without settings it describes the encoder alone, which all outputs share."""
-        data = self.plan.prepared.data
-        return {
-            "task": self.spec.data.task,
-            "width": len(data.names),
-            "shape": list(data.images.shape[1:]),
-            "inputs": data.inputs.shape[1],
-            "rows": len(self.plan.prepared.split.folds[fold][0]),
-            "backbone": variant.backbone,
-            "transfer": variant.transfer,
-            "output": "" if settings is None else variant.output,
-            "settings": settings or {},
+        sources = {
+            k: v for k, v in self.plan.sources(variant).items() if k in (*parts.get(kind, ["backbone"]), "weights")
         }
+        return Stage(kind, label, variant, fold, params, needs, [self._fingerprint, fold, sources])
 
     def _in_place_of_images(self, extraction: Stage) -> dict[str, tuple[Stage, str]]:
         names = ("images", "ood_images") if len(self.plan.prepared.outlier_rows) else ("images",)
@@ -87,14 +90,14 @@ class Graph:
         """A frozen backbone sees each image once for all folds and trials, unless augmentation changes the images."""
         if variant.transfer != "frozen" or (training and self.spec.data.augment.active):
             return {}
-        params = {"blueprint": self.blueprint(variant, 0)}
+        params = {"blueprint": blueprint(self.plan, variant, 0)}
         return self._in_place_of_images(self._stage("extract", f"{variant.backbone} features", variant, 0, params, {}))
 
     def shared_by_fits(self, variant: Variant, fold: int) -> dict[str, tuple[Stage, str]]:
         if variant.pretraining == "none":
             return self._frozen_features(variant, training=True)
         params = {
-            "blueprint": self.blueprint(variant, fold),
+            "blueprint": blueprint(self.plan, variant, fold),
             "method": variant.pretraining,
             "values": pretraining_settings(self.spec, self.plan.catalogue, variant.pretraining),
             "augment": self.spec.data.augment.model_dump(),
@@ -105,7 +108,7 @@ class Graph:
 
     def fit(self, variant: Variant, settings: Mapping[str, Any], fold: int, repeat: int = 0) -> Stage:
         params = {
-            "blueprint": self.blueprint(variant, fold, settings),
+            "blueprint": blueprint(self.plan, variant, fold, settings),
             "augment": self.spec.data.augment.model_dump(),
             "objective": self.spec.objective,
             "seed": self._seed("fit", fold, repeat),
@@ -136,4 +139,6 @@ class Graph:
         else:
             needs = {name: need for name, need in model.needs.items() if not name.startswith("refit")}
             needs["members"] = (model, MEMBERS)
-        return self._stage("predict", f"{model.label}, predictions", model.variant, model.fold, dict(model.params), needs)
+        return self._stage(
+            "predict", f"{model.label}, predictions", model.variant, model.fold, dict(model.params), needs
+        )

@@ -95,7 +95,9 @@ def _check_reachable(address: str) -> None:
         try:
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         except (OSError, ValueError) as error:
-            raise InputError(f"--address {address}: no Ray answers there ({error}). Check the head's address.") from None
+            raise InputError(
+                f"--address {address}: no Ray answers there ({error}). Check the head's address."
+            ) from None
 
 
 @contextmanager

@@ -11,15 +11,11 @@ from study.engine.graph import Graph, Stage
 from study.engine.lane import Lane
 from study.engine.search import Search
 from study.plan import Plan
-from study.store import Json, Store
+from study.store import Json, Store, StudyStopped
 from trainables.messages import Done, Failed, Job, Message, Piece, Progress, Started
 
 MAX_CRASHES = 3  # of a stage's worker, on a node that lives on, with no snapshot in between
 TIME_MARGIN = 0.85  # of the time limit that the forecast may fill
-
-
-class StudyStopped(RuntimeError):
-    """The study cannot go on, for a reason outside it. The run folder is intact."""
 
 
 @dataclass
@@ -167,7 +163,9 @@ class Schedule:
             work.share = message.share
             if not (work.search and work.trial and message.score is not None):
                 return True
-            if not (work.search.should_prune(work.trial, message.share, message.score) and self.plan.spec.protocol.pruning):
+            if not (
+                work.search.should_prune(work.trial, message.share, message.score) and self.plan.spec.protocol.pruning
+            ):
                 return True
             work.search.tell(work.trial, "pruned", seconds=time.monotonic() - work.started)
             self.store.abandon(key)

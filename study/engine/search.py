@@ -120,7 +120,9 @@ class Search:
             startup = RANDOM_TRIALS if attempt < 2 else 2**31
             study.sampler = optuna.samplers.TPESampler(n_startup_trials=startup, constant_liar=True, seed=seed)
             if forced := self.space.defaults if number == 0 else self._untried() if attempt == ATTEMPTS else None:
-                study.enqueue_trial({} if self.conditional else {name: _label(forced[name]) for name in self.space.searched})
+                study.enqueue_trial(
+                    {} if self.conditional else {name: _label(forced[name]) for name in self.space.searched}
+                )
             trial = study.ask()
             self._held += 1
             settings = draw(trial, self.space, self.conditional)

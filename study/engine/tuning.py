@@ -130,15 +130,22 @@ class _Ticker(tune.Callback):
 
 def _refuse_other_versions(versions: Mapping[str, str], nodes: list[str]) -> None:
     check = ray.remote(num_cpus=0)(worker.version_mismatch)
-    answers = [check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)).remote(versions) for node in nodes]
+    answers = [
+        check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)).remote(versions)
+        for node in nodes
+    ]
     try:
         if mismatches := [answer for answer in ray.get(answers) if answer]:
             raise InputError(mismatches[0])
     except ray.exceptions.RayError as error:
-        raise InputError(f"a node cannot run uq-study: {str(error).splitlines()[-1]}. Install it on every node.") from None
+        raise InputError(
+            f"a node cannot run uq-study: {str(error).splitlines()[-1]}. Install it on every node."
+        ) from None
 
 
-def run_trials(schedule: Schedule, scratch: Path, versions: Mapping[str, str], local: bool, tick: Callable[[], None]) -> None:
+def run_trials(
+    schedule: Schedule, scratch: Path, versions: Mapping[str, str], local: bool, tick: Callable[[], None]
+) -> None:
     """Until the schedule has nothing left. `tick` is called many times a second."""
     resources, here = schedule.plan.spec.resources, ray.get_runtime_context().get_node_id()
     live, on_demand = capacity.live_nodes(), [] if local else capacity.nodes_on_demand()

@@ -154,5 +154,7 @@ class AutogradDescent(Descent):
         return float(self.task.nll(self.problem.varied.module(values, inputs), self.task.encode(targets)).mean())
 
 
-def descent(problem: Problem, values: Mapping[str, Any], langevin: bool = False, counts: Tensor | None = None) -> Descent:
+def descent(
+    problem: Problem, values: Mapping[str, Any], langevin: bool = False, counts: Tensor | None = None
+) -> Descent:
     return (LastLayerDescent if problem.varied.last_layer else AutogradDescent)(problem, values, langevin, counts)

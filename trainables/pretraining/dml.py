@@ -88,4 +88,6 @@ class MetricLearning(Pretraining):
     def symptoms(self) -> list[str]:
         if self.triplets >= 0.1 * self.anchors:
             return []
-        return [f"too few triplets: dml found {self.triplets:,} for {self.anchors:,} anchors; change its bins or margin"]
+        return [
+            f"too few triplets: dml found {self.triplets:,} for {self.anchors:,} anchors; change its bins or margin"
+        ]

@@ -34,7 +34,7 @@ def read(source: Source) -> Listing:
         except InputError as error:
             if source.labels:
                 raise
-            warnings.append(f"Passed over: {error}")  # Kaggle's test table has no ages
+            warnings.append(f"A table was passed over: {error}")  # Kaggle's test table has no ages
             continue
         male = [{"m": "True", "f": "False"}.get(cell.lower(), cell) for cell in table["male"]]
         tables.append(table.with_columns(**{str(table.find("male")): male}))

@@ -1,0 +1,1 @@
+"""`study init`: a first spec from a look at the data."""

@@ -1,0 +1,187 @@
+"""Works out what a table's columns are. It asks where it cannot tell, and never guesses between equals."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from search_spaces.errors import InputError, some, suggest
+from search_spaces.schema import Source
+from search_spaces.tasks import TASKS
+from study.data import cells
+from study.data.image_files import ImageIndex
+from study.data.readers import read_listing
+from study.data.splits import PART_NAMES
+from study.data.table_files import read_table
+from study.data.tables import Table
+
+SAMPLE = 300
+MOST_CLASSES = 20  # whole numbers with more values than this are measurements
+_BOXES = ("x1 y1 x2 y2", "xmin ymin xmax ymax", "minx miny maxx maxy", "left top right bottom", "x0 y0 x1 y1")
+_TARGET = re.compile("target|label|class|^y$|diagnos|outcome|grade|finding|^dx$|boneage")
+_PATIENT = re.compile("patient|subject|participant|person|donor|^pid$|^mrn$|^case(id)?$|^lesionid$|^group(id)?$")
+_ASIDE = re.compile(
+    r"^(width|height|sex|gender|male|female|site|hospital|scanner|device|fold|index|column\d+|unnamed.*)$"
+)
+_MASKS = re.compile("mask|segmentation|annotation|label|ground.?truth|^gt$|^seg$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Given:
+    image: str | None = None
+    target: Sequence[str] = ()
+    task: str | None = None
+    group: str | None = None
+
+
+@dataclass
+class Guess:
+    """`data` is the spec's block, and `why` the reason for each key that was guessed."""
+
+    name: str
+    rows: int
+    data: dict[str, Any] = field(default_factory=dict)
+    why: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def settle(self, key: str, value: Any, why: str) -> None:
+        self.data[key], self.why[key] = value, why
+
+
+def ask(question: str, options: Sequence[str], flag: str) -> str:
+    if not sys.stdin.isatty():
+        raise InputError(f"{question} Say which with {flag}: {some(options, 20)}.")
+    print(question + "".join(f"\n  {number}. {option}" for number, option in enumerate(options, start=1)))
+    while True:
+        try:
+            answer = input("Number or name: ").strip()
+        except EOFError:
+            raise InputError(f"No answer. Say which with {flag}.") from None
+        if answer in options or (answer.isdigit() and 1 <= int(answer) <= len(options)):
+            return answer if answer in options else options[int(answer) - 1]
+
+
+def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
+    if given.task is not None and given.task not in TASKS:
+        raise InputError(f"--task: '{given.task}' is unknown. {suggest(given.task, TASKS)}")
+    if labels is not None and (labels.is_dir() or labels.suffix.lower() in (".zip", ".npz")):
+        labels, images = None, labels
+    if labels is not None:
+        return _from_table(labels, images or labels.parent, given)
+    if images is None:
+        raise InputError("give a table and --images, or a folder with a subfolder for each class.")
+    packed = images.suffix.lower() == ".npz" or any(images.glob("*ubyte*"))
+    listing = read_listing(Source(arrays=images) if packed else Source(images=[images]))
+    found = Guess(images.absolute().stem, len(listing.table), {"arrays" if packed else "images": images})
+    if packed:
+        found.settle("task", given.task or "classification", "as given" if given.task else "the usual one for arrays")
+        return found
+    classes = sorted(set(listing.table["class"]))
+    if len(classes) < 2 or "" in classes:
+        raise InputError(
+            f"{images}: not every image is in a class's subfolder. Give a table: study init LABELS --images DIR"
+        )
+    found.settle("task", "classification", f"a folder for each of {len(classes)} classes: {some(classes)}")
+    if all(listing.table["subfolder"]) and given.group != "none":
+        found.settle("group", "subfolder", "each class has subfolders, which are often patients")
+    return found
+
+
+def _from_table(labels: Path, images: Path, given: Given) -> Guess:
+    table = read_table(labels, [name for name in (given.image, *given.target) if name])
+    found = Guess(labels.stem, len(table), {"labels": labels, "images": images})
+    for name in filter(None, (given.image, *given.target, given.group != "none" and given.group)):
+        table[str(name)]
+    image = _image_column(table, found, given)
+    rest = [name for name in table.columns if name != image and len(set(table.names(name)) - {""}) > 1]
+    for name in rest:
+        if {cell.casefold() for cell in table[name]} <= set(PART_NAMES) and "split" not in found.data:
+            found.settle("split", name, "it holds train, validation or test")
+    patients = [
+        n for n in rest if _PATIENT.search(cells.column_key(n)) and not re.search("age|sex|gender", n.casefold())
+    ]
+    patients = [name for name in patients if 2 < len(set(table[name])) < len(table) and name not in given.target]
+    if given.group not in (None, "none"):
+        found.settle("group", table.find(str(given.group)), "as given")
+    elif patients and given.group is None:
+        group = (
+            patients[0]
+            if len(patients) == 1
+            else ask("Which column names the patient?", [*patients, "none"], "--group")
+        )
+        if group != "none":
+            found.settle("group", group, "its name suggests patients, and its values repeat")
+    rest = [name for name in rest if name not in (found.data.get("split"), found.data.get("group"), *patients)]
+    _target(table, rest, found, given)
+    few = [name for name in rest if name not in found.data["target"] and len(set(table.names(name))) <= 6]
+    if few:
+        found.settle("subgroups", few[:4], "few distinct values; the report breaks results down by them")
+    return found
+
+
+def _image_column(table: Table, found: Guess, given: Given) -> str:
+    index, sample = ImageIndex([found.data["images"].absolute()]), slice(None, None, max(len(table) // SAMPLE, 1))
+    names = [str(table.find(given.image))] if given.image else list(table.columns)
+    matches = {name: [index.find(cell) if cell else [] for cell in table[name][sample]] for name in names}
+    # Different files, as a column of ages or classes can match numbered files too.
+    shares = {name: len({files[0].location for files in each if files}) / len(each) for name, each in matches.items()}
+    best = [name for name in names if shares[name] == max(shares.values())]
+    if not shares[best[0]]:
+        raise InputError(
+            f"{table.name}: no column names files in {found.data['images']}. {index.hint('')} Check --images."
+        )
+    sure = given.image or (len(best) == 1 and shares[best[0]] >= 0.5)
+    image = best[0] if sure else ask("Which column names the images?", [n for n in names if shares[n]], "--image")
+    matched = np.mean([bool(files) for files in matches[image]])
+    found.settle("image", image, f"{matched:.0%} of the values that were tried name a file")
+    if matched < 1:
+        found.warnings.append("Some rows have no image. `study plan` lists them, and data.drop can leave them out.")
+    folders = Counter(file.name.rpartition("/")[0] for files in matches[image] if len(files) > 1 for file in files)
+    if len(folders) > 1 and min(folders.values()) > len(matches[image]) / 2:
+        plain = [folder for folder in folders if not any(map(_MASKS.search, folder.split("/")))]
+        choices = [str(found.data["images"] / folder) for folder in folders]
+        chosen = (
+            found.data["images"] / plain[0]
+            if len(plain) == 1
+            else ask("Which folder has the images?", choices, "--images")
+        )
+        found.settle("images", Path(chosen), f"the ids also fit files in other folders ({some(list(folders))})")
+    return image
+
+
+def _target(table: Table, rest: list[str], found: Guess, given: Given) -> None:
+    keys = {cells.column_key(name): name for name in table.columns}
+    boxes = [[keys[key] for key in box.split()] for box in _BOXES if set(box.split()) <= set(keys)]
+    if given.target:
+        found.settle("target", [table.find(name) for name in given.target], "as given")
+    elif boxes and given.task in (None, "box"):
+        found.settle("target", boxes[0], "the corners of a box")
+    else:
+        plausible = [name for name in rest if not _ASIDE.match(cells.column_key(name))] or rest
+        likely = [name for name in plausible if _TARGET.search(cells.column_key(name))] or plausible
+        if not likely:
+            raise InputError(f"{table.name}: no column is left that varies, so there is nothing to predict.")
+        if len(likely) > 1:
+            found.settle("target", [ask("Which column is to be predicted?", rest, "--target")], "as answered")
+        else:
+            found.settle("target", likely, "the one column that looks like a label")
+    targets = found.data["target"]
+    if given.task:
+        return found.settle("task", given.task, "as given")
+    if len(targets) > 1:
+        return found.settle("task", "box" if targets in boxes else "regression", f"{len(targets)} target columns")
+    numbers, filled = table.numbers(targets[0]), ~table.blanks(targets[0])
+    known, distinct = numbers[np.isfinite(numbers)], len(set(table.names(targets[0])[filled]))
+    if 2 * len(known) <= filled.sum() or distinct == 2:
+        return found.settle("task", "classification", f"{distinct} classes")
+    if distinct > MOST_CLASSES or (known % 1).any() or np.ptp(known) > 2 * distinct:
+        return found.settle("task", "regression", f"{distinct:,} different numbers, {known.min():g} to {known.max():g}")
+    if re.search("label|class|categor|digit|type", targets[0].casefold()):
+        return found.settle("task", "classification", f"{distinct} numbered classes")
+    question = f"'{targets[0]}' holds {distinct} whole numbers. Are they classes or measurements?"
+    return found.settle("task", ask(question, ["classification", "regression"], "--task"), "as answered")
