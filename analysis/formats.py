@@ -8,7 +8,7 @@ def decimals(values: Iterable[float], digits: int = 3) -> int:
     """How many places show a column's typical value to about `digits` figures. All its cells then share them."""
     sizes = sorted(abs(value) for value in values if math.isfinite(value) and value)
     typical = sizes[(len(sizes) - 1) // 2] if sizes else 1.0
-    return min(max(digits - 1 - math.floor(math.log10(typical)) + (0.9 < typical < 1 or 10 <= typical < 100), 0), 8)
+    return min(max(digits - 1 - math.floor(math.log10(typical)) + (0.98 < typical < 1 or 10 <= typical < 100), 0), 8)
 
 
 def number(value: float, places: int | None = None, sign: str = "") -> str:

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr, ndtri
 
+from analysis.weighted import quantile_rank
+
 Floats = NDArray[np.float64]
 
 
@@ -66,6 +68,9 @@ def quantile_performance(y: ArrayLike, mean: ArrayLike, std: ArrayLike, quantile
     variance = np.mean(spread**2, axis=1)
     order = np.argsort(variance)
     sums = np.cumsum(np.mean((truth - centre) ** 2, axis=1)[order])
-    thresholds = np.quantile(variance, np.atleast_1d(np.asarray(quantiles, dtype=np.float64)))
+    shares = np.atleast_1d(np.asarray(quantiles, dtype=np.float64))
+    if not ((shares >= 0) & (shares <= 1)).all():
+        raise ValueError("quantiles must lie between 0 and 1.")
+    thresholds = variance[order][quantile_rank(shares, len(variance))]
     kept = np.searchsorted(variance[order], thresholds, side="right")
     return np.sqrt(sums[kept - 1] / kept)

@@ -1,7 +1,7 @@
 """Rank-based scores of many resamples at once. `counts` is (resamples, rows): how often each row was drawn."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 
@@ -32,10 +32,15 @@ def aurc(errors: Floats, confidence: Floats, counts: Floats) -> Floats:
     return (wrong + excess * steps).sum(axis=1) / through[:, -1]
 
 
+def quantile_rank(quantile: ArrayLike, rows: ArrayLike) -> NDArray[np.int64]:
+    """The place, from 0, of the last sorted value that is at most the interpolated quantile."""
+    return np.floor(np.multiply(quantile, np.subtract(rows, 1)) + 1e-9).astype(np.int64)
+
+
 def mean_below_quantile(values: Floats, order_by: Floats, quantile: float, counts: Floats) -> Floats:
     """The mean of `values` over the rows whose `order_by` is at most its quantile."""
     sizes, sums = _ties(order_by, values, counts)
     through = np.cumsum(sizes, axis=1)
-    last = (through <= np.floor(quantile * (through[:, -1:] - 1))).sum(axis=1)
+    last = (through <= quantile_rank(quantile, through[:, -1:])).sum(axis=1)
     each = np.arange(len(counts))
     return np.cumsum(sums, axis=1)[each, last] / through[each, last]

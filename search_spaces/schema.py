@@ -159,7 +159,7 @@ class Protocol(Block):
     seed: int = Field(0, ge=0)
     objective: str | None = None
     pruning: bool = True
-    time_limit: Annotated[float | None, BeforeValidator(_as_seconds), Field(gt=0)] = None
+    time_limit: Annotated[float | None, Field(gt=0), BeforeValidator(_as_seconds)] = None
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:

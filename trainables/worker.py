@@ -66,7 +66,7 @@ def _node_folder() -> Path:
     return folder
 
 
-def _fetch(blob: Blob, site: Site, folder: Path) -> Path:
+def _fetch(blob: Blob, site: Site, folder: Path, copied: list[str]) -> Path:
     """The file on this node. It is copied once, in pieces, however many trials ask and however large it is."""
     if ray.get_runtime_context().get_node_id() == site.driver_node:
         return Path(blob.path)
@@ -77,6 +77,7 @@ def _fetch(blob: Blob, site: Site, folder: Path) -> Path:
                 for offset in range(0, blob.size, CHUNK_BYTES):
                     file.write(ray.get(site.files.read.remote(blob.path, offset, CHUNK_BYTES)))
             os.replace(f"{path}.part", path)
+            copied.append(blob.key)
     return path
 
 
@@ -148,13 +149,15 @@ def run_trial(config: Mapping[str, Any], site: Site) -> None:
         device = torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
         began = time.perf_counter()
         plugins.activate(job.plugins)
+        copied: list[str] = []
         files = {
-            name: _fetch(blob, site, scratch if name == "snapshot" else folder) for name, blob in job.files.items()
+            name: _fetch(blob, site, scratch if name == "snapshot" else folder, copied)
+            for name, blob in job.files.items()
         }
         link.snapshot = files.pop("snapshot", None)
         (out := scratch / "out").mkdir()
         record = stages.run(job.kind, stages.Context(job.params, files, out, device, link))
-        record |= {"seconds": time.perf_counter() - began, "node": node[:8], "device": device.type}
+        record |= {"seconds": time.perf_counter() - began, "node": node[:8], "device": device.type, "copied": copied}
         for path in sorted(out.iterdir()):
             link.queue(path, path.name)
         link.send(Done(record))

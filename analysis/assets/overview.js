@@ -74,10 +74,14 @@ function drawCost() {
     name: inert(variant.label), showlegend: few,
     hovertemplate: `${inert(variant.label)}<br>%{x:.3g} ms an image<br>${brief(variant.scores.training_seconds)} s to train a fold<extra></extra>`,
   }));
+  // At least a factor of ten, or the noise of timing would look like a difference.
+  const logs = traces.map((trace) => Math.log10(trace.x[0]));
+  const [low, high] = [Math.min(...logs), Math.max(...logs)];
+  const margin = Math.max(0.15, (1 - (high - low)) / 2);
   $("cost").hidden = !traces.length;
   plot("cost-plot", {
     title: `${column(data.headline).label} against the time to predict`, traces, height: 340,
-    x: { title: "Milliseconds per image", type: "log", tickformat: "~g" }, y: { title: `Test ${axisTitle(data.headline)}` },
+    x: { title: "Milliseconds per image", type: "log", tickformat: "~g", dtick: "D2", range: [low - margin, high + margin] }, y: { title: `Test ${axisTitle(data.headline)}` },
     text: "Times include the backbone, and were taken in batches on the study's own workers while other trials ran. Point at a variant for its name and training time.",
   });
 }

@@ -20,7 +20,7 @@ function plot(id, { title, text, traces, x = {}, y = {}, height = 380, layout = 
   if (!figure.firstChild) figure.append(heading(""), element("div"), caption(""));
   const [head, area, foot] = figure.children;
   [head.textContent, foot.textContent, area.style.height] = [title, text ?? "", `${height}px`];
-  const axis = (each) => ({ gridcolor: "#edf0f3", linecolor: "#b9c2cb", showline: true, zeroline: false, automargin: true, ...each, title: { text: inert(each.title ?? ""), standoff: 8 } });
+  const axis = (each) => ({ gridcolor: "#edf0f3", linecolor: "#b9c2cb", showline: true, ticks: "outside", ticklen: 4, tickcolor: "#b9c2cb", zeroline: false, automargin: true, ...each, title: { text: inert(each.title ?? ""), standoff: 8, font: { size: 13 } } });
   const whole = {
     height, xaxis: axis(x), yaxis: axis(y), margin: { l: 10, r: 15, t: 25, b: 10 }, hovermode: "closest",
     font: { family: "system-ui, Helvetica, Arial, sans-serif", size: 13, color: "#1d232a" }, hoverlabel: { namelength: -1 },

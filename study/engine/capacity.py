@@ -1,15 +1,19 @@
 """What the cluster has, what it can grow to, and what a trial gets."""
 
 import math
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from search_spaces.errors import InputError
 from search_spaces.schema import Resources
+
+JOIN_SECONDS = 900
 
 Node = Mapping[str, float]  # Ray's resources: CPU, GPU
 
@@ -30,13 +34,40 @@ def nodes_in_config(config: Mapping[str, object]) -> list[Node]:
     ]
 
 
+def _launcher_config() -> Mapping[str, Any]:
+    """The file that `ray up` leaves on the head."""
+    try:
+        return yaml.safe_load((Path.home() / "ray_bootstrap_config.yaml").read_text()) or {}
+    except (OSError, yaml.YAMLError):
+        return {}
+
+
+def await_lab_workers(resources: Resources, say: Callable[[str], None]) -> None:
+    """A lab's machines join minutes after `ray up` returns, and only then is it known whether they have GPUs."""
+    config = _launcher_config()
+    expected, began = 1 + len(config.get("provider", {}).get("worker_ips", ())), time.monotonic()
+
+    def settled() -> bool:
+        nodes = live_nodes().values()
+        request = Request(resources.cpu, 1.0 if resources.gpu == "auto" else resources.gpu)
+        return len(nodes) >= expected or any(map(request.slots, nodes))
+
+    if not settled():
+        say(f"waiting for the {expected - 1} workers of {config.get('cluster_name')} to join")
+    while not settled():
+        if time.monotonic() - began > JOIN_SECONDS:
+            raise InputError(
+                f"only {len(live_nodes())} of the cluster's {expected} machines have joined, and none suits a trial. "
+                "See `ray monitor`. To run on CPUs, set resources.gpu to 0."
+            )
+        time.sleep(1)
+
+
 def nodes_on_demand() -> list[Node]:
     """The kinds of node that an autoscaler may add."""
     import ray
 
-    nodes: list[Node] = []
-    with suppress(OSError, yaml.YAMLError):  # `ray up` leaves its file on the head
-        nodes += nodes_in_config(yaml.safe_load((Path.home() / "ray_bootstrap_config.yaml").read_text()) or {})
+    nodes = nodes_in_config(_launcher_config())
     with suppress(AttributeError):  # the newer autoscaler, as under KubeRay, tells the cluster itself
         config = ray._private.state.state.get_cluster_config()
         nodes += [dict(group.resources) for group in config.node_group_configs if group.max_count]

@@ -148,6 +148,8 @@ def run_trials(
 ) -> None:
     """Until the schedule has nothing left. `tick` is called many times a second."""
     resources, here = schedule.plan.spec.resources, ray.get_runtime_context().get_node_id()
+    if not local:
+        capacity.await_lab_workers(resources, schedule.say)
     live, on_demand = capacity.live_nodes(), [] if local else capacity.nodes_on_demand()
     request = capacity.choose_request(resources, list(live.values()), on_demand)
     schedule.card_share = request.gpu

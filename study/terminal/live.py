@@ -97,7 +97,7 @@ class Display:
 
     def say(self, line: str) -> None:
         """The table shows ordinary progress, so a terminal gets only the lines about trouble."""
-        if not self._live or any(word in line for word in ("failed:", "run again", "time limit")):
+        if not self._live or any(word in line for word in ("failed:", "run again", "time limit", "waiting for")):
             self.console.print(line)
 
     def show(self, state: Json) -> None:

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test test-long test-cluster lint bench
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "uq-study needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/study run digits --out runs/digits
+	$(BIN)/study run digit-angles --out runs/digit-angles
+
+test: install
+	$(BIN)/pytest -n 2 --dist worksteal
+
+test-long: install
+	$(BIN)/pytest -m long
+
+test-cluster: install
+	$(BIN)/pytest -m lab -s
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: install
+	@test -f benchmarks/$(NAME).py || { echo "Name one of benchmarks/*.py, as in: make bench NAME=decode"; exit 2; }
+	$(BIN)/python -m benchmarks.$(NAME)

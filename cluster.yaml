@@ -1,0 +1,56 @@
+# A CPU head and spot GPU workers on AWS. The workers scale to zero when no trial waits.
+# Run `ray up cluster.yaml` from this folder. docs/cluster.md has the commands that follow.
+cluster_name: uq-study
+max_workers: 8                          # EDIT: the most GPU machines that you will pay for at once
+idle_timeout_minutes: 5
+upscaling_speed: 2.0
+
+provider:
+  type: aws
+  region: us-east-1                     # EDIT: your region
+  cache_stopped_nodes: false            # `ray down` ends the machines and their disks
+  # Ray's security group admits SSH, and traffic between the nodes. No other port is opened.
+
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0}                 # it decodes images and drives the study, and runs no trial
+    node_config:
+      InstanceType: m6i.2xlarge
+      ImageId: &image ami-EDIT          # EDIT: your region's "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04)"
+      BlockDeviceMappings: &disk
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 300, VolumeType: gp3, Encrypted: true}    # EDIT: GB for the data and its decoded copy
+  gpu:
+    min_workers: 0
+    resources: {CPU: 4, GPU: 1}         # those of the instance type; `gpu: auto` reads them
+    node_config:
+      InstanceType: g5.xlarge
+      ImageId: *image
+      BlockDeviceMappings: *disk
+      InstanceMarketOptions: {MarketType: spot}
+
+file_mounts:
+  ~/uq-study: .
+rsync_exclude: ["**/.git", "**/.git/**", ".venv", "runs"]
+rsync_filter: [.gitignore]
+
+setup_commands:
+  - sudo apt-get -o DPkg::Lock::Timeout=600 update -q && sudo apt-get -o DPkg::Lock::Timeout=600 install -qy python3-venv
+  - python3 -m venv ~/uq-venv && ~/uq-venv/bin/pip install -q -c ~/uq-study/constraints.txt -e ~/uq-study'[aws]'
+  - grep -q uq-venv ~/.bashrc || sed -i '1i export PATH=~/uq-venv/bin:$PATH' ~/.bashrc
+head_setup_commands: []                 # Ray's default would install other versions
+
+# Token authentication stays on: `ray up` makes the token and ships it. The dashboard listens on loopback only.
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ulimit -n 65536; RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+    ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
+    --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -1,0 +1,157 @@
+"""The real command on a real Ray."""
+
+import random
+import re
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from PIL import Image, ImageOps
+
+import study
+from tests.processes import Driver, finished_trials, wait_for
+from tests.samples import CHECKOUT, small_spec, write_data, write_spec
+
+FAULTS = str(CHECKOUT / "tests/faults.py")
+
+
+def test_failing_trials_are_recorded_and_nothing_but_loopback_is_reached(tmp_path):
+    if not shutil.which("strace"):
+        pytest.skip("strace is not installed")
+    for name in ("analysis.py", "study.py"):
+        (tmp_path / name).write_text("raise SystemExit('the user\\'s own file was imported')")
+    search = {"fickle": {"lr": 1e-3, "head_lr": 0.01, "weight_decay": 0}}
+    spec = small_spec(
+        write_data(tmp_path),
+        variants={"output": ["fickle", "broken"]},
+        search=search,
+        protocol={"trials": 6},
+        plugins=FAULTS,
+    )
+    write_spec(tmp_path / "s.yaml", spec)
+    strace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-qq",
+        "-e",
+        "trace=connect,bind,sendto",
+        "-e",
+        "signal=none",
+        "-o",
+        "calls",
+    ]
+    with Driver(
+        "s.yaml", "--out", "run", cwd=tmp_path, under=strace, environment={"CRASH_MARK": str(tmp_path / "crashed")}
+    ) as driver:
+        code, out, errors = driver.finish()
+    assert (code, errors) == (1, "")
+    assert out.splitlines()[-1] == "Report: run/report.html"
+    assert not re.search(r"\x1b|\bray\b|Traceback", out.replace(str(tmp_path), ""), re.IGNORECASE)
+    assert "worker was lost; it will run again" in out
+
+    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', (tmp_path / "calls").read_text()))
+    assert "127.0.0.1" in addresses
+    assert {each for each in addresses if not re.fullmatch(r"(::ffff:)?127\.[0-9.]+|::1", each)} == set()
+
+    results = study.load(tmp_path / "run")
+    fickle, broken = (results.trials().query(f"variant.str.contains('{name}')") for name in ("fickle", "broken"))
+    assert {row.settings["mood"]: row.state for row in fickle.itertuples()} == {
+        "fine": "complete",
+        "crash": "complete",
+        "nan": "failed",
+    }
+    assert set(broken["reason"]) == {"ArithmeticError: this output never works"}
+    assert len(broken) < 6
+    assert list(results.summary()["state"]) == ["done", "failed"]
+
+
+def test_a_study_resumes_after_kill_and_ctrl_c_and_then_extends(tmp_path):
+    spec = small_spec(
+        write_data(tmp_path), variants={"output": "slow"}, protocol={"trials": 6, "folds": 2}, plugins=FAULTS
+    )
+    run, kept = tmp_path / "run", {}
+    arguments = (write_spec(tmp_path / "s.yaml", spec), "--out", run, "--set", "resources.max_concurrent=1")
+    for stop in (signal.SIGKILL, signal.SIGINT):
+        with Driver(*arguments) as driver:
+            driver.until(lambda: len(finished_trials(run)) > len(kept))  # noqa: B023
+            time.sleep(0.4)
+            assert len(driver.survivors()) > 3
+            driver.process.send_signal(stop)
+            code, _, errors = driver.finish()
+        assert (code, "same command resumes" in errors) == ((130, True) if stop == signal.SIGINT else (-9, False))
+        assert kept.items() <= (kept := finished_trials(run)).items()
+        assert set(study.load(run).trials()["state"]) <= {"complete", "pruned", "interrupted"}
+
+    moved = run.rename(tmp_path / "moved")
+    more = ("--set", "protocol.trials=7", "--set", "variants.output=[slow, linear]")
+    with Driver(arguments[0], "--out", moved, *more) as driver:
+        code, out, errors = driver.finish()
+    assert (code, errors) == (0, "")
+    assert kept.items() <= finished_trials(moved).items()
+    assert list(study.load(moved).trials()["number"]) == [*range(7), *range(7)]
+    assert len(re.findall(r"^slow, trial \d", out, re.MULTILINE)) == 7 - len(kept)
+
+
+def test_the_test_rows_pixels_change_no_trial_and_no_selection(tmp_path):
+    data = write_data(tmp_path) | {"augment": {"flip": True}, "group": "patient"}
+    grids = [{"backbone": "small_cnn", "pretraining": "dml", "output": "ppgp"}, {"backbone": "mlp", "ensemble": "sgld"}]
+    search = {"epochs": 2, "dml": {"epochs": 1}, "sgld": {"samples": 3, "lr": [1e-6, 1e-5]}}
+    spec = small_spec(
+        data, variants=grids, search=search, protocol={"trials": 3, "folds": 2}, resources={"max_concurrent": 1}
+    )
+    first = study.run(spec, tmp_path / "first")
+    for name in set(first.predictions().query("split == 'test'")["id"]):
+        path = Path(data["images"], f"{name}.png")
+        ImageOps.invert(Image.open(path)).save(path)
+    second = study.run(spec, tmp_path / "second")
+    pd.testing.assert_frame_equal(
+        *(each.trials().drop(columns="seconds") for each in (first, second)), check_exact=True
+    )
+    pd.testing.assert_series_equal(first.summary()["validation"], second.summary()["validation"], check_exact=True)
+    assert first.verdict().winner == second.verdict().winner
+    assert (first.summary()["rmse"] != second.summary()["rmse"]).all()
+
+
+@pytest.mark.long
+def test_twenty_kills_at_random_moments_lose_no_trial_and_leave_no_process(tmp_path):
+    spec = small_spec(write_data(tmp_path), protocol={"trials": 1000}, resources={"snapshot_seconds": 0})
+    run, rng, kept = tmp_path / "run", random.Random(0), {}
+    arguments = (write_spec(tmp_path / "s.yaml", spec), "--out", run)
+    for kill in range(20):
+        with Driver(*arguments) as driver:
+            # In turn: while Python starts, while Ray starts, and twice among the trials.
+            if kill % 4 == 1:
+                driver.until(lambda: len(driver.survivors()) > 1)
+            elif kill % 4:
+                driver.until(lambda: len(finished_trials(run)) > len(kept))  # noqa: B023
+            time.sleep(rng.uniform(0, 1.5 if kill % 4 > 1 else 5))
+            driver.process.kill()
+            assert driver.finish()[0] == -9
+        assert kept.items() <= (kept := finished_trials(run)).items()
+    with Driver(*arguments, "--set", f"protocol.trials={len(kept) + 5}") as driver:
+        assert driver.finish()[0] == 0
+    assert kept.items() <= finished_trials(run).items()
+    assert list(study.load(run).trials()["number"]) == list(range(len(kept) + 5))
+
+
+@pytest.mark.long
+def test_a_full_disk_stops_the_study_and_the_run_resumes(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1500k", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("mounting a small disk needs root")
+    spec = small_spec(write_data(tmp_path), protocol={"trials": 2, "folds": 3})
+    try:
+        with Driver(write_spec(tmp_path / "s.yaml", spec), "--out", disk / "run") as driver:
+            code, _, errors = driver.finish()
+        kept = wait_for(lambda: finished_trials(disk / "run"), 1)
+        shutil.copytree(disk / "run", tmp_path / "run")
+    finally:
+        subprocess.run(["umount", disk], check=True)
+    assert (code, errors.count("\n"), "the disk is full" in errors) == (1, 1, True)
+    assert study.run(spec, tmp_path / "run").complete
+    assert kept.items() <= finished_trials(tmp_path / "run").items()

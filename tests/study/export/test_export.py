@@ -1,0 +1,201 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+from PIL import Image
+
+import study
+from study.export.exporter import export
+from study.export.options import Options
+from tests.inline import run_inline
+from tests.samples import CHECKOUT, small_spec, squares, write_data, write_spec
+from trainables import registry
+
+EVERY_METHOD = [
+    {"backbone": "mlp", "output": ["linear", "gaussian", "svgp", "ppgp"]},
+    {"backbone": "small_cnn", "output": "mc_dropout"},
+    {
+        "backbone": "mlp",
+        "ensemble": ["sgld", "sgd", "bootstrap", "dropout", "laplace", "deep"],
+        "layers": [1, 2, "all"],
+    },
+]
+SMALL = {"samples": 3, "lr": 1e-5}
+SEARCH = {
+    "epochs": 5,
+    "lr": 1e-3,
+    "hidden": 16,
+    "mc_dropout": {"passes": 3},
+    "sgld": SMALL,
+    "sgd": SMALL,
+    "deep": {"samples": 2},
+}
+SEARCH |= {
+    "bootstrap": SMALL | {"epochs": 1},
+    "dropout": SMALL | {"epochs": 1},
+    "svgp": {"inducing_points": 16},
+    "ppgp": {"inducing_points": 16},
+}
+
+ALONE_AND_TOGETHER = """
+import sys, pathlib, study
+for model in pathlib.Path(sys.argv[1]).glob("*.model"):
+    predictor = study.load_predictor(model)
+    predictor.predict(sys.argv[2]).to_parquet(model.with_suffix(".all"))
+    predictor.predict(sys.argv[3]).to_parquet(model.with_suffix(".one"))
+assert "ray" not in sys.modules
+"""
+
+
+@pytest.mark.parametrize("task", ["box", "classification"])
+def test_every_method_gives_its_stored_predictions_in_a_new_process_and_for_one_image(tmp_path, task):
+    data = write_data(tmp_path, task, width=30, height=20) | {"inputs": "sex", "resize": "pad"}
+    run_inline(small_spec(data, variants=EVERY_METHOD, search=SEARCH), tmp_path / "run")
+    results = study.load(tmp_path / "run")
+    summary, stored = results.summary(), results.predictions().query("split == 'test'")
+    assert results.complete
+    for kind in ("output", "ensemble"):
+        built_in = {
+            name
+            for name, each in registry.methods(kind).items()
+            if task in each.tasks and each.__module__.startswith("trainables")
+        }
+        assert built_in <= set(summary[kind])
+    for number, variant in enumerate(summary["variant"]):
+        export(tmp_path / "run", tmp_path / f"{number}.model", Options(variant=variant, fold=0))
+    (tmp_path / "run").rename(tmp_path / "gone")
+    pd.read_csv(data["labels"], dtype=str)[7:8].to_csv(tmp_path / "one.csv", index=False)
+    subprocess.run(
+        [sys.executable, "-c", ALONE_AND_TOGETHER, tmp_path, data["labels"], tmp_path / "one.csv"], check=True
+    )
+
+    for number, variant in enumerate(summary["variant"]):
+        together, alone = (pd.read_parquet(tmp_path / f"{number}.{kind}").set_index("image") for kind in ("all", "one"))
+        pd.testing.assert_frame_equal(alone, together[7:8], rtol=2e-3, atol=1e-4)
+        own = stored[stored["variant"] == variant]
+        if task == "classification":
+            found = together.loc[own["id"], [f"p_{name}" for name in results.classes]].to_numpy()
+            assert found == pytest.approx(np.exp(results.log_probabilities(variant, 0, "test")), abs=1e-4), variant
+            continue
+        for target, rows in own.groupby("target"):
+            # 30 x 20 pixels fill 16 x 11 of the frame, 2 below its top.
+            scale, shift = (30, 0) if "x" in target else (20 * 16 / 11, 2 / 16)
+            found = together.loc[rows["id"], [f"{target}_mean", f"{target}_std"]].to_numpy()
+            assert found == pytest.approx(np.c_[rows["mean"] - shift, rows["std"]] * scale, abs=2e-3), variant
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    data = write_data(folder, rows=900) | {"subgroups": "sex", "unit": "years"}
+    protocol = {"folds": 2, "test_share": 0.5}
+    run_inline(
+        small_spec(
+            data, variants={"backbone": "small_cnn", "output": "gaussian"}, search={"epochs": 6}, protocol=protocol
+        ),
+        folder / "run",
+    )
+    export(folder / "run", folder / "m", Options(risk=0.1, tolerance=20))
+    return folder
+
+
+def test_the_folds_combine_as_a_mixture_and_intervals_cover_new_images(trained):
+    predictor, stored = (
+        study.load_predictor(trained / "m"),
+        study.load(trained / "run").predictions().query("split == 'test'"),
+    )
+    found = predictor.predict([trained / f"images/{name}.png" for name in stored["id"].unique()])
+    means, stds = (stored[column].to_numpy().reshape(2, -1) for column in ("mean", "std"))
+    assert found["mean"].to_numpy() == pytest.approx(means.mean(axis=0), rel=1e-4)
+    assert found["std"].to_numpy() == pytest.approx(
+        np.sqrt((stds**2 + means**2).mean(axis=0) - means.mean(axis=0) ** 2), rel=1e-3
+    )
+    images, table = squares(1000, seed=1)
+    new = predictor.predict(images)
+    assert 0.84 < table["age"].between(new["low"], new["high"]).mean() < 0.96
+    assert ((new["mean"] - table["age"]).abs()[~new["refer"]] > 20).mean() < 0.1
+    assert new["refer"].mean() < 0.2
+    assert "not a medical device" in predictor.card
+    assert "| sex | F |" in predictor.card
+
+
+def test_strange_and_unreadable_images_are_referred_and_the_rest_go_on(trained, tmp_path, command):
+    ordinary = np.asarray(Image.open(trained / "images/0001.png"))
+    noise = np.random.default_rng(0).integers(0, 256, (40, 50, 3), dtype=np.uint8)
+    for name, pixels in {"=a": ordinary, "black": 0 * ordinary, "inverted": 255 - ordinary, "noise": noise}.items():
+        Image.fromarray(pixels).save(tmp_path / f"{name}.png")
+    (tmp_path / "cut.png").write_bytes((tmp_path / "noise.png").read_bytes()[:99])
+    code, _, said = command("predict", trained / "m", tmp_path, tmp_path / "absent.png", "-o", tmp_path / "out.csv")
+    answers = pd.read_csv(tmp_path / "out.csv", keep_default_na=False)
+    assert (code, said.split(" (")[0]) == (0, "6 images: 1 accepted, 5 referred")
+    assert [each.split(":")[0] for each in answers["reason"]] == [
+        "",
+        "blank image",
+        "unreadable",
+        *["unlike the training images"] * 2,
+        "unreadable",
+    ]
+    assert list(answers["mean"] == "") == [False, False, True, False, False, True]
+
+
+def test_an_unreachable_risk_writes_no_model_and_names_one_that_can_be_had(trained, tmp_path, command):
+    code, _, said = command("export", trained / "run", "-o", tmp_path / "m", "--risk", "0.001", "--tolerance", "8")
+    assert (code, list(tmp_path.iterdir())) == (2, [])
+    lowest = float(said.split("support is ")[1].split(",")[0])
+    assert (
+        command("export", trained / "run", "-o", tmp_path / "m", "--risk", lowest - 0.0011, "--tolerance", "8")[0] == 2
+    )
+    assert command("export", trained / "run", "-o", tmp_path / "m", "--risk", lowest, "--tolerance", "8")[0] == 0
+
+
+def test_new_data_can_calibrate_but_the_studys_own_cannot(trained, tmp_path):
+    data = write_data(tmp_path, rows=60, seed=5)
+    for source in (Path(data["labels"]), write_spec(tmp_path / "new.yaml", {"data": data})):
+        assert "60 rows of new labelled data" in export(trained / "run", tmp_path / "m", Options(calibrate=source))
+    with pytest.raises(study.InputError, match="900 images that the study has seen"):
+        export(trained / "run", tmp_path / "m", Options(calibrate=trained / "labels.csv"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (Options(risk=0.05), "needs --tolerance"),
+        (Options(level=90), "between 0 and 1"),
+        (Options(level=0.9999), "at least 9,999"),
+        (Options(variant="gausian"), "Did you mean 'gaussian'"),
+        (Options(fold=2), r"has the folds \[0, 1\]"),
+    ],
+)
+def test_a_bad_request_gets_its_cause(trained, tmp_path, options, message):
+    with pytest.raises(study.InputError, match=message):
+        export(trained / "run", tmp_path / "m", options)
+
+
+def test_a_truncated_damaged_or_newer_file_gets_a_clear_error(trained, tmp_path):
+    whole = (trained / "m").read_bytes()
+    newer = safetensors.torch.save({}, {"uq-study": "2"})
+    for content, message in (
+        (whole[:-100], "truncated"),
+        (b"", "truncated"),
+        (whole[:-9] + b"\1" * 9, "checksum"),
+        (newer, "format 2"),
+    ):
+        (tmp_path / "m").write_bytes(content)
+        with pytest.raises(study.InputError, match=message):
+            study.load_predictor(tmp_path / "m")
+
+
+def test_a_run_folder_and_a_model_of_format_1_still_open():
+    folder = CHECKOUT / "tests/fixtures/format-1"
+    expected = json.loads((folder / "expected.json").read_text())
+    results = study.load(folder / "run")
+    assert results.summary().set_index("variant")["crps"].to_dict() == pytest.approx(expected["crps"])
+    assert len(results.trials()) == expected["trials"]
+    found = study.load_predictor(folder / "model.safetensors").predict(np.load(folder / "images.npy"))
+    for column, values in expected["answers"].items():
+        assert list(found[column]) == pytest.approx(values, abs=1e-2)

@@ -1,0 +1,127 @@
+"""The meta device has no values, so reading one back or mixing in a CPU tensor raises, as it would cost on a GPU."""
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from search_spaces.schema import Augment
+from tests.trainables.bench import Bench
+from trainables import registry, stages
+from trainables.ensembles.base import Problem
+from trainables.ensembles.descent import AutogradDescent, LastLayerDescent
+from trainables.ensembles.varied import Varied
+from trainables.fit import Fit, Fold
+from trainables.loop import Monitor
+from trainables.network import Blueprint, Network
+from trainables.prediction import thinned
+
+META = torch.device("meta")
+AUGMENT = Augment(flip=True, rotate=10, crop=0.9)
+TASKS = ["regression", "box", "classification"]
+
+
+class OneDevice(TorchDispatchMode):
+    """Some meta kernels accept a CPU operand that CUDA's would refuse."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        devices = {
+            each.device.type for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor) and each.ndim
+        }
+        assert len(devices) <= 1 or "copy" in str(function), function
+        return function(*args, **kwargs or {})
+
+
+def on_meta(tmp_path, task, output="linear"):
+    bench = Bench(tmp_path, task, rows=32, device="meta")
+    params, training = bench.params(output, "small_cnn", hidden=[8]), bench.context({}).part("train")
+    return bench, Network(Blueprint(**params["blueprint"])).place(META), Fold(training, training, AUGMENT), params
+
+
+@pytest.mark.parametrize(
+    ("output", "task"), [(n, t) for n, each in registry.methods("output").items() for t in each.tasks]
+)
+def test_a_training_step_stays_on_its_device_and_reads_nothing_back(tmp_path, monkeypatch, output, task):
+    import linear_operator
+
+    _, network, fold, params = on_meta(tmp_path, task, output)
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", False)  # as on a worker
+    if output in ("svgp", "ppgp"):
+        # GPyTorch reads flags back in each step, its Cholesky's among them. All else is checked.
+        monkeypatch.setattr(torch.Tensor, "item", lambda self: True)
+        monkeypatch.setattr(torch, "equal", lambda a, b: False)
+        monkeypatch.setattr(torch.Tensor, "__bool__", lambda self: False)
+        assert linear_operator.settings.trace_mode.off()
+    with OneDevice():
+        Fit(network.train(), fold, params["blueprint"]["settings"], "nll").loss(np.arange(8)).backward()
+    assert all(parameter.grad.device == META for parameter in network.parameters())
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("kind", [LastLayerDescent, AutogradDescent])
+def test_ensemble_steps_stay_on_their_device(tmp_path, monkeypatch, kind, task):
+    bench, network, fold, _ = on_meta(tmp_path, task)
+    varied = Varied(network, "1" if kind is LastLayerDescent else "all", dropout_rate=0.1)
+    if kind is LastLayerDescent:
+        np.save(tmp_path / "features.npy", np.zeros((32, 8), np.float32))
+        features = bench.context({}, images=tmp_path / "features.npy").part("train")
+        fold = Fold(features, features, AUGMENT)
+    monkeypatch.setattr(kind, "_probe_loss", lambda self: 0.0)  # the check for divergence, once for each sample
+    counts = torch.ones(3 if kind is LastLayerDescent else 1, 32, dtype=torch.uint8, device=META)
+    with OneDevice():
+        steps = kind(
+            Problem(varied, fold, 0, Monitor(), iter(())),
+            {"lr": 0.1, "batch_size": 8, "prior_variance": 1},
+            True,
+            counts,
+        )
+        steps.run(2)
+        batch = fold.training.take(np.arange(4))[:2]
+        assert steps.members().device == next(thinned(varied.dropout, 1, lambda: varied.module(*batch))).device == META
+
+
+def test_the_autoencoder_stays_on_its_device(tmp_path):
+    bench, network, fold, _ = on_meta(tmp_path, "box")
+    learner = registry.methods("pretraining")["cae"](
+        network.encoder, network.task, fold, bench.pretraining_params("cae")["values"], 0
+    )
+    learner.module.to(META)
+    with OneDevice():
+        assert learner.loss(np.arange(8)).device == META
+
+
+needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA card")
+
+
+@pytest.mark.gpu
+@needs_card
+@pytest.mark.parametrize(
+    ("output", "task"), [(n, t) for n, each in registry.methods("output").items() for t in each.tasks]
+)
+def test_each_output_learns_on_a_card_and_predicts_alike_on_the_cpu(tmp_path, output, task):
+    bench = Bench(tmp_path, task, device="cuda")
+    encoder = (
+        bench.run("pretrain", bench.pretraining_params("dml" if task == "box" else "cae", epochs=1))[1] / stages.ENCODER
+    )
+    params = bench.params(output, "small_cnn", lr=3e-3)
+    record, out = bench.run("fit", params, encoder=encoder)
+    assert not any("no gain" in warning for warning in record["warnings"])
+    stored = []
+    for bench.device in (torch.device("cuda"), torch.device("cpu")):
+        folder = bench.run("predict", params | {"noise": record["noise"]}, network=out / stages.NETWORK)[1]
+        stored.append(next(iter(np.load(folder / "predictions.npz").values())))
+    np.testing.assert_allclose(*stored, rtol=1e-2, atol=1e-2)
+
+
+@pytest.mark.gpu
+@needs_card
+@pytest.mark.parametrize("name", ["sgld", "sgd", "bootstrap", "dropout", "laplace"])
+def test_each_ensemble_runs_on_a_card(tmp_path, name):
+    bench = Bench(tmp_path, "classification", device="cuda")
+    record, out = bench.run("fit", bench.params())
+    params = bench.ensemble_params(bench.params() | {"noise": []}, name, "1", samples=4, epochs=1)
+    features = bench.run("extract", params, network=out / stages.NETWORK)[1] / "images.npy"
+    assert (
+        bench.run("ensemble", params, network=out / stages.NETWORK, images=features)[0]["value"] < record["value"] + 0.1
+    )
