@@ -16,7 +16,7 @@ CANDIDATES = 20
 
 
 def halve(groups: NDArray[Any], seed: int, share: float = 0.5) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Rows to calibrate on, one at random from each group in a random half of the groups; and all the other groups' rows.
+    """Rows to calibrate on, one at random from each of a random half of the groups; and the other groups' rows.
 
     Rows of one patient are not independent, so a guarantee may count each patient only once.
     """
@@ -56,7 +56,7 @@ def candidate_thresholds(sureness: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class TradeOff:
-    """For each threshold, from the most lenient: the rows that it accepts, their mistakes, and the bound on its risk."""
+    """For each threshold, the most lenient first: the rows it accepts, their mistakes, and the bound on its risk."""
 
     thresholds: Floats
     accepted: NDArray[np.int64]

@@ -13,7 +13,6 @@ from plotly.offline import get_plotlyjs
 from analysis import curves, guarantees, searches, subgroups, summary, tables
 from analysis.cases import Pictures, cases
 from analysis.evidence import AXES, Entry, Evidence
-from analysis.formats import decimals
 from analysis.verdict import score_interval
 
 if TYPE_CHECKING:
@@ -121,7 +120,7 @@ def payload(analysis: "Analysis", pictures: Pictures | None = None) -> dict[str,
                 {
                     "key": key,
                     "label": label,
-                    "places": decimals(table[key]),
+                    "places": tables.places_of(evidence, table, key),
                     "unit": evidence.unit_of(key) if key in evidence.metrics else "",
                     "sign": evidence.metrics[key].sign
                     if key in evidence.metrics

@@ -86,6 +86,12 @@ def column_labels(evidence: Evidence, table: pd.DataFrame) -> dict[str, str]:
     }
 
 
+def places_of(evidence: Evidence, table: pd.DataFrame, column: str) -> int:
+    """All errors in the target's units get the same number of decimals, so that they can be compared."""
+    in_units = column.startswith("rmse") or (column in evidence.metrics and evidence.metrics[column].in_units)
+    return decimals(table["crps" if in_units else column])
+
+
 def spread_note(evidence: Evidence, table: pd.DataFrame) -> str:
     cases, folds = evidence.test_cases, int(table["folds"].max()) if len(table) else 0
     unit = f" Errors are in {evidence.unit}." if evidence.unit and not evidence.classifies else ""
@@ -109,7 +115,7 @@ def ranked(evidence: Evidence, table: pd.DataFrame) -> pd.DataFrame:
 def results(evidence: Evidence, table: pd.DataFrame, verdict: Verdict, columns: Sequence[str] | None = None) -> Printed:
     labels = column_labels(evidence, table)
     shown = [name for name in columns or labels if name in labels]
-    places = {name: decimals(table[name]) for name in shown}
+    places = {name: places_of(evidence, table, name) for name in shown}
     names = {entry.id: entry.label for entry in evidence.entries}
 
     def cells(scores: pd.Series | dict[str, float]) -> list[str]:
@@ -127,7 +133,7 @@ def results(evidence: Evidence, table: pd.DataFrame, verdict: Verdict, columns: 
 
 def grids(evidence: Evidence, table: pd.DataFrame, metric: str) -> dict[str, Printed]:
     """For each backbone, the layout of Wu et al.'s tables: output and transfer down, pre-training across."""
-    found, places = {}, decimals(table[metric])
+    found, places = {}, places_of(evidence, table, metric)
     for backbone, own in table[table["backbone"] != ""].groupby("backbone", sort=False):
         cells = {}
         for _, row in own.iterrows():

@@ -67,7 +67,7 @@ def decide(evidence: Evidence, resampled: Resampled) -> Verdict:
     ]
     named = {kind: [e.label for e in others if standing[e.id] == kind] for kind in ("tie", "worse", "better")}
     if named["tie"]:
-        sentences.append(f"It is a tie with {listing(named['tie'])}: the test set cannot tell them apart from it.")
+        sentences.append(f"It is a tie with {listing(named['tie'])}: the test set cannot tell them apart.")
     if named["worse"]:
         sentences.append(f"It is better than {listing(named['worse'])}.")
     if named["better"]:

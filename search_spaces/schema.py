@@ -50,10 +50,10 @@ class Block(BaseModel):
 
 class Augment(Block):
     flip: bool = False
-    rotate: float = Field(0, ge=0, le=180)  # degrees, either way
-    crop: float = Field(1, gt=0, le=1)  # share of the side that is kept
-    shift: float = Field(0, ge=0, lt=1)  # share of the side, either way
-    probability: float = Field(1, gt=0, le=1)  # of each of rotate, crop and shift
+    rotate: float = Field(default=0, ge=0, le=180)  # degrees, either way
+    crop: float = Field(default=1, gt=0, le=1)  # share of the side that is kept
+    shift: float = Field(default=0, ge=0, lt=1)  # share of the side, either way
+    probability: float = Field(default=1, gt=0, le=1)  # of each of rotate, crop and shift
 
     @field_validator("rotate", "crop", "shift", mode="before")
     @classmethod
@@ -87,7 +87,7 @@ class Source(Block):
     rename: dict[Text, Text] = {}
     where: dict[Text, Many[Text]] = {}
     drop: Many[Literal["missing_images", "unreadable_images", "blank_values", "repeated_ids"]] = []
-    limit: int | None = Field(None, ge=1)
+    limit: int | None = Field(default=None, ge=1)
     window: tuple[float, float] | None = None
 
     @model_validator(mode="after")
@@ -113,7 +113,7 @@ class Data(Source):
     task: Literal["regression", "box", "classification"]
     target: Many[Text] = []
     unit: Text = ""
-    size: int | None = Field(None, ge=4, le=MAX_SIZE)
+    size: int | None = Field(default=None, ge=4, le=MAX_SIZE)
     resize: Literal["stretch", "pad"] = "stretch"
     channels: Literal[1, 3] | None = None
     augment: Augment = Augment()
@@ -152,11 +152,11 @@ class Grid(Block):
 
 
 class Protocol(Block):
-    trials: int = Field(20, ge=1, le=MAX_TRIALS)
-    folds: int = Field(5, ge=1, le=MAX_FOLDS)
-    test_share: float = Field(0.1, gt=0, lt=1)
-    validation_share: float = Field(0.1, gt=0, lt=1)
-    seed: int = Field(0, ge=0)
+    trials: int = Field(default=20, ge=1, le=MAX_TRIALS)
+    folds: int = Field(default=5, ge=1, le=MAX_FOLDS)
+    test_share: float = Field(default=0.1, gt=0, lt=1)
+    validation_share: float = Field(default=0.1, gt=0, lt=1)
+    seed: int = Field(default=0, ge=0)
     objective: str | None = None
     pruning: bool = True
     time_limit: Annotated[float | None, Field(gt=0), BeforeValidator(_as_seconds)] = None
@@ -169,10 +169,10 @@ class Protocol(Block):
 
 
 class Resources(Block):
-    cpu: int = Field(1, ge=1)
+    cpu: int = Field(default=1, ge=1)
     gpu: float | Literal["auto"] = "auto"
-    max_concurrent: int | None = Field(None, ge=1)
-    snapshot_seconds: float = Field(120, ge=0)
+    max_concurrent: int | None = Field(default=None, ge=1)
+    snapshot_seconds: float = Field(default=120, ge=0)
 
     @field_validator("gpu", mode="before")
     @classmethod

@@ -55,7 +55,11 @@ def _check_nodes(root: yaml.Node) -> None:
         elif isinstance(node, yaml.SequenceNode):
             _refuse_decimal_comma(node)
             pending += [(item, depth + 1) for item in node.value]
-        elif node.style is None and node.value[:1] in ("\u201c", "\u2018", "\u201e"):
+        elif (
+            isinstance(node, yaml.ScalarNode)
+            and node.style is None
+            and node.value[:1] in ("\u201c", "\u2018", "\u201e")
+        ):
             raise yaml.MarkedYAMLError(None, None, "curly quotes do not quote; use plain ones", node.start_mark)
 
 

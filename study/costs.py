@@ -41,7 +41,8 @@ def trials(plan: Plan, variant: Variant) -> int:
 
 def stages(plan: Plan) -> list[tuple[Stage, int]]:
     """Each distinct stage at the default settings, and how many like it the study runs."""
-    graph, found = Graph(plan), {}
+    graph = Graph(plan)
+    found: dict[str, tuple[Stage, int]] = {}
     for variant in plan.variants.kept:
         parent = variant.parent or variant
         for fold in range(plan.spec.protocol.folds):

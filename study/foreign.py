@@ -1,6 +1,7 @@
 """Reads another tool's table of predictions, in any of the forms that label tables may have."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ def analyse_table(path: Path, task: str | None, objective: str | None, unit: str
         names = {found: name for name in long_table.RESERVED if (found := table.find(name))}
         names |= {name: f"p_{name[2:].strip()}" for name in table.columns if name[:2].lower() == "p_"}
         gaussian = {"mean", "std"} <= set(names.values())
-        columns = {}
+        columns: dict[str, Any] = {}
         for found in table.columns:
             name = names.get(found, found)
             numeric = name in ("fold", *long_table.GAUSSIAN) or name.startswith(

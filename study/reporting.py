@@ -52,11 +52,11 @@ def _write_optuna_journal(analysis: Analysis, path: Path) -> None:
     import optuna
     from optuna.storages.journal import JournalFileBackend
 
-    from study.engine.search import frozen_trial
+    from study.engine.search import frozen_trial, optuna_direction
 
     evidence, partial = analysis.evidence, path.with_name(f".{path.name}.{os.getpid()}.part")
     storage = optuna.storages.JournalStorage(JournalFileBackend(str(partial)))
-    direction = "minimize" if evidence.metrics[evidence.objective].sign > 0 else "maximize"
+    direction = optuna_direction(evidence.metrics[evidence.objective].sign)
     for entry in evidence.entries:
         ended = [trial for trial in entry.trials if trial["state"] in ("complete", "pruned", "failed")]
         optuna.create_study(storage=storage, study_name=entry.id, direction=direction).add_trials(

@@ -30,7 +30,7 @@ class _Publisher:
     def publish(self, final: bool = False) -> None:
         began, store = time.monotonic(), self.schedule.store
         if final or began >= self.due:
-            state = progress.describe(self.schedule) | ({"running": [], "seconds_left": None} if final else {})
+            state: Json = progress.describe(self.schedule) | ({"running": [], "seconds_left": None} if final else {})
             manifest.note_searches(self.recorded, store, state)
             write_json(store.path / "progress.json", state)
             self.display.show(state)

@@ -22,9 +22,9 @@ class Dropout:
         self.training = False
         self.draw: int | None = None
         for site, module in enumerate(after):
-            module.register_forward_hook(lambda _, __, result, site=site: self._drop(result, site))  # type: ignore[misc]
+            module.register_forward_hook(lambda _, __, result, site=site: self._drop(result, site))
         for site, module in enumerate(before, start=len(after)):
-            module.register_forward_pre_hook(lambda _, given, site=site: self._drop(given[0], site))  # type: ignore[misc]
+            module.register_forward_pre_hook(lambda _, given, site=site: self._drop(given[0], site))
 
     def _drop(self, values: Any, site: int) -> Any:
         if not self.rate or not isinstance(values, Tensor):

@@ -158,7 +158,8 @@ def predict_held_out(context: Context) -> Record:
         model = varied.model(read_members(context.files["members"], varied), method.passes)
     else:
         model = network_model(network)
-    parts, arrays = context.parts("validation", "test", "ood"), {}
+    parts = context.parts("validation", "test", "ood")
+    arrays: dict[str, Any] = {}
     began = time.perf_counter()
     for name, batches in parts.items():
         prediction = predict(model, batches, context.params["noise"])

@@ -1,5 +1,7 @@
-# Both papers' methods in one table. Every network gets its default settings, and each last-layer ensemble a search.
+# Both papers' methods in one table, on 5,000 X-rays. Every network gets its default settings, and each last-layer
+# ensemble a search.
 extends: bone-age-small.yaml
+data: {limit: 5000, size: 48}
 variants:
   - output: [linear, gaussian, mc_dropout, svgp, ppgp]
   - ensemble: [sgld, sgd, bootstrap, dropout, laplace, deep]
@@ -11,4 +13,4 @@ search:
   svgp: {head_lr: 0.05, inducing_points: 128, beta: 1}
   ppgp: {head_lr: 0.05, inducing_points: 128, beta: 1}
   deep: {samples: 3}
-protocol: {trials: 6}
+protocol: {trials: 6, test_share: 0.2}

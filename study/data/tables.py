@@ -91,7 +91,7 @@ class Table:
         """Where the marked rows are, each with its entry of `shown`."""
         return [
             self.place(row) + (f" ({shown[row][:160]})" if shown is not None and shown[row] else "")
-            for row in np.flatnonzero(rows)
+            for row in np.flatnonzero(rows).tolist()
         ]
 
     def blanks(self, name: str) -> NDArray[np.bool_]:

@@ -49,7 +49,7 @@ class BoxTargets(NumericTargets):
         if len(columns) != 4:
             raise InputError("data.target: a box takes four columns, in the order [x1, y1, x2, y2].")
         super().__init__(selection, columns, classes)
-        inverted = (self.values[:, 2:] <= self.values[:, :2]).any(axis=1)
+        inverted = (self.values[:, 2] <= self.values[:, 0]) | (self.values[:, 3] <= self.values[:, 1])
         remedy = "data.target is [x1, y1, x2, y2]: two corners, not a width and a height."
         selection.refuse(inverted, "a box that ends before it starts", None, remedy)
 

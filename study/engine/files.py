@@ -13,7 +13,8 @@ from trainables.messages import Blob, Job
 
 
 def fold_arrays(plan: Plan, fold: int) -> dict[str, Any]:
-    data, arrays = plan.prepared.data, {}
+    data = plan.prepared.data
+    arrays: dict[str, Any] = {}
     for part, rows in zip(("train", "validation"), plan.prepared.split.folds[fold], strict=True):
         arrays |= {f"{part}_index": rows, f"{part}_inputs": data.inputs[rows], f"{part}_targets": data.targets[rows]}
     return arrays

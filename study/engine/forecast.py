@@ -35,7 +35,7 @@ def seconds_left(schedule: "Schedule", budget: int) -> float | None:
     for lane, timing in own.items():
         alike[lane.variant.backbone, lane.variant.layers].append(timing)
     folds, total = schedule.plan.spec.protocol.folds, 0.0
-    pretrainings = {}
+    pretrainings: dict[str, float] = {}
     for lane in lanes:
         like = [own[lane]] if lane in own else alike[lane.variant.backbone, lane.variant.layers] or list(own.values())
         trial, fit = (mean(each) + OVERHEAD_SECONDS for each in zip(*like, strict=True))

@@ -134,7 +134,7 @@ def _start(scratch: Path, stack: ExitStack) -> None:
     with _environment({"HOME": str(scratch)}):
         ray.init(
             address="local",
-            num_cpus=min(cores(), ray._private.utils.get_num_cpus()),
+            num_cpus=min(cores(), int(ray._private.utils.get_num_cpus())),
             include_dashboard=False,
             object_store_memory=2**30,  # files go by path or in pieces, never whole through the store
             runtime_env={"env_vars": workers},

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+from search_spaces.grid import Variant
 from study.engine import forecast
 from study.engine.files import Files
 from study.engine.graph import Graph, Stage
@@ -38,9 +39,10 @@ class Work:
 class Schedule:
     def __init__(self, plan: Plan, store: Store, say: Callable[[str], None]) -> None:
         self.plan, self.store, self.say, self.files = plan, store, say, Files(plan, store)
-        graph, lanes = Graph(plan), {}
+        graph = Graph(plan)
+        lanes: dict[Variant, Lane] = {}
         for variant in plan.variants.kept:
-            lanes[variant] = Lane(variant, lanes[variant.parent] if variant.parent else None, graph, store)  # type: ignore[has-type]
+            lanes[variant] = Lane(variant, lanes[variant.parent] if variant.parent else None, graph, store)
         self.lanes: list[Lane] = list(lanes.values())
         self.budget = plan.spec.protocol.trials  # the time limit may lower it
         self.slots, self.card_share = 1, 0.0

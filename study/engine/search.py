@@ -50,7 +50,11 @@ def draw(trial: optuna.Trial, space: Space, conditional: Callable[..., Mapping[s
     return space.defaults | drawn | own
 
 
-def frozen_trial(record: Json) -> optuna.trial.FrozenTrial:
+def optuna_direction(sign: int) -> optuna.study.StudyDirection:
+    return optuna.study.StudyDirection.MINIMIZE if sign > 0 else optuna.study.StudyDirection.MAXIMIZE
+
+
+def frozen_trial(record: Mapping[str, Any]) -> optuna.trial.FrozenTrial:
     state = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED}.get(record["state"], TrialState.FAIL)
     return optuna.trial.create_trial(
         state=state,
@@ -99,7 +103,7 @@ class Search:
         """Rebuilt when it has grown to twice MEMORY, from the best half and the latest half of that many."""
         if self._study is None or self._held >= 2 * MEMORY + len(self.open):
             pruner = optuna.pruners.MedianPruner(PRUNE_AFTER_TRIALS, PRUNE_AFTER_PERCENT)
-            self._study = optuna.create_study(direction="minimize" if self.sign > 0 else "maximize", pruner=pruner)
+            self._study = optuna.create_study(direction=optuna_direction(self.sign), pruner=pruner)
             best = sorted(self._in_state("complete"), key=self._rank)[: MEMORY // 2]
             kept = {each["number"]: each for each in [*best, *self._in_state("complete", "pruned")[-MEMORY // 2 :]]}
             self._study.add_trials(frozen_trial(kept[number]) for number in sorted(kept))

@@ -157,7 +157,7 @@ def run_trials(
     if not local:
         _refuse_other_versions(versions, [node for node in live if node != here])
         placed = NodeAffinitySchedulingStrategy(here, soft=False)
-        options = {"num_cpus": 0, "max_concurrency": 8, "max_restarts": -1, "max_task_retries": -1}
+        options: dict[str, Any] = {"num_cpus": 0, "max_concurrency": 8, "max_restarts": -1, "max_task_retries": -1}
         server = ray.remote(**options)(_FileServer).options(scheduling_strategy=placed).remote()
     site = worker.Site(here, server, versions, request.cpu, resources.snapshot_seconds)
     driver = _Driver(schedule, request, bool(on_demand), tick)

@@ -64,8 +64,9 @@ def _promises(facts: Facts, scored: Scored, outcome: Outcome) -> list[str]:
     mistake = "wrong" if evidence.classifies else f"off by more than {options.tolerance:g}{unit}"
     return [
         *lines,
-        f"- **Referral.** With {100 * options.confidence:g}% confidence, at most {100 * options.risk:g}% of the accepted "
-        f"cases are {mistake} (Clopper-Pearson, corrected for {count(len(facts.trade_off.thresholds), 'threshold')}). "
+        f"- **Referral.** With {100 * options.confidence:g}% confidence, at most {100 * options.risk:g}% of the "
+        f"accepted cases are {mistake} (Clopper-Pearson, corrected for "
+        f"{count(len(facts.trade_off.thresholds), 'threshold')}). "
         f"Expect {1 - accepted.mean():.0%} of cases to be referred, as on the scored rows. There, {wrong.sum():,} of "
         f"the {len(wrong):,} accepted were {mistake}.",
     ]

@@ -78,7 +78,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Op
     conformal = guarantees.conformal_threshold(guarantees.nonconformity(scored), options.level)
     if math.isinf(conformal):
         raise InputError(
-            f"--level {options.level:g} needs at least {math.ceil(options.level / (1 - options.level) - 1e-9):,} "
+            f"--level {options.level:g} needs at least {math.ceil(options.level / (1 - options.level) - 1e-6):,} "
             f"independent calibration rows, and there are {len(rows):,}. Lower it, or give more with --calibrate."
         )
     rules, found = Rules(options.level, conformal, entry.confidence, float(max_distance)), None
@@ -129,7 +129,8 @@ def _choose(analysis: Analysis, options: Options) -> Entry:
 
 def _gather(reader: RunReader, entry: Entry, folds: list[int]) -> tuple[list[Json], dict[str, Tensor]]:
     stages = next(variant for variant in reader.progress["variants"] if variant["id"] == entry.id)["folds"]
-    descriptions, tensors = [], {}
+    descriptions = []
+    tensors: dict[str, Tensor] = {}
     for number, fold in enumerate(folds):
         model, network = (reader.store.stage(stages[str(fold)][role]) for role in ("model", "network"))
         record = reader.store.record(model.name)

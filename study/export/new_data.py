@@ -20,7 +20,7 @@ def load_calibration_data(source: Path, manifest: Json, own: Dataset) -> Dataset
     if source.suffix.lower() in (".yaml", ".yml"):
         block = load_spec(source).data
     else:
-        own_only = {
+        own_only: Json = {
             "reader": None,
             "arrays": None,
             "where": {},

@@ -50,4 +50,4 @@ class Rules:
         if y.ndim == 1:
             return self.class_sets(prediction)[np.arange(len(y)), y]
         low, high = self.interval(prediction)
-        return ((low <= y) & (y <= high)).all(axis=1)
+        return np.asarray(((low <= y) & (y <= high)).all(axis=1))

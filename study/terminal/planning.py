@@ -44,8 +44,10 @@ def _show_data(plan: Plan, console: Console) -> None:
     console.print(f"Target ({spec.data.task}): {what} {spec.data.unit}".rstrip())
     training, validation = split.folds[0]
     console.print(
-        f"Split: {len(split.test):,} test rows; {count(len(split.folds), 'fold')} of about {len(training):,} training and "
-        f"{len(validation):,} validation rows" + ", the same rows with another seed in each" * split.repeats
+        f"Split: {len(split.test):,} test rows; {count(len(split.folds), 'fold')} of about {len(training):,} "
+        f"training and {len(validation):,} validation rows"
+        + ", the same rows with another seed in each"
+        * split.repeats
     )
     if len(prepared.outlier_rows):
         console.print(f"Out of distribution: {count(len(prepared.outlier_rows), 'image')}")
@@ -82,8 +84,8 @@ def show_plan(plan: Plan, sheet: Path | None, estimate: bool, console: Console) 
         seconds, device = costs.estimate(plan, stages)
         resources = plan.spec.resources
         slots = min(max(cores() // resources.cpu, 1), resources.max_concurrent or 2**31) if device == "CPU" else 1
+        wall = max(sum(seconds) / slots, costs.longest(stages, seconds)) + costs.START_SECONDS
         console.print(
-            f"Time: about {duration(max(sum(seconds) / slots, costs.longest(stages, seconds)) + costs.START_SECONDS)} here, "
-            f"{slots} at a time on the {device} ({duration(sum(seconds))} of trials in all). This comes from a few timed "
-            "steps at the default settings; pruning shortens it."
+            f"Time: about {duration(wall)} here, {slots} at a time on the {device} ({duration(sum(seconds))} of "
+            "trials in all). This comes from a few timed steps at the default settings; pruning shortens it."
         )

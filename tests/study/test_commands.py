@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import yaml
 from PIL import Image
+from sklearn.metrics import roc_auc_score
 
 import analysis
 import study
@@ -150,9 +151,12 @@ def test_a_frozen_backbone_sees_each_image_once_and_a_second_data_set_is_scored(
     )
     started = run_inline(spec, tmp_path / "run")
     assert [stage.label for stage in started if "images" not in stage.needs] == ["small_cnn features"]
-    linear, laplace = study.load(tmp_path / "run").summary()["auroc"]
+    results = study.load(tmp_path / "run")
+    linear, laplace = results.summary()["auroc"]
     assert linear == 0.5  # one variance for all
-    assert laplace > 0.9
+    folds = results.predictions().query("split != 'validation' and variant.str.contains('laplace')").groupby("fold")
+    assert [(rows["split"] == "ood").sum() for _, rows in folds] == [20, 20]
+    assert laplace == pytest.approx(np.mean([roc_auc_score(rows["split"] == "ood", rows["std"]) for _, rows in folds]))
 
 
 def test_stored_feature_vectors_stand_in_for_images(tmp_path):

@@ -63,9 +63,8 @@ def first_column(page):
 
 
 def curves(page, figure):
-    return page.evaluate(
-        f"document.querySelector('#{figure} .js-plotly-plot').data.filter(t => t.legendgroup && t.name).map(t => [t.name, t.line.color])"
-    )
+    script = "plot => plot.data.filter(t => t.legendgroup && t.name).map(t => [t.name, t.line.color])"
+    return page.eval_on_selector(f"#{figure} .js-plotly-plot", script)
 
 
 def click_a_point(page):
@@ -104,7 +103,7 @@ def test_filters_sorting_the_slider_and_svg_download(visit, boxes):
     for coverage, metric in (("20", "qp20"), ("100", "rmse")):
         page.fill("#coverage", coverage)
         assert float(page.inner_text("#kept tbody td:nth-child(2)").split()[0]) == pytest.approx(
-            summary.loc["gaussian", metric], abs=6e-4
+            summary.loc["gaussian", metric], abs=1e-3
         )
     with page.expect_download() as download:
         page.locator("#risk .modebar-btn").first.dispatch_event("click")
@@ -138,7 +137,7 @@ def test_names_stay_text(visit, tmp_path):
     page = visit(analysis.evaluate(table, name=HOSTILE[0], unit=HOSTILE[3]).report(tmp_path).as_uri())
     assert sorted(first_column(page)) == sorted(HOSTILE)
     assert set(HOSTILE) <= set(page.locator("#risk .legendtext").all_text_contents())
-    assert sorted(page.locator("#ranking .ytick").all_text_contents()) == sorted(HOSTILE)
+    assert sorted(page.locator("#ranking .ytick text").all_text_contents()) == sorted(HOSTILE)
     assert (page.title(), page.evaluate("window.hacked")) == (HOSTILE[0], None)
 
 

@@ -114,7 +114,7 @@ def test_the_cache_is_reused_and_renewed_and_widens_for_colour(data):
 
 
 def test_tables_are_pooled_and_filtered_and_a_split_column_is_obeyed(data, tmp_path):
-    table = squares(40)[1].assign(part=["Train"] * 24 + ["val"] * 8 + ["TEST"] * 8)
+    table = squares(40)[1].assign(part=["Train", "val", "train", "TEST"] * 10)
     table[:10].to_csv(tmp_path / "a.csv", index=False)
     table[10:].rename(columns={"age": "Alter"}).to_csv(tmp_path / "b.csv", sep=";", decimal=",", index=False)
     block = data | {"labels": [tmp_path / "a.csv", tmp_path / "b.csv"], "rename": {"alter": "age"}, "split": "part"}

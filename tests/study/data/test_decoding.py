@@ -92,6 +92,7 @@ def test_padding_keeps_the_shape_and_boxes_follow():
     ],
     ids=lambda value: str(len(value)),
 )
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_what_cannot_be_one_image_gets_its_cause(raw, message):
     with pytest.raises(ValueError, match=message):
         decode(raw, SAME)

@@ -12,7 +12,7 @@ from study.plan import make_plan
 from study.store import Store, StudyStopped
 from tests.inline import run_inline
 from tests.samples import small_spec, write_data, write_spec
-from trainables.messages import Done, Failed, Piece, Progress
+from trainables.messages import Done, Failed, Piece, Progress, Started
 
 
 @pytest.fixture(scope="module")
@@ -130,7 +130,8 @@ def test_a_change_that_makes_results_incomparable_is_refused_by_name(data, tmp_p
 
 
 def test_a_changed_plugin_is_noticed(data, tmp_path):
-    source = "import study\n\n@study.register('space', 'mine')\ndef mine(trial):\n    return {'lr': trial.suggest_float('rate', 0.1, %s)}\n"
+    source = "import study\n\n@study.register('space', 'mine')\ndef mine(trial):\n"
+    source += "    return {'lr': trial.suggest_float('rate', 0.1, %s)}\n"
     spec = write_spec(
         tmp_path / "s.yaml", small_spec(data, search={"space": "mine"}, plugins="p.py", protocol={"trials": 3})
     )
@@ -214,6 +215,7 @@ def test_a_time_limit_stops_all_variants_evenly_and_finishes_their_folds(data, t
     clock = [0.0]
 
     def slow(schedule, work, job):
+        schedule.handle(work, Started("node"))
         clock[0] += 1.4
         pretend(schedule, work, job)
 

@@ -78,13 +78,14 @@ def test_a_study_resumes_after_kill_and_ctrl_c_and_then_extends(tmp_path):
     arguments = (write_spec(tmp_path / "s.yaml", spec), "--out", run, "--set", "resources.max_concurrent=1")
     for stop in (signal.SIGKILL, signal.SIGINT):
         with Driver(*arguments) as driver:
-            driver.until(lambda: len(finished_trials(run)) > len(kept))  # noqa: B023
+            driver.until(lambda: len(finished_trials(run)) > len(kept))
             time.sleep(0.4)
             assert len(driver.survivors()) > 3
             driver.process.send_signal(stop)
             code, _, errors = driver.finish()
         assert (code, "same command resumes" in errors) == ((130, True) if stop == signal.SIGINT else (-9, False))
-        assert kept.items() <= (kept := finished_trials(run)).items()
+        assert kept.items() <= finished_trials(run).items()
+        kept = finished_trials(run)
         assert set(study.load(run).trials()["state"]) <= {"complete", "pruned", "interrupted"}
 
     moved = run.rename(tmp_path / "moved")
@@ -128,11 +129,12 @@ def test_twenty_kills_at_random_moments_lose_no_trial_and_leave_no_process(tmp_p
             if kill % 4 == 1:
                 driver.until(lambda: len(driver.survivors()) > 1)
             elif kill % 4:
-                driver.until(lambda: len(finished_trials(run)) > len(kept))  # noqa: B023
+                driver.until(lambda: len(finished_trials(run)) > len(kept))
             time.sleep(rng.uniform(0, 1.5 if kill % 4 > 1 else 5))
             driver.process.kill()
             assert driver.finish()[0] == -9
-        assert kept.items() <= (kept := finished_trials(run)).items()
+        assert kept.items() <= finished_trials(run).items()
+        kept = finished_trials(run)
     with Driver(*arguments, "--set", f"protocol.trials={len(kept) + 5}") as driver:
         assert driver.finish()[0] == 0
     assert kept.items() <= finished_trials(run).items()

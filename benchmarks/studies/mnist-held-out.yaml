@@ -1,0 +1,4 @@
+# Trains on the digits 0 to 4. The test images of the others are the outliers.
+extends: mnist-layers.yaml
+data:
+  ood: {classes: [5, 6, 7, 8, 9]}
