@@ -109,7 +109,8 @@ def run(
     from study.terminal.live import Display
     from study.terminal.summaries import report_run
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is as orderly as Ctrl-C
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a scheduler's stop is as orderly as Ctrl-C
+        signal.signal(stop, signal.default_int_handler)
     folder = out or default_folder(loaded)
     run_study(loaded, spec, folder, address, Display(console))
     if not report_run(folder, console):

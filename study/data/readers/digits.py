@@ -10,7 +10,7 @@ from study.data.tables import Table
 from trainables.registry import register
 
 ROTATIONS = 2  # of each digit
-MAX_ANGLE = 60
+MAX_ANGLE = 90
 SIDE = 20
 
 

@@ -78,7 +78,7 @@ def test_a_study_resumes_after_kill_and_ctrl_c_and_then_extends(tmp_path):
     arguments = (write_spec(tmp_path / "s.yaml", spec), "--out", run, "--set", "resources.max_concurrent=1")
     for stop in (signal.SIGKILL, signal.SIGINT):
         with Driver(*arguments) as driver:
-            driver.until(lambda: len(finished_trials(run)) > len(kept))
+            driver.until(lambda kept=kept: len(finished_trials(run)) > len(kept))
             time.sleep(0.4)
             assert len(driver.survivors()) > 3
             driver.process.send_signal(stop)
@@ -129,7 +129,7 @@ def test_twenty_kills_at_random_moments_lose_no_trial_and_leave_no_process(tmp_p
             if kill % 4 == 1:
                 driver.until(lambda: len(driver.survivors()) > 1)
             elif kill % 4:
-                driver.until(lambda: len(finished_trials(run)) > len(kept))
+                driver.until(lambda kept=kept: len(finished_trials(run)) > len(kept))
             time.sleep(rng.uniform(0, 1.5 if kill % 4 > 1 else 5))
             driver.process.kill()
             assert driver.finish()[0] == -9
