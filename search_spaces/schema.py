@@ -110,7 +110,7 @@ class Outliers(Source):
 
 
 class Data(Source):
-    task: Literal["regression", "box", "classification"]
+    task: Annotated[Literal["regression", "box", "classification"], BeforeValidator(_as_name)]
     target: Many[Text] = []
     unit: Text = ""
     size: int | None = Field(default=None, ge=4, le=MAX_SIZE)

@@ -57,4 +57,4 @@ def test_an_install_outside_the_checkout_runs_the_demo_beside_the_users_own_modu
         (work / name).write_text("raise SystemExit('the user\\'s own file was imported')")
     out = run(tmp_path / "venv/bin/study", "run", "digit-angles", "--set", "protocol={trials: 1, folds: 1}", cwd=work)
     assert out.splitlines()[-1] == "Report: runs/digit-angles/report.html"
-    assert study.load(work / "runs/digit-angles").summary()["rmse"].max() < 10
+    assert study.load(work / "runs/digit-angles").summary()["rmse"].max() < 25  # the training mean has 52

@@ -5,10 +5,9 @@ data:
   unit: degrees
   subgroups: [digit]
 variants:
-  backbone: small_cnn
+  backbone: mlp
   output: [linear, svgp, ppgp]
 search:
-  epochs: 8
   svgp: {inducing_points: 64}
   ppgp: {inducing_points: 64}
-protocol: {trials: 3, folds: 3, test_share: 0.2}
+protocol: {trials: 3, folds: 5, test_share: 0.2}

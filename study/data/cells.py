@@ -38,7 +38,7 @@ def column_key(name: str) -> str:
 def name_key(cell: str, match_case: bool = False) -> str:
     """Equal for two spellings of one class, group or category: 'Cat' and 'cat', or '1' and '1.0'."""
     key = re.sub(r"^([-+]?[0-9]+)[.,]0{1,2}$", r"\1", " ".join(cell.split()))
-    return key if match_case else key.casefold()
+    return key if match_case else unicodedata.normalize("NFKC", key).casefold()
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:

@@ -121,6 +121,13 @@ def ray_session(address: str | None, log: IO[str]) -> Iterator[Path]:
         yield scratch
 
 
+def local_cpus() -> int:
+    """Ray knows a container's quota, but not the cores that a scheduler such as Slurm has pinned this process to."""
+    import ray
+
+    return min(cores(), int(ray._private.utils.get_num_cpus()))
+
+
 def _start(scratch: Path, stack: ExitStack) -> None:
     import ray
     from ray._private import ray_constants
@@ -134,7 +141,7 @@ def _start(scratch: Path, stack: ExitStack) -> None:
     with _environment({"HOME": str(scratch)}):
         ray.init(
             address="local",
-            num_cpus=min(cores(), int(ray._private.utils.get_num_cpus())),
+            num_cpus=local_cpus(),
             include_dashboard=False,
             object_store_memory=2**30,  # files go by path or in pieces, never whole through the store
             runtime_env={"env_vars": workers},

@@ -1,0 +1,1 @@
+"""Benchmarks. `make bench NAME=...` runs one; docs/performance.md has the figures."""
