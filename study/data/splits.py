@@ -46,9 +46,10 @@ def deal(groups: Rows, strata: Rows, shares: Sequence[float], rng: np.random.Gen
     parts, held, dealt = np.empty(len(sizes), np.int64), [0] * len(shares), 0
     order = np.lexsort((rng.random(len(sizes)), rarest))
     for each, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
-        dealt += size
-        parts[each] = part = max(range(len(shares)), key=lambda part: weights[part] * dealt - held[part])
+        # The choice must not see the group's own size, or the small parts would get the small groups.
+        parts[each] = part = max(range(len(shares)), key=lambda part: weights[part] * (dealt + 1) - held[part])
         held[part] += size
+        dealt += size
     for part in range(len(shares)):  # a few large groups can leave a small part empty
         fullest = np.flatnonzero(parts == np.bincount(parts).argmax())
         if not (parts == part).any() and len(fullest) > 1:

@@ -33,3 +33,12 @@ def test_the_test_set_depends_on_the_seed_and_not_on_the_folds():
         return list(make_split(np.arange(99), None, np.zeros(99, int), None, Protocol(**protocol)).test)
 
     assert held_out(folds=1) == held_out(folds=5) != held_out(seed=1)
+
+
+def test_large_groups_are_as_likely_to_be_held_out_as_small_ones():
+    sizes = np.random.default_rng(0).geometric(0.25, 20_000)
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    split = make_split(np.arange(len(groups)), groups.astype(object), 0 * groups, None, Protocol(folds=1))
+    for rows in (split.test, *split.folds[0]):
+        assert abs(sizes[np.unique(groups[rows])].mean() - sizes.mean()) < 0.25
+    assert abs(len(split.test) / len(groups) - 0.1) < 0.002
