@@ -129,8 +129,6 @@ class Data(Source):
             raise ValueError("say where the images are: images (a folder or a zip) or arrays")
         if self.ood and self.ood.classes and self.task != "classification":
             raise ValueError("ood.classes needs task: classification. Name a second data set instead")
-        if leaked := {name.casefold() for name in self.inputs} & {name.casefold() for name in self.target}:
-            raise ValueError(f"'{leaked.pop()}' is both a target and an input. Take it out of inputs")
         return self
 
 

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from study.data.decoding import Decoding, decode, decode_array
 from study.data.image_files import ImageFile
 
-VERSION = 1  # raise it when decoding changes
+VERSION = 2  # raise it when decoding changes
 WINDOW_BYTES = 2**24  # of decoded images in memory at once
 _HEADER_BYTES = 128
 
@@ -160,7 +160,9 @@ def _fill(
             except Exception as error:  # each format's decoder has errors of its own
                 errors[row] = (str(error).splitlines() or [type(error).__name__])[0]
                 continue
-            digests[row] = int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8])
+            # A grey image is the same image in one channel and in three.
+            content = pixels[:1] if len(pixels) == 3 and (pixels == pixels[:1]).all() else pixels
+            digests[row] = int.from_bytes(hashlib.sha256(content.tobytes()).digest()[:8])
             done.append(pixels)
         return done
 

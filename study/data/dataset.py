@@ -164,6 +164,8 @@ def load(
     selection, table = loader.selection, loader.table
     if not (columns := data.target or listing.target):
         raise InputError(f"data.target: name the column to predict: {some(list(table.columns), 12)}.")
+    if leaked := {table.find(name) for name in data.inputs} & {table.find(name) for name in columns}:
+        raise InputError(f"data.inputs: '{leaked.pop()}' is also a target. Take it out of inputs.")
     targets = TARGETS[data.task](selection, columns, listing.classes)
     group = data.group or listing.group
     groups = selection.names(group) if group else None
@@ -175,6 +177,11 @@ def load(
     decoding = Decoding(height, width, data.resize, data.channels, data.window, listing.offset, _range(listing))
     if like:
         decoding = replace(like.decoding, array_range=decoding.array_range)
+    if decoding.array_range not in (None, (0, 1), (0, 255)) and not decoding.window:
+        shown = "{:g} to {:g}".format(*decoding.array_range or ())
+        findings.warnings.append(
+            f"The array's whole range, {shown}, is spread from black to white. data.window sets it."
+        )
     rows, decoded = loader.decode(decoding, seed, progress)
     finished = targets.finish(rows, decoded.sizes, decoding)
     return Dataset(

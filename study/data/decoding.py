@@ -101,10 +101,12 @@ def decode(raw: bytes, decoding: Decoding) -> tuple[Pixels, tuple[int, int]]:
 
 
 def array_range(array: NDArray[Any]) -> tuple[float, float] | None:
-    """The window of an array of images that are not bytes, if its values keep to 0..1 or to 0..255."""
-    if array.ndim == 2 or array.dtype == np.uint8 or np.nanmin(array) < 0 or np.nanmax(array) > 255:
+    """The window of images that are not bytes: 0..1 or 0..255 if they about keep to that, and else their own range."""
+    if array.ndim == 2 or array.dtype == np.uint8:
         return None
-    return 0, 1 if np.nanmax(array) <= 1 else 255
+    low, high = float(np.nanmin(array)), float(np.nanmax(array))
+    # Resampling overshoots a little.
+    return next(((0, top) for top in (1, 255) if low >= -top / 4 and top / 4 < high <= 1.25 * top), (low, high))
 
 
 def decode_array(values: NDArray[Any], decoding: Decoding) -> tuple[NDArray[Any], tuple[int, int]]:

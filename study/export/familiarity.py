@@ -38,5 +38,10 @@ class Familiarity:
 
 
 def is_blank(images: NDArray[Any]) -> NDArray[np.bool_]:
-    """One colour throughout. A network can map that to the very middle of its features, where no distance shows it."""
-    return (np.ptp(images, axis=(2, 3)) == 0).all(axis=1) & (images.shape[2] * images.shape[3] > 1)
+    """One colour, perhaps between the black bars of padding.
+
+    A network can map that to the very middle of its features, where no distance shows it.
+    """
+    one_colour = ((images == 0) | (images == images.max(axis=(2, 3), keepdims=True))).all(axis=(1, 2, 3))
+    in_bars = (np.ptp(images, axis=2) == 0).all(axis=(1, 2)) | (np.ptp(images, axis=3) == 0).all(axis=(1, 2))
+    return np.asarray(one_colour & in_bars & (images.shape[2] * images.shape[3] > 1))

@@ -160,3 +160,12 @@ def test_a_zip_that_expands_past_the_limit_is_refused(data, tmp_path, monkeypatc
         archive.writestr("0000.png", bytes(10**7))
     with pytest.raises(study.InputError, match="200 times"):
         prepared(data | {"images": tmp_path / "bomb.zip"})
+
+
+def test_the_target_cannot_be_an_input_under_any_spelling(data):
+    with pytest.raises(study.InputError, match="'age' is also a target"):
+        prepared(data | {"inputs": "A_ge"})
+
+
+def test_a_grey_image_has_one_digest_in_one_channel_and_in_three(data):
+    assert list(prepared(data).data.digests) == list(prepared(data | {"channels": 3}).data.digests)

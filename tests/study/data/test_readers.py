@@ -150,3 +150,13 @@ def test_deep_lesion(real_data, tmp_path):
 )
 def test_real_downloads(real_data, spec, folder, shape):
     assert study.load_dataset(spec, data=real_data / folder).images.shape == shape
+
+
+@pytest.mark.parametrize(
+    "scaled", [lambda x: x / 255, lambda x: x / 127.5 - 1, lambda x: x * 1.0], ids=["unit", "signed", "float"]
+)
+def test_a_little_overshoot_does_not_rescale_an_array(tmp_path, scaled):
+    values = IMAGES.astype(float)
+    values[-1, 0, :2] = 256, -1
+    np.savez(tmp_path / "d.npz", x=scaled(values), y=LABELS)
+    assert np.abs(arrays(tmp_path / "d.npz").images[:, 0] - values).max() <= 1

@@ -11,6 +11,7 @@ from PIL import Image
 
 import study
 from study.export.exporter import export
+from study.export.familiarity import is_blank
 from study.export.options import Options
 from tests.inline import run_inline
 from tests.samples import CHECKOUT, small_spec, squares, write_data, write_spec
@@ -141,6 +142,12 @@ def test_strange_and_unreadable_images_are_referred_and_the_rest_go_on(trained, 
         "unreadable",
     ]
     assert list(answers["mean"] == "") == [False, False, True, False, False, True]
+
+
+def test_a_blank_image_is_known_between_the_bars_of_padding():
+    images = np.zeros((4, 1, 8, 8), np.uint8)
+    images[1, :, 2:6], images[2, :, :, 1:7], images[3, :, 2:6, 2:6] = 255, 90, 255
+    assert is_blank(images).tolist() == [True, True, True, False]
 
 
 def test_an_unreachable_risk_writes_no_model_and_names_one_that_can_be_had(trained, tmp_path, command):
