@@ -58,7 +58,7 @@ class Done:
 
 @dataclass(frozen=True)
 class Failed:
-    """`cause` is "settings", "gpu_memory", "disk" or "environment". Only the first is the trial's own fault."""
+    """`cause` is settings, gpu_memory, crash, disk or environment. Only the first is the trial's own fault."""
 
     reason: str
     cause: str = "settings"

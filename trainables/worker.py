@@ -125,6 +125,8 @@ def _failure(error: Exception) -> Failed:
     reason = f"{type(error).__name__}: {error}".strip()[:500]
     if isinstance(error, torch.OutOfMemoryError):
         return Failed(reason, "gpu_memory")
+    if isinstance(error, ray.exceptions.RayError):
+        return Failed(reason, "crash")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Failed(f"the disk of node {ray.util.get_node_ip_address()} is full", "disk")
     return Failed(reason, traceback=traceback.format_exc())

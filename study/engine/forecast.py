@@ -5,6 +5,8 @@ from collections import defaultdict
 from statistics import mean
 from typing import TYPE_CHECKING
 
+from trainables import registry
+
 if TYPE_CHECKING:
     from study.engine.lane import Lane
     from study.engine.schedule import Schedule
@@ -23,6 +25,19 @@ def _timings(schedule: "Schedule", lane: "Lane") -> tuple[float, float] | None:
         if work.lane is lane and work.trial and work.share:
             return ((now - work.started) / work.share,) * 2
     return None
+
+
+def _refits_left(schedule: "Schedule", lane: "Lane") -> int:
+    """The further fits of its parent that an ensemble still needs."""
+    values = lane.plan.space(lane.variant).defaults
+    refits = registry.methods("ensemble")[lane.variant.ensemble](values).refits
+    folds = range(lane.plan.spec.protocol.folds)
+    parents = [model for fold in folds if refits and lane.parent and (model := lane.parent.best_model(fold))]
+    needs = (lane.graph.ensemble(lane.variant, values, parent).needs for parent in parents)
+    done = sum(
+        bool(schedule.store.record(stage.key)) for each in needs for n, (stage, _) in each.items() if "refit" in n
+    )
+    return refits * len(folds) - done
 
 
 def seconds_left(schedule: "Schedule", budget: int) -> float | None:
@@ -50,7 +65,9 @@ def seconds_left(schedule: "Schedule", budget: int) -> float | None:
                 OVERHEAD_SECONDS + fit * (not all(schedule.store.record(p.key) for p in last.parents))
                 for last in waiting
             )
-        if not lane.parent and lane.variant.pretraining != "none":
+        if lane.parent:
+            total += _refits_left(schedule, lane) * (own.get(lane.parent) or (fit, fit))[1]
+        elif lane.variant.pretraining != "none":
             stages = [stage for fold in range(folds) for stage in lane.shared(fold)]
             first = schedule.store.record(stages[0].key)
             pretrainings |= {

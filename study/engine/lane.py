@@ -4,7 +4,7 @@ from typing import Any
 
 from analysis.metrics import METRICS
 from search_spaces.grid import Variant
-from study.engine.graph import Graph, Stage, digest
+from study.engine.graph import VERSION, Graph, Stage, digest
 from study.engine.search import Search
 from study.store import Json, Store
 
@@ -27,7 +27,7 @@ class Lane:
         if key not in self._searches:
             spec, space = self.plan.spec, self.plan.space(self.variant)
             self._searches[key] = Search(
-                name=digest([self.variant.id, self._definition, key]),
+                name=digest([VERSION, self.variant.id, self._definition, key]),
                 space=space,
                 sign=METRICS[spec.data.task][spec.objective].sign,
                 seed=int(digest([spec.protocol.seed, self.variant.id])[:8], 16),

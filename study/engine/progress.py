@@ -50,6 +50,7 @@ def describe(schedule: Schedule) -> Json:
         "running": [{"label": work.label, "share": work.share} for work in schedule.flying.values()],
         "complete": all(variant["state"] == "done" for variant in variants),
         "budget": schedule.budget,
+        "asked": schedule.asked,
         "seconds": time.monotonic() - schedule.plan.began,
         "seconds_left": forecast.seconds_left(schedule, schedule.budget),
     }

@@ -44,7 +44,9 @@ class Schedule:
         for variant in plan.variants.kept:
             lanes[variant] = Lane(variant, lanes[variant.parent] if variant.parent else None, graph, store)
         self.lanes: list[Lane] = list(lanes.values())
-        self.budget = plan.spec.protocol.trials  # the time limit may lower it
+        # The time limit may lower the budget. It stays lowered, or a resumed run would search on and discard its folds.
+        self.asked, earlier = [plan.spec.protocol.trials, plan.spec.protocol.time_limit], store.progress()
+        self.budget: int = earlier["budget"] if earlier.get("asked") == self.asked else plan.spec.protocol.trials
         self.slots, self.card_share = 1, 0.0
         self.flying: dict[str, Work] = {}
         self.failures: dict[str, Failed] = {}  # of stages other than trials; the next run tries them again
@@ -101,7 +103,7 @@ class Schedule:
         if record := self.store.record(stage.key):  # the driver died between the stage's commit and the trial's
             self._complete(Work(stage, lane, search, trial), record)
         elif failed := self._failure_under(stage):
-            search.tell(trial, "failed", reason=failed.reason)
+            search.tell(trial, "failed", **vars(failed))
         else:
             for work in self._towards([stage], lane):
                 yield replace(work, search=search, trial=trial) if work.stage is stage else work
@@ -122,8 +124,8 @@ class Schedule:
         if limit is None or trials <= self._rounds:
             return True
         left = forecast.seconds_left(self, trials)
-        if left is None:  # nothing has been timed yet
-            return False
+        if left is None:  # nothing has been timed: wait for what is in flight, if anything is
+            return not self.flying
         if time.monotonic() - self.plan.began + left <= TIME_MARGIN * limit:
             return True
         self.budget = self._rounds
@@ -189,7 +191,7 @@ class Schedule:
         if self._crashes[work.stage.key] < MAX_CRASHES:
             self.say(f"{work.label}: its {'node' if node_lost else 'worker'} was lost; it will run again")
         else:
-            self._fail(work, Failed(f"its worker died {MAX_CRASHES} times; it may have run out of memory"))
+            self._fail(work, Failed(f"its worker died {MAX_CRASHES} times; it may have run out of memory", "crash"))
 
     def _complete(self, work: Work, record: Json) -> None:
         if work.search and work.trial:
@@ -209,11 +211,13 @@ class Schedule:
                 self._whole_card.add(key)
                 self.say(f"{work.label}: out of GPU memory; it will run again on a whole card")
                 return
-            failed = Failed("out of GPU memory on a whole card; lower batch_size, data.size or inducing_points")
+            failed = Failed(
+                "out of GPU memory on a whole card; lower batch_size, data.size or inducing_points", "gpu_memory"
+            )
         self.store.abandon(key)
         if work.search and work.trial:
             seconds = time.monotonic() - work.started
-            work.search.tell(work.trial, "failed", reason=failed.reason, traceback=failed.traceback, seconds=seconds)
+            work.search.tell(work.trial, "failed", seconds=seconds, **vars(failed))
         else:
             self.failures[key] = replace(failed, reason=f"{work.label}: {failed.reason}")
         self.say(f"{work.label}: failed: {failed.reason}")

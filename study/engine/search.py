@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import optuna
@@ -75,6 +76,9 @@ class Search:
         self.name, self.space, self.sign, self.seed = name, space, sign, seed
         self.store, self.conditional = store, conditional
         self.records = store.trials(name)
+        for record in self.records:  # the machine failed these, and this run may have another
+            if record["state"] == "failed" and record.get("cause", "settings") != "settings":
+                record.update(state="running", reason="")
         self.open = {record["number"]: record for record in self.records if record["state"] == "running"}
         self.best: Json | None = min(self._in_state("complete"), key=self._rank, default=None)
         self.used_up = len(self.records) >= space.size
@@ -123,9 +127,10 @@ class Search:
             # TPE keeps proposing its favourite in a small space, so later attempts are random.
             startup = RANDOM_TRIALS if attempt < 2 else 2**31
             study.sampler = optuna.samplers.TPESampler(n_startup_trials=startup, constant_liar=True, seed=seed)
-            if forced := self.space.defaults if number == 0 else self._untried() if attempt == ATTEMPTS else None:
+            forced = self.space.defaults if number == 0 else self._untried() if attempt == ATTEMPTS else None
+            if forced:
                 study.enqueue_trial(
-                    {} if self.conditional else {name: _label(forced[name]) for name in self.space.searched}
+                    {name: _label(forced[name]) for name in self.space.searched if name not in self._own}
                 )
             trial = study.ask()
             self._held += 1
@@ -136,6 +141,14 @@ class Search:
             study.tell(trial, state=TrialState.FAIL)
         self.used_up = True
         return None
+
+    @cached_property
+    def _own(self) -> set[str]:
+        """The names that a plug-in's function draws, which must not be given the spec's defaults."""
+        trial = optuna.create_study(sampler=optuna.samplers.RandomSampler(self.seed)).ask()
+        if self.conditional:
+            self.conditional(trial)
+        return set(trial.params)
 
     def _untried(self) -> Json | None:
         every = self.space.every() if self.space.size < float("inf") else iter(())

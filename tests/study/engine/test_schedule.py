@@ -138,6 +138,7 @@ def test_a_changed_plugin_is_noticed(data, tmp_path):
     (tmp_path / "p.py").write_text(source % 0.2)
     run_inline(spec, tmp_path / "run", pretend)
     assert all(0.1 <= each["settings"]["lr"] <= 0.2 for each in variants(tmp_path / "run")["linear"]["records"])
+    assert variants(tmp_path / "run")["linear"]["records"][0]["settings"]["head_lr"] == 0.01  # the default
     (tmp_path / "p.py").write_text(source % 0.3)
     with pytest.raises(study.InputError, match="plug-in of its space has changed"):
         run_inline(spec, tmp_path / "run", pretend)
@@ -188,6 +189,7 @@ def test_gpu_memory_is_retried_on_a_whole_card_and_then_fails_with_advice(data, 
         assert (job.whole_card, work.trial["number"]) == (whole_card, 0)
         schedule.handle(work, Failed("CUDA out of memory", "gpu_memory"))
     assert "lower batch_size" in work.trial["reason"]
+    assert schedule_of(small_spec(data), tmp_path).next()[0].trial["number"] == 0  # the next run may have larger cards
 
 
 def test_a_lost_node_is_never_blamed_on_a_setting_and_resumes_from_the_snapshot(data, tmp_path):
@@ -211,23 +213,27 @@ def test_a_workers_full_disk_stops_the_study_and_blames_no_trial(data, tmp_path)
     assert schedule_of(small_spec(data), tmp_path).next()[0].trial == work.trial
 
 
-def test_a_time_limit_stops_all_variants_evenly_and_finishes_their_folds(data, tmp_path, monkeypatch):
+@pytest.mark.parametrize("first_fails", [False, True])
+def test_a_time_limit_stops_all_variants_evenly_and_finishes_their_folds(data, tmp_path, monkeypatch, first_fails):
     clock = [0.0]
 
     def slow(schedule, work, job):
         schedule.handle(work, Started("node"))
         clock[0] += 1.4
-        pretend(schedule, work, job)
+        if first_fails and job.kind == "fit" and work.trial and work.trial["number"] == 0:
+            schedule.handle(work, Failed("no luck"))
+        else:
+            pretend(schedule, work, job)
 
     monkeypatch.setattr("time.monotonic", lambda: clock[0])
-    grids = [{"ensemble": "sgd"}, {"output": "ppgp"}]
-    run_inline(
-        small_spec(data, variants=grids, protocol={"trials": 500, "folds": 2, "time_limit": "1m"}), tmp_path, slow
-    )
-    (trials,) = {len(each["records"]) for each in variants(tmp_path).values()}
+    grids = [{"ensemble": ["sgd", "deep"]}, {"output": "ppgp"}]
+    spec = small_spec(data, variants=grids, protocol={"trials": 500, "folds": 5, "time_limit": "3m"})
+    run_inline(spec, tmp_path, slow)
+    (trials,) = {len(each["records"]) for label, each in variants(tmp_path).items() if label != "deep"}
     assert trials > 3
-    assert clock[0] <= 60
+    assert clock[0] <= 180
     assert Store(tmp_path).progress()["complete"]
+    assert run_inline(spec, tmp_path, slow) == []
 
 
 def test_one_driver_holds_a_folder_and_other_folders_are_left_alone(data, tmp_path):
