@@ -15,6 +15,7 @@ from typing import IO, Any
 from filelock import FileLock, Timeout
 
 from search_spaces.errors import InputError
+from trainables.messages import KEPT, SNAPSHOT, Piece
 
 FORMAT = 1
 Json = dict[str, Any]
@@ -118,19 +119,21 @@ class Store:
             self._records[key] = read_json(self.stage(key) / "stage.json")
         return self._records.get(key)
 
-    def snapshot(self, key: str) -> Path:
-        return self.path / "snapshots" / key
+    def snapshot(self, key: str, name: str = SNAPSHOT) -> Path:
+        return self.path / "snapshots" / f"{key}.{name}"
 
-    def receive(self, key: str, name: str | None, data: bytes, first: bool, last: bool) -> None:
-        """Add to a stage's output file, or with no name to its snapshot."""
-        path = self.path / ".incoming" / (f"{key}.snapshot" if name is None else f"{key}/{Path(name).name}")
+    def receive(self, key: str, piece: Piece) -> None:
+        """What is kept only grows, and a snapshot says how much of it counts. So it alone is written in place."""
+        incoming = self.path / ".incoming" / key / Path(piece.name).name
+        path = self.snapshot(key, KEPT) if piece.name == KEPT else incoming
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb" if first else "ab") as file:
-            file.write(data)
-            if last:
+        with path.open("r+b" if piece.offset else "wb") as file:
+            file.seek(piece.offset)
+            file.write(piece.data)
+            if piece.last:
                 file.flush()
                 os.fsync(file.fileno())
-        if last and name is None:
+        if piece.last and piece.name == SNAPSHOT:
             self.snapshot(key).parent.mkdir(exist_ok=True)
             os.replace(path, self.snapshot(key))
 
@@ -144,7 +147,8 @@ class Store:
 
     def abandon(self, key: str) -> None:
         """Forget the unfinished work of a stage."""
-        self.snapshot(key).unlink(missing_ok=True)
+        for name in (SNAPSHOT, KEPT):
+            self.snapshot(key, name).unlink(missing_ok=True)
         shutil.rmtree(self.path / ".incoming" / key, ignore_errors=True)
 
     def drop_weights(self, key: str) -> None:

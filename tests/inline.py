@@ -40,7 +40,7 @@ def execute(schedule, work, job):
             schedule.handle(work, Failed(f"{type(error).__name__}: {error}"))
             return
         for path in Path(folder).iterdir():
-            schedule.handle(work, Piece(path.name, path.read_bytes(), True, True))
+            schedule.handle(work, Piece(path.name, path.read_bytes(), 0, True))
         schedule.handle(work, Done(record | {"seconds": 0.1}))
 
 

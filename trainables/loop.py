@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,8 @@ class Monitor:
     def snapshot_due(self) -> bool:
         return False
 
-    def save_snapshot(self, tensors: Mapping[str, Tensor]) -> None:
-        """Keep the state, for `last_snapshot` to return after an interruption."""
+    def save_snapshot(self, tensors: Mapping[str, Tensor], output: Path | None = None) -> None:
+        """Keep the state for `last_snapshot`. A file that only grows, `output`, comes back as the input "kept"."""
 
     def last_snapshot(self) -> dict[str, Tensor] | None:
         return None

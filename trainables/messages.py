@@ -7,6 +7,7 @@ from typing import Any
 from trainables.plugins import Plugin
 
 CHUNK_BYTES = 2**26  # files cross the network in pieces of this size
+SNAPSHOT, KEPT = "snapshot", "kept"
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,11 @@ class Progress:
 
 @dataclass(frozen=True)
 class Piece:
-    """The next bytes of an output file or, if `name` is None, of a snapshot."""
+    """Bytes of an output file, of the SNAPSHOT, or of the growing output that is KEPT with it."""
 
-    name: str | None
+    name: str
     data: bytes
-    first: bool
+    offset: int
     last: bool
 
 

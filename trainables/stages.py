@@ -1,8 +1,10 @@
 """The five kinds of stage. Each reads files, writes files into a folder, and returns a record for JSON."""
 
+import os
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,7 @@ class Context:
     """One stage's inputs. `files` names these, as far as the stage needs them:
 
     images, ood_images: .npy arrays of images or features. rows, held_out: .npz with each part's index and inputs;
-    only `rows` has targets. imagenet, encoder, network, refit<n>: weights. members: an ensemble's.
+    only `rows` has targets. imagenet, encoder, network, refit<n>: weights. members, kept: an ensemble's.
     """
 
     params: Mapping[str, Any]
@@ -142,8 +144,21 @@ def ensemble(context: Context) -> Record:
         for number in range(method.refits):
             yield Varied(context.network(f"refit{number}"), context.params["layers"]).flat()
 
-    with (context.out / MEMBERS).open("wb") as file:
-        for chunk in method.members(Problem(varied, fold, context.params["seed"], context.monitor, refits())):
+    def reached(done: int, flat: Tensor) -> None:
+        if context.monitor.snapshot_due():
+            file.flush()
+            state = {"done": torch.tensor(done), "weights": flat, "bytes": torch.tensor(file.tell())}
+            context.monitor.save_snapshot(state, context.out / MEMBERS)
+
+    problem = Problem(varied, fold, context.params["seed"], context.monitor, refits(), reached)
+    if saved := context.monitor.last_snapshot():
+        problem = replace(problem, done=int(saved["done"]))
+        varied.load(saved["weights"])
+        torch.manual_seed(problem.seed + problem.done)  # the same noise must not come twice
+        shutil.copyfile(context.files["kept"], context.out / MEMBERS)
+        os.truncate(context.out / MEMBERS, int(saved["bytes"]))
+    with (context.out / MEMBERS).open("ab") as file:
+        for chunk in method.members(problem):
             file.write(chunk.detach().float().cpu().contiguous().numpy().data)
     members = read_members(context.out / MEMBERS, varied)
     record = _assess(context, network, varied.model(members, method.passes), fold, len(members) * method.passes > 1)

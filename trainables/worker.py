@@ -22,7 +22,20 @@ from torch import Tensor
 
 from trainables import plugins, stages, weights
 from trainables.loop import Monitor, TrainingError
-from trainables.messages import CHUNK_BYTES, Blob, Done, Failed, Job, Message, Parcel, Piece, Progress, Started
+from trainables.messages import (
+    CHUNK_BYTES,
+    KEPT,
+    SNAPSHOT,
+    Blob,
+    Done,
+    Failed,
+    Job,
+    Message,
+    Parcel,
+    Piece,
+    Progress,
+    Started,
+)
 
 PROGRESS_SECONDS = 1.0  # between reports that carry no score
 
@@ -85,6 +98,7 @@ class _Link(Monitor):
     def __init__(self, site: Site, scratch: Path) -> None:
         self.site, self.scratch = site, scratch
         self.snapshot: Path | None = None
+        self.kept_bytes, self.began = 0, time.perf_counter()
         self.waiting: list[Message] = []
         self.reported = self.saved = time.monotonic()
 
@@ -94,14 +108,15 @@ class _Link(Monitor):
         parcel.take()
         self.reported = time.monotonic()
 
-    def queue(self, path: Path, name: str | None) -> None:
+    def queue(self, path: Path, name: str, start: int = 0) -> None:
         """Small files ride with the next message."""
         size = path.stat().st_size
         with path.open("rb") as file:
-            for offset in range(0, max(size, 1), CHUNK_BYTES):
+            file.seek(start)
+            for offset in range(start, max(size, 1), CHUNK_BYTES):
                 if sum(len(piece.data) for piece in self.waiting if isinstance(piece, Piece)) >= CHUNK_BYTES // 2:
                     self.send()
-                self.waiting.append(Piece(name, file.read(CHUNK_BYTES), offset == 0, offset + CHUNK_BYTES >= size))
+                self.waiting.append(Piece(name, file.read(CHUNK_BYTES), offset, offset + CHUNK_BYTES >= size))
 
     def progress(self, share: float, score: float | None = None) -> None:
         if score is not None or time.monotonic() - self.reported > PROGRESS_SECONDS:
@@ -110,13 +125,23 @@ class _Link(Monitor):
     def snapshot_due(self) -> bool:
         return time.monotonic() - self.saved >= self.site.snapshot_seconds
 
-    def save_snapshot(self, tensors: Mapping[str, Tensor]) -> None:
-        weights.save(tensors, self.scratch / "snapshot")
-        self.queue(self.scratch / "snapshot", None)
+    def save_snapshot(self, tensors: Mapping[str, Tensor], output: Path | None = None) -> None:
+        if output:
+            self.queue(output, KEPT, self.kept_bytes)
+            self.kept_bytes = output.stat().st_size
+        about = {"seconds": torch.tensor(time.perf_counter() - self.began), "kept_bytes": torch.tensor(self.kept_bytes)}
+        weights.save({**tensors, **about}, self.scratch / "new-snapshot")
+        self.queue(self.scratch / "new-snapshot", SNAPSHOT)
+        self.send()
         self.saved = time.monotonic()
 
     def last_snapshot(self) -> dict[str, Tensor] | None:
-        return weights.load(self.snapshot) if self.snapshot else None
+        if self.snapshot is None:
+            return None
+        tensors = weights.load(self.snapshot)
+        self.began -= float(tensors["seconds"])  # the stage's time includes what it did before it was lost
+        self.kept_bytes = int(tensors["kept_bytes"])
+        return tensors
 
 
 def _failure(error: Exception) -> Failed:
@@ -149,17 +174,21 @@ def run_trial(config: Mapping[str, Any], site: Site) -> None:
         torch.distributions.Distribution.set_default_validate_args(False)  # each check would wait for the GPU
         # A CPU trial on a GPU node still sees the cards, so Ray's grant decides.
         device = torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
-        began = time.perf_counter()
         plugins.activate(job.plugins)
         copied: list[str] = []
         files = {
-            name: _fetch(blob, site, scratch if name == "snapshot" else folder, copied)
+            name: _fetch(blob, site, scratch if name in (SNAPSHOT, KEPT) else folder, copied)
             for name, blob in job.files.items()
         }
-        link.snapshot = files.pop("snapshot", None)
+        link.snapshot = files.pop(SNAPSHOT, None)
         (out := scratch / "out").mkdir()
         record = stages.run(job.kind, stages.Context(job.params, files, out, device, link))
-        record |= {"seconds": time.perf_counter() - began, "node": node[:8], "device": device.type, "copied": copied}
+        record |= {
+            "seconds": time.perf_counter() - link.began,
+            "node": node[:8],
+            "device": device.type,
+            "copied": copied,
+        }
         for path in sorted(out.iterdir()):
             link.queue(path, path.name)
         link.send(Done(record))

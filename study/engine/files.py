@@ -9,7 +9,7 @@ import numpy as np
 from study.engine.graph import Stage
 from study.plan import Plan
 from study.store import Store, write_atomically
-from trainables.messages import Blob, Job
+from trainables.messages import KEPT, SNAPSHOT, Blob, Job
 
 
 def fold_arrays(plan: Plan, fold: int) -> dict[str, Any]:
@@ -58,8 +58,9 @@ class Files:
                 # The same key in another run folder may hold other weights, as a GPU's sums are not repeatable.
                 path = self.store.stage(maker.key) / file
                 files[name] = _blob(path, f"{maker.key}-{path.stat().st_mtime_ns}-{file}")
-        if self.store.snapshot(stage.key).exists():
-            files["snapshot"] = _blob(self.store.snapshot(stage.key), "snapshot")
+        for name in (SNAPSHOT, KEPT):
+            if (path := self.store.snapshot(stage.key, name)).exists():
+                files[name] = _blob(path, name)
         params = dict(stage.params)
         if stage.kind in ("ensemble", "predict"):  # the noise that their model found on validation rows
             model = stage.needs.get("members", stage.needs["network"])[0]

@@ -13,7 +13,7 @@ from study.engine.lane import Lane
 from study.engine.search import Search
 from study.plan import Plan
 from study.store import Json, Store, StudyStopped
-from trainables.messages import Done, Failed, Job, Message, Piece, Progress, Started
+from trainables.messages import SNAPSHOT, Done, Failed, Job, Message, Piece, Progress, Started
 
 MAX_CRASHES = 3  # of a stage's worker, on a node that lives on, with no snapshot in between
 TIME_MARGIN = 0.85  # of the time limit that the forecast may fill
@@ -160,8 +160,9 @@ class Schedule:
             work.node, work.started = message.node, time.monotonic()
             return True
         if isinstance(message, Piece):
-            self.store.receive(key, message.name, message.data, message.first, message.last)
-            self._crashes[key] *= message.name is not None
+            self.store.receive(key, message)
+            if message.name == SNAPSHOT:
+                self._crashes[key] = 0
             return True
         if isinstance(message, Progress):
             work.share = message.share

@@ -63,7 +63,7 @@ def test_a_study_outlives_a_node_and_uses_one_that_joins(cluster, tmp_path):
     ) as driver:
         driver.until(lambda: {first, second} <= {each["node"] for each in records()})
         plugin.unlink()  # it travels with each job, so no node needs the file
-        driver.until(lambda: len(list(run.glob("snapshots/*"))) == 2)
+        driver.until(lambda: len(list(run.glob("snapshots/*.snapshot"))) == 2)
         steer(f"kill {first}")
         third, kept = steer("add"), finished_trials(run)
         code, out, errors = driver.finish()

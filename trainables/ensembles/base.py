@@ -1,7 +1,7 @@
 """The hook for an ensemble."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -23,6 +23,10 @@ class Problem:
     seed: int
     monitor: Monitor
     refits: Iterator[Tensor]  # the weights of the further fits that the ensemble asked for
+    # An ensemble may call `reached` with its count of work done, and the weights to go on from. After an
+    # interruption `varied` then has those weights, `done` is that count, and the members until then are kept.
+    reached: Callable[[int, Tensor], None] = lambda done, weights: None
+    done: int = 0
 
 
 class Ensemble(ABC):

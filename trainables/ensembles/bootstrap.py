@@ -33,7 +33,7 @@ class Bootstrap(Ensemble):
         start, samples, epochs = varied.flat(), self.values["samples"], self.values["epochs"]
         each = max(len(start), varied.task.width * min(self.values["batch_size"], len(training)))
         together = max(min(GROUP_VALUES // each, GROUP_COUNTS // len(training)), 1) if varied.last_layer else 1
-        for first in range(0, samples, together):
+        for first in range(problem.done, samples, together):
             group = range(first, min(first + together, samples))
             varied.load(start)
             counts = resample_counts(len(training), group, problem.seed).to(training.device)
@@ -42,3 +42,4 @@ class Bootstrap(Ensemble):
                 steps.run(steps.steps_per_epoch)
                 problem.monitor.progress((first + len(group) * (epoch + 1) / epochs) / samples)
             yield steps.members()
+            problem.reached(group.stop, start)

@@ -25,11 +25,12 @@ class Chain(Ensemble):
     def members(self, problem: Problem) -> Iterator[Tensor]:
         chain, samples = descent(problem, self.values, self.langevin), self.values["samples"]
         thinning = chain.steps_per_epoch if self.values["thinning"] == "epoch" else self.values["thinning"]
-        chain.run(self.values["burn_in"])
-        for sample in range(samples):
+        chain.run(0 if problem.done else self.values["burn_in"])
+        for sample in range(problem.done, samples):
             chain.run(thinning)
             problem.monitor.progress((sample + 1) / samples)
-            yield chain.members()
+            yield (member := chain.members())
+            problem.reached(sample + 1, member[0])
 
 
 @register("ensemble", "sgld")

@@ -45,7 +45,7 @@ class Descent(ABC):
         self.steps_per_epoch = rows // self.batch_size
         self.shrink = 1 - self.lr / (rows * values["prior_variance"])
         self.noise = math.sqrt(2 * self.lr / rows) if langevin else 0.0
-        self._epochs = epochs_of_batches(rows, self.batch_size, problem.seed)
+        self._epochs = epochs_of_batches(rows, self.batch_size, problem.seed + problem.done)
         self._probe = problem.fold.training.take(np.linspace(0, rows - 1, min(rows, PROBE_ROWS)).astype(np.int64))
         self._start = self._probe_loss()
         self._steps = self._take_steps()

@@ -26,7 +26,8 @@ class FineTunedDropout(Ensemble):
 
     def members(self, problem: Problem) -> Iterator[Tensor]:
         steps = descent(problem, self.values)
-        for epoch in range(self.values["epochs"]):
+        for epoch in range(problem.done, self.values["epochs"]):
             steps.run(steps.steps_per_epoch)
+            problem.reached(epoch + 1, steps.members()[0])
             problem.monitor.progress((epoch + 1) / self.values["epochs"])
         yield steps.members()

@@ -32,7 +32,7 @@ def pretend(schedule, work, job):
     if job.kind == "fit" and not all(schedule.handle(work, Progress(share, score(job))) for share in (0.5, 1.0)):
         return
     for name in ("network.safetensors", "encoder.safetensors", "members.f32", "images.npy"):
-        schedule.handle(work, Piece(name, b"", True, True))
+        schedule.handle(work, Piece(name, b"", 0, True))
     schedule.handle(work, Done({"value": score(job), "noise": [], "seconds": 1.0}))
 
 
@@ -197,7 +197,7 @@ def test_a_lost_node_is_never_blamed_on_a_setting_and_resumes_from_the_snapshot(
     for loss in range(6):
         work, job = schedule.next()
         assert ("snapshot" in job.files) == (loss > 0)
-        schedule.handle(work, Piece(None, b"state", True, True))
+        schedule.handle(work, Piece("snapshot", b"state", 0, True))
         schedule.lose(work, node_lost=True)
     for _ in range(3):
         assert work.trial["state"] == "running"
