@@ -141,7 +141,7 @@ def payload(analysis: "Analysis", pictures: Pictures | None = None) -> dict[str,
             "cautions": analysis.cautions,
             "spread": tables.spread_note(evidence, table),
             "varies": analysis.resampled.what_varies,
-            "grids": [asdict(each) for each in grid.values()] if crossed else [],
+            "grids": {backbone: asdict(each) for backbone, each in grid.items() if crossed},
             "effects": asdict(tables.effects(evidence, analysis.effects, analysis.resampled.what_varies)),
             # What follows a note's colon lists rows and ids.
             "notes": [note if pictures else note.split(": ")[0].rstrip(".") + "." for note in evidence.notes],

@@ -59,7 +59,7 @@ def breakdowns(evidence: Evidence, cases: Cases) -> Breakdowns:
         classes = np.array(evidence.names, dtype=object)[y]
         return found | {"true class": _named(classes, *np.unique(classes, return_counts=True))}
     if evidence.task == "box":
-        return found | {"box area, share of the image": _ranges(np.prod(y[:, 2:] - y[:, :2], axis=1))}
+        return found | {"share of the area": _ranges(np.prod(y[:, 2:] - y[:, :2], axis=1))}
     unit = f", {evidence.unit}" if evidence.unit else ""
     return found | {f"true {name}{unit}": _ranges(column) for name, column in zip(evidence.names, y.T, strict=True)}
 

@@ -47,7 +47,7 @@ def decide(evidence: Evidence, resampled: Resampled) -> Verdict:
 
     # A lucky fit wins on validation and on test alike, so any pair might have been the one compared.
     pairs, metric = math.comb(len(entries), 2), evidence.metrics[objective]
-    others = [entry for entry in entries if entry is not winner]
+    others = sorted((e for e in entries if e is not winner), key=lambda e: metric.sign * evidence.validation_score(e))
     differences = {other.id: resampled.interval({other.id: 1, winner.id: -1}, objective, pairs) for other in others}
     standing = {
         variant: "tie" if not gap.excludes_zero else "worse" if metric.sign * gap.estimate > 0 else "better"

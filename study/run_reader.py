@@ -130,7 +130,11 @@ class RunReader:
         return {
             "Data": f"{manifest['data']['rows']:,} images. Fold 0 has {train:,} for training and {validation:,} for "
             f"validation; the test set has {len(self.test_rows):,}.",
-            "Fingerprint": ", ".join(f"{key} {digest[:8]}" for key, digest in manifest["fingerprint"].items()),
+            "Fingerprint": ", ".join(
+                f"{key} {digest[:8]}"
+                for key, digest in manifest["fingerprint"].items()
+                if key in ("ids", "images", "targets", "splits")
+            ),
             "Packages": "\n".join(", ".join(f"{k} {v}" for k, v in each.items()) for each in manifest["environments"]),
             "Command": "study run spec.yaml --data FOLDER",
             "Spec": yaml.safe_dump(_shareable(self.spec), sort_keys=False, default_flow_style=None, allow_unicode=True),

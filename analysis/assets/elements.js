@@ -46,7 +46,7 @@ const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "cross", "triangl
 function look(variant) {
   const place = data.variants.indexOf(variant);
   const round = Math.floor(place / COLOURS.length) % DASHES.length;
-  return { colour: COLOURS[place % COLOURS.length], dash: DASHES[round], symbol: SYMBOLS[round] };
+  return { colour: COLOURS[(place + round) % COLOURS.length], dash: DASHES[round], symbol: SYMBOLS[round] };
 }
 
 function swatch(variant) {

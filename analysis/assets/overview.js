@@ -62,7 +62,8 @@ function drawScores() {
     ? "AURC is the mean error rate over all coverages, by the confidence function that did best on validation rows: softmax response (sr), its spread (std) or vote entropy."
     : "QP 20% is the RMSE on the fifth of the cases with the lowest predicted variance.";
   fill("results", table("results", header, rows, words.length), caption(`${data.spread} ${terms} Tick a variant to draw its curves.`));
-  fill("grids", data.grids.length && heading("As in Wu et al."), data.grids.flatMap((grid, place) => printed(`grid${place}`, grid)));
+  fill("grids", Object.entries(data.grids).map(([backbone, grid]) =>
+    element("div", {}, heading(`${backbone}, by transfer and pre-training`), printed(`grid ${backbone}`, grid))));
   fill("effects", data.effects.rows.length && [heading("What each choice is worth, over the whole study"), ...printed("effects", data.effects)]);
 }
 
@@ -74,14 +75,18 @@ function drawCost() {
     name: inert(variant.label), showlegend: few,
     hovertemplate: `${inert(variant.label)}<br>%{x:.3g} ms an image<br>${brief(variant.scores.training_seconds)} s to train a fold<extra></extra>`,
   }));
-  // At least a factor of ten, or the noise of timing would look like a difference.
-  const logs = traces.map((trace) => Math.log10(trace.x[0]));
-  const [low, high] = [Math.min(...logs), Math.max(...logs)];
-  const margin = Math.max(0.15, (1 - (high - low)) / 2);
+  // Each axis spans at least so much that noise does not look like a difference.
+  const span = (values, least) => {
+    const [low, high] = [Math.min(...values), Math.max(...values)];
+    const margin = Math.max(0.12 * (high - low), (least - (high - low)) / 2);
+    return [low - margin, high + margin];
+  };
+  const scores = traces.map((trace) => trace.y[0]);
   $("cost").hidden = !traces.length;
   plot("cost-plot", {
     title: `${column(data.headline).label} against the time to predict`, traces, height: 340,
-    x: { title: "Milliseconds per image", type: "log", tickformat: "~g", dtick: "D2", range: [low - margin, high + margin] }, y: { title: `Test ${axisTitle(data.headline)}` },
+    x: { title: "Milliseconds per image", type: "log", tickformat: "~g", dtick: "D2", range: span(traces.map((trace) => Math.log10(trace.x[0])), 1) },
+    y: { title: `Test ${axisTitle(data.headline)}`, range: span(scores, classifies() ? 0.01 : 0.1 * scores[0]) },
     text: "Times include the backbone, and were taken in batches on the study's own workers while other trials ran. Point at a variant for its name and training time.",
   });
 }

@@ -6,6 +6,7 @@ const GREY = "#7b8590";
 const waiting = new Map();
 
 function drawNext() {
+  if (!window.Plotly) return setTimeout(drawNext, 20); // it loads last, so that the tables need not wait for it
   const [id, draw] = waiting.entries().next().value;
   try { draw(); } finally {
     waiting.delete(id);

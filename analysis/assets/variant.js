@@ -30,12 +30,13 @@ function card(cases, place) {
   return element("div", { className: "card" }, frame, element("b", {}, id), lines.map((text) => element("div", {}, text)));
 }
 
+const cardKey = () => (data.task === "box" ? "The green box is the truth, and the dashed blue one the prediction." : classifies() ? "" : "± is the predictive standard deviation.");
+
 function drawPicked(variant) {
   const place = variant.cases?.rows?.indexOf(view.picked) ?? -1;
   const help = data.pictures ? "Click a point to see its image."
     : "This page holds no images or ids, so it can be passed on. To see the cases behind the points, run study dashboard, or study report --include-images.";
-  const key = data.task === "box" ? "The green box is the truth, and the dashed blue one the prediction." : classifies() ? "" : "± is the predictive standard deviation.";
-  fill("case", variant.cases && [heading("One case"), place < 0 ? null : card(variant.cases, place), caption(place < 0 ? help : key)]);
+  fill("case", variant.cases && [heading("One case"), place < 0 ? null : card(variant.cases, place), caption(place < 0 ? help : cardKey())]);
 }
 
 function drawCases(variant) {
@@ -43,7 +44,7 @@ function drawCases(variant) {
   drawPicked(variant);
   const titles = { uncertain: "The most uncertain cases", wrong: "Confidently wrong cases" };
   fill("galleries", Object.entries(cases?.galleries ?? {}).filter(([, places]) => places.length).flatMap(([name, places]) =>
-    [heading(titles[name]), element("div", { className: "gallery" }, places.map((place) => card(cases, place)))]));
+    [heading(titles[name]), element("div", { className: "gallery" }, places.map((place) => card(cases, place))), caption(cardKey())]));
   if (!cases) return hide("cases");
   const symbol = cases.wrong?.map((wrong) => (wrong ? "x" : "circle"));
   const points = { x: cases.x, y: cases.y, mode: "markers", showlegend: false, hovertemplate: "%{x:.3g}, %{y:.3g}<extra></extra>", marker: { color: look(variant).colour, size: cases.wrong?.map((wrong) => (wrong ? 9 : 5)) ?? 6, opacity: 0.55, symbol, line: { width: 0 } } };
