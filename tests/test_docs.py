@@ -14,7 +14,7 @@ from tests.inline import run_inline
 from tests.samples import CHECKOUT, write_data
 from trainables.catalogue import catalogue
 
-QUICK = ["protocol.trials=2", "protocol.folds=1", "search.epochs=6", "data.size=16"]
+QUICK = ["protocol.trials=2", "protocol.folds=1", "search.epochs=15", "data.size=16"]
 
 
 def blocks(page, language):

@@ -19,7 +19,7 @@ from study.data.dataset import Dataset
 from study.data.prepared import Prepared
 from study.export import card, model_file
 from study.export.combined import Combined
-from study.export.familiarity import Familiarity, is_blank
+from study.export.familiarity import Familiarity, is_blank, views
 from study.export.new_data import load_calibration_data
 from study.export.options import Options
 from study.export.rules import Outcome, Rules
@@ -43,7 +43,9 @@ class _Judge:
         parts = []
         for batch in np.array_split(rows, math.ceil(len(rows) / prediction_rows(data.images.shape))):
             prediction, features = self.combined.predict(data.images[batch], data.inputs[batch])
-            parts.append((prediction, self.familiarity.distance(features), is_blank(data.images[batch])))
+            parts.append(
+                (prediction, self.familiarity.distance(data.images[batch], features), is_blank(data.images[batch]))
+            )
         predictions, distances, blanks = zip(*parts, strict=True)
         return Outcome(join(list(predictions)), np.concatenate(distances), np.concatenate(blanks))
 
@@ -67,7 +69,9 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Op
     training, validation = prepared.split.folds[folds[0]]
     sample = np.random.default_rng([seed, 4]).permutation(training)[:FAMILIAR_ROWS]
     batches = np.array_split(sample, math.ceil(len(sample) / prediction_rows(data.images.shape)))
-    judge = _Judge(combined, Familiarity.fit(np.concatenate([combined.features(data.images[b]) for b in batches])))
+    judge = _Judge(
+        combined, Familiarity.fit([views(data.images[b], combined.features(data.images[b])) for b in batches])
+    )
     seen = judge.outcome(data, validation)
     max_distance = min(guarantees.conformal_threshold(seen.distance, 1 - options.false_alarms), seen.distance.max())
     candidates = guarantees.candidate_thresholds(sureness(seen.prediction, entry.confidence))
@@ -102,13 +106,14 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Op
         "image_column": reader.spec["data"]["image"],
         "match_case": reader.spec["data"]["match_case"],
         "decoding": reader.manifest["data"]["decoding"],
+        # Then no calibration image had colour, so referring those that do leaves the guarantees as they are.
+        "all_grey": data.images.shape[1:2] == (1,) and not (reader.spec["data"]["channels"] or options.calibrate),
         "inputs": reader.manifest["data"]["inputs"],
         "folds": descriptions,
         "rules": asdict(rules),
         "card": text,
     }
-    tensors |= {f"familiarity/{name}": torch.from_numpy(values) for name, values in vars(judge.familiarity).items()}
-    model_file.write(Path(out).absolute(), tensors, description)
+    model_file.write(Path(out).absolute(), tensors | judge.familiarity.tensors(), description)
     return text
 
 

@@ -1,40 +1,87 @@
-"""How far an image lies from the training images in feature space."""
+"""How far an image lies from the training images."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
 
 from analysis.regression import Floats
 
 MOST_DIRECTIONS = 1024
 RIDGE = 1e-4  # of the mean variance, added in every direction
+COLOURFUL = 10  # the mean gap between a pixel's channels, of 255; a tinted scan has less
+
+
+def views(images: NDArray[Any], features: Floats) -> list[Floats]:
+    """The backbone's features, and the image's coarse layout without its brightness and contrast.
+
+    A network learns to ignore much of the layout, so its features alone miss about half of the photographs that a
+    model of X-rays is shown.
+    """
+    if images.shape[2:] == (1, 1):
+        return [features]
+    layout = functional.adaptive_avg_pool2d(torch.tensor(images, dtype=torch.float64), 6).flatten(1).numpy()
+    return [features, (layout - layout.mean(axis=1, keepdims=True)) / (layout.std(axis=1, keepdims=True) + 1)]
 
 
 @dataclass(frozen=True)
-class Familiarity:
-    """The Mahalanobis distance from the training features' mean. Directions in which they never varied count most."""
+class _Cloud:
+    """The Mahalanobis distance from the training rows' mean, in units of its own upper spread among those rows."""
 
     centre: Floats
     directions: Floats  # (directions, features), orthonormal
     variances: Floats  # along each, and last that of all the remaining directions
 
     @classmethod
-    def fit(cls, features: Floats) -> "Familiarity":
-        centre = features.mean(axis=0)
-        _, singular, directions = np.linalg.svd(features - centre, full_matrices=False)
-        variances = singular**2 / len(features)
-        kept = min(MOST_DIRECTIONS, len(features) // 2, features.shape[1])
-        rest = variances[kept:].sum() / max(features.shape[1] - kept, 1)
-        ridge = RIDGE * variances.sum() / features.shape[1] + 1e-12
-        return cls(centre, directions[:kept].copy(), np.r_[variances[:kept], rest] + ridge)
+    def fit(cls, rows: Floats) -> "_Cloud":
+        centre = rows.mean(axis=0)
+        _, singular, directions = np.linalg.svd(rows - centre, full_matrices=False)
+        variances = singular**2 / len(rows)
+        kept = min(MOST_DIRECTIONS, len(rows) // 2, rows.shape[1])
+        rest = variances[kept:].sum() / max(rows.shape[1] - kept, 1)
+        ridge = RIDGE * variances.sum() / rows.shape[1] + 1e-12
+        cloud = cls(centre, directions[:kept].copy(), np.r_[variances[:kept], rest] + ridge)
+        middle, upper = np.quantile(cloud.distance(rows), [0.5, 0.95])
+        return replace(cloud, variances=cloud.variances * max(upper - middle, 0.1) ** 2)
 
-    def distance(self, features: Floats) -> Floats:
-        offsets = features - self.centre
+    def distance(self, rows: Floats) -> Floats:
+        offsets = rows - self.centre
         along = offsets @ self.directions.T
         rest = ((offsets - along @ self.directions) ** 2).sum(axis=1, keepdims=True)
         return np.sqrt((np.hstack([along**2, rest]) / self.variances).sum(axis=1))
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """The mean distance over an image's `views`."""
+
+    clouds: Sequence[_Cloud]
+
+    @classmethod
+    def fit(cls, batches: Sequence[list[Floats]]) -> "Familiarity":
+        return cls([_Cloud.fit(np.concatenate(view)) for view in zip(*batches, strict=True)])
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Familiarity":
+        numbers = sorted({name.split("/")[1] for name in tensors if name.startswith("familiarity/")})
+        return cls([_Cloud(*(tensors[f"familiarity/{n}/{f.name}"].numpy() for f in fields(_Cloud))) for n in numbers])
+
+    def tensors(self) -> dict[str, Tensor]:
+        each = ((number, *item) for number, cloud in enumerate(self.clouds) for item in vars(cloud).items())
+        return {f"familiarity/{number}/{name}": torch.from_numpy(values) for number, name, values in each}
+
+    def distance(self, images: NDArray[Any], features: Floats) -> Floats:
+        pairs = zip(self.clouds, views(images, features), strict=True)
+        return np.mean([cloud.distance(view) for cloud, view in pairs], axis=0)
+
+
+def is_colourful(pixels: NDArray[Any]) -> bool:
+    return bool(np.ptp(pixels, axis=0).mean() > COLOURFUL)
 
 
 def is_blank(images: NDArray[Any]) -> NDArray[np.bool_]:

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from study.data.decoding import Decoding, decode, decode_array
 from study.data.inputs import InputColumn
 from study.export import model_file
 from study.export.combined import Combined
-from study.export.familiarity import Familiarity, is_blank
-from study.export.rules import Outcome, Rules
+from study.export.familiarity import Familiarity, is_blank, is_colourful
+from study.export.rules import UNFAMILIAR, Outcome, Rules
 from study.export.sources import Item, Sources
 from trainables.batches import prediction_rows
 
@@ -36,9 +37,7 @@ class Predictor:
             [InputColumn(**each) for each in about["inputs"]], about["image_column"], about["match_case"]
         )
         self._combined = Combined(about["folds"], tensors)
-        self._familiarity = Familiarity(
-            *(tensors[f"familiarity/{n}"].numpy() for n in ("centre", "directions", "variances"))
-        )
+        self._familiarity, self._all_grey = Familiarity.from_tensors(tensors), about["all_grey"]
         self._shape = tuple(about["folds"][0]["blueprint"]["shape"])
 
     def predict(self, *inputs: Any, images: Any = None) -> pd.DataFrame:
@@ -65,10 +64,15 @@ class Predictor:
         if item.content is None:
             return item.problem
         try:
+            decoding = replace(self._decoding, channels=None) if self._all_grey else self._decoding
             if isinstance(item.content, np.ndarray):
-                decoded = decode_array(item.content, self._decoding)
+                decoded = decode_array(item.content, decoding)
             else:
-                decoded = decode(item.content.read(), self._decoding)
+                decoded = decode(item.content.read(), decoding)
+            if self._all_grey and len(decoded[0]) == 3:
+                if is_colourful(decoded[0]):
+                    return f"{UNFAMILIAR}: it has colour, and they had none"
+                decoded = decode_array(decoded[0], Decoding(decoding.height, decoding.width, channels=1))[0], decoded[1]
             if decoded[0].shape != self._shape:
                 raise ValueError(f"its shape is {decoded[0].shape}, and the model takes {self._shape}")
         except Exception as error:  # each format's decoder has errors of its own
@@ -84,7 +88,7 @@ class Predictor:
         rows = rows or [(np.zeros(self._shape, np.uint8), (1, 1), np.zeros(width, np.float32))]
         pixels, sizes, extra = (np.stack(each) for each in zip(*rows, strict=True))
         prediction, features = self._combined.predict(pixels, extra)
-        outcome = Outcome(prediction, self._familiarity.distance(features), is_blank(pixels))
+        outcome = Outcome(prediction, self._familiarity.distance(pixels, features), is_blank(pixels))
         columns = self._classes(prediction) if self._task == "classification" else self._numbers(prediction, sizes)
         columns |= {"distance": outcome.distance, "reason": self._rules.reasons(outcome)}
         table = pd.DataFrame(columns).iloc[: len(good)].set_axis(good).reindex(range(len(batch)))

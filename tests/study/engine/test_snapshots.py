@@ -20,6 +20,7 @@ class Lost(BaseException):
 def test_an_ensemble_that_is_lost_keeps_its_members_and_its_time(tmp_path, monkeypatch, name, layers, kept):
     monkeypatch.setattr(worker, "_node_folder", lambda: tmp_path)
     monkeypatch.setattr(worker, "CHUNK_BYTES", 100_000)
+    monkeypatch.setattr(worker.torch, "set_flush_denormal", bool)  # it would outlast the test
     monkeypatch.setattr(worker.ray, "get_gpu_ids", list)
     monkeypatch.setattr(worker.ray, "get_runtime_context", lambda: type("Here", (), {"get_node_id": lambda: "here"}))
     snapshots, before = [], []

@@ -127,7 +127,7 @@ def test_the_folds_combine_as_a_mixture_and_intervals_cover_new_images(trained):
 
 def test_strange_and_unreadable_images_are_referred_and_the_rest_go_on(trained, tmp_path, command):
     ordinary = np.asarray(Image.open(trained / "images/0001.png"))
-    noise = np.random.default_rng(0).integers(0, 256, (40, 50, 3), dtype=np.uint8)
+    noise = np.random.default_rng(0).integers(0, 256, (16, 16), dtype=np.uint8)
     for name, pixels in {"=a": ordinary, "black": 0 * ordinary, "inverted": 255 - ordinary, "noise": noise}.items():
         Image.fromarray(pixels).save(tmp_path / f"{name}.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "noise.png").read_bytes()[:99])
@@ -142,6 +142,15 @@ def test_strange_and_unreadable_images_are_referred_and_the_rest_go_on(trained, 
         "unreadable",
     ]
     assert list(answers["mean"] == "") == [False, False, True, False, False, True]
+
+
+def test_a_grey_model_refers_a_colour_photograph_but_reads_a_tinted_scan(trained):
+    grey = np.asarray(Image.open(trained / "images/0001.png"))[:, :, None].clip(0, 200)
+    answers = study.load_predictor(trained / "m").predict(
+        np.stack([grey + np.uint8([0, tint, 0]) for tint in (0, 2, 50)])
+    )
+    assert list(answers["refer"]) == [False, False, True]
+    assert answers["mean"][1] == pytest.approx(answers["mean"][0], abs=5)
 
 
 def test_a_blank_image_is_known_between_the_bars_of_padding():

@@ -1,0 +1,57 @@
+"""Conformal coverage, referral and unfamiliar images on a bone-age run: python -m benchmarks.referral RUN."""
+
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import study
+from analysis import guarantees
+from benchmarks.timing import real_data
+from study.export.exporter import export
+from study.export.options import Options
+from study.run_reader import RunReader
+
+
+def main(run: Path, model: Path) -> None:
+    reader = RunReader(run)
+    entry = next(entry for entry in reader.evidence().entries if entry.axes["output"] == "ppgp")
+    scores, covered = guarantees.nonconformity(entry.scored("test")[0]), []
+    for seed in range(1000):
+        calibration, other = guarantees.halve(entry.folds[0]["test"].cases.groups, seed)
+        covered.append(np.mean(scores[other] <= guarantees.conformal_threshold(scores[calibration], 0.9)))
+    print(
+        f"90% intervals cover {np.mean(covered):.1%} of the other half over 1,000 halvings (sd {np.std(covered):.1%})"
+    )
+
+    for tolerance, risk in ((24, 0.05), (24, 0.2), (24, 0.25), (36, 0.05), (36, 0.1), (48, 0.05)):
+        try:
+            card = export(run, model, Options(variant=entry.id, risk=risk, tolerance=tolerance))
+            outcome = re.search("Expect .*", card)[0]
+        except study.InputError as error:
+            outcome = str(error)
+        print(f"tolerance {tolerance}, risk {risk}: {outcome}")
+
+    export(run, model, Options(variant=entry.id))  # refers nothing for its uncertainty
+    predictor, hands = study.load_predictor(model), study.load_dataset(reader.spec).images[reader.test_rows]
+    others = {
+        "test X-rays": hands,
+        "blank": np.arange(256, dtype=np.uint8)[:, None, None] * np.ones((64, 64), np.uint8),
+        "inverted X-rays": 255 - hands,
+        "Kvasir-SEG": real_data("kvasir-seg") / "kvasir-seg.zip/Kvasir-SEG/images",
+    }
+    photographs = {"task": "regression", "labels": "single_polyp_boxes.csv", "image": "filename", "target": "xmin"}
+    in_grey = {"data": photographs | {"images": others["Kvasir-SEG"], "channels": 1}}
+    chests = {"data": {"task": "classification", "arrays": "pneumoniamnist.npz"}}
+    others["Kvasir-SEG in grey"] = study.load_dataset(in_grey, data=real_data("kvasir-seg")).images
+    others["chest X-rays at 28 px"] = study.load_dataset(chests, data=real_data("medmnist")).images[-624:]
+    for name, images in others.items():
+        answers = predictor.predict(images)
+        print(f"{name}: {answers['refer'].sum():,} of {len(answers):,} referred as unfamiliar")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(sys.argv[1]), Path(scratch, "model"))
