@@ -98,6 +98,8 @@ def _normalised(table: pd.DataFrame, classifies: bool, subgroups: Sequence[str])
             table[column] = _text(table[column])
     for column in ("variant", "id", "group", "target"):
         _require(table[column] != "", table, f"'{column}' is blank.")
+    summed = table["id"].str.casefold().str.rstrip(":").isin(("total", "sum", "mean", "average", "grand total"))
+    _require(~summed, table, "this is a row of totals, not a case. Remove it.")
     table["split"] = table["split"].str.lower().replace({"val": "validation", "valid": "validation"})
     _require(table["split"].isin(SPLITS), table, "'split' must be validation, test or ood.")
     folds = _numbers(table, "fold")

@@ -80,7 +80,7 @@ def _variant(analysis: "Analysis", entry: Entry, scores: dict[str, Any], identif
         "notes": entry.notes,
         "settings": dict(entry.settings),
         "scores": scores,
-        "standing": "winner" if entry.id == verdict.winner else verdict.standing.get(entry.id),
+        "standing": verdict.standing_of(entry.id) or None,
         "difference": asdict(verdict.differences[entry.id]) if entry.id in verdict.differences else None,
         "histories": dict(entry.histories),
         "search": _search(evidence, entry),

@@ -45,9 +45,11 @@ def _categories(values: NDArray[Any]) -> dict[str, NDArray[np.bool_]]:
     return _named(values, names, counts)
 
 
-def _named(values: NDArray[Any], names: NDArray[Any], counts: NDArray[Any]) -> dict[str, NDArray[np.bool_]]:
+def _named(
+    values: NDArray[Any], names: NDArray[Any], counts: NDArray[Any], fewest: int = MIN_ROWS
+) -> dict[str, NDArray[np.bool_]]:
     largest = np.sort(np.argsort(-counts, kind="stable")[:MAX_LEVELS])
-    levels = {names[i] or "(blank)": values == names[i] for i in largest if counts[i] >= MIN_ROWS}
+    levels = {names[i] or "(blank)": values == names[i] for i in largest if counts[i] >= fewest}
     rest = ~np.any([np.zeros(len(values), bool), *levels.values()], axis=0)
     return levels | ({POOLED: rest} if rest.any() else {})
 
@@ -57,7 +59,7 @@ def breakdowns(evidence: Evidence, cases: Cases) -> Breakdowns:
     y = np.asarray(cases.y)
     if evidence.classifies:
         classes = np.array(evidence.names, dtype=object)[y]
-        return found | {"true class": _named(classes, *np.unique(classes, return_counts=True))}
+        return found | {"true class": _named(classes, *np.unique(classes, return_counts=True), fewest=1)}
     if evidence.task == "box":
         return found | {"share of the area": _ranges(np.prod(y[:, 2:] - y[:, :2], axis=1))}
     unit = f", {evidence.unit}" if evidence.unit else ""

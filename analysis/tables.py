@@ -123,11 +123,14 @@ def results(evidence: Evidence, table: pd.DataFrame, verdict: Verdict, columns: 
 
     rows = []
     for _, row in ranked(evidence, table).iterrows():
-        standing = "winner" if row["variant"] == verdict.winner else verdict.standing.get(row["variant"], "")
+        standing = verdict.standing_of(row["variant"])
         rows.append([names[row["variant"]], standing or (row["state"] if row["state"] != "done" else ""), *cells(row)])
     if evidence.baseline and evidence.tested:
         rows.append([evidence.baseline.label, "baseline", *cells(summary.scores(evidence, evidence.baseline))])
-    caption = f"{spread_note(evidence, table)} Rows are in the order of validation {labels[evidence.objective]}."
+    ordered = len(table) > 1 and bool(table["validation"].notna().all())
+    caption = (
+        spread_note(evidence, table) + f" Rows are in the order of validation {labels[evidence.objective]}." * ordered
+    )
     return Printed(caption, ["Variant", "Verdict", *(labels[name] for name in shown)], rows, left=2)
 
 

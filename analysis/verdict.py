@@ -23,6 +23,10 @@ class Verdict:
     def ties(self) -> list[str]:
         return [variant for variant, standing in self.standing.items() if standing == "tie"]
 
+    def standing_of(self, variant: str) -> str:
+        """A variant with no rival has won nothing."""
+        return "winner" if variant == self.winner and self.standing else self.standing.get(variant, "")
+
     def __str__(self) -> str:
         return " ".join(self.sentences)
 

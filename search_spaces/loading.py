@@ -11,10 +11,17 @@ from pydantic import BaseModel, ValidationError
 
 from search_spaces import text, yaml_reader
 from search_spaces.errors import InputError, raise_all, suggest
-from search_spaces.schema import Spec
+from search_spaces.schema import Data, Grid, Protocol, Spec
 
 PRESETS = Path(__file__).parent / "presets"
 MAX_EXTENDS = 10
+# Where the keys belong that people put at the top level.
+_HOMES = {
+    **dict.fromkeys(("epochs", "lr", "batch_size", "hidden"), "search"),
+    **dict.fromkeys(Data.model_fields, "data"),
+    **dict.fromkeys(Grid.model_fields, "variants"),
+    **dict.fromkeys(Protocol.model_fields, "protocol"),
+}
 
 SpecLike = str | os.PathLike[str] | Mapping[str, Any] | Spec
 
@@ -151,6 +158,8 @@ def _explain(detail: Any) -> str:
         block: type[BaseModel] = Spec
         for name in names[:-1]:
             block = _block_in(block.model_fields[name].annotation) or block
+        if block is Spec and (home := _HOMES.get(names[-1])):
+            return f"{place}: this key belongs under {home}, as {home}.{place}."
         valid = [*block.model_fields, *(["extends"] if block is Spec else [])]
         return f"{place}: unknown key. {suggest(names[-1], valid)}"
     if detail["type"] == "missing":

@@ -13,7 +13,7 @@ from study.engine import progress
 from study.engine.ray_session import ray_session
 from study.engine.schedule import Schedule
 from study.plan import make_plan
-from study.store import Json, Store, StudyStopped, write_json
+from study.store import AT_REST, Json, Store, StudyStopped, write_json
 from study.terminal.live import Display
 
 PUBLISH_SECONDS = 0.5
@@ -30,7 +30,7 @@ class _Publisher:
     def publish(self, final: bool = False) -> None:
         began, store = time.monotonic(), self.schedule.store
         if final or began >= self.due:
-            state: Json = progress.describe(self.schedule) | ({"running": [], "seconds_left": None} if final else {})
+            state: Json = progress.describe(self.schedule) | (AT_REST if final else {})
             manifest.note_searches(self.recorded, store, state)
             write_json(store.path / "progress.json", state)
             self.display.show(state)

@@ -19,6 +19,7 @@ from trainables.messages import KEPT, SNAPSHOT, Piece
 
 FORMAT = 1
 Json = dict[str, Any]
+AT_REST: Json = {"running": [], "seconds_left": None, "starting": False}  # of progress.json, when no driver runs
 
 
 class StudyStopped(RuntimeError):

@@ -1,11 +1,12 @@
-# Both papers' methods in one table, on 5,000 X-rays. Every network gets its default settings, and each last-layer
+# Both papers' methods in one table, on 4,000 X-rays. Every network gets its default settings, and each last-layer
 # ensemble a search.
 extends: bone-age-small.yaml
-data: {limit: 5000, size: 48}
+data: {limit: 4000, size: 40}
 variants:
   - output: [linear, gaussian, mc_dropout, svgp, ppgp]
   - ensemble: [sgld, sgd, bootstrap, dropout, laplace, deep]
 search:
+  epochs: 12
   lr: 3e-3
   head_lr: 0.01
   weight_decay: 1e-5

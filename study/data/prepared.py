@@ -107,8 +107,8 @@ def _check_classes(data: Dataset, spec: Spec, findings: Findings) -> None:
     ]:
         findings.problems.append(
             f"{count(len(few), 'class')} with fewer than the {needed} {unit}s that a test set and "
-            f"{count(spec.protocol.folds, 'fold')} need: {some(few)}. Merge or filter them (data.where), or lower "
-            "protocol.folds."
+            f"{count(spec.protocol.folds, 'fold')} need: {some(few)}. Mend any slip of spelling, "
+            "leave them out with data.where, or lower protocol.folds."
         )
 
 

@@ -22,7 +22,12 @@ class Selection:
     def numbers(self, column: str) -> NDArray[np.float64]:
         numbers, blank = self.table.numbers(column), self.table.blanks(column)
         self.refuse(blank, f"a blank '{column}'", self.table[column], "Fill them in.", "blank_values")
-        self.refuse(np.isnan(numbers) & ~blank, f"no number in '{column}'", self.table[column], "Write a bare number.")
+        self.refuse(
+            np.isnan(numbers) & ~blank,
+            f"no number in '{column}'",
+            self.table[column],
+            "Write a bare number, or leave the cell empty if it is unknown.",
+        )
         return numbers
 
     def names(self, column: str) -> Texts:

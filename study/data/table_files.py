@@ -112,10 +112,11 @@ def _delimited(content: str, path: Path, keys: set[str]) -> tuple[list[Row], str
             if strict:
                 raise InputError(f"{path}, row {line}: a quote is opened and not closed properly.") from None
 
-    def fit(delimiter: str) -> tuple[int, bool, int]:
-        head = list(itertools.islice(_trimmed(parse(delimiter, strict=False)), HEAD_ROWS))
+    def fit(delimiter: str) -> tuple[int, bool, int, int]:
+        """The true separator gives the header and the rows one width, counting their empty cells."""
+        head = list(itertools.islice((each for each in parse(delimiter, strict=False) if any(each[1])), HEAD_ROWS))
         width, rows = _usual_width(head)
-        return max((_hits(row, keys) for _, row in head), default=0), width > 1, rows
+        return max((_hits(row, keys) for _, row in head), default=0), width > 1, rows, width
 
     declared = re.match(r'"?sep=(.)"?\n', content)
     if declared:

@@ -26,9 +26,12 @@ def _variant(schedule: Schedule, lane: Lane) -> Json:
         state = "searching" if search and search.records else "waiting"
     else:
         state = "done" if len(folds) == schedule.plan.spec.protocol.folds else "fitting"
-    records = (store.record(key) or {} for fold in folds.values() for key in fold["lineage"])
-    # An ensemble's own fit is judged, not its parent's.
-    own = [record for record in records if not (lane.parent and record["kind"] == "fit")]
+    warned: Counter[str] = Counter()
+    for fold in folds.values():
+        records = [store.record(key) or {} for key in fold["lineage"]]
+        # An ensemble's own fit is judged, not its parent's.
+        own = [record for record in records if not (lane.parent and record["kind"] == "fit")]
+        warned.update(warning for record in own for warning in record.get("warnings", ()))
     return {
         "id": lane.variant.id,
         "label": lane.label,
@@ -39,7 +42,7 @@ def _variant(schedule: Schedule, lane: Lane) -> Json:
         "trials": Counter(record["state"] for record in search.records) if search else {},
         "best": {key: search.best[key] for key in ("number", "value", "settings")} if search and search.best else None,
         "folds": folds,
-        "warnings": list(dict.fromkeys(warning for record in own for warning in record.get("warnings", ()))),
+        "warnings": [text + f" (in {n} of {len(folds)} folds)" * (n < len(folds)) for text, n in warned.items()],
     }
 
 
@@ -48,6 +51,7 @@ def describe(schedule: Schedule) -> Json:
     return {
         "variants": variants,
         "running": [{"label": work.label, "share": work.share} for work in schedule.flying.values()],
+        "starting": not schedule.has_started,
         "complete": all(variant["state"] == "done" for variant in variants),
         "budget": schedule.budget,
         "asked": schedule.asked,

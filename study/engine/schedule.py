@@ -47,7 +47,7 @@ class Schedule:
         # The time limit may lower the budget. It stays lowered, or a resumed run would search on and discard its folds.
         self.asked, earlier = [plan.spec.protocol.trials, plan.spec.protocol.time_limit], store.progress()
         self.budget: int = earlier["budget"] if earlier.get("asked") == self.asked else plan.spec.protocol.trials
-        self.slots, self.card_share = 1, 0.0
+        self.slots, self.card_share, self.has_started = 1, 0.0, False
         self.flying: dict[str, Work] = {}
         self.failures: dict[str, Failed] = {}  # of stages other than trials; the next run tries them again
         self._crashes: Counter[str] = Counter()
@@ -157,7 +157,7 @@ class Schedule:
         """Take a worker's message. Returns whether its stage should go on."""
         key = work.stage.key
         if isinstance(message, Started):
-            work.node, work.started = message.node, time.monotonic()
+            work.node, work.started, self.has_started = message.node, time.monotonic(), True
             return True
         if isinstance(message, Piece):
             self.store.receive(key, message)

@@ -15,6 +15,8 @@ def write_answers(model: Path, inputs: list[Path], images: Path | None, out: Pat
     """Returns a sentence that counts the referrals."""
     if out and out.resolve() in {path.resolve() for path in (model, *inputs)}:
         raise InputError(f"--out {out}: this is one of the inputs. Choose another name.")
+    if out and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv", ".json"):
+        raise InputError(f"--out {out}: the answers are written as CSV. Name a .csv file.")
     predictor = Predictor(model)
     reasons: Counter[str] = Counter()
 
@@ -25,7 +27,7 @@ def write_answers(model: Path, inputs: list[Path], images: Path | None, out: Pat
 
     write_atomically(out.absolute(), write) if out else write(sys.stdout.buffer)
     total, accepted = reasons.total(), reasons.pop("", 0)
-    why = ", ".join(f"{number:,} {reason}" for reason, number in reasons.most_common())
+    why = "; ".join(f"{reason}: {number:,}" for reason, number in reasons.most_common())
     return f"{count(total, 'image')}: {accepted:,} accepted, {total - accepted:,} referred" + (
         f" ({why})." if why else "."
     )

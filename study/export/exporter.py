@@ -89,7 +89,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Op
     if options.risk is not None:
         wrong = guarantees.mistakes(scored, options.tolerance)
         found = guarantees.trade_off(candidates, scored.sureness, wrong, options.confidence, rules.familiar(outcome))
-        threshold = found.thresholds[_passing(found, options.risk, options.confidence)]
+        threshold = found.thresholds[_passing(found, options.risk, options.confidence, options.tolerance)]
         rules = replace(rules, min_sureness=float(threshold) if np.isfinite(threshold) else None)
 
     groups = data.ids if data.groups is None else data.groups
@@ -165,7 +165,7 @@ def _calibration_rows(reader: RunReader, prepared: Prepared, options: Options, s
     return data, test[calibration], test[scoring]
 
 
-def _passing(found: guarantees.TradeOff, risk: float, confidence: float) -> int:
+def _passing(found: guarantees.TradeOff, risk: float, confidence: float, tolerance: float | None) -> int:
     if (chosen := found.choose(risk)) is not None:
         return chosen
     best = int(found.bounds.argmin())
@@ -173,5 +173,6 @@ def _passing(found: guarantees.TradeOff, risk: float, confidence: float) -> int:
         f"No model was written: no threshold keeps the risk at or below {risk:g} with confidence {confidence:g}. "
         f"The lowest risk that the {count(found.rows, 'calibration row')} support is "
         f"{math.ceil(found.bounds[best] * 1000) / 1000:g}, with {1 - found.accepted[best] / found.rows:.0%} of cases "
-        "referred. Raise --risk or --tolerance, or give more labelled data with --calibrate."
+        f"referred. Raise --risk{' or --tolerance' if tolerance and found.wrong[best] else ''}, or give more labelled "
+        "data with --calibrate."
     )

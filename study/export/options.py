@@ -28,5 +28,7 @@ class Options:
         if needed and (self.tolerance is None or not self.tolerance > 0):
             unit = "as a share of the image's side" if task == "box" else "in the target's units"
             raise InputError(f"--risk needs --tolerance: the error, {unit}, past which an answer counts as wrong.")
+        if task == "box" and (self.tolerance or 0) >= 1:
+            raise InputError("--tolerance: for boxes it is a share of the image's side, such as 0.1, and not pixels.")
         if self.tolerance is not None and not needed:
             raise InputError("--tolerance has a meaning only with --risk, for regression and boxes.")

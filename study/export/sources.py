@@ -43,7 +43,7 @@ class _RowByRow(Selection):
     def refuse(
         self, rows: NDArray[np.bool_], what: str, shown: Texts | None, remedy: str, kind: str | None = None
     ) -> None:
-        self.problems[rows & (self.problems == "")] = what
+        self.problems[rows & (self.problems == "")] = f"{what}: {remedy}"
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,10 @@ def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
             f"{images}: not every image is in a class's subfolder. Give a table: study init LABELS --images DIR"
         )
     found.settle("task", "classification", f"a folder for each of {len(classes)} classes: {some(classes)}")
+    if listing.split:
+        found.settle(
+            "split", listing.split, "from the folders' names: " + some(sorted(set(listing.table[listing.split])))
+        )
     if all(listing.table["subfolder"]) and given.group != "none":
         found.settle("group", "subfolder", "each class has subfolders, which are often patients")
     return found
@@ -133,7 +137,7 @@ def _image_column(table: Table, found: Guess, given: Given) -> str:
     best = [name for name in names if shares[name] == max(shares.values())]
     if not shares[best[0]]:
         raise InputError(
-            f"{table.name}: no column names files in {found.data['images']}. {index.hint('')} Check --images."
+            f"{table.name}: none of its columns ({some(names, 10)}) names files in {found.data['images']}. {index.hint('')} Check --images."
         )
     sure = given.image or (len(best) == 1 and shares[best[0]] >= 0.5)
     image = best[0] if sure else ask("Which column names the images?", [n for n in names if shares[n]], "--image")

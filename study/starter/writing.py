@@ -61,7 +61,7 @@ def spec_text(found: Guess, folder: Path) -> str:
         "protocol:",
         _line(f"  trials: {trials}", "for each variant; raise it later to extend the run"),
         _line(f"  folds: {folds}", "more than one lets the verdict speak of methods, not of single fits"),
-        f"  test_share: {0.2 if rows < 5000 else 0.1}",
+        _line(f"  test_share: {0.2 if rows < 5000 else 0.1}", "unless the data fixes the test set"),
     ]
     return "".join(f"{line}\n" for line in lines if line)
 

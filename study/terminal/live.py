@@ -30,7 +30,7 @@ def headline(state: Json, folds: int) -> str:
     return (
         f"{sum(map(ended_trials, variants))}/{sum(each['budget'] for each in variants)} trials, "
         f"{sum(len(each['folds']) for each in variants)}/{folds * len(variants)} folds, "
-        f"{duration(state['seconds'])} so far" + (f", about {duration(left)} left" if left else "")
+        f"{duration(state['seconds'])}" + (f" so far, about {duration(left)} left" if left else "")
     )
 
 
@@ -52,6 +52,7 @@ def progress_table(state: Json, objective: str, folds: int, most: int | None = N
     header = ["Variant", "State", "Trials", "Pruned", "Failed", "Folds", f"Best {objective} (validation)"]
     lines = [f"and {len(variants) - len(shown)} more variants"] * (len(shown) < len(variants))
     lines += [f"  {work['share']:4.0%}  {work['label']}" for work in state["running"][:4]]
+    lines += ["  starting Ray and its workers"] * bool(state.get("starting"))
     lines += [f"        and {len(state['running']) - 4} more"] * (len(state["running"]) > 4)
     return Group(table(header, rows, left=2), *map(Text, [*lines, headline(state, folds)]))
 

@@ -9,14 +9,14 @@ from rich.console import Console
 
 from search_spaces.errors import count, some
 from search_spaces.loading import load_spec, preset_names
-from study.store import Store
+from study.store import AT_REST, Store
 from study.terminal.live import progress_table
 from study.terminal.text import table
 
 if TYPE_CHECKING:
     from analysis.evaluation import Analysis
 
-_BRIEF = ("rmse", "accuracy", "qp20", "crps", "aurc", "nll", "iou", "auroc", "ece", "coverage90")
+_BRIEF = ("rmse", "accuracy", "qp20", "crps", "aurc", "iou", "nll", "auroc", "ece", "coverage90")
 
 
 def show_presets(console: Console) -> None:
@@ -36,7 +36,10 @@ def show_status(run: Path, console: Console) -> None:
     console.print(f"{manifest['spec']['name']}: {word}")
     if not state["variants"]:
         return
-    state |= {} if running else {"running": [], "seconds_left": None}
+    if not running:
+        state |= AT_REST
+        for variant in state["variants"]:
+            variant["state"] = variant["state"] if variant["state"] in ("done", "failed") else "unfinished"
     console.print(progress_table(state, manifest["fixed"]["protocol.objective"], manifest["spec"]["protocol"]["folds"]))
     for variant in state["variants"]:
         trials = store.trials(variant["search"]) if variant["trials"].get("failed") else []

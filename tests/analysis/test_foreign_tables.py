@@ -48,6 +48,7 @@ def test_without_validation_rows_no_winner_is_named(table):
         (lambda t: t.drop(columns="std"), "columns y, mean and std"),
         (lambda t: t.assign(std=0.0), "above 0"),
         (lambda t: t.assign(mean=t["mean"].where(t.index != 3)), "row 3: 'mean' is not a number"),
+        (lambda t: t.assign(id=t["id"].replace("case-9", "Total")), "row of totals"),
         (lambda t: t.drop(index=0), "same test rows"),
         (lambda t: t.drop(columns="variant"), "comes twice"),
         (lambda t: t.assign(split="train"), "validation, test or ood"),

@@ -45,6 +45,7 @@ def test_words_and_padded_numbers_stay_text(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (CLEAN + "epochs: 3", "belongs under search"),
         (CLEAN + "protocl: {}", "Did you mean 'protocol'"),
         (CLEAN + "protocol: {trails: 3}", "protocol.trails: unknown key. Did you mean 'trials'"),
         (CLEAN.replace("regression", "regresion"), "Did you mean 'regression'"),

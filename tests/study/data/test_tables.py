@@ -129,3 +129,8 @@ def test_no_number_is_ever_misread(tmp_path_factory, values, delimiter, mark, pl
     except InputError as error:
         outcome = str(error)
     assert outcome == list(map(float, written)) or (places == 3 and "data.decimal" in outcome)
+
+
+def test_the_separator_is_found_with_no_column_named_and_a_last_column_mostly_empty(tmp_path):
+    (tmp_path / "t.csv").write_text("id;age;sex;notes\n01;3,5;M;x\n02;4,5;F;\n03;6,5;F;\n04;7,5;F;\n")
+    assert list(read_table(tmp_path / "t.csv").numbers("age")) == [3.5, 4.5, 6.5, 7.5]

@@ -192,6 +192,11 @@ def test_a_bad_request_gets_its_cause(trained, tmp_path, options, message):
         export(trained / "run", tmp_path / "m", options)
 
 
+def test_a_box_tolerance_in_pixels_is_refused():
+    with pytest.raises(study.InputError, match="not pixels"):
+        Options(risk=0.1, tolerance=24).check("box")
+
+
 def test_a_truncated_damaged_or_newer_file_gets_a_clear_error(trained, tmp_path):
     whole = (trained / "m").read_bytes()
     newer = safetensors.torch.save({}, {"uq-study": "2"})
