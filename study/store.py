@@ -101,6 +101,8 @@ class Store:
             lock.release()
 
     def is_running(self) -> bool:
+        if not (self.path / ".lock").exists():  # a reader makes no file
+            return False
         try:
             with FileLock(self.path / ".lock", timeout=0):
                 return False

@@ -137,7 +137,8 @@ def _image_column(table: Table, found: Guess, given: Given) -> str:
     best = [name for name in names if shares[name] == max(shares.values())]
     if not shares[best[0]]:
         raise InputError(
-            f"{table.name}: none of its columns ({some(names, 10)}) names files in {found.data['images']}. {index.hint('')} Check --images."
+            f"{table.name}: none of its columns ({some(names, 10)}) names files in "
+            f"{found.data['images']}. {index.hint('')} Check --images."
         )
     sure = given.image or (len(best) == 1 and shares[best[0]] >= 0.5)
     image = best[0] if sure else ask("Which column names the images?", [n for n in names if shares[n]], "--image")
