@@ -160,6 +160,8 @@ def _failure(error: Exception) -> Failed:
 def run_trial(config: Mapping[str, Any], site: Site) -> None:
     """The Tune trainable. Every outcome is a message, as Tune passes on an exception without its text."""
     job: Job = config["job"]
+    if not gc.get_freeze_count():
+        gc.freeze()  # the libraries' objects stay, and collecting after each trial need not walk them
     folder = _node_folder()
     scratch = Path(tempfile.mkdtemp(dir=folder))
     link = _Link(site, scratch)
@@ -197,6 +199,6 @@ def run_trial(config: Mapping[str, Any], site: Site) -> None:
         link.send(_failure(error))
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+        gc.collect()  # a network's hooks make cycles, which would hold its tensors through the next trials
         if torch.cuda.is_initialized():  # trials share cards, so give back what this one held
-            gc.collect()
             torch.cuda.empty_cache()

@@ -16,6 +16,7 @@ import psutil
 
 from search_spaces.errors import InputError
 from study.data.cache import cores
+from study.store import StudyStopped
 
 PREFIX = "uq-study-"
 WORKER_ENVIRONMENT = {
@@ -117,7 +118,12 @@ def ray_session(address: str | None, log: IO[str]) -> Iterator[Path]:
             # Workers put the driver's folder first on their path, where a user's analysis.py would replace ours.
             (scratch / "empty").mkdir()
             with chdir(scratch / "empty"):
-                _start(scratch, stack) if address is None else _join(address)
+                try:
+                    _start(scratch, stack) if address is None else _join(address)
+                except (InputError, OSError):
+                    raise
+                except Exception as error:  # Ray raises a bare Exception when a busy machine makes it time out
+                    raise StudyStopped(f"Ray did not start ({error})") from error
         yield scratch
 
 
