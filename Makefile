@@ -31,5 +31,5 @@ lint: install
 	$(BIN)/lint-imports --no-cache
 
 bench: install
-	@test -f benchmarks/$(NAME).py || { echo "Name one of benchmarks/*.py, as in: make bench NAME=decode"; exit 2; }
+	@test -f benchmarks/$(NAME).py || { echo "Name one of benchmarks/*.py, as in: make bench NAME=report"; exit 2; }
 	$(BIN)/python -m benchmarks.$(NAME)

@@ -5,7 +5,7 @@ from benchmarks.waiting_study import run_waiting
 SLOTS = 32
 
 if __name__ == "__main__":
-    records = sorted(run_waiting(SLOTS, 20 * SLOTS, 10), key=lambda record: record["began"])
+    records = sorted(run_waiting(SLOTS, 12 * SLOTS, 10), key=lambda record: record["began"])
     first_use = sorted({record["worker"]: record["began"] for record in reversed(records)}.values())
     start, end = first_use[SLOTS - 1], records[-1]["began"]
     busy = sum(max(min(each["ended"], end) - max(each["began"], start), 0) for each in records)

@@ -35,6 +35,7 @@ async function follow() {
   setTimeout(follow, 2000);
 }
 
+if (classifies()) $("coverage").value = 90; // a good classifier makes no mistake on its surest fifth
 $("coverage").oninput = drawKept;
 $("focus").onchange = (event) => { view.focus = event.target.value; drawVariant(); };
 let drawnWidth = innerWidth;

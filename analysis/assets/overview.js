@@ -44,12 +44,14 @@ function drawScores() {
     const tick = element("input", { type: "checkbox", checked: curves.has(variant), disabled: !variant.curves, onchange, ariaLabel: `Draw ${variant.label}` });
     const name = named(variant, variant.notes.length ? element("span", { className: "flag", title: variant.notes.join("\n") }, " \u26A0") : null);
     name.show.unshift(tick);
-    const ended = variant.search.trials.filter((trial) => trial.state !== "running").length;
+    const ended = variant.search.trials.filter((trial) => !["running", "interrupted"].includes(trial.state)).length;
+    const values = variant.search.trials.filter((trial) => trial.state === "complete").map((trial) => objective.sign * trial.value);
+    const soFar = values.length ? element("small", {}, `${brief(objective.sign * Math.min(...values))} so far`) : "";
     const standing = variant.standing ?? (variant.state === "done" ? "" : variant.state === "searching" ? `searching, ${ended} done` : variant.state);
     const confidence = classifies() ? [variant.curves ? variant.scores.confidence : ""] : [];
     return {
       className: variant.standing === "winner" ? "winner" : "",
-      cells: [name, standing, ...confidence, numeric(variant.scores.validation, fixed(variant.scores.validation, objective.places)), ...data.columns.map((each) => score(variant.scores, each))],
+      cells: [name, standing, ...confidence, numeric(variant.scores.validation, fixed(variant.scores.validation, objective.places) || soFar), ...data.columns.map((each) => score(variant.scores, each))],
     };
   });
   const words = ["Variant", "Verdict", ...(classifies() ? ["Confidence"] : [])];
