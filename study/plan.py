@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import importlib.metadata
 import json
 import os
 import time
@@ -10,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import optuna
-import timm
 import torch
 
 from analysis.evidence import short_labels
@@ -112,7 +112,8 @@ def _weights(backbone: str, shape: tuple[int, ...], file: Path | None) -> Weight
     """Fetched or checked once, and kept in the cache in the form that trials load."""
     stamp = (file, file.stat().st_size, file.stat().st_ctime_ns) if file and file.is_file() else file
     method = registry.methods("backbone").get(backbone)
-    key = hashlib.sha256(repr((backbone, shape, stamp, timm.__version__, plugins.origin(method))).encode()).hexdigest()
+    timm = importlib.metadata.version("timm")
+    key = hashlib.sha256(repr((backbone, shape, stamp, timm, plugins.origin(method))).encode()).hexdigest()
     path = cache.cache_folder() / "weights" / f"{key[:24]}.safetensors"
     if not path.exists():
         path.parent.mkdir(exist_ok=True)

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import timm
 import torch
 from torch import Tensor, nn
 
 from trainables import registry
 
 Shape = tuple[int, ...]  # channels, height, width
+IMAGENET_STATISTICS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Backbone(nn.Module):
@@ -30,15 +30,14 @@ class Backbone(nn.Module):
         self.channels = shape[0]
         self.widths: dict[int, int] = {}
         self.dropout_sites: list[nn.Module] = []
-        self.statistics: tuple[Sequence[float], Sequence[float]] = (
-            timm.data.IMAGENET_DEFAULT_MEAN,
-            timm.data.IMAGENET_DEFAULT_STD,
-        )
+        self.statistics: tuple[Sequence[float], Sequence[float]] = IMAGENET_STATISTICS
 
     def forward(self, images: Tensor) -> Tensor:
         return self.body(images)
 
     def download(self) -> dict[str, Tensor]:
+        import timm
+
         return timm.create_model(str(self.timm_name), pretrained=True).state_dict()
 
 
@@ -63,8 +62,10 @@ class Mlp(Backbone):
         self.dropout_sites = [self.body[-1]]
 
 
-def _block(before: int, after: int, stride: int = 1, bias: bool = False) -> list[nn.Module]:
-    return [nn.Conv2d(before, after, 3, stride, 1, bias=bias), nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
+def _block(before: int, after: int, stride: int = 1, bias: bool = False, pool: bool = False) -> list[nn.Module]:
+    """Max-pooling commutes with the ReLU, which has a quarter of the work if it comes second."""
+    pooling = [nn.MaxPool2d(2, ceil_mode=True)] if pool else []
+    return [nn.Conv2d(before, after, 3, stride, 1, bias=bias), nn.BatchNorm2d(after), *pooling, nn.ReLU(inplace=True)]
 
 
 @registry.register("backbone", "small_cnn")
@@ -74,8 +75,8 @@ class SmallCnn(Backbone):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         stages: list[nn.Module] = [
-            nn.Sequential(*_block(shape[0], 16, stride=2), *_block(16, 32), nn.MaxPool2d(2, ceil_mode=True)),
-            nn.Sequential(*_block(32, 64), nn.MaxPool2d(2, ceil_mode=True)),
+            nn.Sequential(*_block(shape[0], 16, stride=2), *_block(16, 32, pool=True)),
+            nn.Sequential(*_block(32, 64, pool=True)),
             nn.Sequential(*_block(64, 128)),
         ]
         self.body = nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten())
@@ -94,10 +95,9 @@ class Vgg16(Backbone):
         self.channels = before = 3
         layers: list[nn.Module] = []
         for level, (width, depth) in enumerate(((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)), start=1):
-            for _ in range(depth):
-                layers += _block(before, width, bias=True)
+            for number in range(1, depth + 1):
+                layers += _block(before, width, bias=True, pool=number == depth)
                 before = width
-            layers.append(nn.MaxPool2d(2, ceil_mode=True))
             self.dropout_sites.append(layers[-1])
             self.widths[2**level] = width
         self.body = nn.Sequential()
@@ -109,6 +109,8 @@ class Timm(Backbone):
     """Any timm model, without its classifier."""
 
     def __init__(self, shape: Shape, name: str) -> None:
+        import timm  # seconds to import, which a study of the built-in backbones can spare
+
         super().__init__(shape)
         self.channels, self.name = 3, name
         config = timm.get_pretrained_cfg(name)
@@ -126,6 +128,8 @@ class Timm(Backbone):
         self.dropout_sites = dense_layers or [modules[name] for name in after_stem if name in modules]
 
     def download(self) -> dict[str, Tensor]:
+        import timm
+
         return timm.create_model(self.name, pretrained=True, num_classes=0, **self.options).state_dict()
 
 

@@ -1,8 +1,7 @@
 """The registered methods, described in the terms that `search_spaces` checks specs against."""
 
 import functools
-
-import timm
+from collections.abc import Iterator, Mapping
 
 from search_spaces.catalogue import BackboneTraits, Catalogue, Method
 from trainables import registry
@@ -11,8 +10,29 @@ from trainables.fit import FIT_SETTINGS
 
 @functools.cache
 def _timm_backbones() -> dict[str, BackboneTraits]:
+    import timm
+
     untagged = {name: BackboneTraits(timm.is_model_pretrained(name)) for name in timm.list_models()}
     return untagged | dict.fromkeys(timm.list_pretrained(), BackboneTraits(True))
+
+
+class _Backbones(Mapping[str, BackboneTraits]):
+    """The registered backbones and then timm's, which is imported only if one of those is asked for."""
+
+    def __init__(self) -> None:
+        self._own = {
+            name: BackboneTraits(backbone.timm_name is not None, backbone.trainable)
+            for name, backbone in registry.methods("backbone").items()
+        }
+
+    def __getitem__(self, name: str) -> BackboneTraits:
+        return self._own.get(name) or _timm_backbones()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._own | _timm_backbones())
+
+    def __len__(self) -> int:
+        return len(self._own | _timm_backbones())
 
 
 def catalogue() -> Catalogue:
@@ -22,13 +42,9 @@ def catalogue() -> Catalogue:
             for name, method in registry.methods(kind).items()
         }
 
-    own = {
-        name: BackboneTraits(backbone.timm_name is not None, backbone.trainable)
-        for name, backbone in registry.methods("backbone").items()
-    }
     return Catalogue(
         fit=FIT_SETTINGS,
-        backbones=own | {name: traits for name, traits in _timm_backbones().items() if name not in own},
+        backbones=_Backbones(),
         pretrainings=described("pretraining"),
         outputs=described("output"),
         ensembles=described("ensemble"),

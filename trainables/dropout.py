@@ -18,8 +18,8 @@ class Dropout:
     """
 
     def __init__(self, rate: float, after: list[nn.Module], before: list[nn.Module]) -> None:
-        self.rate = rate
-        self.training = False
+        self.rate, self.sites = rate, [*after, *before]
+        self.training = self.has_dropped = False
         self.draw: int | None = None
         for site, module in enumerate(after):
             module.register_forward_hook(lambda _, __, result, site=site: self._drop(result, site))
@@ -33,5 +33,7 @@ class Dropout:
             return functional.dropout(values, self.rate)
         if self.draw is None:
             return values
+        self.has_dropped = True
         kept = np.random.default_rng([self.draw, site]).random(values.shape[1:], dtype=np.float32) >= self.rate
-        return values * upload(kept, values.device).to(torch.float32).div_(1 - self.rate)
+        # In the layout of one row, as a product of mixed layouts is several times slower.
+        return values * torch.empty_like(values[:1]).copy_(upload(kept, values.device)).div_(1 - self.rate)

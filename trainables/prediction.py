@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from trainables.batches import Batches
-from trainables.dropout import Dropout
 from trainables.loop import TrainingError
 from trainables.network import Network
 from trainables.tasks import Members, Regression, Task
+from trainables.thinning import thinned
 
 KEPT_VALUES = 2**25  # members' outputs are kept for the second pass up to this size, and else computed again
 
@@ -33,22 +33,9 @@ def network_model(network: Network, most_passes: int | None = None) -> Model:
     def batch(images: Tensor, inputs: Tensor) -> Any:
         if network.output.learns_noise:
             return cast(Regression, network.task).decode(network(images, inputs))
-        if network.encoder.frozen:
-            images = network.encoder(images)  # no dropout acts in it, so all passes share it
-        return network.task.summarise(kept(lambda: thinned(network.dropout, passes, lambda: network(images, inputs))))
+        return network.task.summarise(kept(lambda: thinned(network, network.dropout, passes, images, inputs)))
 
     return Model(network.task, batch, network.output.learns_noise)
-
-
-def thinned(dropout: Dropout, passes: int, forward: Callable[[], Tensor]) -> Iterator[Tensor]:
-    """The outputs of the first `passes` thinned networks."""
-    for draw in range(passes):
-        dropout.draw = draw
-        try:
-            outputs = forward()
-        finally:
-            dropout.draw = None
-        yield outputs[None]
 
 
 def kept(members: Members) -> Members:

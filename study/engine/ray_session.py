@@ -4,9 +4,11 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
@@ -19,12 +21,21 @@ from study.data.cache import cores
 from study.store import StudyStopped
 
 PREFIX = "uq-study-"
-WORKER_ENVIRONMENT = {
-    # A pruned trial that is slow to exit must not run into the next one on its worker.
-    "TUNE_FUNCTION_THREAD_TIMEOUT_S": "60",
+ALLOCATOR = {
     # glibc would hand each large tensor back to the system, and page faults would take a quarter of the time.
     "MALLOC_MMAP_THRESHOLD_": str(2**30),
     "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+    "MALLOC_ARENA_MAX": "1",  # Tune runs a trial in a thread, whose own arena could not hold a tensor past 64 MiB
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # transparent huge pages, where the system gives them on request
+}
+# A pruned trial that is slow to exit must not run into the next one on its worker.
+_WORKER_ENVIRONMENT = {"TUNE_FUNCTION_THREAD_TIMEOUT_S": "60"}
+_PRIVATE_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # the loopback address, and no look-up of a route out
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for the process, as Ray keeps the first that it is given
+    # Workers that start ahead lack our environment, and would never be used.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
 }
 _DRIVER_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -37,7 +48,6 @@ _DRIVER_ENVIRONMENT = {
     "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),  # the run folder is the only state worth keeping
     "TUNE_MAX_PENDING_TRIALS_PG": "1000",  # the searcher sets the real limit
 }
-_TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process gives it
 
 
 @contextmanager
@@ -64,6 +74,17 @@ def _quiet(log: IO[str]) -> Iterator[None]:
             yield
     finally:
         logger.handlers = before
+
+
+@contextmanager
+def _own_sigterm() -> Iterator[None]:
+    """Ray replaces the handler of SIGTERM with one that prints a C++ trace and skips our clean-up."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager
@@ -102,14 +123,14 @@ def _check_reachable(address: str) -> None:
 
 
 @contextmanager
-def ray_session(address: str | None, log: IO[str]) -> Iterator[Path]:
+def ray_session(address: str | None, log: IO[str], allocator: Mapping[str, str] = ALLOCATOR) -> Iterator[Path]:
     """Ray for the length of the block, which gets a scratch folder. A Ray that the caller started is used and left."""
     with ExitStack() as stack:
         scratch = stack.enter_context(_scratch())
         stack.enter_context(_environment(_DRIVER_ENVIRONMENT))
         started = "ray" in sys.modules and sys.modules["ray"].is_initialized()
         if address is None and not started:
-            stack.enter_context(_environment({"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_TOKEN": _TOKEN}))
+            stack.enter_context(_environment(_PRIVATE_ENVIRONMENT))
         import ray
 
         stack.enter_context(_quiet(log))
@@ -117,9 +138,10 @@ def ray_session(address: str | None, log: IO[str]) -> Iterator[Path]:
             stack.callback(ray.shutdown)
             # Workers put the driver's folder first on their path, where a user's analysis.py would replace ours.
             (scratch / "empty").mkdir()
-            with chdir(scratch / "empty"):
+            workers = _WORKER_ENVIRONMENT | dict(allocator)
+            with chdir(scratch / "empty"), _own_sigterm():
                 try:
-                    _start(scratch, stack) if address is None else _join(address)
+                    _start(scratch, stack, workers) if address is None else _join(address, workers)
                 except (InputError, OSError):
                     raise
                 except Exception as error:  # Ray raises a bare Exception when a busy machine makes it time out
@@ -134,7 +156,7 @@ def local_cpus() -> int:
     return min(cores(), int(ray._private.utils.get_num_cpus()))
 
 
-def _start(scratch: Path, stack: ExitStack) -> None:
+def _start(scratch: Path, stack: ExitStack, workers: dict[str, str]) -> None:
     import ray
     from ray._private import ray_constants
 
@@ -143,7 +165,7 @@ def _start(scratch: Path, stack: ExitStack) -> None:
     ray_constants.ENABLE_RAY_CLUSTER = False
     # Only this file in HOME stops Ray from asking cloud metadata addresses where it runs.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-    workers = WORKER_ENVIRONMENT | {"HOME": str(Path.home())}
+    workers = workers | {"HOME": str(Path.home())}
     with _environment({"HOME": str(scratch)}):
         ray.init(
             address="local",
@@ -157,11 +179,11 @@ def _start(scratch: Path, stack: ExitStack) -> None:
         )
 
 
-def _join(address: str) -> None:
+def _join(address: str, workers: dict[str, str]) -> None:
     import ray
 
     _check_reachable(address)
     try:
-        ray.init(address, runtime_env={"env_vars": WORKER_ENVIRONMENT}, log_to_driver=False, configure_logging=False)
+        ray.init(address, runtime_env={"env_vars": workers}, log_to_driver=False, configure_logging=False)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"--address {address}: could not join the cluster: {error}") from None

@@ -15,7 +15,7 @@ from trainables.ensembles.varied import Varied
 from trainables.fit import Fit, Fold
 from trainables.loop import Monitor
 from trainables.network import Blueprint, Network
-from trainables.prediction import thinned
+from trainables.thinning import thinned
 
 META = torch.device("meta")
 AUGMENT = Augment(flip=True, rotate=10, crop=0.9)
@@ -78,7 +78,7 @@ def test_ensemble_steps_stay_on_their_device(tmp_path, monkeypatch, kind, task):
         )
         steps.run(2)
         batch = fold.training.take(np.arange(4))[:2]
-        assert steps.members().device == next(thinned(varied.dropout, 1, lambda: varied.module(*batch))).device == META
+        assert steps.members().device == next(thinned(varied.module, varied.dropout, 2, *batch)).device == META
 
 
 def test_the_autoencoder_stays_on_its_device(tmp_path):

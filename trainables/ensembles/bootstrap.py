@@ -12,7 +12,8 @@ from trainables.ensembles.base import DESCENT_SETTINGS, Ensemble, Problem
 from trainables.ensembles.descent import descent
 from trainables.registry import register
 
-GROUP_VALUES = 2**25  # weights, or outputs of a batch, of the members that train together
+# Weights, or outputs of a batch, of the members that train together. A processor must hold them in its cache.
+GROUP_VALUES = {"cpu": 2**20, "cuda": 2**25}
 GROUP_COUNTS = 2**28  # bytes of their resamples' counts
 
 
@@ -32,7 +33,8 @@ class Bootstrap(Ensemble):
         varied, training = problem.varied, problem.fold.training
         start, samples, epochs = varied.flat(), self.values["samples"], self.values["epochs"]
         each = max(len(start), varied.task.width * min(self.values["batch_size"], len(training)))
-        together = max(min(GROUP_VALUES // each, GROUP_COUNTS // len(training)), 1) if varied.last_layer else 1
+        fitting = min(GROUP_VALUES[training.device.type] // each, GROUP_COUNTS // len(training))
+        together = max(fitting, 1) if varied.last_layer else 1
         for first in range(problem.done, samples, together):
             group = range(first, min(first + together, samples))
             varied.load(start)

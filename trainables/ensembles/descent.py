@@ -77,7 +77,8 @@ class LastLayerDescent(Descent):
     def __init__(self, problem: Problem, values: Mapping[str, Any], langevin: bool, counts: Tensor | None) -> None:
         matrix, bias = (parameter.detach() for parameter in problem.varied.parameters)
         self.size = 1 if counts is None else len(counts)
-        self.weights = torch.cat([matrix, bias[:, None]], dim=1).repeat_interleave(self.size, dim=0)
+        # Stored by column, in which layout the update's product is faster.
+        self.weights = torch.cat([matrix.T, bias[None]]).repeat_interleave(self.size, dim=1).T
         super().__init__(problem, values, langevin, counts)
 
     def members(self) -> Tensor:
@@ -114,7 +115,7 @@ class LastLayerDescent(Descent):
             counts = self.counts[:, upload(positions, self.device)].view(self.size, steps, -1).transpose(0, 1).float()
         noise: Any = [None] * steps
         if self.noise:
-            noise = torch.empty(steps, *self.weights.shape, device=self.device).normal_(std=self.noise)
+            noise = torch.empty(steps, *self.weights.T.shape, device=self.device).normal_(std=self.noise).mT
         return x, x.mT, y[:, :, None] if self.size > 1 else y, counts, noise
 
     def _probe_loss(self) -> float:

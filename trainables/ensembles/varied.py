@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from trainables.batches import upload
 from trainables.dropout import Dropout
 from trainables.network import Network, Tail
-from trainables.prediction import Model, kept, thinned
+from trainables.prediction import Model, kept
+from trainables.thinning import thinned
 
 CHUNK_VALUES = 2**22  # in one chunk of members, of their outputs or of batches
 
@@ -67,7 +68,7 @@ class Varied:
         def outputs() -> Iterator[Tensor]:
             for member in members:
                 self.load(upload(np.array(member), values.device))
-                yield from thinned(self.dropout, passes, lambda: self.module(values, inputs))
+                yield from thinned(self.module, self.dropout, passes, values, inputs)
 
         each, size = outputs(), max(CHUNK_VALUES // (len(values) * self.task.width), 1)
         while chunk := list(itertools.islice(each, size)):

@@ -70,20 +70,21 @@ def test_failing_trials_are_recorded_and_nothing_but_loopback_is_reached(tmp_pat
     assert list(results.summary()["state"]) == ["done", "failed"]
 
 
-def test_a_study_resumes_after_kill_and_ctrl_c_and_then_extends(tmp_path):
+def test_a_study_resumes_after_kill_ctrl_c_and_sigterm_and_then_extends(tmp_path):
     spec = small_spec(
         write_data(tmp_path), variants={"output": "slow"}, protocol={"trials": 6, "folds": 2}, plugins=FAULTS
     )
     run, kept = tmp_path / "run", {}
     arguments = (write_spec(tmp_path / "s.yaml", spec), "--out", run, "--set", "resources.max_concurrent=1")
-    for stop in (signal.SIGKILL, signal.SIGINT):
+    for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM):
         with Driver(*arguments) as driver:
             driver.until(lambda kept=kept: len(finished_trials(run)) > len(kept))
             time.sleep(0.4)
             assert len(driver.survivors()) > 3
             driver.process.send_signal(stop)
             code, _, errors = driver.finish()
-        assert (code, "same command resumes" in errors) == ((130, True) if stop == signal.SIGINT else (-9, False))
+        interrupted = "Interrupted. No finished trial is lost, and the same command resumes.\n"
+        assert (code, errors) == ((-9, "") if stop == signal.SIGKILL else (130, interrupted))
         assert kept.items() <= finished_trials(run).items()
         kept = finished_trials(run)
         assert set(study.load(run).trials()["state"]) <= {"complete", "pruned", "interrupted"}
