@@ -1,0 +1,36 @@
+"""100 bootstrap members, for one epoch on 6,400 rows, against the plain loop, on one core."""
+
+import torch
+
+from benchmarks.last_layer import VALUES, Workload
+from benchmarks.timing import alternate
+from trainables.ensembles.bootstrap import Bootstrap
+
+ROWS, MEMBERS = 6400, 100
+
+
+def ours(workload: Workload) -> list[torch.Tensor]:
+    return list(torch.cat(list(Bootstrap(VALUES | {"samples": MEMBERS, "epochs": 1}).members(workload.problem()))))
+
+
+def against_the_loop(features: int, classes: int) -> float:
+    workload, found = Workload(ROWS, features, classes), {}
+    plain, fast = alternate(
+        lambda: found.update(plain=[workload.plain_epochs(torch.randint(ROWS, (ROWS,)), 1)[0] for _ in range(MEMBERS)]),
+        lambda: found.update(ours=ours(workload)),
+    )
+    scores = {side: workload.nll(members) for side, members in found.items()}
+    print(f"{features} x {classes}: plain loop {plain:.2f} s, NLL {scores['plain']:.4f}; ", end="")
+    print(f"uq-study {fast:.3f} s, NLL {scores['ours']:.4f}; {plain / fast:.0f}x")
+    return plain / fast
+
+
+if __name__ == "__main__":
+    headline = against_the_loop(512, 10)
+    against_the_loop(20, 10)
+    wide, square = Workload(ROWS, 512, 100), torch.randn(2048, 2048)
+    taken, matmul = alternate(lambda: ours(wide), lambda: square @ square)
+    print(
+        f"512 x 100: {(4 * ROWS * 513 * 100 * MEMBERS / taken) / (2 * 2048**3 / matmul):.0%} of a large matmul's rate"
+    )
+    print(f"ratio: {headline:.1f}")
