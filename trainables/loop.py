@@ -11,9 +11,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from trainables.backbones import half_precision
 from trainables.batches import shuffled
+
+SHORT_EPOCH = 44  # steps; after fewer, over 1% of BatchNorm's running statistics is older than the epoch
+STATISTICS_ROWS = 128
 
 
 class TrainingError(RuntimeError):
@@ -114,8 +118,10 @@ def train(learner: Learner, seed: int, monitor: Monitor) -> History:
         mean_loss = total.item() / len(batches)
         if not math.isfinite(mean_loss):
             raise TrainingError(f"the loss became {mean_loss} in epoch {epoch + 1}; try a lower rate")
-        module.eval()
         with torch.no_grad():
+            if len(batches) < SHORT_EPOCH:
+                _renew_statistics(learner, batches)
+            module.eval()
             log.append([mean_loss, *learner.validate()])
         if not math.isfinite(log[-1][1]):
             raise TrainingError(f"the validation score became {log[-1][1]} in epoch {epoch + 1}; try a lower rate")
@@ -127,6 +133,22 @@ def train(learner: Learner, seed: int, monitor: Monitor) -> History:
     module.load_state_dict(best)
     module.eval()
     return History([row[0] for row in log], [row[1] for row in log], best_epoch())
+
+
+def _renew_statistics(learner: Learner, batches: list[NDArray[np.int64]]) -> None:
+    """Measure BatchNorm's statistics under the present weights.
+
+    Its running means trail the weights by some ten steps. On little data that is most of an epoch, and a network that
+    has learned can then give every image one answer.
+    """
+    norms = [each for each in learner.module.modules() if isinstance(each, _BatchNorm) and each.training]
+    momenta = [norm.momentum for norm in norms]
+    for number, positions in enumerate(batches[: math.ceil(STATISTICS_ROWS / len(batches[0]))] if norms else ()):
+        for norm in norms:
+            norm.momentum = 1 / (number + 1)
+        learner.loss(positions)
+    for norm, momentum in zip(norms, momenta, strict=True):
+        norm.momentum = momentum
 
 
 def _optimizer(groups: Iterable[dict[str, Any]], name: str) -> torch.optim.Optimizer:

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from search_spaces import InputError
+from search_spaces.errors import InputError
 from search_spaces.schema import Augment
 from tests.trainables.bench import Bench
 from trainables import backbones, stages, weights
@@ -166,7 +167,7 @@ def test_a_weights_file_gives_the_features_of_the_model_that_it_came_from(tmp_pa
 
 def test_vgg_has_the_names_and_shapes_of_timms_weights():
     with torch.device("meta"):
-        theirs, ours = backbones.timm.create_model("vgg16_bn").state_dict(), backbones.build("vgg16", (3, 32, 32)).body
+        theirs, ours = timm.create_model("vgg16_bn").state_dict(), backbones.build("vgg16", (3, 32, 32)).body
     assert {k: v.shape for k, v in ours.state_dict().items()} == {
         k: v.shape for k, v in theirs.items() if k.startswith("features")
     }
@@ -196,3 +197,13 @@ def test_a_frozen_backbone_does_not_change(tmp_path):
     out = bench.run("fit", bench.params("linear", "small_cnn", "frozen", epochs=1), imagenet=tmp_path / "w")[1]
     after = weights.load(out / stages.NETWORK)
     assert all(torch.equal(after[f"encoder.backbone.body.{name}"], tensor) for name, tensor in start.items())
+
+
+def test_a_fit_of_a_few_steps_is_judged_with_the_statistics_of_its_own_weights(tmp_path):
+    bench = Bench(tmp_path, "classification", rows=128)
+    params = bench.params(backbone="small_cnn", epochs=4, batch_size=64, lr=1e-2)
+    context = bench.context(params, network=bench.run("fit", params)[1] / stages.NETWORK)
+    network, batch = context.network(), context.fold().training.take(np.arange(128))[:2]
+    with torch.no_grad():
+        stored, exact = network.eval().latent(*batch), network.train().latent(*batch)
+    assert (stored - exact).norm() < 0.05 * exact.norm()
