@@ -6,7 +6,7 @@ from analysis.classification import aurc
 from analysis.regression import quantile_performance
 
 if TYPE_CHECKING:
-    from analysis.long_table import evaluate
+    from analysis.foreign_table import evaluate
 
 __all__ = ["aurc", "evaluate", "quantile_performance"]
 
@@ -14,6 +14,6 @@ __all__ = ["aurc", "evaluate", "quantile_performance"]
 def __getattr__(name: str) -> Any:
     if name != "evaluate":
         raise AttributeError(f"module 'analysis' has no attribute '{name}'")
-    from analysis.long_table import evaluate  # deferred, as workers need the metrics alone
+    from analysis.foreign_table import evaluate  # deferred, as workers need the metrics alone
 
     return evaluate

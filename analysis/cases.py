@@ -26,6 +26,7 @@ def cases(evidence: Evidence, entry: Entry, identified: bool) -> dict[str, Any]:
     else:
         x, y = np.sqrt(doubt), np.sqrt(errors)
         wrong = np.argsort(-y / x, kind="stable")
+        wrong = wrong[(x <= np.median(x) * (1 + 1e-9))[wrong] & (y > x)[wrong]]  # of the surer half, and off by more
     ranks = bool(np.ptp(doubt) > 1e-9 * np.abs(doubt).max())
     galleries = {"uncertain": np.argsort(-doubt, kind="stable")[: GALLERY * ranks], "wrong": wrong[:GALLERY]}
     sample = np.random.default_rng(0).permutation(len(errors))[:POINTS]

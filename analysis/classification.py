@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import logsumexp
 
-Floats = NDArray[np.float64]
+from analysis.weighted import Floats
+
 Integers = NDArray[np.int64]
 
 CONFIDENCES = ("sr", "std", "entropy")

@@ -7,7 +7,7 @@ import numpy as np
 from analysis import classification, regression
 from analysis.evidence import Entry, Evidence
 from analysis.metrics import Scored
-from analysis.regression import Floats
+from analysis.weighted import Floats
 
 COVERAGES = np.arange(1, 101) / 100
 LEVELS = np.r_[np.arange(0.05, 0.96, 0.05), 0.99]

@@ -1,6 +1,7 @@
 """The analysis of one set of predictions, each part computed once and when it is first asked for."""
 
 import os
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from analysis import effects, subgroups, summary, tables
 from analysis.cases import Pictures
 from analysis.evidence import Evidence
 from analysis.intervals import Resampled
-from analysis.verdict import Verdict, decide
+from analysis.verdict import Decision, decide
 
 
 class Analysis:
@@ -24,7 +25,7 @@ class Analysis:
         return summary.summarise(self.evidence)
 
     @cached_property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Decision:
         return decide(self.evidence, self.resampled)
 
     @cached_property
@@ -68,6 +69,18 @@ class Analysis:
         return folder / "report.html"
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """The winner's id, the ids of the variants that tie with it, and by `str()` the verdict in words."""
+
+    winner: str | None
+    ties: list[str]
+    _words: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self._words
+
+
 class Evaluation:
     """What `analysis.evaluate` returns, and the base of a study's results."""
 
@@ -80,7 +93,8 @@ class Evaluation:
 
     def verdict(self) -> Verdict:
         """`.winner` and `.ties` are variants' ids, and `str()` gives the verdict in words."""
-        return self._analysis.verdict
+        decision = self._analysis.verdict
+        return Verdict(decision.winner, decision.ties, str(decision))
 
     def effects(self) -> pd.DataFrame:
         """What each axis is worth, with intervals."""

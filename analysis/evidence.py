@@ -117,6 +117,11 @@ class Evidence:
         return known if self.probabilities else {name: known[name] for name in ("accuracy", "aurc", "excess_aurc")}
 
     @property
+    def anonymous_notes(self) -> list[str]:
+        """What follows a note's colon lists rows and ids."""
+        return [note.split(": ")[0].rstrip(".") + "." for note in self.notes]
+
+    @property
     def classifies(self) -> bool:
         return self.task == "classification"
 

@@ -10,7 +10,7 @@ from scipy.special import betaincinv
 
 from analysis.classification import ClassPrediction
 from analysis.metrics import Scored
-from analysis.regression import Floats
+from analysis.weighted import Floats
 
 CANDIDATES = 20
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from analysis.evidence import Evidence
-from analysis.regression import Floats
+from analysis.weighted import Floats
 
 LEVEL = 0.95
 RESAMPLES = 500

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from analysis import classification, regression, weighted
 from analysis.classification import CONFIDENCES, ClassPrediction
-from analysis.regression import Floats, GaussianPrediction
+from analysis.regression import GaussianPrediction
+from analysis.weighted import Floats
 
 Prediction = GaussianPrediction | ClassPrediction
 

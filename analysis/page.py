@@ -143,8 +143,7 @@ def payload(analysis: "Analysis", pictures: Pictures | None = None) -> dict[str,
             "varies": analysis.resampled.what_varies,
             "grids": {backbone: asdict(each) for backbone, each in grid.items() if crossed},
             "effects": asdict(tables.effects(evidence, analysis.effects, analysis.resampled.what_varies)),
-            # What follows a note's colon lists rows and ids.
-            "notes": [note if pictures else note.split(": ")[0].rstrip(".") + "." for note in evidence.notes],
+            "notes": list(evidence.notes) if pictures else evidence.anonymous_notes,
             "provenance": dict(evidence.provenance),
             "pictures": {row: {"id": test.ids[row], "y": np.asarray(test.y)[row], "src": pictures(row)} for row in rows}
             if pictures and test

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from analysis.weighted import quantile_rank
-
-Floats = NDArray[np.float64]
+from analysis.weighted import Floats, quantile_rank
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from analysis import regression
 from analysis.evidence import Cases, Entry, Evidence
 from analysis.metrics import Scored
-from analysis.regression import Floats
+from analysis.weighted import Floats
 
 CONFIDENT = 0.2  # share of the cases
 RANGES = 5
@@ -41,7 +41,8 @@ def _categories(values: NDArray[Any]) -> dict[str, NDArray[np.bool_]]:
     known = np.isfinite(numbers)
     if len(names) > 12 and known.mean() > 0.8:
         levels = _ranges(np.where(known, numbers, np.median(numbers[known])))
-        return {name: rows & known for name, rows in levels.items()} | ({} if known.all() else {"(blank)": ~known})
+        words = _named(values, *np.unique(values[~known], return_counts=True))  # such as ">89"
+        return {name: rows & known for name, rows in levels.items()} | {n: rows & ~known for n, rows in words.items()}
     return _named(values, names, counts)
 
 

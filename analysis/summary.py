@@ -62,7 +62,7 @@ def summarise(evidence: Evidence) -> pd.DataFrame:
             **scores(evidence, entry),
             **({"confidence": entry.confidence} if evidence.classifies else {}),
             "training_seconds": entry.training_seconds,
-            "prediction_seconds": entry.seconds_per_image,
+            "seconds_per_image": entry.seconds_per_image,
         }
         for entry in evidence.entries
     ]

@@ -10,7 +10,7 @@ import pandas as pd
 from analysis import summary
 from analysis.evidence import Evidence
 from analysis.formats import decimals, number, with_sd
-from analysis.verdict import Verdict
+from analysis.verdict import Decision
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -112,7 +112,9 @@ def ranked(evidence: Evidence, table: pd.DataFrame) -> pd.DataFrame:
     return table.iloc[np.lexsort((scores, table["state"] != "done"))]
 
 
-def results(evidence: Evidence, table: pd.DataFrame, verdict: Verdict, columns: Sequence[str] | None = None) -> Printed:
+def results(
+    evidence: Evidence, table: pd.DataFrame, verdict: Decision, columns: Sequence[str] | None = None
+) -> Printed:
     labels = column_labels(evidence, table)
     shown = [name for name in columns or labels if name in labels]
     places = {name: places_of(evidence, table, name) for name in shown}

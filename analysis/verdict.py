@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from analysis.evidence import Entry, Evidence
 from analysis.formats import decimals, listing, number
 from analysis.intervals import LEVEL, Interval, Resampled
 
+UNSEEN_MISTAKES = 3
+FEW_MISTAKES = 20
+
 
 @dataclass(frozen=True)
-class Verdict:
+class Decision:
     """`differences` holds each other variant's test score less the winner's. `standing` is tie, worse or better."""
 
     sentences: list[str]
@@ -39,13 +42,13 @@ def choose_winner(evidence: Evidence, entries: list[Entry]) -> Entry | None:
     return min(entries, key=lambda entry: sign * scores[entry.id])
 
 
-def decide(evidence: Evidence, resampled: Resampled) -> Verdict:
+def decide(evidence: Evidence, resampled: Resampled) -> Decision:
     entries, objective = list(resampled.entries.values()), evidence.objective
     if not entries:
-        return Verdict(["No variant has finished all its folds, so there is no verdict."])
+        return Decision(["No variant has finished all its folds, so there is no verdict."])
     winner = entries[0] if len(entries) == 1 else choose_winner(evidence, entries)
     if winner is None:
-        return Verdict(
+        return Decision(
             ["No winner is named: that takes validation rows of every variant, as test rows must not choose."]
         )
 
@@ -80,17 +83,29 @@ def decide(evidence: Evidence, resampled: Resampled) -> Verdict:
         )
     corrected = f", and comparisons are corrected for all {pairs:,} pairs of variants" if pairs > 1 else ""
     sentences.append(f"Intervals allow for {resampled.what_varies}{corrected}.")
+    if (
+        evidence.classifies
+        and (most := max(each.errors.sum() for each in winner.scored("test").values())) < FEW_MISTAKES
+    ):
+        sentences.append(f"They are rough, as {winner.label} gets at most {most:.0f} of the test rows wrong.")
     if len(resampled.folds) == 1 and others:
         sentences.append("With one fold, this can show that these fits differ, not that the methods do.")
     if (missing := len(evidence.entries) - len(entries)) > 0:
         sentences.append(
             f"It leaves out {missing} of the {len(evidence.entries)} variants, which failed or are not done."
         )
-    return Verdict(sentences, winner.id, score, differences, standing)
+    return Decision(sentences, winner.id, score, differences, standing)
 
 
 def score_interval(resampled: Resampled, variant: str, metric: str) -> Interval:
-    """Cut to the values that the metric can take."""
+    """Cut to the values that the metric can take.
+
+    Resampling knows only the mistakes that it has seen, so with few of them its interval is far too short, and with
+    none it has no width. A classifier's therefore has room for three more, each of which costs about 1 / n.
+    """
     whole = resampled.interval({variant: 1}, metric)
+    if resampled.evidence.classifies:
+        room, sign = UNSEEN_MISTAKES / resampled.groups, resampled.evidence.metrics[metric].sign
+        whole = replace(whole, high=whole.high + room) if sign > 0 else replace(whole, low=whole.low - room)
     ceiling = 1.0 if metric in ("accuracy", "aurc", "ece", "iou") else math.inf
     return Interval(whole.estimate, whole.low if metric == "nll" else max(whole.low, 0.0), min(whole.high, ceiling))

@@ -15,13 +15,19 @@ def ours(workload: Workload) -> list[torch.Tensor]:
 
 def against_the_loop(features: int, classes: int) -> float:
     workload, found = Workload(ROWS, features, classes), {}
-    plain, fast = alternate(
-        lambda: found.update(plain=[workload.plain_epochs(torch.randint(ROWS, (ROWS,)), 1)[0] for _ in range(MEMBERS)]),
+
+    def loop(sliced: bool) -> list[torch.Tensor]:
+        return [workload.plain_epochs(torch.randint(ROWS, (ROWS,)), 1, sliced=sliced)[0] for _ in range(MEMBERS)]
+
+    plain, sliced, fast = alternate(
+        lambda: found.update(plain=loop(False)),
+        lambda: loop(True),
         lambda: found.update(ours=ours(workload)),
     )
     scores = {side: workload.nll(members) for side, members in found.items()}
     print(f"{features} x {classes}: plain loop {plain:.2f} s, NLL {scores['plain']:.4f}; ", end="")
-    print(f"uq-study {fast:.3f} s, NLL {scores['ours']:.4f}; {plain / fast:.0f}x")
+    print(f"uq-study {fast:.3f} s, NLL {scores['ours']:.4f}; {plain / fast:.0f}x; ", end="")
+    print(f"against the loop with no DataLoader {sliced / fast:.0f}x")
     return plain / fast
 
 
@@ -29,8 +35,8 @@ if __name__ == "__main__":
     headline = against_the_loop(512, 10)
     against_the_loop(20, 10)
     wide, square = Workload(ROWS, 512, 100), torch.randn(2048, 2048)
-    taken, matmul = alternate(lambda: ours(wide), lambda: square @ square)
+    taken, matmul = alternate(lambda: ours(wide), lambda: [square @ square for _ in range(10)], rounds=5)
     print(
-        f"512 x 100: {(4 * ROWS * 513 * 100 * MEMBERS / taken) / (2 * 2048**3 / matmul):.0%} of a large matmul's rate"
+        f"512 x 100: {(4 * ROWS * 513 * 100 * MEMBERS / taken) / (20 * 2048**3 / matmul):.0%} of a large matmul's rate"
     )
     print(f"ratio: {headline:.1f}")

@@ -36,7 +36,7 @@ def main(folder: Path) -> None:
             found["pillow"] = np.stack(list(pool.map(open_and_resize, paths, chunksize=8)))
 
     def cached() -> None:
-        found["ours"] = study.load_dataset(spec, data=folder).images[:, 0]
+        found["ours"] = np.array(study.load_dataset(spec, data=folder).images[:, 0])
 
     def fresh() -> None:
         os.environ["STUDY_CACHE"] = tempfile.mkdtemp(dir=folder, prefix=".")

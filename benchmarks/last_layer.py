@@ -40,15 +40,18 @@ class Workload:
             Varied(copy.deepcopy(self.network), "1"), Fold(batches, batches, Augment()), 0, Monitor(), iter(())
         )
 
-    def plain_epochs(self, rows: torch.Tensor, epochs: int, langevin: bool = False) -> list[torch.Tensor]:
-        """The weights after each epoch on these rows."""
+    def plain_epochs(
+        self, rows: torch.Tensor, epochs: int, langevin: bool = False, sliced: bool = False
+    ) -> list[torch.Tensor]:
+        """The weights after each epoch on these rows. A `sliced` loop indexes its batches, with no DataLoader."""
         layer, size, kept = copy.deepcopy(self.network.output.dense), len(rows), []
         optimizer = torch.optim.SGD(
             layer.parameters(), VALUES["lr"], weight_decay=1 / (size * VALUES["prior_variance"])
         )
         loader = DataLoader(TensorDataset(self.x[rows], self.y[rows]), VALUES["batch_size"], shuffle=True)
         for _ in range(epochs):
-            for x, y in loader:
+            order = rows[torch.randperm(size)].split(VALUES["batch_size"]) if sliced else ()
+            for x, y in ((self.x[batch], self.y[batch]) for batch in order) if sliced else loader:
                 optimizer.zero_grad()
                 functional.cross_entropy(layer(x), y).backward()
                 optimizer.step()

@@ -61,6 +61,7 @@ def main(folder: Path) -> None:
     ):
         rmse = np.sqrt(np.mean((mean - batches.rows.targets) ** 2))
         print(f"{label}: {1000 * taken / len(batches):.1f} ms an image; validation RMSE {rmse:.1f} months")
+    print(f"the same method, {times[0] / times[2]:.2f}x; the ratio below is between the methods")
     print(f"ratio: {times[0] / times[1]:.1f}")
 
 

@@ -1,17 +1,35 @@
 """The Python API."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from search_spaces.loading import SpecLike, describe, load_spec
 
 if TYPE_CHECKING:
-    from study.data.dataset import Dataset
+    from numpy.typing import NDArray
+
     from study.export.predictor import Predictor
     from study.results import Results
 
 PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledImages:
+    """Rows in the table's order. Boxes are shares of the side, and classes are indices into `names`."""
+
+    ids: "NDArray[Any]"
+    images: "NDArray[Any]"  # (N, C, H, W), a read-only memory map
+    targets: "NDArray[Any]"
+    names: list[str]  # of the targets or classes
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"LabelledImages({len(self.ids):,} of {' x '.join(map(str, self.images.shape[1:]))})"
 
 
 def run(
@@ -42,19 +60,12 @@ def load(run: PathLike) -> "Results":
     return Results(run)
 
 
-def load_dataset(spec: SpecLike, *, data: PathLike | None = None) -> "Dataset":
+def load_dataset(spec: SpecLike, *, data: PathLike | None = None) -> LabelledImages:
     """A spec's data as the models get it: `.ids`, `.images` (N, C, H, W) and `.targets`, in the table's order."""
-    from search_spaces.errors import raise_all
-    from study.data import dataset
-    from study.data.findings import Findings
-    from trainables import plugins
+    from study.data.dataset import of_spec
 
-    loaded = load_spec(spec, data)
-    plugins.load(loaded.plugins)
-    findings = Findings(loaded.data.drop)
-    found = dataset.load(loaded.data, loaded.protocol.seed, findings)
-    raise_all(describe(spec), findings.problems)
-    return found
+    found = of_spec(load_spec(spec, data), describe(spec))
+    return LabelledImages(found.ids, found.images, found.targets, list(found.names))
 
 
 def load_predictor(model: PathLike) -> "Predictor":

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from study.export.options import Options
+
 BAD_INPUT, INCOMPLETE, INTERRUPTED = 2, 1, 130
 
 app = typer.Typer(
@@ -79,7 +81,7 @@ def plan(
     spec: SpecArgument,
     data: DataOption = None,
     changes: SetOption = None,
-    sheet: Annotated[Path | None, _option("Write the images as the model sees them.", metavar="FILE.png")] = None,
+    preview: Annotated[Path | None, _option("Write the images as the model sees them.", metavar="FILE.png")] = None,
     estimate: Annotated[bool, _option("Time a few steps to estimate the cost.")] = True,
 ) -> None:
     """Check the spec and the data, and list the variants, the shared stages and the expected cost."""
@@ -90,7 +92,7 @@ def plan(
     from study.terminal.live import Display
     from study.terminal.planning import show_plan
 
-    show_plan(make_plan(loaded, spec, Display(console).decoding), sheet, estimate, console)
+    show_plan(make_plan(loaded, spec, Display(console).decoding), preview, estimate, console)
 
 
 @app.command()
@@ -181,18 +183,19 @@ def export(
     out: Annotated[Path, _option("The model file to write.", "--out", "-o", metavar="MODEL")],
     variant: Annotated[str | None, _option("A variant's name or id; the winner by default.", metavar="NAME")] = None,
     fold: Annotated[int | None, _option("One fold's model, and not all combined.", metavar="N")] = None,
-    level: Annotated[float, _option("Coverage of the intervals or sets.", metavar="P")] = 0.9,
+    level: Annotated[float, _option("Coverage of the intervals or sets.", metavar="P")] = Options.level,
     risk: Annotated[float | None, _option("Largest share of mistakes among accepted cases.", metavar="P")] = None,
-    confidence: Annotated[float, _option("Probability that the risk holds.", metavar="P")] = 0.95,
+    confidence: Annotated[float, _option("Probability that the risk holds.", metavar="P")] = Options.confidence,
     tolerance: Annotated[float | None, _option("An error past this is a mistake.", metavar="X")] = None,
-    false_alarms: Annotated[float, _option("Share of ordinary images called unfamiliar.", metavar="P")] = 0.01,
+    false_alarms: Annotated[
+        float, _option("Share of ordinary images called unfamiliar.", metavar="P")
+    ] = Options.false_alarms,
     calibrate: Annotated[Path | None, _option("New labelled data: a table or a spec.", metavar="FILE")] = None,
     data: MovedOption = None,
     plugin: PluginOption = None,
 ) -> None:
     """Write the winner as one file: a calibrated predictor that refers its doubtful cases."""
     from study.export import exporter
-    from study.export.options import Options
 
     _load_plugins(plugin)
     options = Options(variant, fold, level, risk, confidence, tolerance, false_alarms, calibrate, data)

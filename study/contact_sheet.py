@@ -19,9 +19,9 @@ def write_sheet(plan: Plan, path: Path) -> None:
     """With augmentation, every second row shows the row above it as one draw changes it."""
     data, options, task = plan.prepared.data, plan.spec.data.augment, plan.spec.data.task
     if data.images.shape[2:] == (1, 1):
-        raise InputError("--sheet: the data holds feature vectors, which have no picture.")
+        raise InputError("--preview: the data holds feature vectors, which have no picture.")
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
-        raise InputError(f"--sheet {path}: name a .png or .jpg file.")
+        raise InputError(f"--preview {path}: name a .png or .jpg file.")
     rows = np.random.default_rng(0).permutation(plan.prepared.split.folds[0][0])[
         : COLUMNS * ROWS // (1 + options.active)
     ]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis import long_table
+from analysis import foreign_table, long_table
 from analysis.evaluation import Analysis
 from search_spaces.errors import InputError
 from search_spaces.schema import Source
@@ -38,12 +38,13 @@ def analyse_table(path: Path, task: str | None, objective: str | None, unit: str
         raise InputError(str(error).replace("data.decimal:", "--decimal")) from None
     if "y" in columns and not gaussian:  # P_Cat is the column of the class 'cat'
         classes = {cells.name_key(name[2:]): name[2:] for name in columns if name.startswith("p_")}
-        columns["y"] = np.array(
-            [y if f"p_{y}" in columns else classes.get(cells.name_key(y), y) for y in columns["y"]], object
-        )
+        for name in {"y", "predicted"} & set(columns):
+            columns[name] = np.array(
+                [y if f"p_{y}" in columns else classes.get(cells.name_key(y), y) for y in columns[name]], object
+            )
     try:
         return Analysis(
-            long_table.from_table(pd.DataFrame(columns, index=table.lines), task, objective, unit, path.stem)
+            foreign_table.from_table(pd.DataFrame(columns, index=table.lines), task, objective, unit, path.stem)
         )
-    except long_table.TableError as error:
+    except foreign_table.TableError as error:
         raise InputError(f"{path}: {error}") from None

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import PIL
 
 from search_spaces.errors import raise_all
 from study.plan import Plan
@@ -85,7 +86,9 @@ def check_resumable(plan: Plan, store: Store) -> Json | None:
 def write(plan: Plan, store: Store, earlier: Json | None) -> Json:
     prepared, spec, data = plan.prepared, plan.spec, plan.prepared.data
     environments = list(earlier["environments"]) if earlier else []
-    if (environment := {"python": platform.python_version()} | versions()) not in environments:
+    if (
+        environment := {"python": platform.python_version(), "pillow": PIL.__version__} | versions()
+    ) not in environments:
         environments.append(environment)
     variants = dict(earlier["variants"]) if earlier else {}
     for variant in plan.variants.kept:
@@ -112,8 +115,7 @@ def write(plan: Plan, store: Store, earlier: Json | None) -> Json:
         },
     }
     write_json(store.path / "run.json", manifest)  # first, so that the folder is never taken for someone else's
-    groups = data.ids if data.groups is None else data.groups
-    rows = {"id": data.ids, "group": groups} | {f"subgroup:{name}": each for name, each in data.subgroups.items()}
+    rows = {"id": data.ids, "group": data.units} | {f"subgroup:{name}": each for name, each in data.subgroups.items()}
     write_atomically(store.path / "data/rows.parquet", pd.DataFrame(rows).to_parquet)
     outliers = pd.DataFrame({"id": prepared.outliers.ids[prepared.outlier_rows]}, dtype=str)
     write_atomically(store.path / "data/outliers.parquet", outliers.to_parquet)

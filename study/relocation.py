@@ -52,5 +52,8 @@ def data_of_run(manifest: Json, folder: Path | None = None) -> "Prepared":
         raise InputError(f"The study's data cannot be read. If it has moved, give --data FOLDER. {error}") from None
     now = prepared.fingerprint()
     if changed := [key for key in now if key != "outliers" and now[key] != manifest["fingerprint"][key]]:
-        raise InputError(f"The data is not what the study ran on: its {', '.join(changed)} differ. Give --data FOLDER.")
+        raise InputError(
+            f"The data is not what the study ran on: its {', '.join(changed)} differ. Give --data FOLDER. If no "
+            "file has changed, install the versions of Pillow and NumPy that run.json lists."
+        )
     return prepared

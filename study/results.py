@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis import long_table
-from analysis.evaluation import Analysis, Evaluation
+from analysis.evaluation import Evaluation
 from search_spaces.errors import InputError, suggest
 from study.run_reader import RunReader
 
@@ -18,7 +18,7 @@ class Results(Evaluation):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._reader = RunReader(path)
-        self._analysis = Analysis(self._reader.evidence())
+        super().__init__(self._reader.evidence())
 
     def __repr__(self) -> str:
         return f"Results({str(self.path)!r})"

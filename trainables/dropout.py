@@ -1,13 +1,22 @@
 """Dropout that can also be sampled at prediction time, with results that do not depend on the batch."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
 from trainables.batches import upload
+
+
+def _uniform(seed: list[int], shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """Exported models depend on these numbers, and NumPy promises to keep only a bit generator's raw stream."""
+    size = math.prod(shape)
+    words = np.random.PCG64(seed).random_raw(size // 2 + 1).astype("<u8").view("<u4")[:size]
+    return ((words >> 8).astype(np.float32) / 2**24).reshape(shape)
 
 
 class Dropout:
@@ -34,6 +43,6 @@ class Dropout:
         if self.draw is None:
             return values
         self.has_dropped = True
-        kept = np.random.default_rng([self.draw, site]).random(values.shape[1:], dtype=np.float32) >= self.rate
+        kept = _uniform([self.draw, site], values.shape[1:]) >= self.rate
         # In the layout of one row, as a product of mixed layouts is several times slower.
         return values * torch.empty_like(values[:1]).copy_(upload(kept, values.device)).div_(1 - self.rate)

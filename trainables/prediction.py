@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from trainables.batches import Batches
+from trainables.dropout_passes import thinned
 from trainables.loop import TrainingError
 from trainables.network import Network
 from trainables.tasks import Members, Regression, Task
-from trainables.thinning import thinned
 
 KEPT_VALUES = 2**25  # members' outputs are kept for the second pass up to this size, and else computed again
 

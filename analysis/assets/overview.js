@@ -70,10 +70,10 @@ function drawScores() {
 }
 
 function drawCost() {
-  const variants = shown().filter((variant) => variant.scores.prediction_seconds && variant.scores[data.headline] != null);
+  const variants = shown().filter((variant) => variant.scores.seconds_per_image && variant.scores[data.headline] != null);
   const few = variants.length <= 16;
   const traces = variants.map((variant) => ({
-    x: [1000 * variant.scores.prediction_seconds], y: [variant.scores[data.headline]], mode: "markers", marker: marker(variant, 11),
+    x: [1000 * variant.scores.seconds_per_image], y: [variant.scores[data.headline]], mode: "markers", marker: marker(variant, 11),
     name: inert(variant.label), showlegend: few,
     hovertemplate: `${inert(variant.label)}<br>%{x:.3g} ms an image<br>${brief(variant.scores.training_seconds)} s to train a fold<extra></extra>`,
   }));

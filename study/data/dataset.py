@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from search_spaces.errors import InputError, raise_all, some
-from search_spaces.schema import Data, Source
+from search_spaces.schema import Data, Source, Spec
 from study.data import cache, cells, inputs
 from study.data.decoding import Decoding, array_range
 from study.data.findings import Findings
@@ -22,6 +22,7 @@ from study.data.selection import Selection
 from study.data.splits import PART_NAMES
 from study.data.tables import Texts, texts
 from study.data.targets import TARGETS
+from trainables import plugins
 
 DEFAULT_SIZE = 64
 
@@ -49,8 +50,10 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __repr__(self) -> str:
-        return f"Dataset({len(self):,} images of {' x '.join(map(str, self.images.shape[1:]))})"
+    @property
+    def units(self) -> Texts:
+        """What is drawn independently: each row's group, or else its id."""
+        return self.ids if self.groups is None else self.groups
 
 
 def id_order(ids: Texts) -> NDArray[np.int64]:
@@ -176,8 +179,8 @@ def load(
     height, width = (data.size, data.size) if data.size and own != (1, 1) else own
     decoding = Decoding(height, width, data.resize, data.channels, data.window, listing.offset, _range(listing))
     if like:
-        decoding = replace(like.decoding, array_range=decoding.array_range)
-    if decoding.array_range not in (None, (0, 1), (0, 255)) and not decoding.window:
+        decoding = like.decoding
+    elif decoding.array_range not in (None, (0, 1), (0, 255)) and not decoding.window:
         shown = "{:g} to {:g}".format(*decoding.array_range or ())
         findings.warnings.append(
             f"The array's whole range, {shown}, is spread from black to white. data.window sets it."
@@ -197,6 +200,15 @@ def load(
         input_columns=input_columns,
         subgroups={name: table.names(name, data.match_case)[rows] for name in data.subgroups},
     )
+
+
+def of_spec(spec: Spec, source: str = "spec") -> Dataset:
+    """The spec's rows, with no split. Raises one error that lists all that is wrong with them."""
+    plugins.load(spec.plugins)
+    findings = Findings(spec.data.drop)
+    found = load(spec.data, spec.protocol.seed, findings)
+    raise_all(source, findings.problems)
+    return found
 
 
 def load_second(source: Source, first: Dataset, seed: int, findings: Findings) -> Dataset:

@@ -105,8 +105,25 @@ def array_range(array: NDArray[Any]) -> tuple[float, float] | None:
     if array.ndim == 2 or array.dtype == np.uint8:
         return None
     low, high = float(np.nanmin(array)), float(np.nanmax(array))
-    # Resampling overshoots a little.
-    return next(((0, top) for top in (1, 255) if low >= -top / 4 and top / 4 < high <= 1.25 * top), (low, high))
+    return next(((0, top) for top in (1, 255) if high > top / 4 and _keeps_to(low, high, top)), (low, high))
+
+
+def _array_window(values: NDArray[Any], known: tuple[float, float] | None) -> tuple[float, float]:
+    """For one image that is not bytes. `known` is the range of the study's own arrays, if it had such arrays."""
+    if known and tuple(known) not in ((0, 1), (0, 255)):
+        return known
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    tops = [known[1]] if known else [255] if values.dtype.kind in "iu" else [1, 255]
+    for top in tops:
+        if _keeps_to(low, high, top):
+            return 0, top
+    scales = " or ".join(f"0 to {top:g}" for top in tops)
+    raise ValueError(f"its values run from {low:g} to {high:g}; give bytes, or values of {scales}")
+
+
+def _keeps_to(low: float, high: float, top: float) -> bool:
+    """Resampling overshoots a little. What is not a number passes, to be named by `windowed`."""
+    return not (low < -top / 4 or high > 1.25 * top)
 
 
 def decode_array(values: NDArray[Any], decoding: Decoding) -> tuple[NDArray[Any], tuple[int, int]]:
@@ -117,7 +134,7 @@ def decode_array(values: NDArray[Any], decoding: Decoding) -> tuple[NDArray[Any]
         return values[:, None, None], (1, 1)
     size = (values.shape[2], values.shape[1])
     if values.dtype != np.uint8 or decoding.window:
-        values = windowed(values, decoding.window or decoding.array_range)
+        values = windowed(values, decoding.window or _array_window(values, decoding.array_range))
     elif values.shape == (decoding.channels or len(values), decoding.height, decoding.width):
         return values, size
     return fit(to_image(values[0] if len(values) == 1 else values.transpose(1, 2, 0)), decoding), size

@@ -99,8 +99,7 @@ def _check_classes(data: Dataset, spec: Spec, findings: Findings) -> None:
         raise InputError(f"data.target: there is only one class, '{data.names[0]}'.")
     if data.parts is not None:
         return
-    units = data.ids if data.groups is None else data.groups
-    sizes = np.bincount([label for label, _ in set(zip(data.targets.tolist(), units, strict=True))])
+    sizes = np.bincount([label for label, _ in set(zip(data.targets.tolist(), data.units, strict=True))])
     needed, unit = max(spec.protocol.folds, 2) + 1, "row" if data.groups is None else "group"
     if few := [
         f"'{name}' ({count(size, unit)})" for name, size in zip(data.names, sizes, strict=True) if size < needed

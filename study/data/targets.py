@@ -13,6 +13,7 @@ from study.data.decoding import Decoding
 from study.data.selection import Selection
 
 STRATA = 20  # of a numeric target, for the splits
+MISSING_CODES = (-1, -9, -99, -999, -9999, 99, 999, 9999, 99999)
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,22 @@ class NumericTargets:
         for column, spread in zip(self.columns, np.ptp(values, axis=0), strict=True):
             if not spread and len(rows) > 1:
                 self.selection.findings.problems.append(f"the target '{column}' is the same in every row.")
+        for column, each in zip(self.columns, self.values.T, strict=True):
+            self._warn_of_codes(column, each, rows)
         return Targets(values, self.columns)
+
+    def _warn_of_codes(self, column: str, values: NDArray[Any], rows: NDArray[np.int64]) -> None:
+        """A usual code for "unknown" is a label like any other, unless it lies apart from all the rest."""
+        coded = np.isin(values, MISSING_CODES) & np.isin(np.arange(len(values)), rows)
+        rest = values[rows][~coded[rows]]
+        if len(rest):
+            gap = np.maximum(rest.min() - values, values - rest.max())
+            apart = coded & ((gap > np.ptp(rest)) | ((values < 0) & (rest.min() >= 0)))
+            if places := self.selection.table.places(apart, self.selection.table[column]):
+                self.selection.findings.warnings.append(
+                    f"{count(len(places), 'row')} whose '{column}' looks like a code for a missing value, and is taken "
+                    f"as a number: {some(places)}. If it is unknown, leave the cell empty."
+                )
 
     @staticmethod
     def strata(values: NDArray[Any]) -> NDArray[np.int64]:

@@ -17,7 +17,9 @@ VERSION = 1  # of the stages' arithmetic. Raising it makes old results count as 
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:20]
+    """1 and 1.0 have one digest, so that writing a default out in the spec repeats no work."""
+    plain = json.loads(json.dumps(value), parse_float=lambda text: int(x) if (x := float(text)).is_integer() else x)
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:20]
 
 
 @dataclass(frozen=True, eq=False)

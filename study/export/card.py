@@ -44,16 +44,16 @@ def _promises(facts: Facts, scored: Scored, outcome: Outcome) -> list[str]:
     covered, accepted = rules.covers(scored.prediction, scored.y).mean(), rules.reasons(outcome) == ""
     if evidence.classifies:
         holds = "A set of classes holds the true one"
-        size = f"Their mean size is {rules.class_sets(scored.prediction).sum(axis=1).mean():.2f}."
+        size = f"The mean set size is {rules.class_sets(scored.prediction).sum(axis=1).mean():.2f}."
     else:
         holds = (
             "An interval holds the truth" if len(evidence.names) == 1 else "An image's intervals hold all its targets"
         )
-        size = f"Their mean width is {number(2 * rules.conformal * scored.prediction.std.mean())}{unit}."
+        size = f"The mean width is {number(2 * rules.conformal * scored.prediction.std.mean())}{unit}."
     alarms = max(options.false_alarms, 1 / (facts.validation_rows + 1))
     lines = [
         f"- **Coverage.** {holds} with probability at least {100 * rules.level:g}% (split conformal). "
-        f"On the scored rows they did in {covered:.1%}. {size}",
+        f"That was so in {covered:.1%} of the scored rows. {size}",
         f"- **Unfamiliar images** are referred, by their distance in feature space. About {alarms:.1%} of ordinary "
         f"images are false alarms, as set on {count(facts.validation_rows, 'validation row')}. "
         f"On the scored rows {1 - rules.familiar(outcome).mean():.1%} were.",
@@ -99,7 +99,7 @@ def write(facts: Facts, cases: Cases, outcome: Outcome) -> str:
         + (f"fold {facts.folds[0]}" if len(facts.folds) == 1 else f"{len(facts.folds)} folds combined"),
         "Predicts": ", ".join(evidence.names[:30])
         + ", ..." * (len(evidence.names) > 30)
-        + f" ({evidence.unit})" * bool(evidence.unit),
+        + f" ({evidence.unit})" * (bool(evidence.unit) and f"({evidence.unit})" not in evidence.names[0]),
         "Takes": f"images, resized ({frame['resize']}) to {frame['width']} x {frame['height']}{window}"
         + "".join(f"; {column['name']}" for column in data["inputs"]),
         "Data": evidence.provenance["Data"],
@@ -110,11 +110,13 @@ def write(facts: Facts, cases: Cases, outcome: Outcome) -> str:
         "Scored on": f"{count(len(cases), 'other test row')}: "
         + ", ".join(f"{metric.label} {number(metric(scored))}" for metric in evidence.metrics.values() if metric.sign),
         "Packages": evidence.provenance["Packages"].splitlines()[-1],
-    } | ({"Warnings": "; ".join(entry.notes)} if entry.notes else {})
+        "Warnings": "; ".join(entry.notes),
+        "Notes on the study": " ".join(evidence.anonymous_notes),
+    }
     return "\n".join(
         [
             f"# Model card: {markdown_text(evidence.name)}\n",
-            *(f"- **{name}:** {markdown_text(text)}" for name, text in about.items()),
+            *(f"- **{name}:** {markdown_text(text)}" for name, text in about.items() if text),
             "\n## Guarantees\n",
             *_promises(facts, scored, outcome),
             "\n## Scores by subgroup\n",

@@ -1,6 +1,7 @@
 """The models of one or more folds as one: an equal mixture of their predictions."""
 
 import math
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -77,6 +78,7 @@ class _FoldModel:
 
 class Combined:
     def __init__(self, folds: Sequence[Json], tensors: Mapping[str, Tensor]) -> None:
+        self._lock = threading.Lock()  # members and dropout's passes take turns in one network
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         with torch.random.fork_rng(devices=[]):
             self.folds = [
@@ -95,6 +97,7 @@ class Combined:
     def predict(self, images: NDArray[Any], inputs: NDArray[np.float32]) -> tuple[Any, NDArray[np.float64]]:
         """The prediction of one batch, and its `features`."""
         pixels, extra = (torch.tensor(each, device=self.device) for each in (images, inputs))
-        pooled = [fold.network.encoder(pixels) for fold in self.folds]
-        predictions = [fold.predict(pixels, extra, each) for fold, each in zip(self.folds, pooled, strict=True)]
+        with self._lock:
+            pooled = [fold.network.encoder(pixels) for fold in self.folds]
+            predictions = [fold.predict(pixels, extra, each) for fold, each in zip(self.folds, pooled, strict=True)]
         return mixture(predictions), pooled[0].double().cpu().numpy()

@@ -17,7 +17,7 @@ from analysis.metrics import Scored, sureness
 from search_spaces.errors import InputError, count, suggest
 from study.data.dataset import Dataset
 from study.data.prepared import Prepared
-from study.export import card, model_file
+from study.export import card, model_file, self_check
 from study.export.combined import Combined
 from study.export.familiarity import Familiarity, is_blank, views
 from study.export.new_data import load_calibration_data
@@ -32,6 +32,7 @@ from trainables.prediction import join
 from trainables.stages import MEMBERS, NETWORK
 
 FAMILIAR_ROWS = 5000  # training images that describe the feature space
+CHECKED_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,10 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Op
     # The score, the check for unfamiliar images and the candidate thresholds are all fixed here, from training and
     # validation rows, before any calibration row is looked at.
     training, validation = prepared.split.folds[folds[0]]
+    first, stored = validation[:CHECKED_ROWS], entry.folds[folds[0]]["validation"].prediction
+    self_check.require_stored_predictions(
+        Combined(descriptions[:1], tensors), data.images[first], data.inputs[first], stored
+    )
     sample = np.random.default_rng([seed, 4]).permutation(training)[:FAMILIAR_ROWS]
     batches = np.array_split(sample, math.ceil(len(sample) / prediction_rows(data.images.shape)))
     judge = _Judge(
@@ -92,9 +97,11 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Op
         threshold = found.thresholds[_passing(found, options.risk, options.confidence, options.tolerance)]
         rules = replace(rules, min_sureness=float(threshold) if np.isfinite(threshold) else None)
 
-    groups = data.ids if data.groups is None else data.groups
     cases = Cases(
-        data.ids[scoring], groups[scoring], data.targets[scoring], {k: v[scoring] for k, v in data.subgroups.items()}
+        data.ids[scoring],
+        data.units[scoring],
+        data.targets[scoring],
+        {k: v[scoring] for k, v in data.subgroups.items()},
     )
     facts = card.Facts(reader, analysis.evidence, entry, folds, options, rules, found, len(rows), len(validation))
     text = card.write(facts, cases, judge.outcome(data, scoring))
@@ -112,8 +119,10 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Op
         "folds": descriptions,
         "rules": asdict(rules),
         "card": text,
+        "warnings": list(entry.notes),
     }
-    model_file.write(Path(out).absolute(), tensors | judge.familiarity.tensors(), description)
+    tensors |= judge.familiarity.tensors() | self_check.probe(combined, data.images[batches[0]], data.inputs.shape[1])
+    model_file.write(Path(out).absolute(), tensors, description)
     return text
 
 
@@ -156,12 +165,18 @@ def _gather(reader: RunReader, entry: Entry, folds: list[int]) -> tuple[list[Jso
 def _calibration_rows(reader: RunReader, prepared: Prepared, options: Options, seed: int) -> tuple[Dataset, Any, Any]:
     """The data and its rows to calibrate on, and the study's test rows that are left to score the result."""
     data, test = prepared.data, prepared.split.test
+    # A copy of an image that the model has learned from is not drawn as new cases are.
+    learned = np.concatenate([rows for fold in prepared.split.folds for rows in fold])
+    fresh = ~np.isin(data.digests[test], data.digests[learned])
     if options.calibrate is not None:
         new = load_calibration_data(options.calibrate, reader.manifest, data)
-        return new, guarantees.halve(new.ids if new.groups is None else new.groups, seed, share=1)[0], test
-    calibration, scoring = guarantees.halve((data.ids if data.groups is None else data.groups)[test], seed)
-    if not len(scoring):
-        raise InputError("the test set is one group, which cannot be halved. Give new data with --calibrate.")
+        return new, guarantees.halve(new.units, seed, share=1)[0], test[fresh] if fresh.any() else test
+    calibration, scoring = (half[fresh[half]] for half in guarantees.halve(data.units[test], seed))
+    if not (len(calibration) and len(scoring)):
+        raise InputError(
+            "the test set cannot be halved: it is one group, or copies of training images. Give new data with "
+            "--calibrate."
+        )
     return data, test[calibration], test[scoring]
 
 
@@ -169,10 +184,13 @@ def _passing(found: guarantees.TradeOff, risk: float, confidence: float, toleran
     if (chosen := found.choose(risk)) is not None:
         return chosen
     best = int(found.bounds.argmin())
+    needed = math.ceil(math.log((1 - confidence) / len(found.thresholds)) / math.log1p(-risk))  # with no mistake
+    helps = tolerance and found.wrong[best] and needed <= found.rows
     raise InputError(
         f"No model was written: no threshold keeps the risk at or below {risk:g} with confidence {confidence:g}. "
         f"The lowest risk that the {count(found.rows, 'calibration row')} support is "
         f"{math.ceil(found.bounds[best] * 1000) / 1000:g}, with {1 - found.accepted[best] / found.rows:.0%} of cases "
-        f"referred. Raise --risk{' or --tolerance' if tolerance and found.wrong[best] else ''}, or give more labelled "
-        "data with --calibrate."
+        f"referred. Raise --risk{' or --tolerance' if helps else ''}, or give more labelled data with --calibrate."
+        + f" Even with no mistake, this risk takes {needed:,} rows."
+        * (needed > found.rows)
     )

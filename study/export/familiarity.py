@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from analysis.regression import Floats
+from analysis.weighted import Floats
 
 MOST_DIRECTIONS = 1024
 RIDGE = 1e-4  # of the mean variance, added in every direction

@@ -15,7 +15,7 @@ from analysis.metrics import sureness
 from study.data.cache import cores
 from study.data.decoding import Decoding, decode, decode_array
 from study.data.inputs import InputColumn
-from study.export import model_file
+from study.export import model_file, self_check
 from study.export.combined import Combined
 from study.export.familiarity import Familiarity, is_blank, is_colourful
 from study.export.rules import UNFAMILIAR, Outcome, Rules
@@ -25,18 +25,25 @@ from trainables.batches import prediction_rows
 MOST_PROBABILITIES = 100  # classes, past which the p_ columns are left out
 
 
+class ModelWarning(UserWarning):
+    """A sign, on validation rows, that a model did not learn."""
+
+
 class Predictor:
     """What `study.load_predictor` returns. `card` is its model card, in Markdown."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         tensors, about = model_file.read(path)
         self.card: str = about["card"]
+        for warning in about.get("warnings", ()):
+            warnings.warn(f"the study warned of this model: {warning}", ModelWarning, stacklevel=3)
         self._task, self._names = about["task"], about["names"]
         self._decoding, self._rules = Decoding(**about["decoding"]), Rules(**about["rules"])
         self._sources = Sources(
             [InputColumn(**each) for each in about["inputs"]], about["image_column"], about["match_case"]
         )
         self._combined = Combined(about["folds"], tensors)
+        self_check.require_same_answer(self._combined, tensors, path)
         self._familiarity, self._all_grey = Familiarity.from_tensors(tensors), about["all_grey"]
         self._shape = tuple(about["folds"][0]["blueprint"]["shape"])
 

@@ -43,7 +43,9 @@ class _RowByRow(Selection):
     def refuse(
         self, rows: NDArray[np.bool_], what: str, shown: Texts | None, remedy: str, kind: str | None = None
     ) -> None:
-        self.problems[rows & (self.problems == "")] = f"{what}: {remedy}"
+        for row in np.flatnonzero(rows & (self.problems == "")):
+            given = "" if shown is None else shown[row]
+            self.problems[row] = what if kind == "blank_values" else f"{what}: '{given}'. {remedy}"
 
 
 @dataclass(frozen=True)

@@ -23,11 +23,13 @@ from study.data.tables import Table
 SAMPLE = 300
 MOST_CLASSES = 20  # whole numbers with more values than this are measurements
 _BOXES = ("x1 y1 x2 y2", "xmin ymin xmax ymax", "minx miny maxx maxy", "left top right bottom", "x0 y0 x1 y1")
+_SIZED_BOXES = ("x y w h", "x y width height", "cx cy w h", "xcenter ycenter width height", "left top width height")
 _TARGET = re.compile("target|label|class|^y$|diagnos|outcome|grade|finding|^dx$|boneage")
 _PATIENT = re.compile("patient|subject|participant|person|donor|^pid$|^mrn$|^case(id)?$|^lesionid$|^group(id)?$")
 _ASIDE = re.compile(
     r"^(width|height|sex|gender|male|female|site|hospital|scanner|device|fold|index|column\d+|unnamed.*)$"
 )
+_PLAIN_NAMES = ("labels", "data", "train", "metadata", "annotations")  # the folder says more of such a table
 _MASKS = re.compile("mask|segmentation|annotation|label|ground.?truth|^gt$|^seg$", re.IGNORECASE)
 
 
@@ -98,7 +100,8 @@ def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
 
 def _from_table(labels: Path, images: Path, given: Given) -> Guess:
     table = read_table(labels, [name for name in (given.image, *given.target) if name])
-    found = Guess(labels.stem, len(table), {"labels": labels, "images": images})
+    folder = labels.absolute().parent.name if labels.stem.casefold() in _PLAIN_NAMES else ""
+    found = Guess(folder or labels.stem, len(table), {"labels": labels, "images": images})
     for name in filter(None, (given.image, *given.target, given.group != "none" and given.group)):
         table[str(name)]
     image = _image_column(table, found, given)
@@ -166,6 +169,11 @@ def _target(table: Table, rest: list[str], found: Guess, given: Given) -> None:
         found.settle("target", [table.find(name) for name in given.target], "as given")
     elif boxes and given.task in (None, "box"):
         found.settle("target", boxes[0], "the corners of a box")
+    elif given.task == "box" or (given.task is None and any(set(box.split()) <= set(keys) for box in _SIZED_BOXES)):
+        raise InputError(
+            f"{table.name}: a box takes two corners, not a width and a height, and no columns are named like corners. "
+            "Add x1, y1, x2 and y2 in pixels, or name the columns to predict with --target."
+        )
     else:
         plausible = [name for name in rest if not _ASIDE.match(cells.column_key(name))] or rest
         likely = [name for name in plausible if _TARGET.search(cells.column_key(name))] or plausible
@@ -176,6 +184,8 @@ def _target(table: Table, rest: list[str], found: Guess, given: Given) -> None:
         else:
             found.settle("target", likely, "the one column that looks like a label")
     targets = found.data["target"]
+    if given.task == "box" and len(targets) != 4:
+        raise InputError("--target: a box takes four, in the order x1, y1, x2, y2.")
     if given.task:
         return found.settle("task", given.task, "as given")
     if len(targets) > 1:

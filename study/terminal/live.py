@@ -49,7 +49,7 @@ def progress_table(state: Json, objective: str, folds: int, most: int | None = N
         for each in variants
         if each["id"] in shown
     ]
-    header = ["Variant", "State", "Trials", "Pruned", "Failed", "Folds", f"Best {objective} (validation)"]
+    header = ["Variant", "State", "Trials", "Pruned", "Failed", "Folds", f"Best {objective} on fold 0"]
     lines = [f"and {len(variants) - len(shown)} more variants"] * (len(shown) < len(variants))
     lines += [f"  {work['share']:4.0%}  {work['label']}" for work in state["running"][:4]]
     lines += ["  starting Ray and its workers"] * bool(state.get("starting"))

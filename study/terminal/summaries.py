@@ -17,6 +17,17 @@ if TYPE_CHECKING:
     from analysis.evaluation import Analysis
 
 _BRIEF = ("rmse", "accuracy", "qp20", "crps", "aurc", "iou", "nll", "auroc", "ece", "coverage90")
+_NOTHING_LEARNED = (
+    "Even the winner may have learned nothing. Look at the images (`study plan SPEC --preview preview.png`), and try a "
+    "new run with more epochs, a smaller batch_size, a larger data.size, or resnet18 with transfer: finetune."
+)
+_MEANINGS = {
+    "qp20": "QP 20% is the RMSE of the surest fifth",
+    "crps": "CRPS is the mean error of the whole predicted distribution",
+    "aurc": "AURC is the mean error rate as doubtful cases are set aside",
+    "nll": "NLL is the negative log likelihood",
+    "ece": "ECE is the gap between confidence and accuracy",
+}
 
 
 def show_presets(console: Console) -> None:
@@ -63,7 +74,8 @@ def show_results(analysis: "Analysis", console: Console) -> None:
             columns.remove(next(name for name in reversed(columns) if name != evidence.objective))
         console.print()
         console.print(table(printed.header, printed.rows, printed.left))
-        console.print(printed.caption, style="dim")
+        meanings = "; ".join(_MEANINGS[name] for name in columns if name in _MEANINGS)
+        console.print(printed.caption + f" {meanings}. Lower is better for these." * bool(meanings), style="dim")
     console.print(f"\n{analysis.verdict}\n")
     troubled = defaultdict(list)
     for entry in evidence.entries:
@@ -75,6 +87,9 @@ def show_results(analysis: "Analysis", console: Console) -> None:
         *evidence.notes,
     ]:
         console.print(f"Note: {line}", style="yellow")
+    winner = next((entry for entry in evidence.entries if entry.id == analysis.verdict.winner), None)
+    if winner and any(note.startswith(("no gain", "constant")) for note in winner.notes):
+        console.print(_NOTHING_LEARNED, style="yellow")
 
 
 def report_run(run: Path, console: Console, include_images: bool = False, data: Path | None = None) -> bool:

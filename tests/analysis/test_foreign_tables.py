@@ -85,3 +85,45 @@ def test_names_stay_text_in_every_table(table, tmp_path):
     assert "\n'=1+1," in read["results.csv"]
     assert r"| \<script\>a_b%\| |" in read["results.md"]
     assert r"\textless{}script\textgreater{}a\_b\%\textbar{} &" in read["results.tex"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda t: t.rename(columns={"split": "subset"}), "Call it 'split'"),
+        (lambda t: t[(t["id"] != "other-case-3") | (t["variant"] == "a")], "other validation ids"),
+        (lambda t: t.assign(id=t["id"].str.removeprefix("other-")), "test rows too"),
+        (lambda t: pd.concat([PROBABILITIES.assign(split=s) for s in ("val", "test")]), "test rows too"),
+        (lambda t: PROBABILITIES.assign(predicted=PROBABILITIES["y"]), "row 2: 'predicted' is not the likeliest"),
+        (lambda t: t.assign(Mean=1.0), "two columns are called 'mean'"),
+    ],
+)
+def test_a_table_that_would_give_a_false_figure_is_refused(table, spoil, message):
+    with pytest.raises(ValueError, match=message):
+        analysis.evaluate(spoil(table))
+
+
+def test_column_names_match_in_any_letter_case(table):
+    pd.testing.assert_frame_equal(*(analysis.evaluate(t).summary() for t in (table, table.rename(columns=str.title))))
+
+
+def test_the_tools_own_answer_wins_a_tie_of_rounded_probabilities():
+    tied = PROBABILITIES.assign(p_cat=0.5, p_dog=0.5, predicted=PROBABILITIES["y"])
+    assert analysis.evaluate(tied).summary()["accuracy"][0] == 1
+
+
+def test_a_boxs_corners_are_known_by_their_names_in_any_order():
+    box = {"target": ["xmin", "ymin", "xmax", "ymax"], "y": [0.1, 0.5, 0.3, 0.9], "mean": [0.1, 0.5, 0.2, 0.9]}
+    rows = pd.DataFrame(box).assign(std=0.1).sort_values("target")
+    assert analysis.evaluate(rows, task="box").summary()["iou"][0] == pytest.approx(0.5)
+    assert analysis.evaluate(rows.sort_index().assign(target=list("wnes")), task="box").summary()["iou"][0] > 0.49
+    for names, message in (("ensw", "is not clear"), ("wnes", "inside out")):
+        with pytest.raises(ValueError, match=message):
+            analysis.evaluate(rows.sort_index()[::-1].assign(target=list(names)), task="box")
+
+
+def test_words_in_a_numeric_subgroup_keep_their_name():
+    ages = [*map(str, range(20, 80)), *[">89"] * 6, *[""] * 5]
+    table = pd.DataFrame({"age": ages, "y": np.arange(71), "mean": 30.0, "std": 9.0})
+    levels = analysis.evaluate(table).subgroups().query("by == 'age'").set_index("level")["rows"]
+    assert (levels[">89"], levels["(blank)"], levels.sum()) == (6, 5, 71)

@@ -1,10 +1,14 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from analysis import aurc
 from analysis.evaluation import Analysis
+from analysis.foreign_table import from_table
 from analysis.subgroups import confident_weights
+from analysis.verdict import score_interval
 from tests.analysis.simulated import simulate
 
 
@@ -80,3 +84,23 @@ def test_a_range_that_is_missing_from_the_confident_cases_is_named():
 
 def test_tied_cases_share_the_confident_places():
     assert confident_weights(np.array([9, 5, 5, 5, 5, 1, 1, 1, 1, 1.0])) == pytest.approx([1, *[0.25] * 4, *[0] * 5])
+
+
+def classified(margins):
+    table = pd.DataFrame({"y": "a", "predicted": np.where(margins > 0, "a", "b"), "confidence": np.abs(margins)})
+    return Analysis(from_table(table, None, None, "", "simulated"))
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "aurc"])
+def test_a_classifiers_interval_keeps_its_level_with_few_mistakes(metric):
+    rng = np.random.default_rng(0)
+    margins = rng.normal(2, 1, 10**6)
+    truth = np.mean(margins > 0) if metric == "accuracy" else aurc(margins <= 0, np.abs(margins))
+    found = [score_interval(classified(rng.normal(2, 1, 120)).resampled, "model", metric) for _ in range(60)]
+    assert sum(each.low <= truth <= each.high for each in found) >= 56
+
+
+def test_no_mistake_is_not_certainty():
+    analysis = classified(np.arange(1.0, 31))
+    assert score_interval(analysis.resampled, "model", "accuracy").low == pytest.approx(1 - 3 / 30)
+    assert "They are rough" in str(analysis.verdict)

@@ -1,7 +1,8 @@
 import pytest
 
-from search_spaces import InputError, Spec
+from search_spaces.errors import InputError
 from search_spaces.loading import load_spec, preset_names
+from search_spaces.schema import Spec
 
 CLEAN = "name: âge\ndata:\n  task: regression\n  labels: l.csv\n  images: pictures/all\nsearch:\n  lr: 1e-4\n"
 

@@ -71,7 +71,7 @@ def test_init_guesses_a_spec_that_plans(tmp_path, command, task):
         "data.size=16",
         "--set",
         "data.augment.flip=true",
-        "--sheet",
+        "--preview",
         tmp_path / "s.png",
     )
     assert (code, "120 images in 60 groups" in out, "Time: about" in out) == (0, True, True)
@@ -186,3 +186,21 @@ def test_optuna_dashboard_opens_the_trials(tmp_path):
     )
     assert [each["study_name"] for each in answer["study_summaries"]] == list(results.summary()["variant"])
     assert storage.get_best_trial(0).value == results.trials().groupby("variant", sort=False)["value"].min().iloc[0]
+
+
+@pytest.mark.parametrize("more", [(), ("--task", "box")])
+def test_init_does_not_take_a_box_with_a_width_for_one_number(tmp_path, command, more):
+    data = write_data(tmp_path, rows=20)
+    table = pd.read_csv(data["labels"], dtype=str)[["id", *TARGETS["box"]]]
+    table.set_axis(["id", "x", "y", "w", "h"], axis=1).to_csv(data["labels"], index=False)
+    code, _, errors = command("init", data["labels"], "-o", tmp_path / "s.yaml", *more)
+    assert (code, "not a width and a height" in errors, (tmp_path / "s.yaml").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(("value", "warned"), [(-999, True), (-1, True), (9999, True), (99, False)])
+def test_plan_warns_of_a_code_for_a_missing_target(tmp_path, command, value, warned):
+    data = write_data(tmp_path, rows=40)
+    table = pd.read_csv(data["labels"], dtype={"id": str})
+    table.assign(age=table["age"].where(table.index != 3, value)).to_csv(data["labels"], index=False)
+    code, out, _ = command("plan", write_spec(tmp_path / "s.yaml", small_spec(data)), "--no-estimate")
+    assert (code, "code for a missing value" in out) == (0, warned)

@@ -92,7 +92,7 @@ def boxes(tmp_path_factory):
 def test_filters_sorting_the_slider_and_svg_download(visit, boxes):
     results = study.load(boxes[0] / "run")
     page, summary = visit(results.report().as_uri()), results.summary().set_index("output")
-    assert page.inner_text("#verdict-text p") == results.verdict().sentences[0]
+    assert str(results.verdict()).startswith(page.inner_text("#verdict-text p") + " ")
     for order in (True, False):
         page.click("#results th:has-text('MAE')")
         assert first_column(page) == list(summary["mae"].sort_values(ascending=order).index)

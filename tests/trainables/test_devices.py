@@ -9,13 +9,13 @@ from torch.utils._pytree import tree_leaves
 from search_spaces.schema import Augment
 from tests.trainables.bench import Bench
 from trainables import registry, stages
+from trainables.dropout_passes import thinned
 from trainables.ensembles.base import Problem
 from trainables.ensembles.descent import AutogradDescent, LastLayerDescent
 from trainables.ensembles.varied import Varied
 from trainables.fit import Fit, Fold
 from trainables.loop import Monitor
 from trainables.network import Blueprint, Network
-from trainables.thinning import thinned
 
 META = torch.device("meta")
 AUGMENT = Augment(flip=True, rotate=10, crop=0.9)

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from trainables.batches import upload
 from trainables.dropout import Dropout
+from trainables.dropout_passes import thinned
 from trainables.network import Network, Tail
 from trainables.prediction import Model, kept
-from trainables.thinning import thinned
 
 CHUNK_VALUES = 2**22  # in one chunk of members, of their outputs or of batches
 

@@ -9,6 +9,8 @@ import pytest
 from PIL import Image
 
 import study
+from search_spaces.loading import load_spec
+from study.data.dataset import of_spec
 from tests.samples import squares
 
 IMAGES = squares(12)[0]
@@ -16,7 +18,7 @@ LABELS = np.arange(12) % 3
 
 
 def arrays(path, **more):
-    return study.load_dataset({"data": {"task": "classification", "arrays": path} | more})
+    return of_spec(load_spec({"data": {"task": "classification", "arrays": path} | more}))
 
 
 def put(path, row=0):
@@ -60,7 +62,7 @@ def test_idx_files_packed_or_not(tmp_path):
         raw = struct.pack(f">HBB{values.ndim}I", 0, 8, values.ndim, *values.shape) + values.astype(np.uint8).tobytes()
         packed = "images" in name
         (tmp_path / f"{name}-idx{values.ndim}-ubyte{'.gz' * packed}").write_bytes(gzip.compress(raw) if packed else raw)
-    found = study.load_dataset("mnist", data=tmp_path)
+    found = of_spec(load_spec("mnist", tmp_path))
     np.testing.assert_array_equal(found.images[:, 0], IMAGES)
     assert list(found.targets) == list(LABELS)
     (tmp_path / "t10k-labels-idx1-ubyte").write_bytes(raw[:-1])
@@ -95,7 +97,7 @@ def test_a_folder_per_class_and_imagenets_two_layouts(tmp_path):
         put(tmp_path / "kaggle/ILSVRC/Data/CLS-LOC" / name.replace("val/n2", "val"), row)
     (tmp_path / "kaggle/LOC_val_solution.csv").write_text("ImageId,PredictionString\nb,n2 1 2 3 4\n")
     for layout in ("folders", "kaggle"):
-        found = study.load_dataset("imagenet", data=tmp_path / layout)
+        found = of_spec(load_spec("imagenet", tmp_path / layout))
         assert (list(found.targets), list(found.parts)) == ([0, 1, 1], ["train", "train", "test"])
 
 
@@ -110,13 +112,13 @@ def test_bone_age_pools_its_three_tables(tmp_path):
         put(tmp_path / name)
     for name, text in tables.items():
         (tmp_path / name).write_text(text)
-    found = study.load_dataset("bone-age", data=tmp_path)
+    found = of_spec(load_spec("bone-age", tmp_path))
     rows = sorted(zip(found.ids, found.targets[:, 0], found.subgroups["male"], strict=True))
     assert rows == [("1", 180, "False"), ("2", 30, "True"), ("3", 168.9, "True")]
 
 
 def test_deep_lesion(real_data, tmp_path):
-    found = study.load_dataset("deep-lesion", data=real_data / "deeplesion")
+    found = of_spec(load_spec("deep-lesion", real_data / "deeplesion"))
     assert (len(found), len(set(found.groups))) == (43, 17)
     assert found.targets[0] * 512 == pytest.approx([225.169, 89.0204, 240.252, 110.977])
     hounsfield = np.asarray(Image.open(real_data / "deeplesion/Images_png/000001_01_01/109.png")) - 32768.0

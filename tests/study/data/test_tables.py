@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from search_spaces import InputError
+from search_spaces.errors import InputError
 from search_spaces.schema import Source
 from study.data.table_files import read_table
 

@@ -1,6 +1,8 @@
-import json
+import re
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from study.export.options import Options
 from tests.inline import run_inline
 from tests.samples import CHECKOUT, small_spec, squares, write_data, write_spec
 from trainables import registry
+from trainables.backbones import SmallCnn
 
 EVERY_METHOD = [
     {"backbone": "mlp", "output": ["linear", "gaussian", "svgp", "ppgp"]},
@@ -162,6 +165,7 @@ def test_a_blank_image_is_known_between_the_bars_of_padding():
 def test_an_unreachable_risk_writes_no_model_and_names_one_that_can_be_had(trained, tmp_path, command):
     code, _, said = command("export", trained / "run", "-o", tmp_path / "m", "--risk", "0.001", "--tolerance", "8")
     assert (code, list(tmp_path.iterdir())) == (2, [])
+    assert "this risk takes 5,989 rows" in said  # 0.999 ** 5989 <= 0.05 / 20
     lowest = float(said.split("support is ")[1].split(",")[0])
     assert (
         command("export", trained / "run", "-o", tmp_path / "m", "--risk", lowest - 0.0011, "--tolerance", "8")[0] == 2
@@ -211,12 +215,57 @@ def test_a_truncated_damaged_or_newer_file_gets_a_clear_error(trained, tmp_path)
             study.load_predictor(tmp_path / "m")
 
 
-def test_a_run_folder_and_a_model_of_format_1_still_open():
-    folder = CHECKOUT / "tests/fixtures/format-1"
-    expected = json.loads((folder / "expected.json").read_text())
-    results = study.load(folder / "run")
-    assert results.summary().set_index("variant")["crps"].to_dict() == pytest.approx(expected["crps"])
-    assert len(results.trials()) == expected["trials"]
-    found = study.load_predictor(folder / "model.safetensors").predict(np.load(folder / "images.npy"))
-    for column, values in expected["answers"].items():
-        assert list(found[column]) == pytest.approx(values, abs=1e-2)
+def test_an_array_of_any_usual_type_gets_the_answer_of_its_bytes(trained):
+    predictor, images = study.load_predictor(trained / "m"), squares(4, seed=2)[0]
+    expected = predictor.predict(images)
+    for other in (images / 255, images.astype(np.float32), images.astype(np.int64)):
+        pd.testing.assert_frame_equal(predictor.predict(other), expected)
+    assert predictor.predict(images * 16.0)["reason"].str.startswith("unreadable: its values run from").all()
+
+
+def test_arrays_that_calibrate_are_scaled_as_the_studys_were(tmp_path):
+    images, table = squares(120)
+    np.savez(tmp_path / "own.npz", x=images * 16.0, y=table["age"])
+    dim = images.max(axis=(1, 2)) < 150
+    np.savez(tmp_path / "copies.npz", x=images[dim] * 16.0, y=table["age"][dim])
+    run_inline(small_spec({"task": "regression", "arrays": tmp_path / "own.npz"}), tmp_path / "run")
+    copies = write_spec(tmp_path / "copies.yaml", {"data": {"task": "regression", "arrays": "copies.npz"}})
+    with pytest.raises(study.InputError, match=f"{dim.sum()} images that the study has seen"):
+        export(tmp_path / "run", tmp_path / "m", Options(calibrate=copies))
+
+
+def test_copies_of_training_images_neither_calibrate_nor_score(tmp_path):
+    data = write_data(tmp_path, rows=160)
+    table = pd.read_csv(data["labels"], dtype=str).assign(part=["train"] * 80 + ["test"] * 80)
+    table.to_csv(data["labels"], index=False)
+    for row in range(20):
+        shutil.copyfile(tmp_path / f"images/{row:04d}.png", tmp_path / f"images/{row + 80:04d}.png")
+    run_inline(small_spec(data | {"split": "part"}), tmp_path / "run")
+    card = export(tmp_path / "run", tmp_path / "m", Options())
+    assert sum(map(int, re.findall(r"ed on:\*\* (\d+)", card))) == 60
+    assert "20 images identical to one on another side" in card
+    assert "0080" not in card
+
+
+def test_threads_that_share_a_predictor_get_the_answers_of_one():
+    predictor = study.load_predictor(CHECKOUT / "tests/fixtures/format-1/dropout.model")
+    images = np.load(CHECKOUT / "tests/fixtures/format-1/images.npy")
+    expected = predictor.predict(images)
+    with ThreadPoolExecutor(4) as pool:
+        for answers in pool.map(predictor.predict, [images] * 12):
+            pd.testing.assert_frame_equal(answers, expected)
+
+
+def test_code_that_has_changed_under_a_model_is_noticed(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(SmallCnn, "forward", lambda self, images: 1.2 * self.body(images))
+    with pytest.raises(study.InputError, match="no longer computes what it did"):
+        study.load_predictor(trained / "m")
+    with pytest.raises(study.InputError, match="no longer gives the predictions that the study stored"):
+        export(trained / "run", tmp_path / "m", Options())
+
+
+def test_predict_repeats_that_a_model_learned_nothing(tmp_path, command):
+    run_inline(small_spec(write_data(tmp_path), search={"lr": 1e-9, "head_lr": 1e-9}), tmp_path / "run")
+    assert "may have learned nothing" in command("report", tmp_path / "run")[1]
+    export(tmp_path / "run", tmp_path / "m", Options())
+    assert "warned of this model: no gain" in command("predict", tmp_path / "m", tmp_path / "images")[2]

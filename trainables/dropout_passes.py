@@ -45,11 +45,25 @@ def _once(forward: Callable[..., Any], known: dict[int, Tensor], dropout: Dropou
             return forward(*given, **named)
         if (call := next(calls)) in known:
             return known[call].clone()  # the layers that follow may write to it
-        versions = [(each, each._version) for each in (*given, *named.values()) if isinstance(each, Tensor)]
+        versions = [(each, each._version) for each in _tensors([*given, *named.values()])]
         result = forward(*given, **named)
-        in_place = any(each._version != version for each, version in versions)
-        if isinstance(result, Tensor) and not (dropout.has_dropped or in_place):
+        # A copy cannot stand in for a call that writes to its input, or that returns a view of it.
+        if (
+            isinstance(result, Tensor)
+            and not dropout.has_dropped
+            and all(each._version == version and _memory(each) != _memory(result) for each, version in versions)
+        ):
             known[call] = result.clone()
         return result
 
     return remembering
+
+
+def _tensors(value: Any) -> list[Tensor]:
+    if isinstance(value, list | tuple):
+        return [tensor for each in value for tensor in _tensors(each)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def _memory(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 from trainables.dropout import Dropout
+from trainables.dropout_passes import thinned
 from trainables.network import Blueprint, Network
-from trainables.thinning import thinned
 
 
 def whole_passes(network, dropout, *arguments):
@@ -35,15 +35,17 @@ def test_the_first_layer_runs_once_and_no_result_changes(backbone, transfer):
 
 
 class Awkward(nn.Module):
-    """Uses one layer before and after its dropout, writes to results, and ignores what a ReLU in place returns."""
+    """Uses one layer before and after its dropout, writes to results and views, and ignores what a ReLU returns."""
 
     def __init__(self):
         super().__init__()
         self.dense, self.relu, self.site = nn.Linear(6, 6), nn.ReLU(inplace=True), nn.Tanh()
+        self.same = nn.Identity()
 
     def forward(self, x):
         x = self.dense(self.dense(x).add_(1))
         self.relu(x)
+        self.same(x).mul_(2)
         return self.dense(self.site(x))
 
 
