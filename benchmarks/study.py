@@ -1,14 +1,14 @@
 """A study against two Ray Tune and OptunaSearch scripts that run the same 36 trials on the same rows.
 
 1,000 bone-age images at 64 px, small_cnn, 3 pre-trainings x 3 outputs x 4 trials, 5 epochs of each stage, no pruning.
-Each side is timed as a whole command. Name one script on the command line to leave the other out.
+Each side is timed as a whole command. The study and the careful script take two turns each, and the tutorial one.
 """
 
 import json
-import sys
 import tempfile
 import zipfile
 from pathlib import Path
+from statistics import mean
 
 import pandas as pd
 
@@ -33,34 +33,42 @@ def quality(trials: pd.DataFrame) -> str:
     return f"{len(trials)} trials; the variants' best validation CRPS has the mean {best.mean():.2f} months"
 
 
-def main(folder: Path, scripts: list[str]) -> None:
-    table = write_images(folder)
-    spec = {
-        "data": data_block(labels="labels.csv", images="images"),
-        "variants": {"pretraining": ["none", "dml", "cae"], "output": ["linear", "svgp", "ppgp"]},
-        "search": {"epochs": 5, "dml": {"epochs": 5}, "cae": {"epochs": 5}},
-        "protocol": {"trials": 4, "folds": 1, "pruning": False},
-    }
-    ours = timed_study(spec, folder)
-    results = study.load(folder / "run")
-    trials = results.trials().merge(results.summary()[["variant", "pretraining", "output"]])
-    print(f"uq-study: {ours:.0f} s; {quality(trials)}", flush=True)
-
-    held = results.predictions()
+def hand_over(folder: Path, table: pd.DataFrame, run: Path) -> pd.DataFrame:
+    """Write the study's rows and trials for the scripts. Returns its trials."""
+    results = study.load(run)
+    trials, held = (
+        results.trials().merge(results.summary()[["variant", "pretraining", "output"]]),
+        results.predictions(),
+    )
     table[~table["id"].isin(held["id"])].to_csv(folder / "train.csv")
     table[table["id"].isin(held.query("split == 'validation'")["id"])].to_csv(folder / "validation.csv")
     same = [row.settings | {"pretraining": row.pretraining, "output": row.output} for row in trials.itertuples()]
     (folder / "trials.json").write_text(json.dumps(same))
-    ratios = []
-    for script in scripts:
-        taken = timed_module(folder, "benchmarks.scripts.search", script, folder)
-        ratios.append(taken / ours)
-        print(
-            f"{script}: {taken:.0f} s, {ratios[-1]:.2f}x; {quality(pd.read_json(folder / 'scores.json'))}", flush=True
-        )
-    print(f"ratio: {ratios[0]:.2f}")
+    return trials
+
+
+def main(folder: Path) -> None:
+    table = write_images(folder)
+    spec = {
+        "data": data_block(labels=str(folder / "labels.csv"), images=str(folder / "images")),
+        "variants": {"pretraining": ["none", "dml", "cae"], "output": ["linear", "svgp", "ppgp"]},
+        "search": {"epochs": 5, "dml": {"epochs": 5}, "cae": {"epochs": 5}},
+        "protocol": {"trials": 4, "folds": 1, "pruning": False},
+    }
+    times: dict[str, list[float]] = {"uq-study": [], "careful": [], "tutorial": []}
+    for turn, side in enumerate(["uq-study", "careful", "uq-study", "careful", "tutorial"]):
+        if side == "uq-study":
+            times[side].append(timed_study(spec, folder / str(turn)))
+            trials = hand_over(folder, table, folder / str(turn) / "run")
+        else:
+            times[side].append(timed_module(folder, "benchmarks.scripts.search", side, folder))
+            trials = pd.read_json(folder / "scores.json")
+        print(f"{side}: {times[side][-1]:.0f} s; {quality(trials)}", flush=True)
+    ours, careful, tutorial = map(mean, times.values())
+    print(f"against the tutorial script: {tutorial / ours:.2f}x")
+    print(f"ratio: {careful / ours:.2f}")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), sys.argv[1:] or ["careful", "tutorial"])
+        main(Path(scratch))

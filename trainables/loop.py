@@ -143,7 +143,7 @@ def _renew_statistics(learner: Learner, batches: list[NDArray[np.int64]]) -> Non
     """
     norms = [each for each in learner.module.modules() if isinstance(each, _BatchNorm) and each.training]
     momenta = [norm.momentum for norm in norms]
-    for number, positions in enumerate(batches[: math.ceil(STATISTICS_ROWS / len(batches[0]))] if norms else ()):
+    for number, positions in enumerate(batches[: max(round(STATISTICS_ROWS / len(batches[0])), 1)] if norms else ()):
         for norm in norms:
             norm.momentum = 1 / (number + 1)
         learner.loss(positions)
