@@ -55,6 +55,7 @@ def main(folder: Path) -> None:
         lambda: means.update(plain=full_passes(networks["mc_dropout"].eval(), batches)),
         lambda: ours("ppgp"),
         lambda: ours("mc_dropout"),
+        rounds=2,
     )
     for label, mean, taken in zip(
         ("50 full passes", "PPGP", "uq-study's 50 passes"), means.values(), times, strict=True
