@@ -169,6 +169,7 @@ class Protocol(Block):
 class Resources(Block):
     cpu: int = Field(default=1, ge=1)
     gpu: float | Literal["auto"] = "auto"
+    precision: Literal["auto", "float32"] = "auto"
     max_concurrent: int | None = Field(default=None, ge=1)
     snapshot_seconds: float = Field(default=120, ge=0)
 

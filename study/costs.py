@@ -103,7 +103,8 @@ class _Estimator:
         """An untrained network costs what a trained one does."""
         files = {"images": Path(self.plan.prepared.data.images.filename), "rows": self.folder / "rows.npz"}  # type: ignore[attr-defined]
         params = {"objective": self.plan.spec.objective, "seed": 0, **stage.params, **changes}
-        return stage_code.start_fit(stage_code.Context(params, files, self.folder, self.device))
+        precision = self.plan.spec.resources.precision
+        return stage_code.start_fit(stage_code.Context(params, files, self.folder, self.device, precision=precision))
 
     def _as_features(self, learner: Fit, width: int, inputs: int) -> Any:
         rows = learner.fold.training.rows

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from trainables import registry
+from trainables.precision import computing_in
 
 Shape = tuple[int, ...]  # channels, height, width
 IMAGENET_STATISTICS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -18,11 +20,13 @@ class Backbone(nn.Module):
 
     `widths` gives the channels at each reduction of the resolution, for the autoencoder to mirror.
     Dropout methods drop the outputs of `dropout_sites`. `statistics` is the mean and the standard deviation
-    of the 0..1 pixels that the ImageNet weights expect.
+    of the 0..1 pixels that the ImageNet weights expect. With `gains_from_bfloat16` it trains in mixed precision on a
+    processor that has that format, as every backbone does on a GPU.
     """
 
     timm_name: ClassVar[str | None] = None  # where its ImageNet weights come from
     trainable: ClassVar[bool] = True
+    gains_from_bfloat16 = False
     body: nn.Module
 
     def __init__(self, shape: Shape) -> None:
@@ -82,6 +86,7 @@ class SmallCnn(Backbone):
         self.body = nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten())
         self.widths = {2: 32, 4: 64, 8: 128}
         self.dropout_sites = stages
+        self.gains_from_bfloat16 = math.prod(shape[1:]) > 16 * 16  # on less, converting costs more than it saves
 
 
 @registry.register("backbone", "vgg16")
@@ -89,6 +94,7 @@ class Vgg16(Backbone):
     """VGG-16's convolutions with BatchNorm, pooled. Its weights have the names that timm and torchvision use."""
 
     timm_name = "vgg16_bn"
+    gains_from_bfloat16 = True
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
@@ -126,6 +132,10 @@ class Timm(Backbone):
         dense_layers = [module for module in modules.values() if type(module).__name__ == "DenseLayer"]
         after_stem = [stage["module"] for stage in stages if stage["reduction"] > 2]
         self.dropout_sites = dense_layers or [modules[name] for name in after_stem if name in modules]
+        # Depthwise convolutions make a step of EfficientNet or MobileNet over twice as slow in bfloat16.
+        self.gains_from_bfloat16 = not any(
+            isinstance(each, nn.Conv2d) and each.groups == each.in_channels > 1 for each in modules.values()
+        )
 
     def download(self) -> dict[str, Tensor]:
         import timm
@@ -139,14 +149,14 @@ def build(name: str, shape: Shape) -> Backbone:
 
 
 class Encoder(nn.Module):
-    """Raw pixels to pooled features: normalisation, then the backbone, in mixed precision on a GPU."""
+    """Raw pixels to pooled features: normalisation, then the backbone, which trains in `precision`."""
 
     mean: Tensor
     std: Tensor
 
     def __init__(self, name: str, shape: Shape, frozen: bool = False) -> None:
         super().__init__()
-        self.backbone, self.frozen = build(name, shape), frozen
+        self.backbone, self.frozen, self.precision = build(name, shape), frozen, torch.float32
         self.register_buffer("mean", torch.zeros(self.backbone.channels, 1, 1))
         self.register_buffer("std", torch.ones(self.backbone.channels, 1, 1))
         with torch.no_grad():
@@ -162,12 +172,9 @@ class Encoder(nn.Module):
             return images
         # Grey images broadcast to the three channels of an ImageNet backbone.
         pixels = ((images.float() - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        # Predictions stay in float32, so that they are the same on any device and in any batch.
-        if not (self.training and images.is_cuda):
-            return self.backbone(pixels)
-        with torch.autocast("cuda", dtype=half_precision()):
+        with self.mixed():
             return self.backbone(pixels).float()
 
-
-def half_precision() -> torch.dtype:
-    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    def mixed(self) -> AbstractContextManager[Any]:
+        """Predictions stay in float32, so that they are the same on any device and in any batch."""
+        return computing_in(self.precision if self.training else torch.float32, self.mean.device)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from trainables.backbones import half_precision
+from trainables.backbones import Encoder
 from trainables.batches import shuffled
 
 SHORT_EPOCH = 44  # steps; after fewer, over 1% of BatchNorm's running statistics is older than the epoch
@@ -92,7 +92,8 @@ def train(learner: Learner, seed: int, monitor: Monitor) -> History:
     device = next(module.parameters()).device
     optimizer = _optimizer(learner.parameter_groups(), settings.get("optimizer", "adam"))
     peaks = [group["lr"] for group in optimizer.param_groups]
-    scaler = torch.amp.GradScaler(enabled=device.type == "cuda" and half_precision() == torch.float16)
+    precisions = [each.precision for each in module.modules() if isinstance(each, Encoder)]
+    scaler = torch.amp.GradScaler(enabled=torch.float16 in precisions)
     log, best = _restore(monitor.last_snapshot(), module, optimizer)
 
     def best_epoch() -> int:

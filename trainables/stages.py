@@ -14,12 +14,13 @@ from torch import Tensor
 
 from analysis.metrics import validation_score
 from search_spaces.schema import Augment
-from trainables import health, registry, weights
+from trainables import health, precision, registry, weights
+from trainables.backbones import Encoder
 from trainables.batches import Batches, Rows
 from trainables.ensembles.base import Ensemble, Problem
 from trainables.ensembles.varied import Varied
 from trainables.fit import Fit, Fold
-from trainables.loop import Monitor, train
+from trainables.loop import History, Monitor, train
 from trainables.network import Blueprint, Network, start_encoder
 from trainables.prediction import Model, calibrated, network_model, predict
 from trainables.tasks import TASKS
@@ -41,6 +42,7 @@ class Context:
     out: Path
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     monitor: Monitor = field(default_factory=Monitor)
+    precision: str = "auto"
 
     @property
     def blueprint(self) -> Blueprint:
@@ -67,8 +69,10 @@ class Context:
         network.load_state_dict(weights.load(self.files[file]))
         return network.place(self.device).eval()
 
-    def start(self, encoder: Any, rows: Rows) -> None:
-        """Give an encoder the weights that it has before this stage."""
+    def start(self, encoder: Encoder, rows: Rows) -> None:
+        """Give an encoder the weights that it has before this stage, and its precision."""
+        if self.precision == "auto" and not encoder.frozen:
+            encoder.precision = precision.fastest(self.device, encoder.backbone.gains_from_bfloat16)
         if "encoder" in self.files:
             encoder.load_state_dict(weights.load(self.files["encoder"]))
         else:
@@ -84,7 +88,11 @@ def pretrain(context: Context) -> Record:
     learner.module.to(context.device, memory_format=torch.channels_last)
     history = train(learner, params["seed"], context.monitor)
     weights.save(encoder.state_dict(), context.out / ENCODER)
-    return {"history": asdict(history), "warnings": learner.symptoms()}
+    return _training_record(history, encoder) | {"warnings": learner.symptoms()}
+
+
+def _training_record(history: History, encoder: Encoder) -> Record:
+    return {"history": asdict(history), "precision": str(encoder.precision).removeprefix("torch.")}
 
 
 def start_fit(context: Context) -> Fit:
@@ -104,7 +112,7 @@ def fit(context: Context) -> Record:
     weights.save(network.state_dict(), context.out / NETWORK)
     record = _assess(context, network, network_model(network), learner.fold, network.output.passes > 1)
     record["warnings"] += health.feature_symptoms(network, learner.fold)
-    return record | {"history": asdict(history)}
+    return record | _training_record(history, network.encoder)
 
 
 @torch.no_grad()

@@ -49,6 +49,7 @@ class Site:
     versions: Mapping[str, str]
     threads: int
     snapshot_seconds: float
+    precision: str = "auto"
 
 
 @cache
@@ -184,7 +185,7 @@ def run_trial(config: Mapping[str, Any], site: Site) -> None:
         }
         link.snapshot = files.pop(SNAPSHOT, None)
         (out := scratch / "out").mkdir()
-        record = stages.run(job.kind, stages.Context(job.params, files, out, device, link))
+        record = stages.run(job.kind, stages.Context(job.params, files, out, device, link, site.precision))
         record |= {
             "seconds": time.perf_counter() - link.began,
             "node": node[:8],

@@ -159,7 +159,7 @@ def run_trials(
         placed = NodeAffinitySchedulingStrategy(here, soft=False)
         options: dict[str, Any] = {"num_cpus": 0, "max_concurrency": 8, "max_restarts": -1, "max_task_retries": -1}
         server = ray.remote(**options)(_FileServer).options(scheduling_strategy=placed).remote()
-    site = worker.Site(here, server, versions, request.cpu, resources.snapshot_seconds)
+    site = worker.Site(here, server, versions, request.cpu, resources.snapshot_seconds, resources.precision)
     driver = _Driver(schedule, request, bool(on_demand), tick)
 
     def trainable(config: Mapping[str, Any]) -> None:

@@ -46,13 +46,16 @@ class Autoencoder(Pretraining):
 
     def __init__(self, encoder: Encoder, task: Task, fold: Fold, settings: Mapping[str, Any], seed: int) -> None:
         super().__init__(encoder, task, fold, settings, seed)
-        decoder = Decoder(encoder.width, encoder.backbone.widths, fold.training.rows.images.shape[1:])
-        self.module = nn.Sequential(encoder, decoder)
+        self.decoder = Decoder(encoder.width, encoder.backbone.widths, fold.training.rows.images.shape[1:])
+        self.module = nn.Sequential(encoder, self.decoder)
 
     def _errors(self, images: Tensor) -> Tensor:
         channels = images.shape[1]
         pixels = (images.float() - self.encoder.mean[:channels]) / self.encoder.std[:channels]
-        return ((self.module(images) - pixels) ** 2).mean((1, 2, 3))
+        encoded = self.encoder(images)
+        with self.encoder.mixed():
+            redrawn = self.decoder(encoded).float()
+        return ((redrawn - pixels) ** 2).mean((1, 2, 3))
 
     def loss(self, positions: NDArray[np.int64]) -> Tensor:
         return self._errors(self.fold.augmented(positions, self.task)[0]).mean()

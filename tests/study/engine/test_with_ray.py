@@ -1,5 +1,6 @@
 """The real command on a real Ray."""
 
+import json
 import random
 import re
 import shutil
@@ -15,6 +16,7 @@ from PIL import Image, ImageOps
 import study
 from tests.processes import Driver, finished_trials, wait_for
 from tests.samples import CHECKOUT, small_spec, write_data, write_spec
+from trainables.precision import processor_has_bfloat16
 
 FAULTS = str(CHECKOUT / "tests/faults.py")
 
@@ -100,7 +102,7 @@ def test_a_study_resumes_after_kill_ctrl_c_and_sigterm_and_then_extends(tmp_path
 
 
 def test_the_test_rows_pixels_change_no_trial_and_no_selection(tmp_path):
-    data = write_data(tmp_path) | {"augment": {"flip": True}, "group": "patient"}
+    data = write_data(tmp_path) | {"augment": {"flip": True}, "group": "patient", "size": 20}
     grids = [{"backbone": "small_cnn", "pretraining": "dml", "output": "ppgp"}, {"backbone": "mlp", "ensemble": "sgld"}]
     search = {"epochs": 2, "dml": {"epochs": 1}, "sgld": {"samples": 3, "lr": [1e-6, 1e-5]}}
     spec = small_spec(
@@ -117,6 +119,18 @@ def test_the_test_rows_pixels_change_no_trial_and_no_selection(tmp_path):
     pd.testing.assert_series_equal(first.summary()["validation"], second.summary()["validation"], check_exact=True)
     assert first.verdict().winner == second.verdict().winner
     assert (first.summary()["rmse"] != second.summary()["rmse"]).all()
+
+
+@pytest.mark.skipif(not processor_has_bfloat16(), reason="this processor trains in float32 anyway")
+def test_a_run_resumes_in_another_precision_and_each_fit_records_its_own(tmp_path):
+    data, found = write_data(tmp_path) | {"size": 20}, {}
+    for outputs, precision in ((["linear"], "float32"), (["linear", "gaussian"], "auto")):
+        variants, resources = {"backbone": "small_cnn", "output": outputs}, {"precision": precision, "gpu": 0}
+        study.run(small_spec(data, variants=variants, resources=resources), tmp_path / "run")
+    for path in tmp_path.glob("run/stages/fit-*/stage.json"):
+        record = json.loads(path.read_text())
+        found[record["params"]["blueprint"]["output"]] = record["precision"]
+    assert found == {"linear": "float32", "gaussian": "bfloat16"}
 
 
 @pytest.mark.long

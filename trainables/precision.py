@@ -1,0 +1,24 @@
+"""The number format in which a backbone trains. Its weights, the output and all predictions stay in float32."""
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+
+
+@cache
+def processor_has_bfloat16() -> bool:
+    """In hardware. An emulated bfloat16 is slower than float32."""
+    can_tell = hasattr(torch.cpu, "get_capabilities")  # older versions cannot
+    return can_tell and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def fastest(device: torch.device, gains_on_processor: bool) -> torch.dtype:
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if device.type == "cpu" and gains_on_processor and processor_has_bfloat16() else torch.float32
+
+
+def computing_in(dtype: torch.dtype, device: torch.device) -> AbstractContextManager[Any]:
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
