@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from gpytorch.utils.grid import ScaleToBounds
 from torch.utils.data import DataLoader, StackDataset
 
 import study
@@ -61,7 +62,9 @@ def theirs(folder: Path) -> tuple[float, float]:
     training, validation = loader("train"), loader("validation")
     data.train_dataloader, data.val_dataloader = lambda: training, lambda: validation
     torch.manual_seed(0)
-    model = DKLRegression(torch.nn.Sequential(small_cnn(), torch.nn.Linear(128, 50)), 128, optimizer=adam)
+    # The peer places its inducing points before it rescales the features, and learns nothing unless they are in scale.
+    network = torch.nn.Sequential(small_cnn(), torch.nn.Linear(128, 50), ScaleToBounds(-2.0, 2.0))
+    model = DKLRegression(network, 128, optimizer=adam)
     note = lightning.pytorch.callbacks.LambdaCallback(
         on_validation_end=lambda trainer, _: scores.append(float(trainer.callback_metrics["valRMSE"]))
     )

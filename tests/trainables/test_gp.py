@@ -17,7 +17,6 @@ def process(kind, kernel="rbf", beta=1.0):
     torch.manual_seed(0)
     output = kind(3, Regression(2), {"inducing_points": 6, "kernel": kernel, "beta": beta}, ROWS)
     latent, y = torch.randn(ROWS, 3), torch.randn(ROWS, 2)
-    output.loss(latent, y)  # GPyTorch sets the variational parameters on the first call
     with torch.no_grad():
         for parameter in output.parameters():
             parameter += 0.3 * torch.randn_like(parameter)
@@ -56,6 +55,25 @@ def test_the_loss_is_the_papers_equation(kind, kernel, beta):
     assert output.loss(h, y).item() == pytest.approx(-total.item() / ROWS, rel=1e-6)
     halves = output.loss(h[:20], y[:20]) + output.loss(h[20:], y[20:])
     assert halves.item() / 2 == pytest.approx(-total.item() / ROWS, rel=1e-6)
+
+
+@pytest.mark.parametrize("rows", [1, 4, ROWS])  # GPyTorch has another path for more rows than inducing points
+@pytest.mark.parametrize("kernel", ["rbf", *gp.MATERN])
+@pytest.mark.parametrize("kind", [gp.Svgp, gp.Ppgp])
+def test_the_loss_and_its_gradients_are_gpytorchs(kind, kernel, rows):
+    output, h, y = process(kind, kernel, beta=0.3)
+    output, h, y = output.double(), h[:rows].double().requires_grad_(), y[:rows].double()
+    ours, theirs = output.loss(h, y), -output.regressor.bound(output.processes(h), y.T).sum()
+    torch.testing.assert_close(ours, theirs)
+    leaves = [h, *output.parameters()]
+    torch.testing.assert_close(torch.autograd.grad(ours, leaves), torch.autograd.grad(theirs, leaves))
+
+
+def test_the_first_prediction_keeps_what_was_learned():
+    output, h, y = process(gp.Ppgp)
+    before = output.loss(h, y)
+    output.eval()(h)
+    assert output.train().loss(h, y) == before
 
 
 def test_inducing_points_start_among_the_features_that_training_sees(tmp_path):

@@ -1,5 +1,6 @@
 """Sparse variational Gaussian processes on the latent vectors: one model with the two objectives of Wu et al."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal
@@ -16,11 +17,13 @@ from trainables.tasks import Gaussian, Task
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of its own use of torch.jit
     import gpytorch
+    from linear_operator.utils.cholesky import psd_safe_cholesky
     from linear_operator.utils.errors import NanError, NotPSDError
     from linear_operator.utils.warnings import NumericalWarning
 
 JITTER = 1e-4  # always on the diagonal, in float32 and float64 alike
 RETRY_JITTER = 1e-4  # added in float64, times 1, 10 and 100
+LEAST_VARIANCE = 1e-6  # GPyTorch's own floor in float32
 MATERN = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
 
 
@@ -38,9 +41,32 @@ class _Processes(gpytorch.models.ApproximateGP):
         else:
             base = gpytorch.kernels.MaternKernel(MATERN[kernel], batch_shape=batch)
         self.kernel = gpytorch.kernels.ScaleKernel(base, batch_shape=batch)
+        # Left to GPyTorch, this would happen at the first prediction, and undo the training before it.
+        posterior.initialize_variational_distribution(self.variational_strategy.prior_distribution)
+        self.variational_strategy.variational_params_initialized.fill_(1)
 
     def forward(self, latent: Tensor) -> Any:
         return gpytorch.distributions.MultivariateNormal(self.mean(latent), self.kernel(latent))
+
+    def terms(self, latent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The means and variances, (targets, rows), and each target's KL(q(u) || p(u)).
+
+        GPyTorch gives the same through lazy operators, which cost more than the arithmetic at these sizes.
+        """
+        points, posterior = (
+            self.variational_strategy.inducing_points,
+            self.variational_strategy._variational_distribution,
+        )
+        centre, root = posterior.variational_mean, posterior.chol_variational_covar.tril()
+        among = self.kernel.forward(points, points) + JITTER * torch.eye(points.shape[1], device=points.device)
+        between = self.kernel.forward(points, latent.expand(len(points), -1, -1))
+        factor = psd_safe_cholesky(among.double())
+        whitened = torch.linalg.solve_triangular(factor, between.double(), upper=False).to(latent.dtype)
+        mean = self.mean.constant[:, None] + (centre[:, :, None] * whitened).sum(1)
+        change = (root.mT @ whitened).square().sum(1) - whitened.square().sum(1)
+        variance = (self.kernel.outputscale[:, None] + JITTER + change).clamp_min(LEAST_VARIANCE)
+        divergence = root.square().sum(2) + centre.square() - 1 - root.diagonal(dim1=1, dim2=2).square().log()
+        return mean, variance, divergence.sum(1) / 2
 
 
 class _Regressor(nn.Module):
@@ -53,11 +79,22 @@ class _Regressor(nn.Module):
         self.bound = objective(likelihood, processes, num_data=rows, beta=settings["beta"])
 
     def forward(self, latent: Tensor, targets: Tensor | None) -> Any:
-        posterior = self.bound.model(latent)
         if targets is not None:
-            return -self.bound(posterior, targets.T).sum()
+            return self._loss(latent, targets)
+        posterior = self.bound.model(latent)
         mean = posterior.mean.T
         return Gaussian(mean, posterior.variance.T, self.bound.likelihood.noise.T.expand_as(mean))
+
+    def _loss(self, latent: Tensor, targets: Tensor) -> Tensor:
+        """Minus `self.bound`, written out."""
+        mean, variance, divergence = self.bound.model.terms(latent)
+        error, spread = (targets.T - mean).square(), self.bound.likelihood.noise
+        if isinstance(self.bound, gpytorch.mlls.PredictiveLogLikelihood):
+            spread = spread + variance
+        else:
+            error = error + variance
+        nll = (error / spread + (2 * math.pi * spread).log()).mean(1) / 2
+        return (nll + divergence * (self.bound.beta / self.bound.num_data)).sum()
 
 
 class SparseGp(Output):
