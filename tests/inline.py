@@ -1,5 +1,6 @@
 """Runs a study's schedule in this process, one stage at a time. Tests of logic use it where Ray adds nothing."""
 
+import math
 import tempfile
 from pathlib import Path
 
@@ -42,6 +43,22 @@ def execute(schedule, work, job):
         for path in Path(folder).iterdir():
             schedule.handle(work, Piece(path.name, path.read_bytes(), 0, True))
         schedule.handle(work, Done(record | {"seconds": 0.1}))
+
+
+def score(job):
+    """Lowest at a rate of 1e-3, and far higher for svgp."""
+    blueprint = job.params["blueprint"]
+    return abs(math.log10(job.params.get("values", blueprint["settings"]).get("lr", 1)) + 3) + 100 * (
+        blueprint["output"] == "svgp"
+    )
+
+
+def pretend(schedule, work, job):
+    if job.kind == "fit" and not all(schedule.handle(work, Progress(share, score(job))) for share in (0.5, 1.0)):
+        return
+    for name in ("network.safetensors", "encoder.safetensors", "members.f32", "images.npy"):
+        schedule.handle(work, Piece(name, b"", 0, True))
+    schedule.handle(work, Done({"value": score(job), "noise": [], "seconds": 1.0}))
 
 
 def run_inline(spec, out, run_stage=execute, say=lambda line: None):

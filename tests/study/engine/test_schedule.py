@@ -1,6 +1,5 @@
 """The study's logic, with stages that report made-up scores."""
 
-import math
 from collections import Counter
 
 import pytest
@@ -10,30 +9,14 @@ from search_spaces.loading import load_spec
 from study.engine.schedule import Schedule
 from study.plan import make_plan
 from study.store import Store, StudyStopped
-from tests.inline import run_inline
+from tests.inline import pretend, run_inline
 from tests.samples import small_spec, write_data, write_spec
-from trainables.messages import Done, Failed, Piece, Progress, Started
+from trainables.messages import Failed, Piece, Started
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     return write_data(tmp_path_factory.mktemp("data"), rows=60)
-
-
-def score(job):
-    """Lowest at a rate of 1e-3, and far higher for svgp."""
-    blueprint = job.params["blueprint"]
-    return abs(math.log10(job.params.get("values", blueprint["settings"]).get("lr", 1)) + 3) + 100 * (
-        blueprint["output"] == "svgp"
-    )
-
-
-def pretend(schedule, work, job):
-    if job.kind == "fit" and not all(schedule.handle(work, Progress(share, score(job))) for share in (0.5, 1.0)):
-        return
-    for name in ("network.safetensors", "encoder.safetensors", "members.f32", "images.npy"):
-        schedule.handle(work, Piece(name, b"", 0, True))
-    schedule.handle(work, Done({"value": score(job), "noise": [], "seconds": 1.0}))
 
 
 def variants(folder):
