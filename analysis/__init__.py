@@ -2,11 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-from analysis.classification import aurc
-from analysis.regression import quantile_performance
+from analysis.metrics.selective import aurc, quantile_performance
 
 if TYPE_CHECKING:
-    from analysis.foreign_table import evaluate
+    from analysis.evaluation import evaluate
 
 __all__ = ["aurc", "evaluate", "quantile_performance"]
 
@@ -14,6 +13,6 @@ __all__ = ["aurc", "evaluate", "quantile_performance"]
 def __getattr__(name: str) -> Any:
     if name != "evaluate":
         raise AttributeError(f"module 'analysis' has no attribute '{name}'")
-    from analysis.foreign_table import evaluate  # deferred, as workers need the metrics alone
+    from analysis.evaluation import evaluate  # deferred, as workers need the metrics alone
 
     return evaluate

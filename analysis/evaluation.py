@@ -1,72 +1,16 @@
-"""The analysis of one set of predictions, each part computed once and when it is first asked for."""
+"""The public face of the analysis."""
 
 import os
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
-from analysis import effects, subgroups, summary, tables
-from analysis.cases import Pictures
-from analysis.evidence import Evidence
-from analysis.intervals import Resampled
-from analysis.verdict import Decision, decide
-
-
-class Analysis:
-    """The tables that the page, the terminal and the files all show."""
-
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.resampled = evidence, Resampled(evidence)
-
-    @cached_property
-    def summary(self) -> pd.DataFrame:
-        return summary.summarise(self.evidence)
-
-    @cached_property
-    def verdict(self) -> Decision:
-        return decide(self.evidence, self.resampled)
-
-    @cached_property
-    def effects(self) -> pd.DataFrame:
-        return effects.effects(self.evidence, self.resampled)
-
-    @cached_property
-    def subgroups(self) -> pd.DataFrame:
-        return subgroups.subgroup_table(self.evidence)
-
-    @property
-    def cautions(self) -> list[str]:
-        """Whom the winner's confident cases leave out."""
-        winner = self.resampled.entries.get(self.verdict.winner or "")
-        return subgroups.neglected(self.subgroups, winner) if winner else []
-
-    def files(self, pictures: Pictures | None = None) -> dict[str, str]:
-        """The page and the tables, by their paths in a report's folder."""
-        from analysis import page
-
-        evidence = self.evidence
-        files = {"report.html": page.render(page.payload(self, pictures))}
-        printed = {"results": tables.results(evidence, self.summary, self.verdict)}
-        printed["effects"] = tables.effects(evidence, self.effects, self.resampled.what_varies)
-        for metric in dict.fromkeys((evidence.headline, evidence.objective)):
-            for backbone, grid in tables.grids(evidence, self.summary, metric).items():
-                printed[f"{metric}-{''.join(c if c.isalnum() or c in '_-' else '-' for c in backbone)}"] = grid
-        for name, table in printed.items():
-            files |= {f"tables/{name}.csv": table.csv(), f"tables/{name}.md": table.markdown()}
-            files[f"tables/{name}.tex"] = table.latex()
-        exact = {"summary": self.summary, "effects": self.effects, "subgroups": self.subgroups}
-        return files | {f"tables/{name}.csv": tables.to_csv(table) for name, table in exact.items()}
-
-    def write(self, folder: Path, pictures: Pictures | None = None) -> Path:
-        for name, text in self.files(pictures).items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            partial = (folder / name).with_name(f".{Path(name).name}.{os.getpid()}.part")
-            # The mark tells Excel that a CSV file is UTF-8.
-            partial.write_text(text, "utf-8-sig" if name.endswith(".csv") and not text.isascii() else "utf-8")
-            partial.replace(folder / name)
-        return folder / "report.html"
+from analysis.comparison.comparison import Comparison
+from analysis.experiment import Experiment
+from analysis.foreign_table import from_table
+from analysis.report import tables
+from analysis.report.files import write_report
 
 
 @dataclass(frozen=True)
@@ -84,26 +28,47 @@ class Verdict:
 class Evaluation:
     """What `analysis.evaluate` returns, and the base of a study's results."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._analysis = Analysis(evidence)
+    def __init__(self, experiment: Experiment) -> None:
+        self._comparison = Comparison(experiment)
+
+    def _repr_html_(self) -> str:
+        """What Jupyter shows."""
+        return tables.results(self._comparison).html(str(self._comparison.verdict))
 
     def summary(self) -> pd.DataFrame:
         """A row per variant: its axes, and each test metric's mean over folds, with <metric>_sd beside it."""
-        return self._analysis.summary.copy()
+        return self._comparison.summary.copy()
 
     def verdict(self) -> Verdict:
         """`.winner` and `.ties` are variants' ids, and `str()` gives the verdict in words."""
-        decision = self._analysis.verdict
+        decision = self._comparison.verdict
         return Verdict(decision.winner, decision.ties, str(decision))
 
     def effects(self) -> pd.DataFrame:
         """What each axis is worth, with intervals."""
-        return self._analysis.effects.copy()
+        return self._comparison.effects.copy()
 
     def subgroups(self) -> pd.DataFrame:
         """Each variant's test scores by subgroup and by range of the target."""
-        return self._analysis.subgroups.copy()
+        return self._comparison.subgroups.copy()
 
     def report(self, folder: str | os.PathLike[str]) -> Path:
         """Write report.html and tables/ into a folder. Returns the page's path."""
-        return self._analysis.write(Path(folder))
+        return write_report(self._comparison, Path(folder))
+
+
+def evaluate(
+    table: pd.DataFrame,
+    *,
+    task: str | None = None,
+    objective: str | None = None,
+    unit: str = "",
+    name: str = "predictions",
+) -> Evaluation:
+    """Analyse any tool's predictions, given in the columns of a study's `predictions()`.
+
+    Regression needs y, mean and std. Classification needs y and either p_<class> for each class, or predicted and
+    confidence. variant, fold, split, id, group and target are optional, and any other column is a subgroup.
+    `task` need be given only for "box".
+    """
+    return Evaluation(from_table(table, task, objective, unit, name))

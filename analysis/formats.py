@@ -1,4 +1,4 @@
-"""Numbers as people read them."""
+"""Numbers and names as people read them."""
 
 import math
 from collections.abc import Iterable
@@ -25,3 +25,7 @@ def listing(names: list[str], most: int = 6) -> str:
     """'a, b and c'."""
     names = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} others"]
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def file_stem(name: str) -> str:
+    return "".join(each if each.isalnum() or each in "-_" else "-" for each in name)

@@ -9,12 +9,13 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
 from search_spaces.schema import Augment
-from trainables.batches import Batches, Rows
+from trainables.configs import ModelConfig
+from trainables.data.batches import Batches, Rows
+from trainables.data.fold import Fold
 from trainables.ensembles.base import Problem
-from trainables.ensembles.varied import Varied
-from trainables.fit import Fold
-from trainables.loop import Monitor
-from trainables.network import Blueprint, Network
+from trainables.models.network import Network
+from trainables.models.stochastic_layers import StochasticLayers
+from trainables.training.monitor import Monitor
 
 VALUES = {"lr": 0.05, "batch_size": 32, "prior_variance": 0.5}
 
@@ -28,16 +29,20 @@ class Workload:
         self.y = (
             self.x @ torch.randn(features, classes) / math.sqrt(features) + 0.3 * torch.randn(rows, classes)
         ).argmax(1)
-        blueprint = Blueprint(
+        config = ModelConfig(
             "classification", classes, (features, 1, 1), 0, rows, "features", "none", "linear", {"hidden": []}
         )
-        self.network = Network(blueprint)
+        self.network = Network(config)
 
     def problem(self) -> Problem:
         rows = Rows(self.x.numpy(), np.arange(len(self.x)), np.empty((len(self.x), 0), np.float32), self.y.numpy())
         batches = Batches(rows, torch.device("cpu"))
         return Problem(
-            Varied(copy.deepcopy(self.network), "1"), Fold(batches, batches, Augment()), 0, Monitor(), iter(())
+            StochasticLayers(copy.deepcopy(self.network), "1"),
+            Fold(batches, batches, Augment()),
+            0,
+            Monitor(),
+            iter(()),
         )
 
     def plain_epochs(

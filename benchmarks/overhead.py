@@ -21,27 +21,28 @@ import torch
 from benchmarks.bone_age import data_block, timed_study
 from search_spaces.loading import load_spec
 from study.data.cache import cores
-from study.engine.graph import blueprint
+from study.engine.graph import Graph
+from study.engine.plan import make_plan
 from study.engine.ray_session import ALLOCATOR
-from study.plan import make_plan
-from trainables.network import Blueprint, Network
-from trainables.precision import fastest
+from trainables.configs import ModelConfig
+from trainables.models.network import Network
+from trainables.models.precision import fastest
 
 TRIALS, BATCH, BARE_SECONDS = 4, 64, 540
 
 
-def bare_loop(blueprints: list[dict], epochs: float) -> float:
+def bare_loop(networks: list[ModelConfig], epochs: float) -> float:
     """The seconds for that many epochs of each variant."""
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     images, inputs = torch.randint(255, (BATCH, 1, 64, 64), dtype=torch.uint8), torch.empty(BATCH, 0)
     targets, taken = torch.randn(BATCH, 1), 0.0
-    for each in blueprints:
-        network = Network(Blueprint(**each)).place(torch.device("cpu")).train()
+    for each in networks:
+        network = Network(each).place(torch.device("cpu")).train()
         network.encoder.precision = fastest(torch.device("cpu"), network.encoder.backbone.gains_from_bfloat16)
         optimizer = torch.optim.Adam(network.parameters(), 1e-5, fused=True)
         began = time.perf_counter()
-        for _ in range(round(epochs * math.ceil(each["rows"] / BATCH))):
+        for _ in range(round(epochs * math.ceil(each.rows / BATCH))):
             optimizer.zero_grad()
             network.output.loss(network.latent(images, inputs), targets).backward()
             optimizer.step()
@@ -49,10 +50,10 @@ def bare_loop(blueprints: list[dict], epochs: float) -> float:
     return taken
 
 
-def bare_loops(blueprints: list[dict], epochs: float) -> float:
+def bare_loops(networks: list[ModelConfig], epochs: float) -> float:
     """The seconds for that many epochs of all trials, shared evenly among the cores."""
     with mock.patch.dict(os.environ, ALLOCATOR), multiprocessing.get_context("spawn").Pool(cores()) as pool:
-        return sum(pool.starmap(bare_loop, [(blueprints, TRIALS * epochs / cores())] * cores())) / cores()
+        return sum(pool.starmap(bare_loop, [(networks, TRIALS * epochs / cores())] * cores())) / cores()
 
 
 def main(folder: Path) -> None:
@@ -63,10 +64,12 @@ def main(folder: Path) -> None:
     }
     with mock.patch.dict(os.environ, STUDY_CACHE=str(folder)):  # not the study's, which must decode for itself
         plan = make_plan(load_spec(spec))
-    blueprints = [blueprint(plan, variant, 0, plan.space(variant).defaults) for variant in plan.variants.kept]
-    epochs = spec["search"]["epochs"] = max(round(BARE_SECONDS / bare_loops(blueprints, 1)), 1)
-    before, wall = bare_loops(blueprints, epochs / 2), timed_study(spec, folder)
-    after = bare_loops(blueprints, epochs / 2)
+    networks = [
+        Graph(plan).fit(variant, plan.space(variant).defaults, 0).params.network for variant in plan.variants.kept
+    ]
+    epochs = spec["search"]["epochs"] = max(round(BARE_SECONDS / bare_loops(networks, 1)), 1)
+    before, wall = bare_loops(networks, epochs / 2), timed_study(spec, folder)
+    after = bare_loops(networks, epochs / 2)
     stages: Counter[str] = Counter()
     for path in folder.glob("run/stages/*/stage.json"):
         record = json.loads(path.read_text())

@@ -4,7 +4,6 @@ A study trains both from scratch for 3 epochs on 1,600 bone-age images at 64 px.
 images. PPGP's time includes the Cholesky factor, which a larger set would share among more images.
 """
 
-import json
 import tempfile
 from pathlib import Path
 
@@ -13,10 +12,12 @@ import torch
 
 from benchmarks.bone_age import data_block, timed_study
 from benchmarks.timing import alternate
-from trainables.batches import Batches
-from trainables.network import Network
-from trainables.prediction import network_model, predict
-from trainables.stages import NETWORK, Context
+from study.storage.records import StageRecord, read_record
+from trainables.data.batches import Batches
+from trainables.messages import NETWORK, Job
+from trainables.models.fitted import FittedModel
+from trainables.models.network import Network
+from trainables.stages.context import Context
 
 
 def trained(folder: Path) -> tuple[dict[str, Network], Batches]:
@@ -29,10 +30,14 @@ def trained(folder: Path) -> tuple[dict[str, Network], Batches]:
     timed_study(spec, folder)
     files = {"images": next(folder.glob("cache/images/*/images.npy")), "rows": folder / "run/data/fold-0.npz"}
     contexts = [
-        Context(json.loads((stage / "stage.json").read_text())["params"], files | {"network": stage / NETWORK}, folder)
+        Context(
+            Job("fit", read_record(stage / "stage.json", StageRecord).params),
+            files | {"network": stage / NETWORK},
+            folder,
+        )
         for stage in folder.glob("run/stages/fit-*")
     ]
-    return {each.blueprint.output: each.network() for each in contexts}, contexts[0].fold().validation
+    return {each.params.network.output: each.model().network for each in contexts}, contexts[0].fold().validation
 
 
 @torch.no_grad()
@@ -49,7 +54,7 @@ def main(folder: Path) -> None:
     means = {}
 
     def ours(output: str) -> None:
-        means[output] = predict(network_model(networks[output].train()), batches, []).mean  # train() clears caches
+        means[output] = FittedModel(networks[output].train()).predict(batches).mean  # train() clears caches
 
     times = alternate(
         lambda: means.update(plain=full_passes(networks["mc_dropout"].eval(), batches)),

@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 
 import study
-from analysis import guarantees
+from analysis.metrics import guarantees
 from benchmarks.timing import real_data
-from study.export.exporter import export
-from study.export.options import Options
-from study.run_reader import RunReader
+from study.exporting.exporter import export
+from study.exporting.options import ExportOptions
+from study.storage.reader import RunReader
 
 
 def main(run: Path, model: Path) -> None:
     reader = RunReader(run)
-    entry = next(entry for entry in reader.evidence().entries if entry.axes["output"] == "ppgp")
-    scores, covered = guarantees.nonconformity(entry.scored("test")[0]), []
+    entry = next(entry for entry in reader.experiment().entries if entry.axes["output"] == "ppgp")
+    scores, covered = reader.task.nonconformity(entry.scored("test")[0]), []
     for seed in range(1000):
         calibration, other = guarantees.halve(entry.folds[0]["test"].cases.groups, seed)
         covered.append(np.mean(scores[other] <= guarantees.conformal_threshold(scores[calibration], 0.9)))
@@ -28,13 +28,13 @@ def main(run: Path, model: Path) -> None:
 
     for tolerance, risk in ((24, 0.05), (24, 0.2), (24, 0.25), (36, 0.05), (36, 0.1), (48, 0.05)):
         try:
-            card = export(run, model, Options(variant=entry.id, risk=risk, tolerance=tolerance))
+            card = export(run, model, ExportOptions(variant=entry.id, risk=risk, tolerance=tolerance))
             outcome = re.search("Expect .*", card)[0]
         except study.InputError as error:
             outcome = str(error)
         print(f"tolerance {tolerance}, risk {risk}: {outcome}")
 
-    export(run, model, Options(variant=entry.id))  # refers nothing for its uncertainty
+    export(run, model, ExportOptions(variant=entry.id))  # refers nothing for its uncertainty
     predictor, hands = study.load_predictor(model), study.load_dataset(reader.spec).images[reader.test_rows]
     others = {
         "test X-rays": hands,

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-from analysis.evaluation import Analysis
+from analysis.comparison.comparison import Comparison
+from analysis.report.files import write_report
 from benchmarks.timing import seconds
 from tests.analysis.simulated import simulate
 
@@ -27,8 +28,8 @@ def main(folder: Path) -> None:
         "/".join([*cell, "none", "none"]): rng.uniform(1, 1.3) + (cell[1] == "none") / 2
         for cell in itertools.product(*AXES)
     }
-    evidence = simulate(errors, rng, folds=5, rows=1400, fit_noise=0.02)
-    built = seconds(lambda: Analysis(evidence).write(folder))
+    experiment = simulate(errors, rng, folds=5, rows=1400, fit_noise=0.02)
+    built = seconds(lambda: write_report(Comparison(experiment), folder))
     print(f"built in {built:.1f} s; {(folder / 'report.html').stat().st_size / 1e6:.1f} MB")
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]

@@ -1,6 +1,5 @@
 """Runs a study of trials that only wait, on a local Ray that claims to have a given number of cores."""
 
-import io
 import json
 import os
 import tempfile
@@ -9,9 +8,8 @@ from pathlib import Path
 from unittest import mock
 
 from search_spaces.loading import load_spec
-from study.runner import run_study
-from study.terminal.live import Display
-from study.terminal.text import make_console
+from study.engine.listener import Listener
+from study.engine.runner import on_ray, run_study
 
 
 def run_waiting(
@@ -20,10 +18,14 @@ def run_waiting(
     """The records of the trials of one variant. `heard` gets a line as each ends."""
     os.environ["WAIT_SECONDS"] = str(seconds)
     spec = {"extends": "digits", "variants": {"ensemble": "none"}, "protocol": {"trials": trials, "folds": 1}}
-    display = Display(make_console(io.StringIO()))
-    display.say = heard
+    listener = Listener()
+    listener.say = heard
     with tempfile.TemporaryDirectory() as folder, mock.patch("study.engine.ray_session.local_cpus", return_value=slots):
         run_study(
-            load_spec(spec | {"plugins": Path(__file__).with_name("waiting.py")}), "spec", Path(folder), None, display
+            load_spec(spec | {"plugins": Path(__file__).with_name("waiting.py")}),
+            "spec",
+            Path(folder),
+            listener,
+            on_ray(None),
         )
-        return [json.loads(path.read_text()) for path in Path(folder).glob("stages/fit-*/stage.json")]
+        return [json.loads(path.read_text()) for path in Path(folder).glob("stages/fit-*/times.json")]

@@ -1,1 +1,1 @@
-"""What is searched: the spec's schema, distributions, the grid and the presets."""
+"""What a user writes: the spec, its distributions, grid and presets. Also the errors and text files of all packages."""

@@ -8,8 +8,9 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from search_spaces.distributions import Distribution
 from search_spaces.errors import InputError
-from search_spaces.tasks import TASKS
+from search_spaces.tasks import EVERY_TASK
 
+Settings = dict[str, Any]  # one trial's value of each setting
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -19,11 +20,16 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 
 @dataclass(frozen=True)
 class Setting:
-    """A hyperparameter: its type, its value in trial 0, and how it is searched when the spec is silent."""
+    """A hyperparameter: its type, its value in trial 0, and how it is searched when the spec is silent.
+
+    A setting that is added to a released method names its `neutral` value, under which the method does what it did
+    before. While it is fixed at that value it is left out of all that is hashed or stored, so earlier runs resume.
+    """
 
     type: Any
     default: Any
     search: Distribution | None = None
+    neutral: Any = None
 
     def check(self, value: Any) -> Any:
         if isinstance(value, bool) and self.type is not bool:
@@ -34,6 +40,11 @@ class Setting:
             raise InputError(f"{value!r} will not do. {error.errors()[0]['msg']}.") from None
 
 
+def with_neutral(values: Settings, declared: Mapping[str, Setting]) -> Settings:
+    """Stored values, with the settings that they leave out."""
+    return {name: each.neutral for name, each in declared.items() if each.neutral is not None} | values
+
+
 @dataclass(frozen=True)
 class Method:
     """An output, a pre-training or an ensemble.
@@ -42,7 +53,7 @@ class Method:
     """
 
     settings: Mapping[str, Setting]
-    tasks: tuple[str, ...] = tuple(TASKS)
+    tasks: tuple[str, ...] = EVERY_TASK
     layers: str = "any"
 
 

@@ -1,4 +1,4 @@
-"""The error for bad input, and the phrases that its messages share."""
+"""The errors that a user sees, and the phrases that their messages share."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -6,6 +6,10 @@ from collections.abc import Iterable, Sequence
 
 class InputError(ValueError):
     """The user's input cannot be used. The message names the place, the cause and the remedy."""
+
+
+class StudyStopped(RuntimeError):
+    """The study cannot go on, for a reason outside it. The run folder is intact."""
 
 
 def suggest(name: object, valid: Iterable[str]) -> str:

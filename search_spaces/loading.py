@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from search_spaces import text, yaml_reader
+from search_spaces import yaml_reader
 from search_spaces.errors import InputError, raise_all, suggest
+from search_spaces.files import decode_text
 from search_spaces.schema import Data, Grid, Protocol, Spec
 
 PRESETS = Path(__file__).parent / "presets"
@@ -69,7 +70,7 @@ def _read(source: Any, folder: Path, data_folder: Path | None, depth: int) -> di
         else:
             raise InputError(f"{source}: no such file or preset. {suggest(source, preset_names())}")
         with path.open("rb") as file:
-            tree = yaml_reader.read(text.decode(file.read(4 * yaml_reader.MAX_BYTES + 8), source), source)
+            tree = yaml_reader.read(decode_text(file.read(4 * yaml_reader.MAX_BYTES + 8), source), source)
         if not isinstance(tree, dict):
             raise InputError(f"{source}: a spec is a set of keys, with at least 'data'. `study init` writes one.")
         tree.setdefault("name", path.stem)

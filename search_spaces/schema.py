@@ -1,6 +1,7 @@
 """The spec's keys, types and defaults."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -62,6 +63,12 @@ class Augment(Block):
             return value
         return {"rotate": (0, 15), "crop": (1, 0.9), "shift": (0, 0.1)}[info.field_name][value]
 
+    def keyed(self) -> dict[str, Any]:
+        """What enters a stage's key: the first five keys always, and any later one only if it is not at its default."""
+        return self.model_dump(include={"flip", "rotate", "crop", "shift", "probability"}) | self.model_dump(
+            exclude_defaults=True
+        )
+
     @property
     def warps(self) -> bool:
         return bool(self.rotate or self.shift or self.crop < 1)
@@ -92,11 +99,19 @@ class Source(Block):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if self.arrays and (self.labels or self.images):
-            raise ValueError("give either arrays, or labels and images, not both")
+        if self.arrays and self.images:
+            raise ValueError("give either arrays or images, not both")
         if self.window and self.window[0] >= self.window[1]:
             raise ValueError("window is [lowest, highest], and the first must be the smaller")
         return self
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.labels, *self.images, *([self.arrays] if self.arrays else [])]
+
+    def with_paths(self, change: Callable[[Path], Path]) -> Self:
+        lists = {"labels": list(map(change, self.labels)), "images": list(map(change, self.images))}
+        return self.model_copy(update={**lists, "arrays": self.arrays and change(self.arrays)})
 
 
 class Outliers(Source):
@@ -110,7 +125,7 @@ class Outliers(Source):
 
 
 class Data(Source):
-    task: Annotated[Literal["regression", "box", "classification"], BeforeValidator(_as_name)]
+    task: Annotated[Literal[tuple(TASKS)], BeforeValidator(_as_name)]  # type: ignore[valid-type]
     target: Many[Text] = []
     unit: Text = ""
     size: int | None = Field(default=None, ge=4, le=MAX_SIZE)
@@ -127,7 +142,7 @@ class Data(Source):
     def _consistent(self) -> Self:
         if not (self.reader or self.arrays or self.images):
             raise ValueError("say where the images are: images (a folder or a zip) or arrays")
-        if self.ood and self.ood.classes and self.task != "classification":
+        if self.ood and self.ood.classes and not TASKS[self.task].has_classes:
             raise ValueError("ood.classes needs task: classification. Name a second data set instead")
         return self
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from search_spaces import distributions
-from search_spaces.catalogue import Catalogue, Setting
+from search_spaces.catalogue import Catalogue, Setting, Settings
 from search_spaces.distributions import Choice, Distribution, fixed, is_fixed
 from search_spaces.errors import InputError, suggest
 from search_spaces.schema import Spec
@@ -18,14 +18,14 @@ CONDITIONAL = "space"  # the key that names a plug-in's search function
 
 @dataclass(frozen=True)
 class Space:
-    """A distribution for every setting. `conditional` names a function that draws some of them instead."""
+    """A distribution for every setting that is not neutral. `conditional` names a function that draws some instead."""
 
     distributions: Mapping[str, Distribution]
     settings: Mapping[str, Setting]
     conditional: str | None = None
 
     @property
-    def defaults(self) -> dict[str, Any]:
+    def defaults(self) -> Settings:
         return {name: each.first(self.settings[name].default) for name, each in self.distributions.items()}
 
     @property
@@ -40,14 +40,14 @@ class Space:
             return math.inf
         return math.prod(len(each or ()) for each in options)
 
-    def every(self) -> Iterator[dict[str, Any]]:
+    def every(self) -> Iterator[Settings]:
         """All the settings of a finite space."""
         for values in itertools.product(*(_options(each) or () for each in self.distributions.values())):
             yield dict(zip(self.distributions, values, strict=True))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Settings:
         defaults = self.defaults
-        tree: dict[str, Any] = {
+        tree: Settings = {
             name: defaults[name] if is_fixed(each) else asdict(each) | {"default": defaults[name]}
             for name, each in self.distributions.items()
         }
@@ -66,7 +66,10 @@ def _overlay(settings: Mapping[str, Setting], *blocks: Mapping[str, Any]) -> Spa
     for block in blocks:
         chosen |= {name: distributions.parse(block[name], settings[name].check) for name in settings if name in block}
         conditional = block.get(CONDITIONAL, conditional)
-    return Space(chosen, settings, conditional)
+    keyed = {
+        name: each for name, each in chosen.items() if each != fixed(settings[name].neutral) or each == fixed(None)
+    }
+    return Space(keyed, settings, conditional)
 
 
 def fit_space(spec: Spec, catalogue: Catalogue, transfer: str, output: str) -> Space:
@@ -80,7 +83,7 @@ def ensemble_space(spec: Spec, catalogue: Catalogue, ensemble: str) -> Space:
     return _overlay(catalogue.ensembles[ensemble].settings, spec.search.get(ensemble, {}))
 
 
-def pretraining_settings(spec: Spec, catalogue: Catalogue, pretraining: str) -> dict[str, Any]:
+def pretraining_settings(spec: Spec, catalogue: Catalogue, pretraining: str) -> Settings:
     return _overlay(catalogue.pretrainings[pretraining].settings, spec.search.get(pretraining, {})).defaults
 
 

@@ -8,10 +8,12 @@ class TaskDefaults:
     objectives: tuple[str, ...]  # the first is the default
     outputs: tuple[str, ...]
     hidden: tuple[int, ...]
+    has_classes: bool = False  # so that some can be held out
 
 
 TASKS = {
     "regression": TaskDefaults(("crps", "rmse", "mae", "nll", "qp20"), ("linear", "svgp", "ppgp"), (50,)),
     "box": TaskDefaults(("crps", "rmse", "mae", "nll", "qp20", "iou"), ("linear", "svgp", "ppgp"), (50,)),
-    "classification": TaskDefaults(("aurc", "accuracy", "nll", "brier", "ece"), ("linear",), ()),
+    "classification": TaskDefaults(("aurc", "accuracy", "nll", "brier", "ece"), ("linear",), (), has_classes=True),
 }
+EVERY_TASK = tuple(TASKS)

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from search_spaces.distributions import Choice, Range
     from search_spaces.errors import InputError
     from search_spaces.schema import Spec
-    from study.api import load, load_dataset, load_predictor, run
-    from trainables.backbones import Backbone
+    from study.api import export, load, load_dataset, load_predictor, run, search_space, trainable
     from trainables.ensembles.base import Ensemble
+    from trainables.models.backbones import Backbone
     from trainables.outputs.base import Output
     from trainables.registry import register
-    from trainables.tasks import Gaussian
+    from trainables.tasks.regression import Gaussian
 
 __all__ = [
     "Backbone",
@@ -30,18 +30,21 @@ __all__ = [
     "Range",
     "Setting",
     "Spec",
+    "export",
     "load",
     "load_dataset",
     "load_predictor",
     "register",
     "run",
+    "search_space",
+    "trainable",
 ]
 
 _HOMES = {
-    "Backbone": "trainables.backbones",
+    "Backbone": "trainables.models.backbones",
     "Choice": "search_spaces.distributions",
     "Ensemble": "trainables.ensembles.base",
-    "Gaussian": "trainables.tasks",
+    "Gaussian": "trainables.tasks.regression",
     "InputError": "search_spaces.errors",
     "Output": "trainables.outputs.base",
     "Range": "search_spaces.distributions",

@@ -1,16 +1,22 @@
 """The Python API."""
 
 import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from search_spaces.catalogue import Settings
 from search_spaces.loading import SpecLike, describe, load_spec
+from search_spaces.schema import Spec
+from study.data import in_memory
+from study.exporting.options import ExportOptions
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from study.export.predictor import Predictor
+    from study.exporting.predictor import Predictor
     from study.results import Results
 
 PathLike = str | os.PathLike[str]
@@ -32,6 +38,12 @@ class LabelledImages:
         return f"LabelledImages({len(self.ids):,} of {' x '.join(map(str, self.images.shape[1:]))})"
 
 
+@contextmanager
+def _loaded(spec: SpecLike, data: PathLike | None) -> Iterator[Spec]:
+    with in_memory.saved(spec) as with_files:
+        yield load_spec(with_files, data)
+
+
 def run(
     spec: SpecLike, out: PathLike | None = None, *, data: PathLike | None = None, address: str | None = None
 ) -> "Results":
@@ -39,15 +51,15 @@ def run(
 
     `spec` is a path, a preset's name, a dict or a Spec. `out` is the run folder, by default runs/<name>. `data` is the
     folder that the data's paths are relative to. `address` joins a Ray cluster. Bad input raises InputError.
+    A dict may hold the data itself: `arrays: (x, y)`, or a DataFrame as `labels`.
     A variant that fails does not raise: see `complete` and `summary()` of the results.
     """
-    from study.runner import default_folder, run_study
-    from study.terminal.live import Display
-    from study.terminal.text import make_console
+    from study.cli.terminal.live import Display
+    from study.engine.runner import default_folder, on_ray, run_study
 
-    loaded = load_spec(spec, data)
-    folder = default_folder(loaded) if out is None else Path(out)
-    run_study(loaded, describe(spec), folder, address, Display(make_console()))
+    with _loaded(spec, data) as loaded:
+        folder = default_folder(loaded) if out is None else Path(out)
+        run_study(loaded, describe(spec), folder, Display(), on_ray(address))
     results = load(folder)
     results.report()
     return results
@@ -64,12 +76,67 @@ def load_dataset(spec: SpecLike, *, data: PathLike | None = None) -> LabelledIma
     """A spec's data as the models get it: `.ids`, `.images` (N, C, H, W) and `.targets`, in the table's order."""
     from study.data.dataset import of_spec
 
-    found = of_spec(load_spec(spec, data), describe(spec))
+    with _loaded(spec, data) as loaded:
+        found = of_spec(loaded, describe(spec))
     return LabelledImages(found.ids, found.images, found.targets, list(found.names))
+
+
+def export(
+    run: "PathLike | Results",
+    out: PathLike,
+    *,
+    variant: str | None = None,
+    fold: int | None = None,
+    level: float = ExportOptions.level,
+    risk: float | None = None,
+    confidence: float = ExportOptions.confidence,
+    tolerance: float | None = None,
+    false_alarms: float = ExportOptions.false_alarms,
+    calibrate: PathLike | None = None,
+    data: PathLike | None = None,
+    plugin: PathLike | Sequence[PathLike] = (),
+) -> Path:
+    """Write the winner, or `variant`, as one model file, and return its path. The keywords are the command's."""
+    from study.exporting import exporter
+    from trainables import plugins
+
+    if plugin:
+        plugins.load([Path(each) for each in ([plugin] if isinstance(plugin, str | os.PathLike) else plugin)])
+    new_data, moved = (None if each is None else Path(each) for each in (calibrate, data))
+    options = ExportOptions(variant, fold, level, risk, confidence, tolerance, false_alarms, new_data, moved)
+    exporter.export(run if isinstance(run, str | os.PathLike) else run.path, out, options)
+    return Path(out)
 
 
 def load_predictor(model: PathLike) -> "Predictor":
     """The model that `study export` wrote. Its `predict` returns a row per image."""
-    from study.export.predictor import Predictor
+    from study.exporting.predictor import Predictor
 
     return Predictor(model)
+
+
+def trainable(
+    spec: SpecLike, variant: str, fold: int = 0, *, data: PathLike | None = None
+) -> Callable[[Settings], None]:
+    """One variant on one fold, as a Ray Tune trainable that brings its data with it.
+
+    `variant` is a short name that `study plan` lists, or any six-part id. After each epoch a trial reports `score`, the
+    validation objective signed so that lower is better. Its last report is the score of the model that it kept.
+    """
+    from study.engine.plain_tune import make_trainable, one_variant
+    from study.engine.plan import make_plan
+
+    with _loaded(spec, data) as loaded:
+        narrowed, chosen = one_variant(loaded, variant, describe(spec))
+        return make_trainable(make_plan(narrowed, describe(spec)), chosen, fold)
+
+
+def search_space(spec: SpecLike, variant: str, *, data: PathLike | None = None) -> Settings:
+    """The space that a study would search for this variant, as a Tuner's `param_space`."""
+    from study.engine.plain_tune import one_variant, tune_space
+    from study.engine.plan import space_of
+    from trainables.catalogue import catalogue
+
+    with _loaded(spec, data) as loaded:
+        narrowed, chosen = one_variant(loaded, variant, describe(spec))
+    return tune_space(space_of(narrowed, catalogue(), chosen))

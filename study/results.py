@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from analysis import long_table
 from analysis.evaluation import Evaluation
 from search_spaces.errors import InputError, suggest
-from study.run_reader import RunReader
+from study.reporting.report import write_run_report
+from study.storage.reader import RunReader
 
 
 class Results(Evaluation):
@@ -18,50 +19,48 @@ class Results(Evaluation):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._reader = RunReader(path)
-        super().__init__(self._reader.evidence())
+        super().__init__(self._reader.experiment())
 
     def __repr__(self) -> str:
         return f"Results({str(self.path)!r})"
 
     @property
     def path(self) -> Path:
-        return self._reader.store.path
+        return self._reader.folder.path
 
     @property
     def complete(self) -> bool:
         """Whether every variant has finished all its folds."""
-        return self._reader.progress["complete"]
+        return self._reader.progress.complete
 
     @property
     def classes(self) -> list[str]:
         """The class names, or an empty list if the task is not classification."""
-        return list(self._reader.names) if self._analysis.evidence.classifies else []
+        return self._reader.task.classes
 
     def trials(self) -> pd.DataFrame:
         """A row per trial: variant, number, state, value (on validation rows), seconds, settings and reason."""
         columns = ["variant", "number", "state", "value", "seconds", "settings", "reason"]
-        entries = self._analysis.evidence.entries
-        rows = [{"variant": entry.id, **trial} for entry in entries for trial in entry.trials]
+        results = self._comparison.experiment.variants
+        rows = [{"variant": result.id, **dict(trial)} for result in results for trial in result.trials]
         return pd.DataFrame(rows, columns=columns).astype({"value": float})
 
     def predictions(self) -> pd.DataFrame:
         """A row per variant, fold, split and image, and for regression and boxes per target too."""
-        return long_table.to_table(self._analysis.evidence)
+        return long_table.to_table(self._comparison.experiment)
 
     def log_probabilities(self, variant: str, fold: int, split: str) -> NDArray[np.float64]:
         """(rows, classes): the rows in the order of `predictions()`, and the classes in that of `classes`."""
-        evidence = self._analysis.evidence
-        entries = {entry.id: entry for entry in evidence.entries}
-        if not evidence.classifies:
+        experiment = self._comparison.experiment
+        results = {result.id: result for result in experiment.variants}
+        if not self.classes:
             raise InputError(f"{self.path}: only a classification study has class probabilities.")
-        if variant not in entries:
-            raise InputError(f"{self.path}: there is no variant '{variant}'. {suggest(variant, entries)}")
-        if (part := entries[variant].parts(split).get(fold)) is None:
+        if variant not in results:
+            raise InputError(f"{self.path}: there is no variant '{variant}'. {suggest(variant, results)}")
+        if (part := results[variant].parts(split).get(fold)) is None:
             raise InputError(f"{self.path}: {variant} has no predictions for fold {fold} and the split '{split}'.")
         return part.prediction.log_probabilities.copy()
 
     def report(self, folder: str | os.PathLike[str] | None = None, *, include_images: bool = False) -> Path:
         """Write report.html and tables/, by default into the run folder. Returns the page's path."""
-        from study.reporting import write_report
-
-        return write_report(self._reader, self._analysis, Path(folder or self.path), include_images)
+        return write_run_report(self._reader, self._comparison, Path(folder or self.path), include_images)

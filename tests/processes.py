@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import time
 import uuid
@@ -9,6 +10,15 @@ import uuid
 import psutil
 
 from tests.samples import STUDY
+
+STRACE = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto", "-e", "signal=none", "-o", "calls"]
+
+
+def outside_addresses(folder):
+    """What a command that ran there under STRACE reached besides loopback."""
+    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', (folder / "calls").read_text()))
+    assert "127.0.0.1" in addresses
+    return {each for each in addresses if not re.fullmatch(r"(::ffff:)?127\.[0-9.]+|::1", each)}
 
 
 def wait_for(condition, seconds=300):

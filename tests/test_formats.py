@@ -8,10 +8,14 @@ import pandas as pd
 import pytest
 
 import study
-from study.export.exporter import export
-from study.export.options import Options
+from search_spaces import schema
+from study.exporting.exporter import export
+from study.exporting.options import ExportOptions
+from study.storage.records import Manifest
 from tests.inline import run_inline
-from tests.samples import CHECKOUT
+from tests.samples import CHECKOUT, squares, write_data
+from trainables import registry
+from trainables.configs import FIT_SETTINGS
 
 FORMAT_1 = CHECKOUT / "tests/fixtures/format-1"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
@@ -35,7 +39,7 @@ def test_a_run_folder_opens_reports_exports_and_extends(tmp_path):
     assert results.summary().set_index("variant")["crps"].to_dict() == pytest.approx(EXPECTED["crps"])
     assert len(results.trials()) == EXPECTED["trials"]
     assert "ppgp" in results.report(include_images=True).read_text()
-    export(run, tmp_path / "model", Options(variant="ppgp"))
+    export(run, tmp_path / "model", ExportOptions(variant="ppgp"))
     assert_answers(tmp_path / "model", {key: EXPECTED["answers"]["ppgp"][key] for key in ("mean", "std")})
 
     spec = json.loads((run / "run.json").read_text())["spec"]
@@ -43,3 +47,86 @@ def test_a_run_folder_opens_reports_exports_and_extends(tmp_path):
     spec["protocol"]["trials"] += 1
     assert run_inline(spec, run)
     assert study.load(run).complete
+
+
+RUNS = json.loads((FORMAT_1 / "runs.json").read_text())
+
+
+def released_run(folder, task):
+    """A copy of the frozen run, and its spec with the same data made anew."""
+    run = shutil.copytree(FORMAT_1 / f"{task}-run", folder / "run")
+    write_data(folder / "data", task, rows=120)
+    np.savez(folder / "data/noise.npz", x=255 - squares(10, seed=1)[0])
+    spec = (run / "run.json").read_text().replace("/data/squares", str(folder / "data"))
+    return run, json.loads(spec)["spec"]
+
+
+def assert_frames_agree(found, expected, **tolerance):
+    for column, values in pd.DataFrame(expected).items():
+        if found[column].dtype.kind == "f":
+            values = pytest.approx(list(values.astype(float)), nan_ok=True, **tolerance)
+        assert list(found[column]) == (list(values) if isinstance(values, pd.Series) else values), column
+
+
+@pytest.mark.filterwarnings("ignore:the study warned")
+@pytest.mark.parametrize("task", RUNS)
+def test_a_run_of_each_task_keeps_its_figures_resumes_and_extends(tmp_path, task):
+    run, spec = released_run(tmp_path, task)
+    assert_frames_agree(study.load(run).summary(), RUNS[task]["summary"], rel=1e-8, abs=1e-11)
+    images, table = squares(4, seed=2)
+    variant = study.load(run).summary()["variant"].iloc[-1]
+    again = study.export(run, tmp_path / "model", variant=variant, level=0.8, data=tmp_path / "data")
+    for model in (FORMAT_1 / f"{task}-run.model", again):
+        answers = study.load_predictor(model).predict(table[["sex"]], images=images)
+        assert_frames_agree(answers, RUNS[task]["answers"], rel=1e-3, abs=1e-4)
+
+    assert run_inline(spec, run) == []
+    assert_frames_agree(study.load(run).summary(), RUNS[task]["summary"], rel=1e-8, abs=1e-11)
+    spec["variants"].append({"backbone": "features", "ensemble": "sgd"})
+    started = run_inline(spec, run)
+    assert {stage.variant.ensemble for stage in started if stage.kind != "extract"} == {"sgd"}
+    summary = study.load(run).summary()
+    assert (set(summary["state"]), summary["auroc"].notna().all()) == ({"done"}, True)
+
+
+@pytest.mark.parametrize("task", RUNS)
+def test_a_released_run_resumes_after_settings_are_added(tmp_path, monkeypatch, task):
+    class LaterAugment(schema.Augment):
+        blur: float = 0
+
+    class LaterProtocol(schema.Protocol):
+        racing: bool = False
+
+    class LaterData(schema.Data):
+        augment: LaterAugment = LaterAugment()
+
+    class LaterSpec(schema.Spec):
+        data: LaterData
+        protocol: LaterProtocol = LaterProtocol()
+
+    class LaterManifest(Manifest):
+        spec: LaterSpec
+
+    monkeypatch.setattr("search_spaces.loading.Spec", LaterSpec)
+    for module in ("study.storage.run_folder", "study.engine.resuming"):
+        monkeypatch.setattr(f"{module}.Manifest", LaterManifest)
+    ensemble = {"box": "laplace", "classification": "bootstrap"}[task]
+    for settings in (FIT_SETTINGS["none"], registry.methods("ensemble")[ensemble].settings):
+        monkeypatch.setitem(settings, "made_up", study.Setting(float, 0.5, neutral=0.5))
+    run, spec = released_run(tmp_path, task)
+    assert run_inline(spec, run) == []
+    spec["protocol"]["trials"] += 1
+    assert run_inline(spec, run)
+    assert study.load(run).complete
+    assert (
+        study.load_predictor(study.export(run, tmp_path / "m", level=0.8))._mixture.folds[0].network.settings["made_up"]
+        == 0.5
+    )
+    for block, change, message in (
+        (spec["search"], {"made_up": 0.7}, "made_up was not set and is now 0.7"),
+        (spec["data"]["augment"], {"blur": 1}, "blur was 0.0 and is now 1.0"),
+        (spec["protocol"], {"racing": True}, "racing was False and is now True"),
+    ):
+        block.update(change)
+        with pytest.raises(study.InputError, match=message):
+            run_inline(spec, run)

@@ -6,7 +6,7 @@ import torch
 
 from tests.inline import pretend, run_inline
 from tests.samples import CHECKOUT, small_spec, write_data
-from trainables import backbones, weights
+from trainables.models import backbones, weights
 
 PINNED = CHECKOUT / "tests/fixtures/format-1/keys.json"
 PLUGIN = """import study

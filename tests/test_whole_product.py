@@ -10,7 +10,7 @@ import pytest
 
 import study
 from tests.samples import CHECKOUT, small_spec, write_data
-from trainables import backbones, weights
+from trainables.models import backbones, weights
 
 pytestmark = pytest.mark.long
 

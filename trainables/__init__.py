@@ -1,1 +1,1 @@
-"""How one stage trains, from arrays to arrays. Only `worker` knows of Ray."""
+"""How one stage trains, from arrays to arrays. Only `tune` knows of Ray."""

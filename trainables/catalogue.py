@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from search_spaces.catalogue import BackboneTraits, Catalogue, Method
 from trainables import registry
-from trainables.fit import FIT_SETTINGS
+from trainables.configs import FIT_SETTINGS
 
 
 @functools.cache
@@ -21,7 +21,7 @@ class _Backbones(Mapping[str, BackboneTraits]):
 
     def __init__(self) -> None:
         self._own = {
-            name: BackboneTraits(backbone.timm_name is not None, backbone.trainable)
+            name: BackboneTraits(bool(getattr(backbone, "timm_name", None)), getattr(backbone, "trainable", True))
             for name, backbone in registry.methods("backbone").items()
         }
 

@@ -1,17 +1,25 @@
 """What the driver and a worker send each other. It imports no heavy library."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import BaseModel
+
+from analysis.records import Cause, History
+from trainables.caller_methods import CallerMethod
+from trainables.configs import StageKind, StageParams
 from trainables.plugins import Plugin
 
 CHUNK_BYTES = 2**26  # files cross the network in pieces of this size
 SNAPSHOT, KEPT = "snapshot", "kept"
+# The files that stages write.
+NETWORK, MEMBERS, ENCODER = "network.safetensors", "members.f32", "encoder.safetensors"
+FEATURES, PREDICTIONS = "images.npy", "predictions.npz"
 
 
 @dataclass(frozen=True)
-class Blob:
+class DriverFile:
     """A file on the driver's disk. `key` changes when its content does, so other nodes can keep a copy."""
 
     key: str
@@ -21,10 +29,19 @@ class Blob:
 
 @dataclass(frozen=True, repr=False)
 class Job:
-    kind: str
-    params: Mapping[str, Any]
-    files: Mapping[str, Blob]
-    plugins: tuple[Plugin, ...] = ()
+    """`files` names these, as far as the stage needs them:
+
+    images: a .npy array of images or features. rows, held_out: .npz with each split's index and inputs; only `rows` has
+    targets. imagenet, encoder, network, refit<n>: weights. members, kept: an ensemble's.
+    """
+
+    kind: StageKind
+    params: StageParams
+    files: Mapping[str, DriverFile] = field(default_factory=dict)
+    plugins: Sequence[Plugin | CallerMethod] = ()
+    noise: list[float] = field(default_factory=list)  # that its model found on validation rows
+    held_out: str = "test"  # the name of the split in that file
+    precision: str = "auto"
     whole_card: bool = False
 
     def __deepcopy__(self, memo: Any) -> "Job":
@@ -37,13 +54,15 @@ class Started:
 
 
 @dataclass(frozen=True)
-class Progress:
+class Step:
+    """`share` of the work is done. After an epoch of a fit it has the validation score."""
+
     share: float
     score: float | None
 
 
 @dataclass(frozen=True)
-class Piece:
+class Chunk:
     """Bytes of an output file, of the SNAPSHOT, or of the growing output that is KEPT with it."""
 
     name: str
@@ -52,21 +71,30 @@ class Piece:
     last: bool
 
 
-@dataclass(frozen=True)
-class Done:
-    record: dict[str, Any]
+class StageResult(BaseModel):
+    """What a finished stage found, and where it ran. Each kind of stage fills only some."""
+
+    value: float | None = None  # the objective on validation rows
+    noise: list[float] = []
+    warnings: list[str] = []
+    history: History | None = None
+    precision: str = ""
+    members: int = 0
+    seconds_per_image: float = 0.0
+    seconds: float = 0.0
+    node: str = ""
+    device: str = ""
+    copied: list[str] = []  # the keys of the files that it fetched from the driver
 
 
 @dataclass(frozen=True)
 class Failed:
-    """`cause` is settings, gpu_memory, crash, disk or environment. Only the first is the trial's own fault."""
-
     reason: str
-    cause: str = "settings"
+    cause: Cause = "settings"
     traceback: str = ""
 
 
-Message = Started | Progress | Piece | Done | Failed
+Message = Started | Step | Chunk | StageResult | Failed
 
 
 @dataclass(repr=False)

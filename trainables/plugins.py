@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from search_spaces import text
 from search_spaces.errors import InputError
+from search_spaces.files import decode_text
 from trainables import registry
+from trainables.caller_methods import CallerMethod
 
 _PREFIX = "study_plugin_"
 
@@ -25,7 +26,7 @@ class Plugin:
     def read(cls, path: Path) -> "Plugin":
         if not path.is_file():
             raise InputError(f"plugins: {path} does not exist.")
-        return cls(path.name, text.decode(path.read_bytes(), path))
+        return cls(path.name, decode_text(path.read_bytes(), path))
 
     @property
     def module(self) -> str:
@@ -38,19 +39,21 @@ def load(paths: Sequence[Path]) -> tuple[Plugin, ...]:
     return loaded
 
 
-def activate(plugins: Sequence[Plugin]) -> None:
-    """Make these the only plug-ins of this process. One that is loaded already is not run again."""
-    wanted = {plugin.module for plugin in plugins}
+def activate(plugins: Sequence[Plugin | CallerMethod]) -> None:
+    """Make these the only plug-in files of this process. One that is loaded already is not run again."""
+    wanted = {plugin.module for plugin in plugins if isinstance(plugin, Plugin)}
     for name in [name for name in sys.modules if name.startswith(_PREFIX) and name not in wanted]:
         _unload(name)
     for plugin in plugins:
-        if plugin.module not in sys.modules:
+        if isinstance(plugin, CallerMethod):
+            plugin.install()
+        elif plugin.module not in sys.modules:
             _load(plugin)
 
 
 def origin(method: object) -> str | None:
     """What identifies the version of the plug-in that defines a method, or None for any other method."""
-    module = getattr(method, "__module__", "")
+    module = registry.module_of(method)
     return module if module.startswith(_PREFIX) else None
 
 

@@ -9,7 +9,7 @@ from search_spaces.errors import InputError, suggest
 T = TypeVar("T")
 
 _BUILT_IN = {
-    "backbone": ("trainables.backbones",),
+    "backbone": ("trainables.models.backbones",),
     "pretraining": ("trainables.pretraining",),
     "output": ("trainables.outputs",),
     "ensemble": ("trainables.ensembles",),
@@ -29,8 +29,16 @@ def register(kind: str, name: str) -> Callable[[T], T]:
     def add(method: T) -> T:
         # Outputs, pre-trainings and ensembles all name blocks of `search`, so they share one set of names.
         blocks = ("output", "pretraining", "ensemble")
+        if kind in blocks and not (
+            isinstance(method, type) and hasattr(method, "tasks") and hasattr(method, "settings")
+        ):
+            raise InputError(f"the {kind} '{name}' must be a subclass of study.{kind.title()}.")
+        if not callable(method) or (hasattr(method, "state_dict") and not isinstance(method, type)):
+            raise InputError(
+                f"the {kind} '{name}' must be a class or a function, not an instance: each fit makes its own."
+            )
         for other in blocks if kind in blocks else (kind,):
-            if name in _methods[other] and _methods[other][name].__module__ != getattr(method, "__module__", None):
+            if name in _methods[other] and module_of(_methods[other][name]) != module_of(method):
                 raise InputError(f"the {other} '{name}' exists already. Give yours another name.")
         _methods[kind][name] = method
         return method
@@ -44,8 +52,12 @@ def methods(kind: str) -> dict[str, Any]:
     return _methods[kind]
 
 
+def module_of(method: object) -> str:
+    return getattr(method, "__module__", "")
+
+
 def forget(module: str) -> None:
     """Remove all that a module registered."""
     for named in _methods.values():
-        for name in [name for name, method in named.items() if method.__module__ == module]:
+        for name in [name for name, method in named.items() if module_of(method) == module]:
             del named[name]

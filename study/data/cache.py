@@ -16,14 +16,14 @@ import PIL
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from study.data.decoding import Decoding, decode, decode_array
-from study.data.image_files import ImageFile
+from study.data.images.decoding import Decoding, decode, decode_array
+from study.data.images.files import ImageFile
 
 VERSION = 2  # raise it when decoding changes
 WINDOW_BYTES = 2**24  # of decoded images in memory at once
 _HEADER_BYTES = 128
 
-Progress = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 Decoder = Callable[[int], tuple[NDArray[Any], tuple[int, int]]]
 
 
@@ -48,7 +48,7 @@ class Decoded:
     errors: dict[int, str]
 
 
-def from_files(files: Sequence[ImageFile], decoding: Decoding, progress: Progress | None = None) -> Decoded:
+def from_files(files: Sequence[ImageFile], decoding: Decoding, progress: OnProgress | None = None) -> Decoded:
     stamps = (file.stamp().encode(errors="replace") + b"\0" for file in files)
     shape = (len(files), decoding.channels or 1, decoding.height, decoding.width)
     return _cached(decoding, stamps, shape, np.uint8, lambda row: decode(files[row].read(), decoding), progress)
@@ -76,7 +76,7 @@ def _cached(
     shape: tuple[int, ...],
     dtype: type,
     decoder: Decoder,
-    progress: Progress | None,
+    progress: OnProgress | None,
     threads: int | None = None,
 ) -> Decoded:
     key = hashlib.sha256(f"{VERSION} {PIL.__version__} {decoding}".encode())
@@ -147,7 +147,7 @@ class _Writer:
 
 
 def _fill(
-    writer: _Writer, decoder: Decoder, progress: Progress | None, threads: int | None
+    writer: _Writer, decoder: Decoder, progress: OnProgress | None, threads: int | None
 ) -> tuple[NDArray[np.int64], NDArray[np.uint64], dict[int, str]]:
     total, threads = writer.shape[0], threads or cores()
     sizes, digests, errors = np.ones((total, 2), np.int64), np.zeros(total, np.uint64), {}

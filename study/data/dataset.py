@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from search_spaces import cells
 from search_spaces.errors import InputError, raise_all, some
 from search_spaces.schema import Data, Source, Spec
-from study.data import cache, cells, inputs
-from study.data.decoding import Decoding, array_range
+from study.data import cache
 from study.data.findings import Findings
-from study.data.image_files import ImageFile, ImageIndex, without_extension
-from study.data.inputs import InputColumn
-from study.data.listing import Listing
+from study.data.images.decoding import Decoding, array_range
+from study.data.images.files import ImageFile, ImageIndex, without_extension
 from study.data.readers import read_listing
+from study.data.readers.listing import Listing
 from study.data.readers.table import named_columns
-from study.data.selection import Selection
 from study.data.splits import PART_NAMES
-from study.data.tables import Texts, texts
-from study.data.targets import TARGETS
+from study.data.tables import inputs
+from study.data.tables.inputs import InputColumn
+from study.data.tables.selection import Selection
+from study.data.tables.table import Texts, texts
+from study.data.tasks import TASKS
+from study.data.tasks.base import Targets
 from trainables import plugins
 
 DEFAULT_SIZE = 64
@@ -49,6 +52,10 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def named_targets(self) -> Targets:
+        return Targets(self.targets, self.names)
 
     @property
     def units(self) -> Texts:
@@ -113,7 +120,7 @@ class _Loader:
         self.selection.refuse(repeated, "a repeated id", self.ids, "Keep one row for each image.", "repeated_ids")
 
     def decode(
-        self, decoding: Decoding, seed: int, progress: cache.Progress | None
+        self, decoding: Decoding, seed: int, progress: cache.OnProgress | None
     ) -> tuple[NDArray[np.int64], cache.Decoded]:
         """The rows that remain, and their images."""
         good = self.selection.good
@@ -156,7 +163,7 @@ def _range(listing: Listing) -> tuple[float, float] | None:
 
 
 def load(
-    data: Data, seed: int, findings: Findings, progress: cache.Progress | None = None, like: Dataset | None = None
+    data: Data, seed: int, findings: Findings, progress: cache.OnProgress | None = None, like: Dataset | None = None
 ) -> Dataset:
     """The usable rows. The caller must stop if `findings` then holds problems.
 
@@ -169,7 +176,9 @@ def load(
         raise InputError(f"data.target: name the column to predict: {some(list(table.columns), 12)}.")
     if leaked := {table.find(name) for name in data.inputs} & {table.find(name) for name in columns}:
         raise InputError(f"data.inputs: '{leaked.pop()}' is also a target. Take it out of inputs.")
-    targets = TARGETS[data.task](selection, columns, listing.classes)
+    task = TASKS[data.task]
+    task.check_columns(columns)
+    targets = task.read(selection, columns, listing.classes)
     group = data.group or listing.group
     groups = selection.names(group) if group else None
     parts = loader.parts(data.split or listing.split)
@@ -182,11 +191,9 @@ def load(
         decoding = like.decoding
     elif decoding.array_range not in (None, (0, 1), (0, 255)) and not decoding.window:
         shown = "{:g} to {:g}".format(*decoding.array_range or ())
-        findings.warnings.append(
-            f"The array's whole range, {shown}, is spread from black to white. data.window sets it."
-        )
+        findings.warn(f"The array's whole range, {shown}, is spread from black to white. data.window sets it")
     rows, decoded = loader.decode(decoding, seed, progress)
-    finished = targets.finish(rows, decoded.sizes, decoding)
+    finished = task.finish(targets, selection, rows, decoded.sizes, decoding)
     return Dataset(
         ids=loader.ids[rows],
         images=decoded.images,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from analysis.records import Note
 from search_spaces.errors import InputError, count, some
 
 
@@ -13,8 +14,12 @@ class Findings:
 
     may_drop: Sequence[str] = ()
     problems: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Note] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
+
+    def warn(self, text: str, details: str = "") -> None:
+        """Only `details` may name a row, a file or a patient."""
+        self.warnings.append(Note(text=text, details=details))
 
     def drop(self, reason: str, rows: int) -> None:
         if rows:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from search_spaces.errors import InputError, count, some
 from search_spaces.schema import Protocol
-from study.data.tables import Texts
+from study.data.tables.table import Texts
 
 Rows = NDArray[np.int64]
 

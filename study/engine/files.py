@@ -1,68 +1,74 @@
 """The files that each stage is given. A stage that trains is given no test row and no test target."""
 
-from collections.abc import Mapping
+import hashlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from analysis.predictions import Integers
+from search_spaces.files import atomic_file
+from study.data.dataset import Dataset
 from study.engine.graph import Stage
-from study.plan import Plan
-from study.store import Store, write_atomically
-from trainables.messages import KEPT, SNAPSHOT, Blob, Job
+from study.engine.plan import Plan
+from study.storage.stages import StageStore
+from trainables.messages import KEPT, SNAPSHOT, DriverFile, Job
 
 
-def fold_arrays(plan: Plan, fold: int) -> dict[str, Any]:
-    data = plan.prepared.data
-    arrays: dict[str, Any] = {}
-    for part, rows in zip(("train", "validation"), plan.prepared.split.folds[fold], strict=True):
-        arrays |= {f"{part}_index": rows, f"{part}_inputs": data.inputs[rows], f"{part}_targets": data.targets[rows]}
-    return arrays
+def _driver_file(path: Path, key: str) -> DriverFile:
+    return DriverFile(key, str(path), path.stat().st_size)
 
 
-def _blob(path: Path, key: str) -> Blob:
-    return Blob(key, str(path), path.stat().st_size)
+def _images_of(data: Dataset) -> DriverFile:
+    path = Path(data.images.filename)  # type: ignore[attr-defined]
+    return _driver_file(path, path.parent.name)
+
+
+def _rows_file(path: Path, data: Dataset, with_targets: bool, **splits: Integers) -> DriverFile:
+    arrays: dict[str, NDArray[Any]] = {}
+    for name, rows in splits.items():
+        arrays |= {f"{name}_index": rows, f"{name}_inputs": data.inputs[rows]}
+        arrays |= {f"{name}_targets": data.targets[rows]} if with_targets else {}
+    with atomic_file(path) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+    return _driver_file(
+        path, hashlib.sha256(b"".join(each.tobytes() for each in arrays.values())).hexdigest()[:20] + path.name
+    )
 
 
 class Files:
-    def __init__(self, plan: Plan, store: Store) -> None:
-        self.plan, self.store = plan, store
-        prepared = plan.prepared
-        self._run = "-".join(digest[:6] for digest in prepared.fingerprint().values())
-        test = prepared.split.test
-        held_out = {"test_index": test, "test_inputs": prepared.data.inputs[test]}
-        held_out |= {"ood_index": prepared.outlier_rows, "ood_inputs": prepared.outlier_inputs}
-        self._held_out = self._stored("held-out.npz", held_out)
-        self._folds = [self._stored(f"fold-{k}.npz", fold_arrays(plan, k)) for k in range(plan.spec.protocol.folds)]
-        self._images, self._ood_images = (
-            _blob(path := Path(each.images.filename), path.parent.name)  # type: ignore[attr-defined]
-            for each in (prepared.data, prepared.outliers)
-        )
+    """Writes the rows of each split into `folder`. It holds no data, so it can be sent to a worker."""
 
-    def _stored(self, name: str, arrays: Mapping[str, Any]) -> Blob:
-        path = self.store.path / "data" / name
-        if not path.exists():
-            write_atomically(path, lambda file: np.savez(file, **arrays))
-        return _blob(path, f"{self._run}-{name}")
+    def __init__(self, plan: Plan, folder: Path) -> None:
+        data, split = plan.prepared.data, plan.prepared.split
+        self.plugins, self.precision = plan.plugins, plan.spec.resources.precision
+        self.imagenet = {name: _driver_file(each.path, each.digest) for name, each in plan.weights.items()}
+        self.folds = [
+            _rows_file(folder / f"fold-{fold}.npz", data, with_targets=True, train=training, validation=validation)
+            for fold, (training, validation) in enumerate(split.folds)
+        ]
+        self.images = {"test": _images_of(data)}
+        self.held_out = {"test": _rows_file(folder / "held-out.npz", data, with_targets=False, test=split.test)}
+        for name, each in plan.prepared.sets.items():
+            self.images[name] = _images_of(each.data)
+            self.held_out[name] = _rows_file(folder / f"held-out-{name}.npz", each.data, False, **{name: each.rows})
 
-    def job(self, stage: Stage) -> Job:
-        files = {"images": self._images, "rows": self._folds[stage.fold]}
-        held_out = stage.kind in ("extract", "predict")
-        if held_out:
-            files |= {"ood_images": self._ood_images, "held_out": self._held_out}
+    def job(self, stage: Stage, stages: StageStore) -> Job:
+        files = {"images": self.images[stage.held_out]}
+        if stage.held_out == "test":
+            files["rows"] = self.folds[stage.fold]
+        if stage.kind in ("extract", "predict") and stage.held_out in self.held_out:
+            files["held_out"] = self.held_out[stage.held_out]
         if stage.variant.transfer != "none" and not {"encoder", "network"} & set(stage.needs):
-            weights = self.plan.weights[stage.variant.backbone]
-            files["imagenet"] = _blob(weights.path, weights.digest)
+            files["imagenet"] = self.imagenet[stage.variant.backbone]
         for name, (maker, file) in stage.needs.items():
-            if held_out or name != "ood_images":
-                # The same key in another run folder may hold other weights, as a GPU's sums are not repeatable.
-                path = self.store.stage(maker.key) / file
-                files[name] = _blob(path, f"{maker.key}-{path.stat().st_mtime_ns}-{file}")
+            # The same key in another run folder may hold other weights, as a GPU's sums are not repeatable.
+            path = stages.folder(maker.key) / file
+            files[name] = _driver_file(path, f"{maker.key}-{path.stat().st_mtime_ns}-{file}")
         for name in (SNAPSHOT, KEPT):
-            if (path := self.store.snapshot(stage.key, name)).exists():
-                files[name] = _blob(path, name)
-        params = dict(stage.params)
-        if stage.kind in ("ensemble", "predict"):  # the noise that their model found on validation rows
-            model = stage.needs.get("members", stage.needs["network"])[0]
-            params["noise"] = (self.store.record(model.key) or {})["noise"]
-        return Job(stage.kind, params, files, self.plan.plugins)
+            if (path := stages.snapshot(stage.key, name)).exists():
+                files[name] = _driver_file(path, name)
+        model = stage.needs.get("members") or stage.needs.get("network")
+        noise = stages[model[0].key].noise if model else []
+        return Job(stage.kind, stage.params, files, self.plugins, noise, stage.held_out, self.precision)

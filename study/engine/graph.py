@@ -2,16 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from search_spaces.catalogue import Settings
 from search_spaces.grid import Variant
 from search_spaces.space import pretraining_settings
-from study.plan import Plan
-from trainables import registry
-from trainables.stages import ENCODER, MEMBERS, NETWORK
+from study.engine.plan import Plan
+from study.storage.records import NO_OUTLIERS, StageRecord
+from trainables.configs import EnsembleConfig, ModelConfig, StageKind, StageParams
+from trainables.messages import ENCODER, FEATURES, MEMBERS, NETWORK, StageResult
+from trainables.models.fitted import build_ensemble
 
 VERSION = 1  # of the stages' arithmetic. Raising it makes old results count as not done.
 
@@ -22,22 +24,24 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:20]
 
 
+Needs = dict[str, tuple["Stage", str]]  # from an input's name to the stage that makes it, and that stage's file
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """`needs` maps an input's name to the stage that makes it and that stage's file. `basis` is hashed, not sent."""
-
-    kind: str
+    kind: StageKind
     label: str
     variant: Variant
     fold: int
-    params: Mapping[str, Any]
-    needs: Mapping[str, tuple["Stage", str]]
-    basis: Any
+    params: StageParams
+    needs: Needs
+    basis: Any  # what else it depends on: the data, the plug-ins and the weights
+    held_out: str = "test"  # the set that it is for, if it sees held-out rows at all
 
     @cached_property
     def key(self) -> str:
         needs = {name: stage.key for name, (stage, _) in self.needs.items()}
-        return f"{self.kind}-{digest([VERSION, self.params, needs, self.basis])}"
+        return f"{self.kind}-{digest([VERSION, self.params.keyed(), needs, self.basis])}"
 
     @property
     def parents(self) -> list["Stage"]:
@@ -48,99 +52,128 @@ class Stage:
         earlier = [stage for parent in self.parents for stage in parent.lineage()]
         return list({stage.key: stage for stage in [*earlier, self]}.values())
 
-
-def blueprint(plan: Plan, variant: Variant, fold: int, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Without settings it describes the encoder alone, which all outputs share."""
-    data = plan.prepared.data
-    return {
-        "task": plan.spec.data.task,
-        "width": len(data.names),
-        "shape": list(data.images.shape[1:]),
-        "inputs": data.inputs.shape[1],
-        "rows": len(plan.prepared.split.folds[fold][0]),
-        "backbone": variant.backbone,
-        "transfer": variant.transfer,
-        "output": "" if settings is None else variant.output,
-        "settings": settings or {},
-    }
+    def record(self, result: StageResult) -> StageRecord:
+        about = {name: getattr(self, name) for name in ("kind", "label", "fold", "params", "held_out")}
+        return StageRecord(**about, **dict(result))
 
 
 class Graph:
-    """Makes stages. Seeds derive from the spec's seed and the fold, never from the data or the variant."""
+    """Makes stages. Seeds derive from the spec's seed and the fold, never from the data or the variant.
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.spec = plan, plan.spec
-        self._fingerprint = plan.prepared.fingerprint()
+    It holds no data, so it can be sent to a worker.
+    """
+
+    def __init__(self, plan: Plan, keyed_outliers: str = NO_OUTLIERS) -> None:
+        spec, data, variants = plan.spec, plan.prepared.data, plan.variants.kept
+        self.spec, self.labels, self.keyed_outliers = spec, plan.labels, keyed_outliers
+        self.sets = {name: each.fingerprint for name, each in plan.prepared.sets.items()}
+        self._fingerprint = plan.prepared.fingerprint() | {"outliers": keyed_outliers}
+        self._sources = {variant: plan.sources(variant) for variant in variants}
+        pretrainings = {variant.pretraining for variant in variants} - {"none"}
+        self._pretraining = {name: pretraining_settings(spec, plan.catalogue, name) for name in pretrainings}
+        self._data_shape = (len(data.names), data.images.shape[1:], data.inputs.shape[1])
+        self._rows = [len(training) for training, _ in plan.prepared.split.folds]
 
     def _seed(self, *purpose: object) -> int:
         return int(digest([self.spec.protocol.seed, *purpose])[:15], 16)
 
+    def _network(self, variant: Variant, fold: int, settings: Settings | None = None) -> ModelConfig:
+        """Without settings it describes the encoder alone, which all outputs share."""
+        output = "" if settings is None else variant.output
+        return ModelConfig(
+            self.spec.data.task,
+            *self._data_shape,
+            self._rows[fold],
+            variant.backbone,
+            variant.transfer,
+            output,
+            settings or {},
+        )
+
     def _stage(
-        self, kind: str, label: str, variant: Variant, fold: int, params: dict[str, Any], needs: dict[str, Any]
+        self,
+        kind: StageKind,
+        label: str,
+        variant: Variant,
+        fold: int,
+        params: StageParams,
+        needs: Needs,
+        held_out: str = "test",
     ) -> Stage:
-        parts = {"pretrain": ("backbone", "pretraining"), "fit": ("backbone", "output"), "ensemble": ("ensemble",)}
+        uses = {"pretrain": ("backbone", "pretraining"), "fit": ("backbone", "output"), "ensemble": ("ensemble",)}
         sources = {
-            k: v for k, v in self.plan.sources(variant).items() if k in (*parts.get(kind, ["backbone"]), "weights")
+            part: each
+            for part, each in self._sources[variant].items()
+            if part in (*uses.get(kind, ["backbone"]), "weights")
         }
-        return Stage(kind, label, variant, fold, params, needs, [self._fingerprint, fold, sources])
+        basis = [self._fingerprint, fold, sources]
+        if held_out in self.sets:
+            label, basis = f"{label} ({held_out})", [*basis, held_out, self.sets[held_out]]
+        return Stage(kind, label, variant, fold, params, needs, basis, held_out)
 
-    def _in_place_of_images(self, extraction: Stage) -> dict[str, tuple[Stage, str]]:
-        names = ("images", "ood_images") if len(self.plan.prepared.outlier_rows) else ("images",)
-        return {name: (extraction, f"{name}.npy") for name in names}
+    def _in_place_of_images(self, extraction: Stage) -> Needs:
+        # Format 1 extracted its outliers in the same stage, and named them among the inputs that its keys hash.
+        names = ("images",) if self.keyed_outliers == NO_OUTLIERS else ("images", "ood_images")
+        return dict.fromkeys(names, (extraction, FEATURES))
 
-    def _frozen_features(self, variant: Variant, training: bool) -> dict[str, tuple[Stage, str]]:
-        """A frozen backbone sees each image once for all folds and trials, unless augmentation changes the images."""
-        if variant.transfer != "frozen" or (training and self.spec.data.augment.active):
+    def _frozen_features(self, variant: Variant, held_out: str = "test") -> Needs:
+        """A frozen backbone sees each image once, for all folds and trials."""
+        if variant.transfer != "frozen":
             return {}
-        params = {"blueprint": blueprint(self.plan, variant, 0)}
-        return self._in_place_of_images(self._stage("extract", f"{variant.backbone} features", variant, 0, params, {}))
+        params, label = StageParams(blueprint=self._network(variant, 0)), f"{variant.backbone} features"
+        return self._in_place_of_images(self._stage("extract", label, variant, 0, params, {}, held_out))
 
-    def shared_by_fits(self, variant: Variant, fold: int) -> dict[str, tuple[Stage, str]]:
+    def shared_by_fits(self, variant: Variant, fold: int) -> Needs:
         if variant.pretraining == "none":
-            return self._frozen_features(variant, training=True)
-        params = {
-            "blueprint": blueprint(self.plan, variant, fold),
-            "method": variant.pretraining,
-            "values": pretraining_settings(self.spec, self.plan.catalogue, variant.pretraining),
-            "augment": self.spec.data.augment.model_dump(),
-            "seed": self._seed("pretrain", fold),
-        }
+            return {} if self.spec.data.augment.active else self._frozen_features(variant)
+        params = StageParams(
+            blueprint=self._network(variant, fold),
+            method=variant.pretraining,
+            values=self._pretraining[variant.pretraining],
+            augment=self.spec.data.augment,
+            seed=self._seed("pretrain", fold),
+        )
         label = f"{variant.backbone}/{variant.transfer}/{variant.pretraining} pre-training, fold {fold}"
         return {"encoder": (self._stage("pretrain", label, variant, fold, params, {}), ENCODER)}
 
-    def fit(self, variant: Variant, settings: Mapping[str, Any], fold: int, repeat: int = 0) -> Stage:
-        params = {
-            "blueprint": blueprint(self.plan, variant, fold, settings),
-            "augment": self.spec.data.augment.model_dump(),
-            "objective": self.spec.objective,
-            "seed": self._seed("fit", fold, repeat),
-        }
-        label = f"{self.plan.labels[variant.id]}, fold {fold}" + (f", network {repeat + 1}" if repeat else "")
+    def fit(self, variant: Variant, settings: Settings, fold: int, repeat: int = 0) -> Stage:
+        params = StageParams(
+            blueprint=self._network(variant, fold, settings),
+            augment=self.spec.data.augment,
+            objective=self.spec.objective,
+            seed=self._seed("fit", fold, repeat),
+        )
+        label = f"{self.labels[variant.id]}, fold {fold}" + (f", network {repeat + 1}" if repeat else "")
         return self._stage("fit", label, variant, fold, params, self.shared_by_fits(variant, fold))
 
-    def shared_by_ensembles(self, variant: Variant, parent: Stage) -> dict[str, tuple[Stage, str]]:
-        needs = {"network": (parent, NETWORK)} | self._frozen_features(variant, training=False)
-        if variant.layers == "all":
+    def trained_inputs(self, variant: Variant, fit: Stage, held_out: str = "test") -> Needs:
+        """A fit's weights, and any features that stand in for the images when `variant` builds on it or predicts."""
+        needs = {"network": (fit, NETWORK)} | self._frozen_features(variant, held_out)
+        if variant.layers in ("none", "all"):
             return needs
-        params = {"blueprint": parent.params["blueprint"], "layers": variant.layers}
-        extraction = self._stage("extract", f"{parent.label}, features", parent.variant, parent.fold, params, needs)
-        return {"network": (parent, NETWORK)} | self._in_place_of_images(extraction)
+        params = StageParams(blueprint=fit.params.network, layers=variant.layers)
+        extraction = self._stage("extract", f"{fit.label}, features", fit.variant, fit.fold, params, needs, held_out)
+        return {"network": (fit, NETWORK)} | self._in_place_of_images(extraction)
 
-    def ensemble(self, variant: Variant, values: Mapping[str, Any], parent: Stage) -> Stage:
-        needs, fold = self.shared_by_ensembles(variant, parent), parent.fold
-        for number in range(registry.methods("ensemble")[variant.ensemble](values).refits):
-            refit = self.fit(parent.variant, parent.params["blueprint"]["settings"], fold, repeat=number + 1)
-            needs[f"refit{number}"] = (refit, NETWORK)
-        own = {"method": variant.ensemble, "values": values, "layers": variant.layers}
-        params = {**parent.params, **own, "seed": self._seed("ensemble", fold)}
-        return self._stage("ensemble", f"{self.plan.labels[variant.id]}, fold {fold}", variant, fold, params, needs)
+    def ensemble(self, variant: Variant, values: Settings, parent: Stage) -> Stage:
+        needs, fold = self.trained_inputs(variant, parent), parent.fold
+        own = EnsembleConfig(method=variant.ensemble, values=values, layers=variant.layers)
+        for number in range(build_ensemble(own).refits):
+            needs[f"refit{number}"] = (
+                self.fit(parent.variant, parent.params.network.settings, fold, number + 1),
+                NETWORK,
+            )
+        params = parent.params.model_copy(update={**dict(own), "seed": self._seed("ensemble", fold)})
+        return self._stage("ensemble", f"{self.labels[variant.id]}, fold {fold}", variant, fold, params, needs)
 
-    def predict(self, model: Stage) -> Stage:
+    def predict(self, model: Stage, held_out: str = "test") -> Stage:
+        """The test set's stage predicts the validation rows too."""
         if model.kind == "fit":
-            needs = {"network": (model, NETWORK)} | self._frozen_features(model.variant, training=False)
+            needs = self.trained_inputs(model.variant, model, held_out)
         else:
-            needs = {name: need for name, need in model.needs.items() if not name.startswith("refit")}
-            needs["members"] = (model, MEMBERS)
+            needs = self.trained_inputs(model.variant, model.needs["network"][0], held_out) | {
+                "members": (model, MEMBERS)
+            }
         return self._stage(
-            "predict", f"{model.label}, predictions", model.variant, model.fold, dict(model.params), needs
+            "predict", f"{model.label}, predictions", model.variant, model.fold, model.params, needs, held_out
         )

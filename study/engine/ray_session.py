@@ -1,5 +1,7 @@
 """Starts a private Ray that talks to loopback only, or joins a cluster. This is the only way that Ray starts."""
 
+import atexit
+import importlib
 import logging
 import os
 import secrets
@@ -16,9 +18,8 @@ from typing import IO
 
 import psutil
 
-from search_spaces.errors import InputError
+from search_spaces.errors import InputError, StudyStopped
 from study.data.cache import cores
-from study.store import StudyStopped
 
 PREFIX = "uq-study-"
 ALLOCATOR = {
@@ -36,10 +37,10 @@ _PRIVATE_ENVIRONMENT = {
     # Workers that start ahead lack our environment, and would never be used.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    "RAY_worker_niceness": "0",  # at Ray's own 15, any other busy program starves the trials
 }
+_NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
 _DRIVER_ENVIRONMENT = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_AIR_NEW_OUTPUT": "0",
     "RAY_SCHEDULER_EVENTS": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -122,31 +123,61 @@ def _check_reachable(address: str) -> None:
             ) from None
 
 
+def cluster_address(given: str | None = None) -> str | None:
+    address = given or os.environ.get("RAY_ADDRESS")  # `ray job submit` sets it
+    return None if address == "local" else address
+
+
+def ray_is_running() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 @contextmanager
 def ray_session(address: str | None, log: IO[str], allocator: Mapping[str, str] = ALLOCATOR) -> Iterator[Path]:
     """Ray for the length of the block, which gets a scratch folder. A Ray that the caller started is used and left."""
     with ExitStack() as stack:
         scratch = stack.enter_context(_scratch())
         stack.enter_context(_environment(_DRIVER_ENVIRONMENT))
-        started = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        if address is None and not started:
-            stack.enter_context(_environment(_PRIVATE_ENVIRONMENT))
-        import ray
-
-        stack.enter_context(_quiet(log))
-        if not started:
-            stack.callback(ray.shutdown)
-            # Workers put the driver's folder first on their path, where a user's analysis.py would replace ours.
-            (scratch / "empty").mkdir()
-            workers = _WORKER_ENVIRONMENT | dict(allocator)
-            with chdir(scratch / "empty"), _own_sigterm():
-                try:
-                    _start(scratch, stack, workers) if address is None else _join(address, workers)
-                except (InputError, OSError):
-                    raise
-                except Exception as error:  # Ray raises a bare Exception when a busy machine makes it time out
-                    raise StudyStopped(f"Ray did not start ({error})") from error
+        if not ray_is_running():
+            _connect(address, scratch, stack, allocator, log)
+        else:
+            stack.enter_context(_quiet(log))
         yield scratch
+
+
+def start_privately_for_tune() -> None:
+    """If a user's Tuner finds no Ray, it gets a private one until Python exits, and not one with Ray's defaults."""
+
+    def start(entrypoint: str) -> None:
+        if not ray_is_running():
+            atexit.register((stack := ExitStack()).close)
+            _connect(cluster_address(), stack.enter_context(_scratch()), stack, ALLOCATOR)
+
+    importlib.import_module("ray.tune.tune")._ray_auto_init = start  # type: ignore[attr-defined]
+
+
+def _connect(
+    address: str | None, scratch: Path, stack: ExitStack, allocator: Mapping[str, str], log: IO[str] | None = None
+) -> None:
+    stack.enter_context(_environment(_NO_REPORTS | (_PRIVATE_ENVIRONMENT if address is None else {})))
+    import ray
+
+    if log:
+        stack.enter_context(_quiet(log))
+    stack.callback(ray.shutdown)
+    # Workers put the driver's folder first on their path, where a user's analysis.py would replace ours.
+    (scratch / "empty").mkdir()
+    workers = _WORKER_ENVIRONMENT | dict(allocator)
+    with chdir(scratch / "empty"), _own_sigterm():
+        try:
+            if address is None:
+                _start(scratch, stack, workers)
+            else:
+                _join(address, workers)
+        except (InputError, OSError):
+            raise
+        except Exception as error:  # Ray raises a bare Exception when a busy machine makes it time out
+            raise StudyStopped(f"Ray did not start ({error})") from error
 
 
 def local_cpus() -> int:

@@ -14,9 +14,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from search_spaces.errors import InputError
 from study.engine import capacity
-from study.engine.schedule import Schedule, Work
-from trainables import worker
-from trainables.messages import Progress
+from study.engine.schedule import Schedule
+from study.engine.variant_run import Work
+from trainables.messages import Job, Step
+from trainables.tune import WorkerOptions, check_versions, stage_trainable
 
 LOOK_SECONDS = 2.0  # between looks at the cluster's nodes
 
@@ -74,7 +75,7 @@ class _Driver:
                 self.idle = False
                 del self.trials[trial_id]
                 # A trial that has sent its last word ends by itself.
-                return not isinstance(message, Progress)
+                return not isinstance(message, Step)
         return True
 
     def ended(self, trial_id: str) -> None:
@@ -100,7 +101,7 @@ class _Searcher(Searcher):
     def save(self, checkpoint_path: str) -> None:
         """The run folder holds the state."""
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> object:
         return {}
 
 
@@ -129,7 +130,7 @@ class _Ticker(tune.Callback):
 
 
 def _refuse_other_versions(versions: Mapping[str, str], nodes: list[str]) -> None:
-    check = ray.remote(num_cpus=0)(worker.version_mismatch)
+    check = ray.remote(num_cpus=0)(check_versions)
     answers = [
         check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)).remote(versions)
         for node in nodes
@@ -149,7 +150,7 @@ def run_trials(
     """Until the schedule has nothing left. `tick` is called many times a second."""
     resources, here = schedule.plan.spec.resources, ray.get_runtime_context().get_node_id()
     if not local:
-        capacity.await_lab_workers(resources, schedule.say)
+        capacity.await_lab_workers(resources, schedule.listener.alert)
     live, on_demand = capacity.live_nodes(), [] if local else capacity.nodes_on_demand()
     request = capacity.choose_request(resources, list(live.values()), on_demand)
     schedule.card_share = request.gpu
@@ -157,13 +158,14 @@ def run_trials(
     if not local:
         _refuse_other_versions(versions, [node for node in live if node != here])
         placed = NodeAffinitySchedulingStrategy(here, soft=False)
-        options: dict[str, Any] = {"num_cpus": 0, "max_concurrency": 8, "max_restarts": -1, "max_task_retries": -1}
-        server = ray.remote(**options)(_FileServer).options(scheduling_strategy=placed).remote()
-    site = worker.Site(here, server, versions, request.cpu, resources.snapshot_seconds, resources.precision)
+        remote: Any = ray.remote  # its type hints lack max_concurrency
+        actor = remote(num_cpus=0, max_concurrency=8, max_restarts=-1, max_task_retries=-1)(_FileServer)
+        server = actor.options(scheduling_strategy=placed).remote()
+    options = WorkerOptions(here, server, versions, resources.snapshot_seconds)
     driver = _Driver(schedule, request, bool(on_demand), tick)
 
-    def trainable(config: Mapping[str, Any]) -> None:
-        worker.run_trial(config, site)
+    def trainable(config: Mapping[str, Job]) -> None:
+        stage_trainable(config, options)
 
     def shape(config: Mapping[str, Any]) -> Any:
         gpu = 1.0 if config["job"].whole_card else request.gpu

@@ -10,20 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from search_spaces import cells
+from search_spaces.catalogue import Settings
 from search_spaces.errors import InputError, some, suggest
 from search_spaces.schema import Source
-from search_spaces.tasks import TASKS
-from study.data import cells
-from study.data.image_files import ImageIndex
+from study.data.images.files import ImageIndex
 from study.data.readers import read_listing
 from study.data.splits import PART_NAMES
-from study.data.table_files import read_table
-from study.data.tables import Table
+from study.data.tables.files import read_table
+from study.data.tables.table import Table
+from study.data.tasks import TASKS
 
 SAMPLE = 300
 MOST_CLASSES = 20  # whole numbers with more values than this are measurements
-_BOXES = ("x1 y1 x2 y2", "xmin ymin xmax ymax", "minx miny maxx maxy", "left top right bottom", "x0 y0 x1 y1")
-_SIZED_BOXES = ("x y w h", "x y width height", "cx cy w h", "xcenter ycenter width height", "left top width height")
 _TARGET = re.compile("target|label|class|^y$|diagnos|outcome|grade|finding|^dx$|boneage")
 _PATIENT = re.compile("patient|subject|participant|person|donor|^pid$|^mrn$|^case(id)?$|^lesionid$|^group(id)?$")
 _ASIDE = re.compile(
@@ -47,7 +46,7 @@ class Guess:
 
     name: str
     rows: int
-    data: dict[str, Any] = field(default_factory=dict)
+    data: Settings = field(default_factory=dict)
     why: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
@@ -163,18 +162,17 @@ def _image_column(table: Table, found: Guess, given: Given) -> str:
 
 
 def _target(table: Table, rest: list[str], found: Guess, given: Given) -> None:
-    keys = {cells.column_key(name): name for name in table.columns}
-    boxes = [[keys[key] for key in box.split()] for box in _BOXES if set(box.split()) <= set(keys)]
+    tasks = {given.task: TASKS[given.task]} if given.task else TASKS
+    # The tasks whose columns are known by their names.
+    named = {name: each for name, task in tasks.items() if (each := task.columns_by_name(table))}
     if given.target:
         found.settle("target", [table.find(name) for name in given.target], "as given")
-    elif boxes and given.task in (None, "box"):
-        found.settle("target", boxes[0], "the corners of a box")
-    elif given.task == "box" or (given.task is None and any(set(box.split()) <= set(keys) for box in _SIZED_BOXES)):
-        raise InputError(
-            f"{table.name}: a box takes two corners, not a width and a height, and no columns are named like corners. "
-            "Add x1, y1, x2 and y2 in pixels, or name the columns to predict with --target."
-        )
+    elif named:
+        name, columns = next(iter(named.items()))
+        found.settle("target", columns, f"named as the columns of a {name} are")
     else:
+        for task in tasks.values():
+            task.refuse_unnamed(table, asked=given.task is not None)
         plausible = [name for name in rest if not _ASIDE.match(cells.column_key(name))] or rest
         likely = [name for name in plausible if _TARGET.search(cells.column_key(name))] or plausible
         if not likely:
@@ -184,12 +182,12 @@ def _target(table: Table, rest: list[str], found: Guess, given: Given) -> None:
         else:
             found.settle("target", likely, "the one column that looks like a label")
     targets = found.data["target"]
-    if given.task == "box" and len(targets) != 4:
-        raise InputError("--target: a box takes four, in the order x1, y1, x2, y2.")
     if given.task:
+        TASKS[given.task].check_columns(targets)
         return found.settle("task", given.task, "as given")
     if len(targets) > 1:
-        return found.settle("task", "box" if targets in boxes else "regression", f"{len(targets)} target columns")
+        task_name = next((name for name, columns in named.items() if columns == targets), "regression")
+        return found.settle("task", task_name, f"{len(targets)} target columns")
     numbers, filled = table.numbers(targets[0]), ~table.blanks(targets[0])
     known, distinct = numbers[np.isfinite(numbers)], len(set(table.names(targets[0])[filled]))
     if 2 * len(known) <= filled.sum() or distinct == 2:

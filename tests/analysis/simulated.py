@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from analysis.evidence import Cases, Entry, Evidence, Part, short_labels
-from analysis.regression import GaussianPrediction
+from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult, short_labels
+from analysis.predictions import GaussianPrediction
+from analysis.tasks import TASKS
 
 
 def simulate(errors, rng, folds=3, rows=120, fit_noise=0.05, group_size=1, validation_errors=None):
@@ -20,9 +21,9 @@ def simulate(errors, rng, folds=3, rows=120, fit_noise=0.05, group_size=1, valid
 
             def part(scale, noise, cases=cases, luck=luck):
                 error = scale * luck * hardness * (noise + 0.3 * rng.normal(size=(rows, 1)))
-                return Part(cases, GaussianPrediction(cases.y + error, hardness, hardness / 2))
+                return SplitPrediction(cases, GaussianPrediction(cases.y + error, hardness, hardness / 2))
 
             parts[fold] = {"test": part(errors[variant], 0.8 * shared + 0.5 * own)}
             parts[fold]["validation"] = part((validation_errors or errors)[variant], shared[::-1], others)
-        entries.append(Entry(variant, labels[variant], parts, seconds_per_image=rng.uniform(1e-3, 1e-1)))
-    return Evidence("simulated", "regression", ["age"], "crps", entries, "years", grouped=group_size > 1)
+        entries.append(VariantResult(variant, labels[variant], parts, seconds_per_image=rng.uniform(1e-3, 1e-1)))
+    return Experiment("simulated", TASKS["regression"](["age"], "years"), "crps", entries, grouped=group_size > 1)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import analysis
-from analysis.evaluation import Analysis
+from analysis.comparison.comparison import Comparison
 from analysis.long_table import to_table
 from tests.analysis.simulated import simulate
 
@@ -21,10 +21,10 @@ def table():
 
 
 def test_a_shuffled_table_gives_the_scores_that_it_came_from():
-    evidence = simulate({"a": 1, "b": 2}, np.random.default_rng(0))
-    again = analysis.evaluate(to_table(evidence).sample(frac=1, random_state=0)).summary().sort_values("variant")
+    experiment = simulate({"a": 1, "b": 2}, np.random.default_rng(0))
+    again = analysis.evaluate(to_table(experiment).sample(frac=1, random_state=0)).summary().sort_values("variant")
     columns = ["rmse", "rmse_sd", "qp20", "nll", "crps", "coverage90"]
-    assert again[columns].to_numpy() == pytest.approx(Analysis(evidence).summary[columns].to_numpy())
+    assert again[columns].to_numpy() == pytest.approx(Comparison(experiment).summary[columns].to_numpy())
 
 
 def test_class_probabilities_or_bare_confidences():

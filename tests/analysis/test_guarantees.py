@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from analysis import guarantees
-from analysis.metrics import Scored
-from analysis.regression import GaussianPrediction
+from analysis.metrics import guarantees
+from analysis.predictions import GaussianPrediction, Scored
+from analysis.tasks import Regression
 
 
 @pytest.mark.parametrize(("rows", "level"), [(19, 0.9), (200, 0.9), (50, 0.75)])
@@ -12,7 +12,7 @@ def test_conformal_coverage_holds_for_a_model_that_is_far_too_sure(rows, level):
     rng, coverages = np.random.default_rng(0), []
     for _ in range(2000):
         y, ones = 3 * rng.standard_t(3, (rows, 2)), np.ones((rows, 2))
-        scores = guarantees.nonconformity(Scored(y, GaussianPrediction(0 * ones, ones, ones)))
+        scores = Regression().nonconformity(Scored(y, GaussianPrediction(0 * ones, ones, ones)))
         coverages.append(guarantees.conformal_threshold(scores, level))
     exact = (2 * stats.t.cdf(np.array(coverages) / 3, 3) - 1) ** 2  # both targets inside
     assert level - 0.005 <= exact.mean() <= level + 1 / (rows + 1) + 0.005

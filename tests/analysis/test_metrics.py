@@ -8,13 +8,13 @@ from scipy import integrate, special, stats
 from sklearn import metrics as sk
 
 import analysis
-from analysis import regression
-from analysis.classification import ClassPrediction, softmax_response
-from analysis.evidence import Cases, Part
-from analysis.metrics import METRICS, Scored, choose_confidence
-from analysis.regression import GaussianPrediction
-from analysis.summary import detection
+from analysis.metrics.accuracy import iou
+from analysis.metrics.calibration import crps
+from analysis.metrics.selective import choose_confidence, ood_detection
+from analysis.predictions import ClassPrediction, GaussianPrediction, Scored, softmax_response
+from analysis.tasks import TASKS
 
+METRICS = {name: task().metrics for name, task in TASKS.items()}
 ROWS = st.lists(st.tuples(st.integers(0, 1), st.integers(0, 2)), min_size=1, max_size=6)
 
 
@@ -50,7 +50,7 @@ def test_values_worked_by_hand():
     found = analysis.quantile_performance([0, 0, 0, 0], [1, 3, 5, 7], [1, 1, 2, 3], [0.01, 0.7, 1])
     assert found == pytest.approx(np.sqrt([5, 35 / 3, 21]))
     boxes = np.array([[0, 0, 2, 2]] * 3, float), np.array([[1, 1, 3, 3], [5, 5, 6, 6], [2, 2, 0, 0]], float)
-    assert regression.iou(*boxes) == pytest.approx([1 / 7, 0, 0])
+    assert iou(*boxes) == pytest.approx([1 / 7, 0, 0])
     sure = ClassPrediction.single(np.array([[0, -800.0], [0, -800.0], np.log([0.7, 0.3])]))
     assert METRICS["classification"]["ece"](Scored(np.array([0, 1, 0]), sure)) == pytest.approx((1 + 0.3) / 3)
 
@@ -76,7 +76,7 @@ def test_crps_is_its_integral(y, mean, std):
     normal = stats.norm(mean, std)
     below = integrate.quad(lambda x: normal.cdf(x) ** 2, mean - 20 * std, y)[0]
     above = integrate.quad(lambda x: normal.sf(x) ** 2, y, mean + 20 * std)[0]
-    assert regression.crps(*np.array([y, mean, std], float)) == pytest.approx(below + above)
+    assert crps(*np.array([y, mean, std], float)) == pytest.approx(below + above)
 
 
 def test_metrics_agree_with_scipy_and_scikit_learn():
@@ -98,8 +98,8 @@ def test_metrics_agree_with_scipy_and_scikit_learn():
         "accuracy": sk.accuracy_score(scored.y, p.argmax(axis=1)),
         "nll": sk.log_loss(scored.y, p),
         "brier": sk.brier_score_loss(scored.y, p),
-        "aurc": analysis.aurc(errors, scored.sureness),
-        "excess_aurc": analysis.aurc(errors, scored.sureness) - analysis.aurc(errors, -errors),
+        "aurc": analysis.aurc(errors, scored.confidence),
+        "excess_aurc": analysis.aurc(errors, scored.confidence) - analysis.aurc(errors, -errors),
     }
     assert {name: METRICS["classification"][name](scored) for name in expected} == pytest.approx(expected)
 
@@ -128,10 +128,6 @@ def test_the_confidence_function_is_the_one_that_ranks_best_and_never_a_constant
 
 
 def test_outlier_detection_by_hand():
-    def part(stds):
-        std = np.array(stds, float)[:, None]
-        return Part(Cases(std, std, None), GaussianPrediction(std, std, std))
-
-    assert detection(part([1, 2]), part([2, 3]), "sr") == pytest.approx(
+    assert ood_detection(np.array([-1.0, -2]), np.array([-2.0, -3])) == pytest.approx(
         {"auroc": 3.5 / 4, "aupr_in": 5 / 6, "aupr_out": 5 / 6}
     )

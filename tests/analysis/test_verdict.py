@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from analysis import aurc
-from analysis.evaluation import Analysis
+from analysis.comparison.comparison import Comparison
+from analysis.comparison.subgroups import confident_weights
+from analysis.comparison.verdict import score_interval
 from analysis.foreign_table import from_table
-from analysis.subgroups import confident_weights
-from analysis.verdict import score_interval
 from tests.analysis.simulated import simulate
 
 
@@ -17,42 +17,42 @@ from tests.analysis.simulated import simulate
 )
 def test_equal_methods_are_called_different_at_no_more_than_the_stated_rate(variants, folds, fit_noise, group_size):
     rng, equal, draws = np.random.default_rng(0), dict.fromkeys("abcd"[:variants], 1.0), 300
-    verdicts = (Analysis(simulate(equal, rng, folds, 80, fit_noise, group_size)).verdict for _ in range(draws))
+    verdicts = (Comparison(simulate(equal, rng, folds, 80, fit_noise, group_size)).verdict for _ in range(draws))
     alarms = sum(len(verdict.ties) < variants - 1 for verdict in verdicts)
     assert alarms / draws <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / draws)
 
 
 def test_a_planted_difference_is_found():
     rng = np.random.default_rng(1)
-    verdicts = [Analysis(simulate({"poor": 1.4, "good": 1.0}, rng, folds=5, rows=400)).verdict for _ in range(30)]
+    verdicts = [Comparison(simulate({"poor": 1.4, "good": 1.0}, rng, folds=5, rows=400)).verdict for _ in range(30)]
     assert sum(each.winner == "good" and each.standing["poor"] == "worse" for each in verdicts) >= 27
 
 
 def test_validation_chooses_the_winner_even_if_test_disagrees():
-    evidence = simulate({"a": 3, "b": 1}, np.random.default_rng(0), 5, validation_errors={"a": 1, "b": 3})
-    verdict = Analysis(evidence).verdict
+    experiment = simulate({"a": 3, "b": 1}, np.random.default_rng(0), 5, validation_errors={"a": 1, "b": 3})
+    verdict = Comparison(experiment).verdict
     assert (verdict.winner, verdict.standing) == ("a", {"b": "better"})
 
 
 def test_the_searched_fold_counts_only_when_it_is_alone():
-    evidence = replace(simulate({"a": 1}, np.random.default_rng(0), fit_noise=0.5), searched_fold=0)
-    scores = [evidence.metrics["crps"](each) for each in evidence.entries[0].scored("validation").values()]
-    assert evidence.validation_score(evidence.entries[0]) == pytest.approx(np.mean(scores[1:]))
+    experiment = replace(simulate({"a": 1}, np.random.default_rng(0), fit_noise=0.5), searched_fold=0)
+    scores = [experiment.task.metrics["crps"](each) for each in experiment.variants[0].scored("validation").values()]
+    assert experiment.validation_score(experiment.variants[0]) == pytest.approx(np.mean(scores[1:]))
 
 
 def test_copies_of_a_fold_do_not_narrow_the_interval():
     one = simulate({"a": 1, "b": 1}, np.random.default_rng(0), folds=1)
     five = replace(
-        one, entries=[replace(entry, folds=dict.fromkeys(range(5), entry.folds[0])) for entry in one.entries]
+        one, variants=[replace(entry, folds=dict.fromkeys(range(5), entry.folds[0])) for entry in one.variants]
     )
-    assert vars(Analysis(five).verdict.score) == pytest.approx(vars(Analysis(one).verdict.score))
-    assert "fits differ, not that the methods do" in str(Analysis(one).verdict)
+    assert vars(Comparison(five).verdict.score) == pytest.approx(vars(Comparison(one).verdict.score))
+    assert "fits differ, not that the methods do" in str(Comparison(one).verdict)
 
 
 def test_an_unfinished_variant_cannot_win():
-    evidence = simulate({"a": 1, "b": 3}, np.random.default_rng(0))
-    partial = replace(evidence.entries[0], folds={0: evidence.entries[0].folds[0]}, state="fitting")
-    assert Analysis(replace(evidence, entries=[partial, evidence.entries[1]])).verdict.winner == "b"
+    experiment = simulate({"a": 1, "b": 3}, np.random.default_rng(0))
+    partial = replace(experiment.variants[0], folds={0: experiment.variants[0].folds[0]}, state="fitting")
+    assert Comparison(replace(experiment, variants=[partial, experiment.variants[1]])).verdict.winner == "b"
 
 
 def test_an_axis_is_judged_by_pairs_that_differ_in_it_alone():
@@ -61,7 +61,7 @@ def test_an_axis_is_judged_by_pairs_that_differ_in_it_alone():
         for transfer in ("none", "finetune")
         for output in ("linear", "ppgp")
     }
-    analysis = Analysis(simulate(errors, np.random.default_rng(0), folds=5, rows=300))
+    analysis = Comparison(simulate(errors, np.random.default_rng(0), folds=5, rows=300))
     effects = analysis.effects.query("metric == 'rmse'").set_index("value")
     by_transfer = analysis.summary.groupby("transfer")["rmse"].mean()
     assert effects.loc["finetune", "change"] == pytest.approx(by_transfer["finetune"] - by_transfer["none"])
@@ -70,10 +70,10 @@ def test_an_axis_is_judged_by_pairs_that_differ_in_it_alone():
 
 
 def test_a_range_that_is_missing_from_the_confident_cases_is_named():
-    evidence = simulate({"a": 1}, np.random.default_rng(0), folds=1, rows=1000)
-    part = evidence.entries[0].folds[0]["test"]
+    experiment = simulate({"a": 1}, np.random.default_rng(0), folds=1, rows=1000)
+    part = experiment.variants[0].folds[0]["test"]
     part.prediction.std[part.cases.y < 45] += 10
-    analysis = Analysis(evidence)
+    analysis = Comparison(experiment)
     young = analysis.subgroups.iloc[0]
     rows = part.cases.y < float(young["level"].split()[-1])
     assert young["rows"] == rows.sum()
@@ -88,7 +88,7 @@ def test_tied_cases_share_the_confident_places():
 
 def classified(margins):
     table = pd.DataFrame({"y": "a", "predicted": np.where(margins > 0, "a", "b"), "confidence": np.abs(margins)})
-    return Analysis(from_table(table, None, None, "", "simulated"))
+    return Comparison(from_table(table, None, None, "", "simulated"))
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "aurc"])

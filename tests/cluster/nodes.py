@@ -6,7 +6,7 @@ from pathlib import Path
 
 # Ray's outbound defaults go off before it is imported. HOME is a private folder, given by the test.
 os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
-os.environ["RAY_USAGE_STATS_REPORT_URL"] = "http://127.0.0.1:9/"
+os.environ.update(RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/", RAY_worker_niceness="0")
 (Path.home() / "ray_bootstrap_config.yaml").write_text("{}")
 
 from ray.cluster_utils import Cluster  # noqa: E402

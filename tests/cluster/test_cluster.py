@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -12,8 +13,10 @@ import yaml
 import study
 from search_spaces.schema import Resources
 from study.engine.capacity import Request, choose_request, nodes_in_config
+from study.engine.resuming import package_versions
 from tests.processes import Driver, finished_trials
 from tests.samples import CHECKOUT, small_spec, write_data, write_spec
+from trainables.stages.worker import version_mismatch
 
 AWS, LAB = (yaml.safe_load((CHECKOUT / name).read_text()) for name in ("cluster.yaml", "docs/lab-cluster.yaml"))
 
@@ -102,13 +105,11 @@ def test_a_request_that_can_never_be_met_names_what_was_asked_and_what_exists(as
         choose_request(asked, [{"CPU": 2}], [])
 
 
-def test_a_node_with_other_versions_is_named(monkeypatch):
-    from study.manifest import versions
-    from trainables import worker
-
-    monkeypatch.setattr(worker.ray.util, "get_node_ip_address", lambda: "127.0.0.1")
-    assert worker.version_mismatch(versions()) is None
-    assert "(the driver has 0.1)" in worker.version_mismatch(versions() | {"torch": "0.1"})
+def test_a_node_with_other_versions_is_named():
+    assert version_mismatch(package_versions(), "10.0.0.2") is None
+    assert re.match(
+        r"node 10\.0\.0\.2 has torch .*\(the driver has 0\.1\)", version_mismatch({"torch": "0.1"}, "10.0.0.2")
+    )
 
 
 @pytest.mark.parametrize("config", [AWS, LAB], ids=["aws", "lab"])

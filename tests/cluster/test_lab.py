@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -40,6 +41,9 @@ def test_ray_up_runs_a_study_on_both_workers_and_the_report_comes_back(tmp_path)
     ).splitlines()
     script = [FOLLOW_DASHBOARD.format(command=line) if "dashboard" in line else line for line in commands]
     script = [f"until {line}; do sleep 5; done" if "study status" in line else line for line in script]
+    # The workers cannot see the head's disk.
+    shutil.copy(CHECKOUT / "examples/tuner.py", tmp_path / "my-study")
+    script.insert(-1, "ray exec cluster.yaml 'RAY_ADDRESS=auto python my-study/tuner.py' > runs/tuner.txt")
     (tmp_path / "commands.sh").write_text("\n".join(script) + "\n")
 
     # `ray up` and `ray down` end processes by name, so all of this has a PID namespace of its own.
@@ -52,6 +56,7 @@ def test_ray_up_runs_a_study_on_both_workers_and_the_report_comes_back(tmp_path)
     command = [*private, "bash", CHECKOUT / "tests/cluster/lab.sh", "commands.sh"]
     subprocess.run(command, cwd=tmp_path, env=environment, stdin=subprocess.DEVNULL, timeout=1200, check=True)
 
+    assert float(re.search(r"CRPS: ([0-9.]+)", (tmp_path / "runs/tuner.txt").read_text())[1]) < 15
     run = tmp_path / "runs/first"
     assert study.load(run).complete
     assert "only finished variant" in (run / "report.html").read_text()

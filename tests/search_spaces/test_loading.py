@@ -1,6 +1,9 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from search_spaces.errors import InputError
+from search_spaces.files import decode_text
 from search_spaces.loading import load_spec, preset_names
 from search_spaces.schema import Spec
 
@@ -36,6 +39,21 @@ def test_exponents_are_numbers_and_paths_are_relative_to_the_file(tmp_path):
 )
 def test_a_spec_as_people_save_it_is_the_clean_one(tmp_path, saved):
     assert load(tmp_path, saved) == load(tmp_path, CLEAN)
+
+
+@given(
+    st.lists(
+        st.sampled_from(["007", "12.5", "Zürich", "µm", "Größe", "é", "São Paulo", "€", "°", "ok"]),
+        min_size=1,
+        max_size=9,
+    ),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]),
+    st.sampled_from([0, 3, 3000]),
+)
+@settings(max_examples=300)
+def test_text_reads_back_in_every_promised_encoding(cells, encoding, plain_rows):
+    text = "id,site\n" + "1,a\n" * plain_rows + "".join(f"{row},{cell}\n" for row, cell in enumerate(cells))
+    assert decode_text(text.encode(encoding), "t") == text
 
 
 def test_words_and_padded_numbers_stay_text(tmp_path):

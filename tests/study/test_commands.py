@@ -140,7 +140,7 @@ def test_classification_results_follow_from_the_stored_predictions(tmp_path):
 
 
 def test_a_frozen_backbone_sees_each_image_once_and_a_second_data_set_is_scored(tmp_path):
-    from trainables import backbones, weights
+    from trainables.models import backbones, weights
 
     weights.save(backbones.build("small_cnn", (1, 16, 16)).body.state_dict(), tmp_path / "w.safetensors")
     np.savez(tmp_path / "noise.npz", x=np.random.default_rng(0).integers(0, 256, (20, 24, 24, 3), dtype=np.uint8))
@@ -150,7 +150,10 @@ def test_a_frozen_backbone_sees_each_image_once_and_a_second_data_set_is_scored(
         data, variants=grid, protocol={"trials": 2, "folds": 2}, weights={"small_cnn": str(tmp_path / "w.safetensors")}
     )
     started = run_inline(spec, tmp_path / "run")
-    assert [stage.label for stage in started if "images" not in stage.needs] == ["small_cnn features"]
+    assert [stage.label for stage in started if "images" not in stage.needs] == [
+        "small_cnn features",
+        "small_cnn features (ood)",
+    ]
     results = study.load(tmp_path / "run")
     linear, laplace = results.summary()["auroc"]
     assert linear == 0.5  # one variance for all

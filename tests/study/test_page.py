@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 import analysis
 import study
 from analysis.long_table import to_table
-from study.dashboard import Dashboard
+from study.reporting.dashboard import Dashboard
 from tests.analysis.simulated import simulate
 from tests.inline import run_inline
 from tests.samples import small_spec, write_data

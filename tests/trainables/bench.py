@@ -6,9 +6,12 @@ import torch
 from search_spaces.loading import load_spec
 from search_spaces.space import ensemble_space, fit_space, pretraining_settings
 from tests.samples import squares
-from trainables import stages
 from trainables.catalogue import catalogue
-from trainables.loop import Monitor
+from trainables.configs import StageParams
+from trainables.messages import Job
+from trainables.stages.context import Context
+from trainables.stages.worker import run_stage
+from trainables.training.monitor import Monitor
 
 
 class Bench:
@@ -23,7 +26,7 @@ class Bench:
         }[task]
         self.parts = {"train": np.arange(rows), "validation": rows + np.arange(50), "test": rows + 50 + np.arange(50)}
         inputs, arrays = (table[["sex"]] == "F").to_numpy(np.float32), {}
-        for part, index in (self.parts | {"ood": np.arange(0)}).items():
+        for part, index in self.parts.items():
             arrays |= {f"{part}_index": index, f"{part}_inputs": inputs[index], f"{part}_targets": self.targets[index]}
         np.save(folder / "images.npy", images[:, None])
         np.savez(folder / "rows.npz", **arrays)
@@ -45,15 +48,16 @@ class Bench:
         values = pretraining_settings(self.spec, catalogue(), method) | {"batch_size": 32, "lr": 2e-3} | values
         return self.params(backbone=backbone) | {"method": method, "values": values}
 
-    def context(self, params, monitor=None, **files):
+    def context(self, params, monitor=None, kind="fit", **files):
         out = self.folder / f"out{len(list(self.folder.iterdir()))}"
         out.mkdir()
-        return stages.Context(params, self.files | files, out, self.device, monitor or Monitor())
+        job = Job(kind, StageParams.model_validate(params or self.params()), noise=params.get("noise", []))
+        return Context(job, self.files | files, out, self.device, monitor or Monitor())
 
     def run(self, kind, params, monitor=None, **files):
-        """The stage's record and its folder."""
-        context = self.context(params, monitor, **files)
-        return stages.run(kind, context), context.out
+        """The stage's result, as a dict, and its folder."""
+        context = self.context(params, monitor, kind, **files)
+        return run_stage(context).model_dump(), context.out
 
     def has_learned(self, prediction, part):
         y = self.targets[self.parts[part]]

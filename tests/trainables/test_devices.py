@@ -8,14 +8,17 @@ from torch.utils._pytree import tree_leaves
 
 from search_spaces.schema import Augment
 from tests.trainables.bench import Bench
-from trainables import registry, stages
-from trainables.dropout_passes import thinned
+from trainables import registry
+from trainables.configs import ModelConfig
+from trainables.data.fold import Fold
 from trainables.ensembles.base import Problem
 from trainables.ensembles.descent import AutogradDescent, LastLayerDescent
-from trainables.ensembles.varied import Varied
-from trainables.fit import Fit, Fold
-from trainables.loop import Monitor
-from trainables.network import Blueprint, Network
+from trainables.messages import ENCODER, NETWORK
+from trainables.models.dropout_passes import thinned
+from trainables.models.network import Network
+from trainables.models.stochastic_layers import StochasticLayers
+from trainables.training.fit import Fit
+from trainables.training.monitor import Monitor
 
 META = torch.device("meta")
 AUGMENT = Augment(flip=True, rotate=10, crop=0.9)
@@ -35,8 +38,8 @@ class OneDevice(TorchDispatchMode):
 
 def on_meta(tmp_path, task, output="linear"):
     bench = Bench(tmp_path, task, rows=32, device="meta")
-    params, training = bench.params(output, "small_cnn", hidden=[8]), bench.context({}).part("train")
-    return bench, Network(Blueprint(**params["blueprint"])).place(META), Fold(training, training, AUGMENT), params
+    params, training = bench.params(output, "small_cnn", hidden=[8]), bench.context({}).split("train")
+    return bench, Network(ModelConfig(**params["blueprint"])).place(META), Fold(training, training, AUGMENT), params
 
 
 @pytest.mark.parametrize(
@@ -45,7 +48,7 @@ def on_meta(tmp_path, task, output="linear"):
 def test_a_training_step_stays_on_its_device_and_reads_nothing_back(tmp_path, monkeypatch, output, task):
     import linear_operator
 
-    _, network, fold, params = on_meta(tmp_path, task, output)
+    _, network, fold, _ = on_meta(tmp_path, task, output)
     monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", False)  # as on a worker
     if output in ("svgp", "ppgp"):
         # GPyTorch reads flags back in each step, its Cholesky's among them. All else is checked.
@@ -54,7 +57,7 @@ def test_a_training_step_stays_on_its_device_and_reads_nothing_back(tmp_path, mo
         monkeypatch.setattr(torch.Tensor, "__bool__", lambda self: False)
         assert linear_operator.settings.trace_mode.off()
     with OneDevice():
-        Fit(network.train(), fold, params["blueprint"]["settings"], "nll").loss(np.arange(8)).backward()
+        Fit(network.train(), fold, "nll").loss(np.arange(8)).backward()
     assert all(parameter.grad.device == META for parameter in network.parameters())
 
 
@@ -62,10 +65,10 @@ def test_a_training_step_stays_on_its_device_and_reads_nothing_back(tmp_path, mo
 @pytest.mark.parametrize("kind", [LastLayerDescent, AutogradDescent])
 def test_ensemble_steps_stay_on_their_device(tmp_path, monkeypatch, kind, task):
     bench, network, fold, _ = on_meta(tmp_path, task)
-    varied = Varied(network, "1" if kind is LastLayerDescent else "all", dropout_rate=0.1)
+    varied = StochasticLayers(network, "1" if kind is LastLayerDescent else "all", dropout_rate=0.1)
     if kind is LastLayerDescent:
         np.save(tmp_path / "features.npy", np.zeros((32, 8), np.float32))
-        features = bench.context({}, images=tmp_path / "features.npy").part("train")
+        features = bench.context({}, images=tmp_path / "features.npy").split("train")
         fold = Fold(features, features, AUGMENT)
     monkeypatch.setattr(kind, "_probe_loss", lambda self: 0.0)  # the check for divergence, once for each sample
     counts = torch.ones(3 if kind is LastLayerDescent else 1, 32, dtype=torch.uint8, device=META)
@@ -101,15 +104,13 @@ needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA c
 )
 def test_each_output_learns_on_a_card_and_predicts_alike_on_the_cpu(tmp_path, output, task):
     bench = Bench(tmp_path, task, device="cuda")
-    encoder = (
-        bench.run("pretrain", bench.pretraining_params("dml" if task == "box" else "cae", epochs=1))[1] / stages.ENCODER
-    )
+    encoder = bench.run("pretrain", bench.pretraining_params("dml" if task == "box" else "cae", epochs=1))[1] / ENCODER
     params = bench.params(output, "small_cnn", lr=3e-3)
     record, out = bench.run("fit", params, encoder=encoder)
     assert not any("no gain" in warning for warning in record["warnings"])
     stored = []
     for bench.device in (torch.device("cuda"), torch.device("cpu")):
-        folder = bench.run("predict", params | {"noise": record["noise"]}, network=out / stages.NETWORK)[1]
+        folder = bench.run("predict", params | {"noise": record["noise"]}, network=out / NETWORK)[1]
         stored.append(next(iter(np.load(folder / "predictions.npz").values())))
     np.testing.assert_allclose(*stored, rtol=1e-2, atol=1e-2)
 
@@ -121,7 +122,5 @@ def test_each_ensemble_runs_on_a_card(tmp_path, name):
     bench = Bench(tmp_path, "classification", device="cuda")
     record, out = bench.run("fit", bench.params())
     params = bench.ensemble_params(bench.params() | {"noise": []}, name, "1", samples=4, epochs=1)
-    features = bench.run("extract", params, network=out / stages.NETWORK)[1] / "images.npy"
-    assert (
-        bench.run("ensemble", params, network=out / stages.NETWORK, images=features)[0]["value"] < record["value"] + 0.1
-    )
+    features = bench.run("extract", params, network=out / NETWORK)[1] / "images.npy"
+    assert bench.run("ensemble", params, network=out / NETWORK, images=features)[0]["value"] < record["value"] + 0.1

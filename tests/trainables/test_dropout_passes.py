@@ -4,9 +4,10 @@ import pytest
 import torch
 from torch import nn
 
-from trainables.dropout import Dropout
-from trainables.dropout_passes import thinned
-from trainables.network import Blueprint, Network
+from trainables.configs import ModelConfig
+from trainables.models.dropout import Dropout
+from trainables.models.dropout_passes import thinned
+from trainables.models.network import Network
 
 
 def whole_passes(network, dropout, *arguments):
@@ -22,7 +23,9 @@ def whole_passes(network, dropout, *arguments):
 @torch.no_grad()
 def test_the_first_layer_runs_once_and_no_result_changes(backbone, transfer):
     settings = {"hidden": [8], "dropout_rate": 0.3, "passes": 3}
-    network = Network(Blueprint("regression", 1, (1, 32, 32), 1, 10, backbone, transfer, "mc_dropout", settings)).eval()
+    network = Network(
+        ModelConfig("regression", 1, (1, 32, 32), 1, 10, backbone, transfer, "mc_dropout", settings)
+    ).eval()
     batch = torch.randint(255, (2, 1, 32, 32)), torch.randn(2, 1)
     expected = whole_passes(network, network.dropout, *batch)
     first = next(each for each in network.modules() if isinstance(each, nn.Conv2d | nn.Linear))

@@ -7,16 +7,17 @@ import torch
 from scipy import special
 
 from search_spaces.schema import Augment
-from trainables.batches import Batches, Rows
+from trainables.configs import ModelConfig
+from trainables.data.batches import Batches, Rows
+from trainables.data.fold import Fold
 from trainables.ensembles import bootstrap, chains, laplace
 from trainables.ensembles.base import Problem
 from trainables.ensembles.descent import descent, epochs_of_batches
-from trainables.ensembles.varied import Varied
-from trainables.fit import Fold
-from trainables.loop import Monitor, TrainingError
-from trainables.network import Blueprint, Network
-from trainables.prediction import predict
+from trainables.errors import TrainingError
+from trainables.models.network import Network
+from trainables.models.stochastic_layers import StochasticLayers
 from trainables.tasks import Classification
+from trainables.training.monitor import Monitor
 
 NOISE = 0.25
 
@@ -28,10 +29,10 @@ def problem(task, rows, features=2, width=1, layers="1"):
     x = (rng.normal(size=(rows, features)) @ (np.eye(features) + 0.3 / features)).astype(np.float32)
     signal = x @ rng.normal(size=(features, width)) + rng.normal(0, 0.5, (rows, width))
     y = signal.argmax(axis=1) if task == "classification" else signal
-    network = Network(Blueprint(task, width, (features, 1, 1), 0, rows, "features", "none", "linear", {"hidden": []}))
+    network = Network(ModelConfig(task, width, (features, 1, 1), 0, rows, "features", "none", "linear", {"hidden": []}))
     network.task.assume_noise([NOISE] * width)
     batches = Batches(Rows(x, np.arange(rows), np.empty((rows, 0), np.float32), y), torch.device("cpu"))
-    return Problem(Varied(network, layers), Fold(batches, batches, Augment()), 0, Monitor(), iter(())), x, y
+    return Problem(StochasticLayers(network, layers), Fold(batches, batches, Augment()), 0, Monitor(), iter(())), x, y
 
 
 def posterior(x, y, prior_variance):
@@ -161,5 +162,8 @@ def test_memory_is_bounded_at_a_thousand_classes_and_samples(tmp_path):
             yield chunk
 
     own.varied.task.summarise = lambda chunks: summarise(lambda: watched(chunks))
-    assert predict(own.varied.model(members, 1), own.fold.validation, []).log_probabilities.shape == (512, 1000)
+    with torch.no_grad():
+        batch = own.fold.validation.take(np.arange(512))[:2]
+        found = own.varied.task.summarise(lambda: own.varied.outputs(members, 1, *batch))
+    assert found.log_probabilities.shape == (512, 1000)
     assert max(peak) - before < 2**30  # members x rows x classes alone would take 4 GiB in float64

@@ -5,9 +5,9 @@ import torch
 from torch.distributions import MultivariateNormal, Normal, kl_divergence
 
 from tests.trainables.bench import Bench
-from trainables import stages
-from trainables.loop import TrainingError
+from trainables.errors import TrainingError
 from trainables.outputs import gp
+from trainables.stages.learning import start_fit
 from trainables.tasks import Regression
 
 ROWS = 40
@@ -78,7 +78,7 @@ def test_the_first_prediction_keeps_what_was_learned():
 
 def test_inducing_points_start_among_the_features_that_training_sees(tmp_path):
     bench = Bench(tmp_path, "regression")
-    learner = stages.start_fit(bench.context(bench.params("ppgp", "small_cnn", batch_size=200)))
+    learner = start_fit(bench.context(bench.params("ppgp", "small_cnn", batch_size=200)))
     processes = learner.module.output.processes
     points = processes.variational_strategy.inducing_points[0].detach()
     latent = learner.module.train().latent(*next(learner.fold.training.in_order()))

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from tests.trainables.bench import Bench
-from trainables import backbones, precision, stages
-from trainables.prediction import network_model, predict
+from trainables.messages import ENCODER, NETWORK
+from trainables.models import backbones, precision
+from trainables.stages.learning import assess, start_fit
 
 CPU = torch.device("cpu")
 
@@ -39,20 +40,20 @@ def test_a_fit_learns_in_bfloat16_and_scores_in_float32(tmp_path, with_bfloat16,
     bench = Bench(tmp_path, task)
     pretrained, out = bench.run("pretrain", bench.pretraining_params("cae", epochs=1))
     params = bench.params(output, "small_cnn", lr=3e-3)
-    record, out = bench.run("fit", params, encoder=out / stages.ENCODER)
+    record, out = bench.run("fit", params, encoder=out / ENCODER)
     assert pretrained["precision"] == record["precision"] == "bfloat16"
-    context = bench.context(params, network=out / stages.NETWORK)
-    network = context.network()  # as export and prediction load it
-    assert network.encoder.precision == torch.float32
-    assert bench.has_learned(predict(network_model(network), context.part("test"), record["noise"]), "test")
-    again = stages._assess(context, network, network_model(network), context.fold(), several=True)
-    assert again["value"] == pytest.approx(record["value"], rel=1e-6)
+    context = bench.context(params | {"noise": record["noise"]}, network=out / NETWORK)
+    model = context.model()  # as export and prediction load it
+    assert model.network.encoder.precision == torch.float32
+    assert bench.has_learned(model.predict(context.split("test")), "test")
+    assert assess(model, context.fold(), params["objective"]).value == pytest.approx(record["value"], rel=1e-6)
 
 
 @pytest.mark.parametrize(("asked", "used"), [("auto", torch.bfloat16), ("float32", torch.float32)])
 def test_convolutions_train_in_the_precision_asked_for_and_predict_in_float32(tmp_path, with_bfloat16, asked, used):
     bench, seen = Bench(tmp_path, "regression"), []
-    learner = stages.start_fit(replace(bench.context(bench.params(backbone="small_cnn")), precision=asked))
+    context = bench.context(bench.params(backbone="small_cnn"))
+    learner = start_fit(replace(context, job=replace(context.job, precision=asked)))
     learner.module.encoder.backbone.body[0][0].register_forward_hook(lambda _, __, out: seen.append(out.dtype))
     assert learner.loss(np.arange(8)).dtype == torch.float32
     with torch.no_grad():

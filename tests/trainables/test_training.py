@@ -8,12 +8,18 @@ from hypothesis import strategies as st
 from search_spaces.errors import InputError
 from search_spaces.schema import Augment
 from tests.trainables.bench import Bench
-from trainables import backbones, stages, weights
-from trainables.augment import augment, move_boxes
-from trainables.batches import shuffled
-from trainables.loop import Monitor, TrainingError
+from trainables.data.augment import augment
+from trainables.data.batches import shuffled
+from trainables.errors import TrainingError
+from trainables.messages import NETWORK
+from trainables.models import backbones, weights
+from trainables.models.encoder import Encoder
+from trainables.models.fitted import FittedModel
 from trainables.pretraining.cae import Decoder
 from trainables.pretraining.dml import map_at_r
+from trainables.stages.learning import assess, start_fit
+from trainables.tasks.box import move_boxes
+from trainables.training.monitor import Monitor
 
 
 class Interrupting(Monitor):
@@ -70,12 +76,9 @@ def test_a_model_that_learned_nothing_is_reported_and_a_healthy_one_is_not(tmp_p
         ]
     )
     assert "no gain" in found
-    learner = stages.start_fit(bench.context(params := bench.params("ppgp")))
+    learner = start_fit(bench.context(bench.params("ppgp")))
     learner.module.hidden[0][0].weight.data.zero_()
-    record = stages._assess(
-        bench.context(params), learner.module, stages.network_model(learner.module), learner.fold, False
-    )
-    found = " ".join(record["warnings"] + stages.health.feature_symptoms(learner.module, learner.fold))
+    found = " ".join(assess(FittedModel(learner.module), learner.fold, "crps").warnings + learner.health_warnings())
     for symptom in ("constant predictions", "no gain", "variance hardly varies", "collapsed features"):
         assert symptom in found
 
@@ -148,7 +151,7 @@ def test_map_at_r_agrees_with_pytorch_metric_learning(monkeypatch):
     ],
 )
 def test_any_backbone_has_a_decoder_of_its_size_and_sites_for_dropout(name, shape, sites):
-    encoder = backbones.Encoder(name, shape)
+    encoder = Encoder(name, shape)
     assert Decoder(encoder.width, encoder.backbone.widths, shape)(encoder(torch.rand(2, *shape))).shape == (2, *shape)
     assert len(encoder.backbone.dropout_sites) == sites
 
@@ -195,15 +198,15 @@ def test_a_frozen_backbone_does_not_change(tmp_path):
     start = backbones.build("small_cnn", (1, 16, 16)).body.state_dict()
     weights.save(start, tmp_path / "w")
     out = bench.run("fit", bench.params("linear", "small_cnn", "frozen", epochs=1), imagenet=tmp_path / "w")[1]
-    after = weights.load(out / stages.NETWORK)
+    after = weights.load(out / NETWORK)
     assert all(torch.equal(after[f"encoder.backbone.body.{name}"], tensor) for name, tensor in start.items())
 
 
 def test_a_fit_of_a_few_steps_is_judged_with_the_statistics_of_its_own_weights(tmp_path):
     bench = Bench(tmp_path, "classification", rows=128)
     params = bench.params(backbone="small_cnn", epochs=4, batch_size=64, lr=1e-2)
-    context = bench.context(params, network=bench.run("fit", params)[1] / stages.NETWORK)
-    network, batch = context.network(), context.fold().training.take(np.arange(128))[:2]
+    context = bench.context(params, network=bench.run("fit", params)[1] / NETWORK)
+    network, batch = context.model().network, context.fold().training.take(np.arange(128))[:2]
     with torch.no_grad():
         stored, exact = network.eval().latent(*batch), network.train().latent(*batch)
     assert (stored - exact).norm() < 0.05 * exact.norm()

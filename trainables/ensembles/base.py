@@ -9,16 +9,17 @@ from torch import Tensor
 
 from search_spaces.catalogue import Count, Positive, Setting
 from search_spaces.distributions import Range
-from trainables.ensembles.varied import Varied
-from trainables.fit import Fold
-from trainables.loop import Monitor
+from search_spaces.tasks import EVERY_TASK
+from trainables.data.fold import Fold
+from trainables.models.stochastic_layers import StochasticLayers
+from trainables.training.monitor import Monitor
 
 
 @dataclass(frozen=True)
 class Problem:
     """`varied` holds the trained weights. `fold` has features, or images when the whole network varies."""
 
-    varied: Varied
+    varied: StochasticLayers
     fold: Fold
     seed: int
     monitor: Monitor
@@ -30,10 +31,10 @@ class Problem:
 
 
 class Ensemble(ABC):
-    """Makes members. A member is one value of all the varied weights, flattened as by `Varied.flat`."""
+    """Makes members. A member is one value of all the varied weights, flattened as by `StochasticLayers.flat`."""
 
     settings: ClassVar[Mapping[str, Setting]] = {}
-    tasks: ClassVar[tuple[str, ...]] = ("regression", "box", "classification")
+    tasks: ClassVar[tuple[str, ...]] = EVERY_TASK
     layers: ClassVar[str] = "any"  # or "last", or "all" to ignore the spec's layers
     dropout_rate = 0.0
     passes = 1  # thinned networks for each member

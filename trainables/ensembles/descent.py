@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from trainables.batches import upload
+from trainables.data.batches import upload
 from trainables.ensembles.base import Problem
-from trainables.ensembles.varied import CHUNK_VALUES
-from trainables.loop import TrainingError
+from trainables.errors import TrainingError
+from trainables.models.stochastic_layers import CHUNK_VALUES
 
 BLOW_UP = 1000  # a loss this many times its start, plus one, has diverged
 PROBE_ROWS = 64

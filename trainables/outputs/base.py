@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from search_spaces.catalogue import Setting
-from trainables.tasks import Gaussian, Task
+from trainables.tasks import Task
+from trainables.tasks.regression import Gaussian
 
 
 class Output(nn.Module, ABC):

@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from trainables.outputs.base import Output
 from trainables.registry import register
-from trainables.tasks import Gaussian, Task
+from trainables.tasks import Task
+from trainables.tasks.regression import Gaussian
 
 MIN_VARIANCE = 1e-4  # of standardised targets; GPyTorch puts the same floor under its noise
 

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from search_spaces.catalogue import Count, Positive, Setting
 from search_spaces.distributions import Choice, Range
-from trainables.loop import TrainingError
+from trainables.errors import TrainingError
 from trainables.outputs.base import Output
 from trainables.registry import register
-from trainables.tasks import Gaussian, Task
+from trainables.tasks import Task
+from trainables.tasks.regression import Gaussian
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of its own use of torch.jit
     import gpytorch

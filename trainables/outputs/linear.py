@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from search_spaces.tasks import EVERY_TASK
 from trainables.outputs.base import Output
 from trainables.registry import register
 from trainables.tasks import Task
@@ -12,7 +13,7 @@ from trainables.tasks import Task
 
 @register("output", "linear")
 class Linear(Output):
-    tasks = ("regression", "box", "classification")
+    tasks = EVERY_TASK
 
     def __init__(self, features: int, task: Task, settings: Mapping[str, Any], rows: int) -> None:
         super().__init__(features, task, settings, rows)

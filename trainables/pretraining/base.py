@@ -4,26 +4,27 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from search_spaces.catalogue import Count, Positive, Setting, Whole
-from trainables.backbones import Encoder
-from trainables.fit import Fold
-from trainables.loop import Learner
+from search_spaces.tasks import EVERY_TASK
+from trainables.data.fold import Fold
+from trainables.models.encoder import Encoder
 from trainables.tasks import Task
+from trainables.training.loop import Learner, ParameterGroup
 
 
 class Pretraining(Learner):
     """Trains `module`, which is or contains the encoder, by `loss`, and stops early on `validate`."""
 
     settings: Mapping[str, Any]  # Settings on the class, their values on an instance
-    tasks: ClassVar[tuple[str, ...]] = ("regression", "box", "classification")
+    tasks: ClassVar[tuple[str, ...]] = EVERY_TASK
 
     def __init__(self, encoder: Encoder, task: Task, fold: Fold, settings: Mapping[str, Any], seed: int) -> None:
         self.module = self.encoder = encoder
         self.task, self.fold, self.settings, self.rows = task, fold, settings, len(fold.training)
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        return [{"params": self.module.parameters(), "lr": self.settings["lr"], "weight_decay": 0.0}]
+    def parameter_groups(self) -> list[ParameterGroup]:
+        return [ParameterGroup(self.module.parameters(), self.settings["lr"])]
 
-    def symptoms(self) -> list[str]:
+    def health_warnings(self) -> list[str]:
         """What went wrong without an error."""
         return []
 

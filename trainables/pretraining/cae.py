@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from trainables.backbones import Encoder
-from trainables.fit import Fold
+from trainables.data.fold import Fold
+from trainables.models.encoder import Encoder
 from trainables.pretraining.base import Pretraining, loop_settings
 from trainables.registry import register
 from trainables.tasks import Task

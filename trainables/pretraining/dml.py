@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from search_spaces.catalogue import Positive, Setting
-from trainables.backbones import Encoder
-from trainables.batches import upload
-from trainables.fit import Fold
+from trainables.data.batches import upload
+from trainables.data.fold import Fold
+from trainables.models.encoder import Encoder
 from trainables.pretraining.base import Pretraining, loop_settings
 from trainables.registry import register
 from trainables.tasks import Task
@@ -72,7 +72,7 @@ class MetricLearning(Pretraining):
     def loss(self, positions: NDArray[np.int64]) -> Tensor:
         images, _, targets = self.fold.augmented(positions, self.task)
         # A box that moved with its image belongs to another cluster.
-        moved = self.task.name == "box" and self.fold.augment.active
+        moved = self.task.targets_move and self.fold.augment.active
         classes = self.classify(targets.double().cpu().numpy()) if moved else self.labels[positions]
         embeddings, labels = self.encoder(images), upload(classes, images.device)
         triplets = self.miner(embeddings, labels)
@@ -85,7 +85,7 @@ class MetricLearning(Pretraining):
         embeddings = torch.cat([self.encoder(images) for images, _ in validation.in_order()])
         return map_at_r(embeddings, torch.tensor(self.classify(validation.rows.targets), device=validation.device)), 0.0
 
-    def symptoms(self) -> list[str]:
+    def health_warnings(self) -> list[str]:
         if self.triplets >= 0.1 * self.anchors:
             return []
         return [

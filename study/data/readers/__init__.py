@@ -6,9 +6,9 @@ import pandas as pd
 
 from search_spaces.errors import InputError, suggest
 from search_spaces.schema import Source
-from study.data.listing import Listing
 from study.data.readers import arrays, bone_age, deep_lesion, digits, downloads, folders, table  # noqa: F401
-from study.data.tables import Table
+from study.data.readers.listing import Listing
+from study.data.tables.table import Table
 from trainables import registry
 
 

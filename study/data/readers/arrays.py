@@ -16,10 +16,13 @@ from numpy.typing import NDArray
 from search_spaces.errors import InputError, some
 from search_spaces.schema import Data, Source
 from study.data.archives import open_zip
-from study.data.listing import Listing
-from study.data.tables import Table, to_text
+from study.data.readers.listing import Listing
+from study.data.readers.table import read_labels
+from study.data.tables.table import Table, to_text
+from study.data.tasks import TASKS
 from trainables.registry import register
 
+ROW = "(row)"  # the column of ids that a table gets for an array's images
 MAX_IDX_BYTES = 2**33
 _PARTS = {"train": ("train",), "validation": ("val", "valid", "validation"), "test": ("test", "t10k"), "": ("",)}
 _IMAGES, _LABELS = ("x", "images", "features"), ("y", "labels", "targets")
@@ -45,7 +48,17 @@ def read(source: Source) -> Listing:
             f"{path}: expected x_train, y_train, x_test, y_test, or train_images, train_labels and so on, "
             f"or x and y alone. It holds {some(list(arrays), 12) or 'none of these'}."
         )
+    if source.labels:
+        return _beside_table(parts, source, path.name)
     return listing_of(parts, source, path.name, [to_text(name) for name in arrays.get("classes", ())])
+
+
+def _beside_table(parts: Parts, source: Source, name: str) -> Listing:
+    """The table has a row for each image, in the array's order."""
+    table = read_labels(source)
+    if list(parts) != [""] or len(images := channels_first(parts[""][0], name)) != len(table):
+        raise InputError(f"{name}: beside a table, give one array x with an image for each of its {len(table):,} rows.")
+    return Listing(table.with_columns(**{ROW: range(len(table))}), images, image=ROW)
 
 
 def listing_of(parts: Parts, source: Source, name: str, classes: Sequence[str] = ()) -> Listing:
@@ -57,7 +70,7 @@ def listing_of(parts: Parts, source: Source, name: str, classes: Sequence[str] =
             raise InputError(f"{name}: the {part or 'x'} images and their labels differ in number.")
     if len({images.shape[1:] for images, _ in parts.values()}) > 1:
         raise InputError(f"{name}: the parts hold images of different shapes.")
-    columns: dict[str, Any] = {
+    columns = {
         "id": [f"{part}-{row}".lstrip("-") for part, (images, _) in parts.items() for row in range(len(images))],
         "split": [part for part, (images, _) in parts.items() for _ in range(len(images))],
     }
@@ -67,19 +80,11 @@ def listing_of(parts: Parts, source: Source, name: str, classes: Sequence[str] =
     return Listing(Table.of(columns | targets, name), images, "id", list(targets), split=split, classes=classes)
 
 
-def _targets(parts: Parts, task: str, name: str, classes: Sequence[str]) -> dict[str, Any]:
+def _targets(parts: Parts, task: str, name: str, classes: Sequence[str]) -> dict[str, list[str]]:
     each = [labels.reshape(len(labels), -1) for _, labels in parts.values() if labels is not None]
     if len({labels.shape[1] for labels in each}) > 1:
         raise InputError(f"{name}: the parts hold labels of different shapes.")
-    labels = np.concatenate(each)
-    if task == "classification" and labels.shape[1] > 1:
-        if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
-            raise InputError(f"{name}: an image has several labels or none. Classification takes one class an image.")
-        labels = labels.argmax(axis=1)[:, None]
-    if task == "classification" and classes and labels.dtype.kind in "iuf":
-        if not np.isin(labels, np.arange(len(classes))).all():
-            raise InputError(f"{name}: a label is not an index into its {len(classes)} classes.")
-        labels = np.array(classes)[labels.astype(np.int64)]
+    labels = TASKS[task].array_labels(np.concatenate(each), classes, name)
     names = ["label"] if labels.shape[1] == 1 else [f"label_{column}" for column in range(labels.shape[1])]
     return {column: values.tolist() for column, values in zip(names, labels.T, strict=True)}
 

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+from analysis.records import Note
 from search_spaces.errors import InputError
 from search_spaces.schema import Source
-from study.data.image_files import may_be_image, walk
-from study.data.listing import Listing
-from study.data.table_files import read_table
-from study.data.tables import Table, pool
+from study.data.images.files import may_be_image, walk
+from study.data.readers.listing import Listing
+from study.data.tables.files import read_table
+from study.data.tables.table import Table, pool
 from trainables.registry import register
 
 _RENAME = {
@@ -34,7 +35,7 @@ def read(source: Source) -> Listing:
         except InputError as error:
             if source.labels:
                 raise
-            warnings.append(f"A table was passed over: {error}")  # Kaggle's test table has no ages
+            warnings.append(Note(text="A table was passed over", details=str(error)))  # Kaggle's test table has no ages
             continue
         male = [{"m": "True", "f": "False"}.get(cell.lower(), cell) for cell in table["male"]]
         tables.append(table.with_columns(**{str(table.find("male")): male}))

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from analysis.records import Note
+from search_spaces import cells
 from search_spaces.errors import InputError, suggest
 from search_spaces.schema import Source
-from study.data import cells
-from study.data.listing import Listing
-from study.data.table_files import read_table
+from study.data.readers.listing import Listing
+from study.data.tables.files import read_table
 from trainables.registry import register
 
 TAGS = "text_mined_labels_171_and_split.json"
@@ -32,7 +33,9 @@ def read(source: Source) -> Listing:
     if tag and tags.is_file():
         reasons[f"not tagged '{tag}'"] = ~_tagged(tags, tag, len(table))
     elif tag:
-        warnings.append(f"LesaNet's {TAGS} is not beside the table, so all lesions are used, not only '{tag}'.")
+        warnings.append(
+            Note(text=f"LesaNet's {TAGS} is not beside the table, so all lesions are used, not only '{tag}'")
+        )
     keep, dropped = np.ones(len(table), bool), {}
     for reason, marked in reasons.items():
         dropped[reason] = int((marked & keep).sum())

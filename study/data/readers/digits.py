@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from search_spaces.schema import Source
-from study.data.listing import Listing
-from study.data.tables import Table
+from study.data.readers.listing import Listing
+from study.data.tables.table import Table
 from trainables.registry import register
 
 ROTATIONS = 2  # of each digit

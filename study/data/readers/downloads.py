@@ -11,11 +11,11 @@ import numpy as np
 from search_spaces.errors import InputError
 from search_spaces.schema import Source
 from study.data.cache import cache_folder
-from study.data.image_files import may_be_image, walk
-from study.data.listing import Listing
+from study.data.images.files import may_be_image, walk
 from study.data.readers import arrays, folders
-from study.data.table_files import read_table
-from study.data.tables import Table
+from study.data.readers.listing import Listing
+from study.data.tables.files import read_table
+from study.data.tables.table import Table
 from trainables.registry import register
 
 _ASK = "Point --data at the download, or let torchvision fetch it: --set data.options.download=true"

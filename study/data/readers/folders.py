@@ -2,10 +2,10 @@
 
 from search_spaces.errors import InputError
 from search_spaces.schema import Source
-from study.data.image_files import may_be_image, walk
-from study.data.listing import Listing
+from study.data.images.files import may_be_image, walk
+from study.data.readers.listing import Listing
 from study.data.splits import PART_NAMES
-from study.data.tables import Table
+from study.data.tables.table import Table
 from trainables.registry import register
 
 

@@ -2,9 +2,9 @@
 
 from search_spaces.errors import InputError
 from search_spaces.schema import Data, Source
-from study.data.listing import Listing
-from study.data.table_files import read_table
-from study.data.tables import pool
+from study.data.readers.listing import Listing
+from study.data.tables.files import read_table
+from study.data.tables.table import Table, pool
 from trainables.registry import register
 
 
@@ -20,5 +20,9 @@ def named_columns(source: Source) -> list[str]:
 def read(source: Source) -> Listing:
     if not source.labels or not source.images:
         raise InputError("data: give both labels (a table) and images (a folder or a zip).")
+    return Listing(read_labels(source), source.images)
+
+
+def read_labels(source: Source) -> Table:
     wanted = named_columns(source)
-    return Listing(pool([read_table(path, wanted, source) for path in source.labels], wanted), source.images)
+    return pool([read_table(path, wanted, source) for path in source.labels], wanted)

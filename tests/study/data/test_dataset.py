@@ -92,10 +92,10 @@ def test_copies_across_a_split_and_boxes_that_leave_are_warned_of(data):
         Path(data["images"], f"{found.data.ids[rows[0]]}.png") for rows in (found.split.test, found.split.folds[0][0])
     )
     shutil.copy(source, copy)
-    assert "1 image identical" in prepared(data).findings.warnings[0]
+    assert "1 image identical" in prepared(data).findings.warnings[0].text
     edit(data, lambda table: table.assign(x2=table["x2"].mask(table.index == 0, "99")))
     boxes = prepared(data | {"task": "box", "target": ["x1", "y1", "x2", "y2"]})
-    assert "1 row with a box that leaves" in boxes.findings.warnings[0]
+    assert "1 row with a box that leaves" in boxes.findings.warnings[0].text
     assert boxes.data.targets[0, 2] == 1
 
 
@@ -134,7 +134,7 @@ def test_names_match_in_any_letter_case_and_inputs_become_numbers(data):
     )
     assert [found.data.names[each] for each in found.data.targets] == list(table["kind"])
     assert found.data.inputs == pytest.approx(np.c_[table["sex"] == "M", table["age"]])
-    assert "letter case" in found.findings.warnings[0]
+    assert "letter case" in found.findings.warnings[0].text
 
 
 def test_a_class_too_small_for_the_folds_is_named(data):
@@ -149,7 +149,7 @@ def test_held_out_classes_reach_no_training_or_validation_row(data):
         squares(40)[1]["kind"],
     )
     assert found.data.names == ["bright", "medium"]
-    assert set(kinds[found.outlier_rows]) == {"dim"}
+    assert set(kinds[found.sets["ood"].rows]) == {"dim"}
     for rows in (found.split.test, *found.split.folds[0]):
         assert [found.data.names[each] for each in found.data.targets[rows]] == list(kinds[rows])
 

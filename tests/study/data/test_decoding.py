@@ -5,7 +5,7 @@ import pydicom
 import pytest
 from PIL import Image
 
-from study.data.decoding import Decoding, decode
+from study.data.images.decoding import Decoding, decode
 
 RAMP = np.tile(np.arange(0, 256, 17), (8, 1))  # 16 wide, 8 high
 SAME = Decoding(8, 16)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from search_spaces.errors import InputError
 from search_spaces.schema import Source
-from study.data.table_files import read_table
+from study.data.tables.files import read_table
 
 CLEAN = "id,age,site\n007,1.5,Zürich\n010,1234.25,Köln\n2,-3,Zürich\n"
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")

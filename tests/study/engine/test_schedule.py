@@ -5,13 +5,16 @@ from collections import Counter
 import pytest
 
 import study
+from search_spaces.errors import StudyStopped
 from search_spaces.loading import load_spec
+from study.engine.graph import Graph
+from study.engine.listener import Listener
+from study.engine.plan import make_plan
 from study.engine.schedule import Schedule
-from study.plan import make_plan
-from study.store import Store, StudyStopped
+from study.storage.run_folder import RunFolder
 from tests.inline import pretend, run_inline
 from tests.samples import small_spec, write_data, write_spec
-from trainables.messages import Failed, Piece, Started
+from trainables.messages import Chunk, Failed, Started
 
 
 @pytest.fixture(scope="module")
@@ -20,10 +23,9 @@ def data(tmp_path_factory):
 
 
 def variants(folder):
-    store = Store(folder)
-    return {
-        each["label"]: each | {"records": store.trials(each["search"] or "")} for each in store.progress()["variants"]
-    }
+    run = RunFolder(folder)
+    trials = {each.label: [trial.model_dump() for trial in run.trials(each.search)] for each in run.progress().variants}
+    return {each.label: each.model_dump() | {"records": trials[each.label]} for each in run.progress().variants}
 
 
 def test_shared_stages_run_once_and_no_fit_runs_twice(data, tmp_path):
@@ -132,7 +134,7 @@ def test_a_changed_plugin_is_noticed(data, tmp_path):
 
 def test_failures_stop_their_own_variants_alone_and_may_be_mended(data, tmp_path):
     def failing(schedule, work, job):
-        if job.kind == "pretrain" or job.params["blueprint"]["output"] == "linear":
+        if job.kind == "pretrain" or job.params.network.output == "linear":
             schedule.handle(work, Failed("no luck"))
         else:
             pretend(schedule, work, job)
@@ -150,18 +152,19 @@ def test_failures_stop_their_own_variants_alone_and_may_be_mended(data, tmp_path
     assert found["linear"]["trials"] == {"failed": 3}
     assert found["sgd"]["failure"] == "its parent failed: every trial failed: no luck"
     run_inline(spec | {"search": spec["search"] | {"linear": {"epochs": 2}}}, tmp_path, pretend)
-    assert Store(tmp_path).progress()["complete"]
+    assert RunFolder(tmp_path).progress().complete
 
 
 def schedule_of(spec, folder):
-    return Schedule(make_plan(load_spec(spec)), Store(folder), lambda line: None)
+    plan = make_plan(load_spec(spec))
+    return Schedule(plan, Graph(plan), RunFolder(folder), Listener())
 
 
 def test_the_variant_with_the_fewest_trials_in_flight_goes_next(data, tmp_path):
     schedule = schedule_of(
         small_spec(data, variants={"output": ["linear", "svgp", "ppgp"]}, protocol={"trials": 9}), tmp_path
     )
-    assert Counter(schedule.next()[0].lane.label for _ in range(6)) == {"linear": 2, "svgp": 2, "ppgp": 2}
+    assert Counter(schedule.next()[0].run.label for _ in range(6)) == {"linear": 2, "svgp": 2, "ppgp": 2}
 
 
 def test_gpu_memory_is_retried_on_a_whole_card_and_then_fails_with_advice(data, tmp_path):
@@ -169,10 +172,10 @@ def test_gpu_memory_is_retried_on_a_whole_card_and_then_fails_with_advice(data, 
     schedule.card_share = 0.25
     for whole_card in (False, True):
         work, job = schedule.next()
-        assert (job.whole_card, work.trial["number"]) == (whole_card, 0)
+        assert (job.whole_card, work.trial.number) == (whole_card, 0)
         schedule.handle(work, Failed("CUDA out of memory", "gpu_memory"))
-    assert "lower batch_size" in work.trial["reason"]
-    assert schedule_of(small_spec(data), tmp_path).next()[0].trial["number"] == 0  # the next run may have larger cards
+    assert "lower batch_size" in work.trial.reason
+    assert schedule_of(small_spec(data), tmp_path).next()[0].trial.number == 0  # the next run may have larger cards
 
 
 def test_a_lost_node_is_never_blamed_on_a_setting_and_resumes_from_the_snapshot(data, tmp_path):
@@ -180,12 +183,12 @@ def test_a_lost_node_is_never_blamed_on_a_setting_and_resumes_from_the_snapshot(
     for loss in range(6):
         work, job = schedule.next()
         assert ("snapshot" in job.files) == (loss > 0)
-        schedule.handle(work, Piece("snapshot", b"state", 0, True))
+        schedule.handle(work, Chunk("snapshot", b"state", 0, True))
         schedule.lose(work, node_lost=True)
     for _ in range(3):
-        assert work.trial["state"] == "running"
+        assert work.trial.state == "running"
         schedule.lose(schedule.next()[0], node_lost=False)
-    assert "died 3 times" in work.trial["reason"]
+    assert "died 3 times" in work.trial.reason
 
 
 def test_a_workers_full_disk_stops_the_study_and_blames_no_trial(data, tmp_path):
@@ -203,7 +206,7 @@ def test_a_time_limit_stops_all_variants_evenly_and_finishes_their_folds(data, t
     def slow(schedule, work, job):
         schedule.handle(work, Started("node"))
         clock[0] += 1.4
-        if first_fails and job.kind == "fit" and work.trial and work.trial["number"] == 0:
+        if first_fails and job.kind == "fit" and work.trial and work.trial.number == 0:
             schedule.handle(work, Failed("no luck"))
         else:
             pretend(schedule, work, job)
@@ -215,18 +218,18 @@ def test_a_time_limit_stops_all_variants_evenly_and_finishes_their_folds(data, t
     (trials,) = {len(each["records"]) for label, each in variants(tmp_path).items() if label != "deep"}
     assert trials > 3
     assert clock[0] <= 180
-    assert Store(tmp_path).progress()["complete"]
+    assert RunFolder(tmp_path).progress().complete
     assert run_inline(spec, tmp_path, slow) == []
 
 
 def test_one_driver_holds_a_folder_and_other_folders_are_left_alone(data, tmp_path):
-    with Store(tmp_path / "run").held():
-        assert Store(tmp_path / "run").is_running()
+    with RunFolder(tmp_path / "run").held():
+        assert RunFolder(tmp_path / "run").is_running()
         with pytest.raises(study.InputError, match="another `study run`"):
             run_inline(small_spec(data), tmp_path / "run", pretend)
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(study.InputError, match="not a run folder"):
         run_inline(small_spec(data), tmp_path, pretend)
-    (tmp_path / "run.json").write_text('{"format": 2}')
+    (tmp_path / "run.json").write_text('{"format": 99}')
     with pytest.raises(study.InputError, match="Upgrade"):
         study.load(tmp_path)

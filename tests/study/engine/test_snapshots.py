@@ -1,13 +1,15 @@
 """A worker's link to the driver, with Tune's report replaced by a direct call to the schedule."""
 
+import math
+
 import numpy as np
 import pytest
 
 import study
 from tests.inline import execute, run_inline
 from tests.samples import small_spec, write_data
-from trainables import worker
-from trainables.messages import SNAPSHOT, Piece
+from trainables.messages import SNAPSHOT, Chunk
+from trainables.models import weights
 
 
 class Lost(BaseException):
@@ -18,28 +20,19 @@ class Lost(BaseException):
     ("name", "layers", "kept"), [("sgld", "all", 2), ("sgld", 1, 2), ("bootstrap", "all", 2), ("dropout", "all", 0)]
 )
 def test_an_ensemble_that_is_lost_keeps_its_members_and_its_time(tmp_path, monkeypatch, name, layers, kept):
-    monkeypatch.setattr(worker, "_node_folder", lambda: tmp_path)
-    monkeypatch.setattr(worker, "CHUNK_BYTES", 100_000)
-    monkeypatch.setattr(worker.torch, "set_flush_denormal", bool)  # it would outlast the test
-    monkeypatch.setattr(worker.ray, "get_gpu_ids", list)
-    monkeypatch.setattr(worker.ray, "get_runtime_context", lambda: type("Here", (), {"get_node_id": lambda: "here"}))
+    monkeypatch.setattr("trainables.stages.link.CHUNK_BYTES", 100_000)
     snapshots, before = [], []
 
     def lose_after_two_snapshots(schedule, work, job):
-        def report(result):
-            for message in result["parcel"].take():
-                schedule.handle(work, message)
-                if isinstance(message, Piece) and message.name == SNAPSHOT and message.last:
-                    snapshots.append(worker.weights.load(schedule.store.snapshot(work.stage.key))["seconds"].item())
-                    if len(snapshots) == 2:
-                        before.append(np.fromfile(schedule.store.snapshot(work.stage.key, "kept"), np.float32))
-                        raise Lost
+        def watch(message):
+            if isinstance(message, Chunk) and message.name == SNAPSHOT and message.last:
+                snapshots.append(weights.load(schedule.stages.snapshot(work.stage.key))["seconds"].item())
+                if len(snapshots) == 2:
+                    before.append(np.fromfile(schedule.stages.snapshot(work.stage.key, "kept"), np.float32))
+                    raise Lost
 
-        if job.kind != "ensemble":
-            return execute(schedule, work, job)
-        monkeypatch.setattr(worker.tune, "report", report)
         try:
-            worker.run_trial({"job": job}, worker.Site("here", None, {}, 1, snapshot_seconds=0))
+            execute(schedule, work, job, 0 if job.kind == "ensemble" else math.inf, watch)
         except Lost:
             schedule.lose(work, node_lost=True)
 

@@ -14,9 +14,9 @@ import pytest
 from PIL import Image, ImageOps
 
 import study
-from tests.processes import Driver, finished_trials, wait_for
+from tests.processes import STRACE, Driver, finished_trials, outside_addresses, wait_for
 from tests.samples import CHECKOUT, small_spec, write_data, write_spec
-from trainables.precision import processor_has_bfloat16
+from trainables.models.precision import processor_has_bfloat16
 
 FAULTS = str(CHECKOUT / "tests/faults.py")
 
@@ -35,20 +35,8 @@ def test_failing_trials_are_recorded_and_nothing_but_loopback_is_reached(tmp_pat
         plugins=FAULTS,
     )
     write_spec(tmp_path / "s.yaml", spec)
-    strace = [
-        "strace",
-        "-f",
-        "--seccomp-bpf",
-        "-qq",
-        "-e",
-        "trace=connect,bind,sendto",
-        "-e",
-        "signal=none",
-        "-o",
-        "calls",
-    ]
     with Driver(
-        "s.yaml", "--out", "run", cwd=tmp_path, under=strace, environment={"CRASH_MARK": str(tmp_path / "crashed")}
+        "s.yaml", "--out", "run", cwd=tmp_path, under=STRACE, environment={"CRASH_MARK": str(tmp_path / "crashed")}
     ) as driver:
         code, out, errors = driver.finish()
     assert (code, errors) == (1, "")
@@ -56,9 +44,7 @@ def test_failing_trials_are_recorded_and_nothing_but_loopback_is_reached(tmp_pat
     assert not re.search(r"\x1b|\bray\b|Traceback", out.replace(str(tmp_path), ""), re.IGNORECASE)
     assert "worker was lost; it will run again" in out
 
-    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', (tmp_path / "calls").read_text()))
-    assert "127.0.0.1" in addresses
-    assert {each for each in addresses if not re.fullmatch(r"(::ffff:)?127\.[0-9.]+|::1", each)} == set()
+    assert outside_addresses(tmp_path) == set()
 
     results = study.load(tmp_path / "run")
     fickle, broken = (results.trials().query(f"variant.str.contains('{name}')") for name in ("fickle", "broken"))

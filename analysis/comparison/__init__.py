@@ -1,0 +1,1 @@
+"""Variants set against each other: intervals, the verdict, effects and subgroups."""

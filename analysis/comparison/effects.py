@@ -1,0 +1,43 @@
+"""What each axis is worth: the mean change in a score between variants that differ in that axis alone."""
+
+from collections import defaultdict
+
+import pandas as pd
+
+from analysis.comparison.intervals import BootstrapScores
+from analysis.experiment import AXES, Experiment
+
+COLUMNS = ["axis", "value", "against", "metric", "pairs", "pairs_better", "change", "low", "high", "finding"]
+_PLAIN = ("none", "linear", "1")  # the value that the others of an axis are set against, where there is one
+
+
+def _pairs(resampled: BootstrapScores) -> dict[tuple[str, str, str], list[tuple[str, str]]]:
+    """(axis, value, against) to the pairs of variants that have them."""
+    pairs = defaultdict(list)
+    every = {variant: result.axes for variant, result in resampled.variants.items() if result.axes}
+    for axis in AXES:
+        values = list(dict.fromkeys(axes[axis] for axes in every.values() if axis != "layers" or axes[axis] != "none"))
+        against = next((value for value in values if value in _PLAIN), values[0] if values else "")
+        for variant, axes in every.items():
+            plain = axes | {axis: against} | ({"layers": "none"} if (axis, against) == ("ensemble", "none") else {})
+            if axes[axis] != against and (other := "/".join(plain.values())) in every:
+                pairs[axis, axes[axis], against].append((variant, other))
+    return pairs
+
+
+def effects_table(experiment: Experiment, resampled: BootstrapScores) -> pd.DataFrame:
+    """A row for each value and metric. The level holds for all the rows of one metric at once."""
+    pairs, rows = _pairs(resampled), []
+    for metric in dict.fromkeys((experiment.objective, experiment.headline)):
+        sign = experiment.task.metrics[metric].sign
+        for (axis, value, against), matched in pairs.items():
+            weights: dict[str, float] = defaultdict(float)
+            better = 0
+            for variant, other in matched:
+                weights[variant] += 1 / len(matched)
+                weights[other] -= 1 / len(matched)
+                better += sign * (resampled.scores(variant, metric)[0] - resampled.scores(other, metric)[0]).mean() < 0
+            change = resampled.interval(weights, metric, len(pairs))
+            finding = "undecided" if not change.excludes_zero else "helps" if sign * change.estimate < 0 else "hurts"
+            rows.append([axis, value, against, metric, len(matched), int(better), *vars(change).values(), finding])
+    return pd.DataFrame(rows, columns=COLUMNS)

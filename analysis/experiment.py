@@ -1,0 +1,144 @@
+"""What an analysis starts from: every variant's predictions, on every fold and split."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analysis.metrics.selective import choose_confidence
+from analysis.predictions import Scored
+from analysis.records import History, Note, Trial
+from analysis.tasks.base import Task
+
+AXES = ("backbone", "transfer", "pretraining", "output", "ensemble", "layers")
+
+
+def axes_of(variant: str) -> dict[str, str]:
+    """The six values in a variant's id. Another tool's names have none."""
+    values = variant.split("/")
+    return dict(zip(AXES, values, strict=True)) if len(values) == len(AXES) else {}
+
+
+def short_labels(variants: Sequence[str]) -> dict[str, str]:
+    """Distinct names that leave out what all variants share."""
+    every = [axes_of(variant) for variant in variants]
+    if not all(every):
+        return {variant: variant for variant in variants}
+    varying = [axis for axis in AXES[:3] if len({axes[axis] for axes in every}) > 1]
+    depths = len({axes["layers"] for axes in every if axes["ensemble"] not in ("none", "deep")}) > 1
+    labels = {}
+    for variant, axes in zip(variants, every, strict=True):
+        words = [axes[axis] for axis in varying if axes[axis] != "none"]
+        if axes["ensemble"] == "none":
+            words.append(axes["output"])
+        else:
+            depth = "all layers" if axes["layers"] == "all" else f"last {axes['layers']}"
+            words.append(f"{axes['ensemble']} ({depth})" if depths and axes["ensemble"] != "deep" else axes["ensemble"])
+        labels[variant] = " ".join(words)
+    return labels if len(set(labels.values())) == len(labels) else {variant: variant for variant in variants}
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The rows of one split. Out-of-distribution rows have no `y`."""
+
+    ids: NDArray[Any]
+    groups: NDArray[Any]
+    y: NDArray[Any] | None
+    subgroups: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True)
+class SplitPrediction:
+    """One fit's prediction of one split."""
+
+    cases: Cases
+    prediction: Any
+
+
+@dataclass(frozen=True)
+class VariantResult:
+    """One variant. `folds` maps a fold's number and a split's name to a SplitPrediction, as far as they are done."""
+
+    id: str
+    label: str
+    folds: Mapping[int, Mapping[str, SplitPrediction]]
+    state: str = "done"
+    notes: Sequence[str] = ()  # its failure and its health warnings
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    trials: Sequence[Trial] = ()
+    histories: Mapping[int, History] = field(default_factory=dict)
+    training_seconds: float = np.nan  # for one fold, with what it builds on
+    seconds_per_image: float = np.nan
+
+    @property
+    def axes(self) -> dict[str, str]:
+        return axes_of(self.id)
+
+    def parts(self, split: str) -> dict[int, SplitPrediction]:
+        return {fold: parts[split] for fold, parts in sorted(self.folds.items()) if split in parts}
+
+    @cached_property
+    def confidence_function(self) -> str:
+        """The one that did best on validation rows."""
+        parts = self.parts("validation").values()
+        return choose_confidence([Scored(np.asarray(part.cases.y), part.prediction) for part in parts])
+
+    def scored(self, split: str) -> dict[int, Scored]:
+        parts = self.parts(split).items()
+        return {
+            fold: Scored(np.asarray(part.cases.y), part.prediction, self.confidence_function) for fold, part in parts
+        }
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """All variants predict the same test cases, in the same order."""
+
+    name: str
+    task: Task
+    objective: str
+    variants: Sequence[VariantResult]
+    baseline: VariantResult | None = None  # what the training targets alone predict
+    searched_fold: int | None = None  # the fold whose validation rows chose the settings
+    grouped: bool = False
+    repeats: bool = False  # the folds share their training rows and differ in their seeds
+    seed: int = 0
+    notes: Sequence[Note] = ()
+    provenance: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def anonymous_notes(self) -> list[str]:
+        return [f"{note.text}." for note in self.notes]
+
+    @property
+    def sign(self) -> int:
+        """1 if a lower objective is better, else -1."""
+        return self.task.metrics[self.objective].sign
+
+    @property
+    def headline(self) -> str:
+        """The metric of the point prediction."""
+        return next(iter(self.task.metrics))
+
+    @property
+    def tested(self) -> list[VariantResult]:
+        return [result for result in self.variants if result.parts("test")]
+
+    @property
+    def test_cases(self) -> Cases | None:
+        return next((part.cases for result in self.variants for part in result.parts("test").values()), None)
+
+    def validation_score(self, result: VariantResult) -> float:
+        """The objective's mean over folds. The searched fold flatters its settings, so it counts only when alone."""
+        scores = {
+            fold: self.task.metrics[self.objective](scored) for fold, scored in result.scored("validation").items()
+        }
+        fresh = [score for fold, score in scores.items() if fold != self.searched_fold] or list(scores.values())
+        return float(np.mean(fresh)) if fresh else np.nan

@@ -1,0 +1,70 @@
+"""How well the predicted distribution fits the truth. Gaussian arrays are (rows, targets), in the user's units."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from analysis.metrics.base import Metric, mean_of
+from analysis.predictions import Floats, Integers, Scored
+
+ECE_BINS = 15
+
+
+def crps(y: Floats, mean: Floats, std: Floats) -> Floats:
+    """std (z (2 Phi(z) - 1) + 2 phi(z) - 1 / sqrt(pi)) with z = (y - mean) / std, for each entry."""
+    z = (y - mean) / std
+    return std * (z * (2 * ndtr(z) - 1) + np.sqrt(2 / np.pi) * np.exp(-(z**2) / 2) - 1 / np.sqrt(np.pi))
+
+
+def gaussian_nll(scored: Scored) -> Floats:
+    y, mean, std = scored.gaussian
+    return 0.5 * ((y - mean) / std) ** 2 + np.log(std) + 0.5 * np.log(2 * np.pi)
+
+
+def half_width(std: Floats, level: float) -> Floats:
+    """Half the width of the central interval that holds `level` of the probability."""
+    return ndtri(0.5 + level / 2) * std
+
+
+def covered(scored: Scored, level: float) -> Floats:
+    y, mean, std = scored.gaussian
+    return (np.abs(y - mean) <= half_width(std, level)).astype(np.float64)
+
+
+def class_nll(scored: Scored) -> Floats:
+    return -scored.prediction.log_probabilities[np.arange(len(scored.y)), scored.y]
+
+
+def brier(scored: Scored) -> Floats:
+    """Squared distance from the one-hot truth, summed over classes: 0 to 2."""
+    return np.exp(2 * scored.prediction.log_probabilities).sum(axis=1) - 2 * np.exp(-class_nll(scored)) + 1
+
+
+def probability_bins(probability: Floats, bins: int = ECE_BINS) -> Integers:
+    """Equal-width bins. The last one includes 1."""
+    return np.minimum((probability * bins).astype(np.int64), bins - 1)
+
+
+def _ece(scored: Scored, counts: Floats) -> Floats:
+    probability = scored.prediction.probability
+    gaps = np.zeros((len(probability), ECE_BINS))
+    gaps[np.arange(len(probability)), probability_bins(probability)] = 1 - scored.errors - probability
+    return np.abs(counts @ gaps).sum(axis=1) / counts.sum(axis=1)
+
+
+CRPS = Metric(
+    "CRPS",
+    mean_of(lambda scored: crps(*scored.gaussian)),
+    unit=None,
+    meaning="the mean error of the whole predicted distribution",
+)
+GAUSSIAN_NLL = Metric(
+    "NLL", mean_of(gaussian_nll), unit="nats", bounds=(-math.inf, math.inf), meaning="the negative log likelihood"
+)
+COVERAGE90 = Metric("90% coverage", mean_of(lambda scored: covered(scored, 0.9)), sign=0, bounds=(0, 1))
+WIDTH90 = Metric("90% width", mean_of(lambda scored: 2 * half_width(scored.prediction.std, 0.9)), sign=0, unit=None)
+CLASS_NLL = replace(GAUSSIAN_NLL, resampled=mean_of(class_nll), bounds=(0, math.inf))
+BRIER = Metric("Brier", mean_of(brier))
+ECE = Metric("ECE", _ece, bounds=(0, 1), meaning="the gap between confidence and accuracy")

@@ -1,0 +1,46 @@
+"""Rank-based scores of many resamples at once. `counts` is (resamples, rows): how often each row was drawn."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from analysis.predictions import Floats
+
+
+def mean(values: Floats, counts: Floats) -> Floats:
+    return counts @ values / counts.sum(axis=1)
+
+
+def _ties(order_by: Floats, values: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """The number of rows and the sum of values in each tie, in rising order: two (resamples, ties) arrays."""
+    order = np.argsort(order_by, kind="stable")
+    ranked, drawn = order_by[order], counts[:, order]
+    starts = np.flatnonzero(np.r_[True, ranked[1:] != ranked[:-1]])
+    if len(starts) == len(order):
+        return drawn, drawn * values[order]
+    return np.add.reduceat(drawn, starts, axis=1), np.add.reduceat(drawn * values[order], starts, axis=1)
+
+
+def aurc(errors: Floats, confidence: Floats, counts: Floats) -> Floats:
+    """A tie's risks (E + j r) / (a + j), j = 1..m, sum to m r + (E - a r)(H(a + m) - H(a)), H harmonic."""
+    sizes, wrong = _ties(-confidence, errors, counts)
+    through = np.cumsum(sizes, axis=1)
+    before = through - sizes
+    harmonic = np.r_[0, np.cumsum(1 / np.arange(1, through[:, -1].max() + 1))]
+    rate = wrong / np.maximum(sizes, 1)
+    excess = np.cumsum(wrong, axis=1) - wrong - before * rate
+    steps = harmonic[through.astype(np.int64)] - harmonic[before.astype(np.int64)]
+    return (wrong + excess * steps).sum(axis=1) / through[:, -1]
+
+
+def quantile_rank(quantile: ArrayLike, rows: ArrayLike) -> NDArray[np.int64]:
+    """The place, from 0, of the last sorted value that is at most the interpolated quantile."""
+    return np.floor(np.multiply(quantile, np.subtract(rows, 1)) + 1e-9).astype(np.int64)
+
+
+def mean_below_quantile(values: Floats, order_by: Floats, quantile: float, counts: Floats) -> Floats:
+    """The mean of `values` over the rows whose `order_by` is at most its quantile."""
+    sizes, sums = _ties(order_by, values, counts)
+    through = np.cumsum(sizes, axis=1)
+    last = (through <= quantile_rank(quantile, through[:, -1:])).sum(axis=1)
+    each = np.arange(len(counts))
+    return np.cumsum(sums, axis=1)[each, last] / through[each, last]

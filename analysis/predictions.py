@@ -1,0 +1,114 @@
+"""What a model says of some images. Every array has a row for each image."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+class Prediction(ABC):
+    confidence_functions: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def errors(self, y: NDArray[Any]) -> Floats:
+        """Each row's loss."""
+
+    @abstractmethod
+    def confidence(self, function: str) -> Floats:
+        """What ranks the rows, the most confident highest."""
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(*(values[rows] for values in vars(self).values()))
+
+    @classmethod
+    def concatenate(cls, batches: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(batch, name) for batch in batches]) for name in vars(batches[0])))
+
+
+@dataclass(frozen=True)
+class GaussianPrediction(Prediction):
+    """Arrays are (rows, targets), in the user's units."""
+
+    confidence_functions = ("variance",)
+    mean: Floats
+    std: Floats  # predictive: model and noise
+    std_model: Floats  # without the noise
+
+    @property
+    def variance(self) -> Floats:
+        """The mean over targets."""
+        return np.mean(self.std**2, axis=1)
+
+    def errors(self, y: Floats) -> Floats:
+        return np.mean((y - self.mean) ** 2, axis=1)
+
+    def confidence(self, function: str) -> Floats:
+        return -self.variance
+
+
+@dataclass(frozen=True)
+class ClassPrediction(Prediction):
+    """One classifier, the argmax of the mean probability, and three confidences in it."""
+
+    confidence_functions = ("sr", "std", "entropy")
+    log_probabilities: Floats  # (rows, classes)
+    confidence_sr: Floats  # softmax response p, as -log(1 - p)
+    confidence_std: Floats  # minus the standard deviation of p over the members
+    confidence_entropy: Floats  # minus the entropy of the members' votes
+
+    @classmethod
+    def single(cls, log_probabilities: Floats) -> Self:
+        """The prediction of one network. It has no spread, so two of its confidences are constant."""
+        constant = np.zeros(len(log_probabilities))
+        return cls(log_probabilities, softmax_response(log_probabilities), constant, constant)
+
+    @property
+    def predicted(self) -> Integers:
+        return self.log_probabilities.argmax(axis=1)
+
+    @property
+    def probability(self) -> Floats:
+        return np.exp(self.log_probabilities.max(axis=1))
+
+    def errors(self, y: Integers) -> Floats:
+        return (self.predicted != y).astype(np.float64)
+
+    def confidence(self, function: str) -> Floats:
+        return getattr(self, f"confidence_{function}")
+
+
+def softmax_response(log_probabilities: Floats) -> Floats:
+    """-log(1 - p) of the likeliest class. It is summed from the other classes, as p itself rounds to 1."""
+    others = np.array(log_probabilities, dtype=np.float64)
+    others[np.arange(len(others)), others.argmax(axis=1)] = -np.inf
+    return -logsumexp(others, axis=1)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The truth, a prediction of it, and the confidence function in use."""
+
+    y: NDArray[Any]
+    prediction: Any
+    confidence_function: str = "sr"
+
+    @property
+    def gaussian(self) -> tuple[Floats, Floats, Floats]:
+        return self.y, self.prediction.mean, self.prediction.std
+
+    @cached_property
+    def errors(self) -> Floats:
+        return self.prediction.errors(self.y)
+
+    @property
+    def confidence(self) -> Floats:
+        return self.prediction.confidence(self.confidence_function)

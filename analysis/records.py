@@ -1,0 +1,75 @@
+"""What a study records for the analysis besides predictions: trials, learning curves and notes."""
+
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import BaseModel, field_validator
+
+from search_spaces.catalogue import Settings
+
+if TYPE_CHECKING:
+    import optuna
+
+TrialState = Literal["running", "complete", "pruned", "failed", "interrupted"]
+# Only "settings" is a trial's own fault. The next run tries the others again.
+Cause = Literal["settings", "gpu_memory", "crash", "disk", "environment"]
+
+
+class Trial(BaseModel):
+    number: int
+    settings: Settings
+    params: Settings  # what Optuna drew
+    distributions: dict[str, str]  # of those, in Optuna's JSON
+    state: TrialState = "running"
+    value: float = math.nan  # on validation rows; a pruned trial has its best so far
+    seconds: float = 0.0
+    curve: list[tuple[int, float]] = []  # the percent of training that was done, and the score then
+    stage: str = ""  # its key, once the trial is complete
+    reason: str = ""
+    cause: Cause = "settings"
+    traceback: str = ""
+
+    @field_validator("value", mode="before")
+    @classmethod
+    def _null_is_nan(cls, value: float | None) -> float:
+        return math.nan if value is None else value
+
+    def for_optuna(self, sign: int = 1) -> "optuna.trial.FrozenTrial":
+        import optuna
+
+        states = {"complete": optuna.trial.TrialState.COMPLETE, "pruned": optuna.trial.TrialState.PRUNED}
+        return optuna.trial.create_trial(
+            state=states.get(self.state, optuna.trial.TrialState.FAIL),
+            value=sign * self.value if self.state in states else None,
+            params=self.params,
+            distributions={
+                name: optuna.distributions.json_to_distribution(text) for name, text in self.distributions.items()
+            },
+            intermediate_values=dict(self.curve),
+            user_attrs={"number": self.number, "seconds": self.seconds, "reason": self.reason},
+        )
+
+
+def best_trial(trials: Iterable[Trial], sign: int) -> Trial | None:
+    """Of the complete ones. `sign` is 1 if lower scores are better, else -1. The earlier wins a tie."""
+    complete = (trial for trial in trials if trial.state == "complete")
+    return min(complete, key=lambda trial: (sign * trial.value, trial.number), default=None)
+
+
+class History(BaseModel):
+    """A value for each epoch."""
+
+    loss: list[float]
+    score: list[float]
+    best_epoch: int  # counted from 1
+
+
+class Note(BaseModel):
+    """Something to beware of. `details` may name rows, files or patients, so a shareable report leaves it out."""
+
+    text: str
+    details: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.text}: {self.details}" if self.details else f"{self.text}."

@@ -1,0 +1,160 @@
+"""The page: its data as JSON, and one HTML file that holds everything it needs."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from plotly.offline import get_plotlyjs
+
+from analysis.comparison.comparison import Comparison
+from analysis.comparison.subgroups import is_neglected, neglect_notes
+from analysis.comparison.summary import mean_scores, shown_columns
+from analysis.comparison.verdict import score_interval
+from analysis.experiment import AXES, Experiment, VariantResult
+from analysis.metrics import guarantees
+from analysis.predictions import Scored
+from analysis.records import Trial, best_trial
+from analysis.report import searches, tables
+from analysis.report.cases import Pictures, single_cases
+from analysis.tasks.base import Columns, Task
+
+ASSETS = Path(__file__).parent / "assets"
+SCRIPTS = ("elements.js", "plots.js", "overview.js", "uncertainty.js", "variant.js", "main.js")
+MOST_TRIALS = 1000  # of one variant
+
+
+def plain(value: Any, digits: int | None = None) -> Any:
+    """For JSON. Arrays keep five figures, and what is not finite becomes null."""
+    if isinstance(value, dict):
+        return {str(key): plain(each, digits) for key, each in value.items()}
+    if isinstance(value, np.ndarray):
+        return plain(value.tolist(), 5)
+    if isinstance(value, list | tuple):
+        return [plain(each, digits) for each in value]
+    if isinstance(value, float | np.floating):
+        return None if not math.isfinite(value) else float(f"{value:.{digits}g}") if digits else float(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _search(experiment: Experiment, trials: Sequence[Trial]) -> Columns:
+    best = best_trial(trials, experiment.sign)
+    shown = [trial for trial in trials if trial is best or trial.number >= len(trials) - MOST_TRIALS]
+    return {
+        "trials": [trial.model_dump(include={"number", "state", "value", "params", "reason"}) for trial in shown],
+        "dimensions": searches.dimensions(trials),
+        "importances": searches.importances(trials, experiment.sign),
+        "edges": searches.edge_warnings(trials, experiment.sign),
+    }
+
+
+def _curves(task: Task, folds: list[Scored]) -> Columns:
+    """Each is a mean over folds."""
+    risks = np.array([task.risk_curve(scored) for scored in folds])
+    return task.calibration_curves(folds) | {
+        "risk": risks.mean(axis=0),
+        "risk_sd": risks.std(axis=0, ddof=1) if len(folds) > 1 else None,
+        "oracle": np.mean([task.risk_curve(scored, oracle=True) for scored in folds], axis=0),
+    }
+
+
+def _referral(experiment: Experiment, result: VariantResult) -> Columns | None:
+    """The trade-off that `study export --fold` would face, but for its check of unfamiliar images."""
+    task, (fold, test) = experiment.task, next(iter(result.scored("test").items()))
+    validation = result.scored("validation").get(fold)
+    if validation is None:
+        return None
+    rows = guarantees.halve(result.folds[fold]["test"].cases.groups, experiment.seed)[0]
+    thresholds, lines = guarantees.candidate_thresholds(validation.confidence), []
+    for tolerance in task.usual_tolerances(validation):
+        found = guarantees.trade_off(thresholds, test.confidence[rows], task.mistakes(test, tolerance)[rows], 0.95)
+        used = found.accepted > 0
+        seen, referred = found.wrong[used] / found.accepted[used], 1 - found.accepted[used] / found.rows
+        lines.append(
+            {"name": task.mistake_name(tolerance), "referred": referred, "bound": found.bounds[used], "seen": seen}
+        )
+    return {"fold": fold, "rows": len(rows), "lines": lines}
+
+
+def _variant(comparison: Comparison, result: VariantResult, scores: Columns, identified: bool) -> Columns:
+    experiment, verdict = comparison.experiment, comparison.verdict
+    found = {name: getattr(result, name) for name in ("id", "label", "axes", "state", "notes", "settings")} | {
+        "scores": scores,
+        "standing": verdict.standing_of(result.id) or None,
+        "difference": asdict(verdict.differences[result.id]) if result.id in verdict.differences else None,
+        "histories": {fold: history.model_dump() for fold, history in result.histories.items()},
+        "search": _search(experiment, result.trials),
+    }
+    if result.id in comparison.resampled.variants:
+        found["interval"] = asdict(score_interval(comparison.resampled, result.id, experiment.objective))
+    if result.parts("test"):
+        own = comparison.subgroups[comparison.subgroups["variant"] == result.id]
+        found |= {
+            "curves": _curves(experiment.task, list(result.scored("test").values())),
+            "cases": single_cases(experiment.task, result, identified),
+            "subgroups": own.assign(neglected=is_neglected(own)).drop(columns="variant").to_dict("records"),
+            "neglected": neglect_notes(own, result),
+            "referral": _referral(experiment, result),
+        }
+    return found
+
+
+def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns:
+    """All that the page shows. No image, id or single case's target enters it without `pictures`."""
+    experiment, summary = comparison.experiment, comparison.summary
+    task, test, baseline = experiment.task, experiment.test_cases, experiment.baseline
+    pairs = zip(experiment.variants, summary.to_dict("records"), strict=True)
+    variants = [_variant(comparison, result, scores, identified=bool(pictures)) for result, scores in pairs]
+    rows = sorted({int(row) for variant in variants for row in variant.get("cases", {}).get("rows", ())})
+    places, crossed = tables.decimal_places(comparison), summary[["transfer", "pretraining"]].nunique().max() > 1
+    grids = tables.grids(comparison, experiment.headline) if crossed else {}
+    columns = [
+        {
+            "key": key,
+            "label": each.label,
+            "sign": each.sign,
+            "places": places[key],
+            "unit": task.error_unit if each.unit is None else each.unit,
+        }
+        for key, each in shown_columns(experiment, summary).items()
+    ]
+    data = {
+        "name": experiment.name,
+        "texts": asdict(task.page_texts),
+        "objective": experiment.objective,
+        "headline": experiment.headline,
+        "columns": columns,
+        "axes": {axis: list(dict.fromkeys(summary[axis])) for axis in AXES if summary[axis].nunique() > 1},
+        "order": list(tables.ranked(comparison)["variant"]),
+        "variants": variants,
+        "baseline": {"label": baseline.label, "scores": mean_scores(experiment, baseline)}
+        if baseline and test
+        else None,
+        "verdict": comparison.verdict.sentences,
+        "cautions": comparison.cautions,
+        "spread": tables.spread_note(comparison),
+        "varies": comparison.resampled.what_varies,
+        "grids": {backbone: asdict(each) for backbone, each in grids.items()},
+        "effects": asdict(tables.effects(comparison)),
+        "notes": list(map(str, experiment.notes)) if pictures else experiment.anonymous_notes,
+        "provenance": experiment.provenance,
+        "pictures": {row: {"id": test.ids[row], "src": pictures(row)} for row in rows} if pictures and test else None,
+    }
+    return plain(data)
+
+
+def render(data: Columns, live: bool = False) -> str:
+    """A live page asks its server for new data. Any other may not connect to anything."""
+    template = jinja2.Template((ASSETS / "page.html").read_text("utf-8"), autoescape=True)
+    return template.render(
+        title=data["name"],
+        live=live,
+        style=(ASSETS / "page.css").read_text("utf-8"),
+        plotly=get_plotlyjs(),
+        script="\n".join((ASSETS / name).read_text("utf-8") for name in SCRIPTS),
+        data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+    )

@@ -1,0 +1,53 @@
+"""What a variant's trials say about its settings."""
+
+import json
+import math
+import warnings
+from collections.abc import Sequence
+
+from analysis.records import Trial, best_trial
+from search_spaces.catalogue import Settings
+
+MIN_TRIALS = 5  # that ended with a score, for importances or a warning to mean anything
+EDGE = 0.05  # of a range, on its own scale
+
+
+def _scored(trials: Sequence[Trial]) -> list[Trial]:
+    return [trial for trial in trials if trial.state in ("complete", "pruned")]
+
+
+def dimensions(trials: Sequence[Trial]) -> dict[str, Settings]:
+    """Each searched setting's low, high and log, or its choices."""
+    return {name: json.loads(text)["attributes"] for trial in trials for name, text in trial.distributions.items()}
+
+
+def importances(trials: Sequence[Trial], sign: int) -> dict[str, float]:
+    """Optuna's PED-ANOVA shares. A pruned trial counts with its best score, as it shows where not to look."""
+    if len(scored := _scored(trials)) < MIN_TRIALS or len(dimensions(trials)) < 2:
+        return {}
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = optuna.create_study()
+    study.add_trials(trial.model_copy(update={"state": "complete"}).for_optuna(sign) for trial in scored)
+    with warnings.catch_warnings(action="ignore"):
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
+        return optuna.importance.get_param_importances(study, evaluator=evaluator)
+
+
+def edge_warnings(trials: Sequence[Trial], sign: int) -> list[str]:
+    if len(_scored(trials)) < MIN_TRIALS or (winner := best_trial(trials, sign)) is None:
+        return []
+    best, found = winner.params, []
+    for name, space in dimensions(trials).items():
+        ends = space.get("choices") or [space["low"], space["high"]]
+        has_middle = "choices" not in space or len(ends) > 2
+        if name not in best or not has_middle or any(isinstance(end, str | bool | None) for end in ends):
+            continue
+        scale = math.log if space.get("log") else float
+        place = (scale(best[name]) - scale(min(ends))) / ((scale(max(ends)) - scale(min(ends))) or math.nan)
+        margin = 0 if "choices" in space else EDGE
+        if place <= margin or place >= 1 - margin:
+            side = "lower" if place < 0.5 else "upper"
+            found.append(f"the best {name}, {best[name]:.3g}, is at the {side} edge of {min(ends):g} to {max(ends):g}")
+    return found

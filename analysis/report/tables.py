@@ -1,0 +1,93 @@
+"""The tables of a comparison, for people and for papers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from analysis.comparison.comparison import Comparison
+from analysis.comparison.summary import mean_scores, shown_columns
+from analysis.formats import decimals, number, with_sd
+from analysis.report.text_table import TextTable
+
+
+def decimal_places(comparison: Comparison) -> dict[str, int]:
+    """Of each shown column. All errors in the target's unit share the smallest's, so that they can be compared."""
+    columns = shown_columns(comparison.experiment, comparison.summary)
+    places = {name: decimals(comparison.summary[name]) for name in columns}
+    shared = places[comparison.experiment.task.default_objective]
+    return {name: shared if column.unit is None else places[name] for name, column in columns.items()}
+
+
+def spread_note(comparison: Comparison) -> str:
+    experiment = comparison.experiment
+    if (cases := experiment.test_cases) is None:
+        return "No test predictions yet."
+    unit = f" The unit of the errors: {experiment.task.error_unit}." if experiment.task.error_unit else ""
+    if (folds := comparison.summary["folds"].max()) < 2:
+        return f"Scores of one fit each on {len(cases):,} test images.{unit}"
+    fits = "seeds" if experiment.repeats else "folds' fits"
+    return (
+        f"Mean ± standard deviation over the {folds} {fits}, each scored on the same {len(cases):,} test images.{unit}"
+    )
+
+
+def ranked(comparison: Comparison) -> pd.DataFrame:
+    """The summary with finished variants first, by validation score."""
+    table = comparison.summary
+    return table.iloc[np.lexsort((comparison.experiment.sign * table["validation"], table["state"] != "done"))]
+
+
+def results(comparison: Comparison, names: Sequence[str] | None = None) -> TextTable:
+    experiment, places = comparison.experiment, decimal_places(comparison)
+    columns = shown_columns(experiment, comparison.summary)
+    shown = [name for name in names or columns if name in columns]
+    labels = {result.id: result.label for result in experiment.variants}
+
+    def cells(scores: pd.Series | dict[str, float]) -> list[str]:
+        return [with_sd(scores.get(name, np.nan), scores.get(f"{name}_sd", np.nan), places[name]) for name in shown]
+
+    rows = []
+    for _, row in ranked(comparison).iterrows():
+        standing = comparison.verdict.standing_of(row["variant"]) or ("" if row["state"] == "done" else row["state"])
+        rows.append([labels[row["variant"]], standing, *cells(row)])
+    if experiment.baseline and experiment.tested:
+        rows.append([experiment.baseline.label, "baseline", *cells(mean_scores(experiment, experiment.baseline))])
+    caption = spread_note(comparison)
+    if len(labels) > 1 and comparison.summary["validation"].notna().all():
+        caption += f" Rows are in the order of validation {columns[experiment.objective].label}."
+    return TextTable(caption, ["Variant", "Verdict", *(columns[name].label for name in shown)], rows, left=2)
+
+
+def grids(comparison: Comparison, metric: str) -> dict[str, TextTable]:
+    """For each backbone, the layout of Wu et al.'s tables: output and transfer down, pre-training across."""
+    found, table, places = {}, comparison.summary, decimal_places(comparison)[metric]
+    for backbone, own in table[table["backbone"] != ""].groupby("backbone", sort=False):
+        cells = {}
+        for _, row in own.iterrows():
+            method = row["output"] if row["ensemble"] == "none" else f"{row['ensemble']} (layers: {row['layers']})"
+            cell = with_sd(row[metric], row[f"{metric}_sd"], places) if row["state"] == "done" else row["state"]
+            cells[method, row["transfer"], row["pretraining"]] = cell
+        across = list(dict.fromkeys(own["pretraining"]))
+        down = sorted(dict.fromkeys(key[:2] for key in cells), key=lambda key: key[1] == "none")
+        found[str(backbone)] = TextTable(
+            f"Test {comparison.experiment.task.metrics[metric].label} with {backbone}. {spread_note(comparison)}",
+            ["Output", "Transfer", *("No pre-training" if name == "none" else name.upper() for name in across)],
+            [[*key, *(cells.get((*key, name), "") for name in across)] for key in down],
+            left=2,
+        )
+    return found
+
+
+def effects(comparison: Comparison) -> TextTable:
+    table, rows = comparison.effects, []
+    for row in table.itertuples():
+        places = decimals(table.loc[table["metric"] == row.metric, ["low", "high"]].to_numpy().ravel(), digits=2)
+        change, low, high = (number(value, places, "+") for value in (row.change, row.low, row.high))
+        label, agree = comparison.experiment.task.metrics[row.metric].label, f"{row.pairs_better} of {row.pairs}"
+        rows.append([row.axis, f"{row.value} against {row.against}", label, row.finding, change, low, high, agree])
+    caption = (
+        "Mean change in the test score between variants that differ in one axis only. The 95% intervals hold together "
+        f"for each metric, and allow for {comparison.resampled.what_varies}."
+    )
+    return TextTable(caption, ["Axis", "Change", "Metric", "Finding", "Effect", "From", "To", "Pairs better"], rows, 4)

@@ -1,0 +1,169 @@
+"""The hook for a task in the analysis."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from analysis.levels import Levels
+from analysis.metrics.base import Metric
+from analysis.metrics.selective import choose_confidence
+from analysis.predictions import Floats, Integers, Mask, Prediction, Scored
+from search_spaces.errors import InputError
+
+COVERAGES = np.arange(1, 101) / 100
+Columns = dict[str, Any]  # of a table or a figure, each an array
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    x: str
+    y: str
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class PageTexts:
+    """What the page says for a task. Its scripts know no task."""
+
+    terms: str  # under the table of scores
+    risk: Figure
+    first_coverage: int  # where the slider starts, in percent
+    calibration: Figure
+    cases: Figure
+    case_key: str  # under a case's picture
+    subgroups: Mapping[str, tuple[str, str]]  # the heading and the unit of each of `subgroup_scores`; "%" is a share
+
+
+@dataclass(frozen=True)
+class CasePlot:
+    """Each test row as a point of error against uncertainty."""
+
+    x: Floats
+    y: Floats
+    confidently_wrong: Integers  # rows, the worst first
+    crosses: Mask | None = None
+    edge: float | None = None  # the slope of a line from the origin that a tenth of the points should lie above
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    names: Sequence[str] = ()  # of the targets or classes
+    unit: str = ""
+
+    prediction_type: ClassVar[type[Prediction]]
+    baseline_label: ClassVar[str]
+    default_objective: ClassVar[str]
+    unseen_mistakes: ClassVar[int] = 0  # that an interval makes room for, as resampling knows only those it has seen
+
+    # Scores
+
+    @property
+    @abstractmethod
+    def metrics(self) -> dict[str, Metric]:
+        """By their names in `summary()`. The first scores the point prediction."""
+
+    @property
+    def details(self) -> dict[str, Metric]:
+        """Further columns of `summary()`, which cannot be the objective. Those with a label are shown."""
+        return {}
+
+    @property
+    def classes(self) -> list[str]:
+        return []
+
+    def validation_score(self, metric: str, y: NDArray[Any], prediction: Prediction) -> float:
+        """The score that picks epochs and settings, under the confidence function that suits these rows best."""
+        return self.metrics[metric](Scored(y, prediction, choose_confidence([Scored(y, prediction)])))
+
+    @abstractmethod
+    def baseline(self, training: NDArray[Any], rows: int) -> Prediction:
+        """What the training targets predict without any image."""
+
+    @abstractmethod
+    def target_levels(self, y: NDArray[Any]) -> dict[str, Levels]:
+        """Breakdowns by the truth."""
+
+    @abstractmethod
+    def subgroup_scores(self, scored: Scored, weights: Floats) -> dict[str, Floats]:
+        """error, bias and perhaps coverage90. `weights` is (subgroups, rows), and each subgroup's sum to 1."""
+
+    # Guarantees. `threshold` is the largest nonconformity that an interval or a set includes.
+
+    @abstractmethod
+    def nonconformity(self, scored: Scored) -> Floats: ...
+
+    @abstractmethod
+    def covers(self, scored: Scored, threshold: float) -> Mask: ...
+
+    @abstractmethod
+    def coverage_promise(self, prediction: Any, threshold: float) -> tuple[str, str]:
+        """For the model card: what holds the truth, and a sentence on its size."""
+
+    @abstractmethod
+    def mistakes(self, scored: Scored, tolerance: float | None) -> Mask: ...
+
+    def mistake_name(self, tolerance: float | None) -> str:
+        return "wrong"
+
+    def check_tolerance(self, tolerance: float | None, needed: bool) -> None:
+        if tolerance is not None:
+            raise InputError("--tolerance has a meaning only with --risk, for regression and boxes.")
+
+    def usual_tolerances(self, validation: Scored) -> Sequence[float | None]:
+        return [None]
+
+    # Tables of predictions
+
+    @abstractmethod
+    def answer_columns(self, prediction: Any, threshold: float, confidence_function: str) -> Columns:
+        """What `study predict` writes."""
+
+    @abstractmethod
+    def long_columns(self, y: NDArray[Any] | None, prediction: Any) -> Columns:
+        """The truth and the prediction in `predictions()`. Each image has the same number of rows."""
+
+    @classmethod
+    @abstractmethod
+    def of_table(cls, table: pd.DataFrame, unit: str) -> Self | None:
+        """The task of a table of predictions, or None if its columns are another task's."""
+
+    @abstractmethod
+    def read_rows(self, rows: pd.DataFrame, labelled: bool) -> tuple[NDArray[Any] | None, Prediction]:
+        """The inverse of `long_columns`. The rows are sorted by id."""
+
+    # The page
+
+    @property
+    @abstractmethod
+    def page_texts(self) -> PageTexts: ...
+
+    @property
+    def error_unit(self) -> str:
+        return self.unit
+
+    def with_unit(self, amount: str) -> str:
+        return f"{amount} {self.unit}".rstrip()
+
+    @abstractmethod
+    def risk_curve(self, scored: Scored, oracle: bool = False) -> Floats:
+        """The error on the surest share of the cases, at each of COVERAGES. The oracle ranks by the true error."""
+
+    @abstractmethod
+    def calibration_curves(self, folds: list[Scored]) -> Columns: ...
+
+    @abstractmethod
+    def case_plot(self, scored: Scored) -> CasePlot: ...
+
+    @abstractmethod
+    def case_lines(self, scored: Scored, row: int) -> list[str]:
+        """The words under one case's picture."""
+
+    def case_boxes(self, scored: Scored, row: int) -> dict[str, Floats]:
+        """What is drawn over it, by CSS class."""
+        return {}

@@ -1,0 +1,86 @@
+"""One box an image: a regression of x1, y1, x2 and y2, as shares of the image's side."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from analysis.columns import require
+from analysis.levels import Levels, by_range
+from analysis.metrics.accuracy import IOU
+from analysis.metrics.base import Metric
+from analysis.predictions import Floats, GaussianPrediction, Scored
+from analysis.tasks.base import PageTexts
+from analysis.tasks.regression import Regression
+from search_spaces import cells
+from search_spaces.errors import InputError
+
+CORNER_NAMES = (
+    ("x1", "y1", "x2", "y2"),
+    ("x0", "y0", "x1", "y1"),
+    ("xmin", "ymin", "xmax", "ymax"),
+    ("minx", "miny", "maxx", "maxy"),
+    ("left", "top", "right", "bottom"),
+)
+_REMEDY = "Name the targets x1, y1, x2 and y2."
+
+
+def corners_among(names: Iterable[str]) -> list[str]:
+    """The four names that are a box's corners, in their order, or none."""
+    by_key = {cells.column_key(name): name for name in names}
+    return next(([by_key[key] for key in keys] for keys in CORNER_NAMES if set(keys) <= set(by_key)), [])
+
+
+class Box(Regression):
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return super().metrics | {"iou": IOU}
+
+    def target_levels(self, y: Floats) -> dict[str, Levels]:
+        return {"share of the area": by_range(np.prod(y[:, 2:] - y[:, :2], axis=1))}
+
+    def check_tolerance(self, tolerance: float | None, needed: bool) -> None:
+        if (tolerance or 0) >= 1:
+            raise InputError("--tolerance: for boxes it is a share of the image's side, such as 0.1, and not pixels.")
+        super().check_tolerance(tolerance, needed)
+
+    @classmethod
+    def of_table(cls, table: pd.DataFrame, unit: str) -> Self | None:
+        """The corners are ordered by their names, or else as they come, unless the rows may have been sorted."""
+        if (task := super().of_table(table, unit)) is None:
+            return None
+        if len(names := list(task.names)) != 4:
+            raise InputError(f"a box takes four rows an image. {_REMEDY}")
+        if corners := corners_among(names):
+            return cls(corners, unit)
+        place = table.groupby(["variant", "fold", "split", "id"]).cumcount()
+        if names == sorted(names) or (table["target"].map(names.index) != place).any():
+            raise InputError(f"the order of the box's targets ({', '.join(names)}) is not clear. {_REMEDY}")
+        return task
+
+    def read_rows(self, rows: pd.DataFrame, labelled: bool) -> tuple[Floats | None, GaussianPrediction]:
+        y, prediction = super().read_rows(rows, labelled)
+        if y is not None:
+            require((y[:, :2] <= y[:, 2:]).all(axis=1), rows[::4], f"this box is inside out. {_REMEDY}")
+        return y, prediction
+
+    @property
+    def page_texts(self) -> PageTexts:
+        return replace(
+            super().page_texts, case_key="The green box is the truth, and the dashed blue one the prediction."
+        )
+
+    @property
+    def error_unit(self) -> str:
+        return "share of the side"
+
+    def with_unit(self, amount: str) -> str:
+        return f"{amount} of the image's side"
+
+    def case_lines(self, scored: Scored, row: int) -> list[str]:
+        return [f"error {np.sqrt(scored.errors[row]):.3g}, std {np.sqrt(scored.prediction[[row]].variance[0]):.3g}"]
+
+    def case_boxes(self, scored: Scored, row: int) -> dict[str, Floats]:
+        return {"truth": scored.y[row], "said": scored.prediction.mean[row]}

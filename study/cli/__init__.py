@@ -1,0 +1,55 @@
+"""The `study` command. Each command imports what it needs when it is called, so that --help is instant."""
+
+import errno
+import sys
+
+import typer
+
+from search_spaces.errors import InputError, StudyStopped
+from study.cli import dashboard, evaluate, export, init, plan, predict, presets, report, run, status
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+app = typer.Typer(
+    help="Compare image models by how well they predict, and by whether they know when they are wrong.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    init.init,
+    presets.presets,
+    plan.plan,
+    run.run,
+    status.status,
+    report.report,
+    dashboard.dashboard,
+    evaluate.evaluate,
+    export.export,
+    predict.predict,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="study")
+    except SystemExit as exit:
+        if exit.code == INTERRUPTED and sys.argv[1:2] == ["run"]:
+            print("Interrupted. No finished trial is lost, and the same command resumes.", file=sys.stderr)
+        raise
+    except StudyStopped as error:
+        _exit(f"Stopped: {error}. The run folder is intact; mend that, and the same command resumes.", run.INCOMPLETE)
+    except InputError as error:
+        _exit(f"Error: {error}", BAD_INPUT)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}." if error.filename else error
+        _exit(f"Error: {cause}", run.INCOMPLETE if error.errno == errno.ENOSPC else BAD_INPUT)
+
+
+def _exit(message: str, code: int) -> None:
+    print(message, file=sys.stderr)
+    sys.exit(code)

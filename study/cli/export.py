@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import Annotated
+
+from study.cli.options import MovedOption, PluginOption, RunArgument, load_plugins, option
+from study.exporting.options import ExportOptions
+
+
+def export(
+    run: RunArgument,
+    out: Annotated[Path, option("The model file to write.", "--out", "-o", metavar="MODEL")],
+    variant: Annotated[str | None, option("A variant's name or id; the winner by default.", metavar="NAME")] = None,
+    fold: Annotated[int | None, option("One fold's model, and not all combined.", metavar="N")] = None,
+    level: Annotated[float, option("Coverage of the intervals or sets.", metavar="P")] = ExportOptions.level,
+    risk: Annotated[float | None, option("Largest share of mistakes among accepted cases.", metavar="P")] = None,
+    confidence: Annotated[float, option("Probability that the risk holds.", metavar="P")] = ExportOptions.confidence,
+    tolerance: Annotated[float | None, option("An error past this is a mistake.", metavar="X")] = None,
+    false_alarms: Annotated[
+        float, option("Share of ordinary images called unfamiliar.", metavar="P")
+    ] = ExportOptions.false_alarms,
+    calibrate: Annotated[Path | None, option("New labelled data: a table or a spec.", metavar="FILE")] = None,
+    data: MovedOption = None,
+    plugin: PluginOption = None,
+) -> None:
+    """Write the winner as one file: a calibrated predictor that refers its doubtful cases."""
+    from study.exporting import exporter
+
+    load_plugins(plugin)
+    options = ExportOptions(variant, fold, level, risk, confidence, tolerance, false_alarms, calibrate, data)
+    print(exporter.export(run, out, options))
+    print(f"Model: {out}")

@@ -1,0 +1,28 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def option(text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, **more)
+
+
+SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help="A spec file, or a preset's name.")]
+RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+DataOption = Annotated[Path | None, option("The folder that the data's paths are relative to.", metavar="DIR")]
+MovedOption = Annotated[Path | None, option("Where the study's data is, if it has moved.", metavar="DIR")]
+SetOption = Annotated[
+    list[str] | None, option("Change a key of the spec, as in protocol.trials=5.", "--set", metavar="KEY=VALUE")
+]
+PluginOption = Annotated[list[Path] | None, option("A plug-in file that the study used.", metavar="FILE")]
+
+
+def load_plugins(paths: list[Path] | None) -> None:
+    """Only files that the user names here are run, never any that a run folder or a model names."""
+    if paths:
+        from trainables import plugins
+
+        plugins.load(paths)

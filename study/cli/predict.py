@@ -1,0 +1,21 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from study.cli.options import PluginOption, load_plugins, option
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `study export`.")],
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images, folders, zips or tables.")],
+    out: Annotated[Path | None, option("Standard output by default.", "--out", "-o", metavar="OUT.csv")] = None,
+    images: Annotated[Path | None, option("Where a table's images are, if not beside it.", metavar="DIR")] = None,
+    plugin: PluginOption = None,
+) -> None:
+    """Predict new images, with their uncertainty and referrals."""
+    from study.exporting.answers import write_answers
+
+    load_plugins(plugin)
+    print(write_answers(model, inputs, images, out), file=sys.stderr)

@@ -1,0 +1,32 @@
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from study.cli.options import DataOption, SetOption, SpecArgument, option
+
+INCOMPLETE = 1
+
+
+def run(
+    spec: SpecArgument,
+    out: Annotated[Path | None, option("The run folder; runs/NAME by default.", "--out", "-o", metavar="RUN")] = None,
+    data: DataOption = None,
+    changes: SetOption = None,
+    address: Annotated[str | None, option("Join a Ray cluster: auto, or HOST:PORT.", metavar="ADDR")] = None,
+) -> None:
+    """Run a study, or resume or extend it."""
+    from search_spaces.loading import load_spec
+
+    loaded = load_spec(spec, data, changes or ())  # a bad spec is refused before torch is imported
+    from study.cli.terminal.live import Display
+    from study.cli.terminal.results import report_run
+    from study.engine.runner import default_folder, on_ray, run_study
+
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a scheduler's stop is as orderly as Ctrl-C
+        signal.signal(stop, signal.default_int_handler)
+    folder = out or default_folder(loaded)
+    run_study(loaded, spec, folder, Display(), on_ray(address))
+    if not report_run(folder):
+        raise typer.Exit(INCOMPLETE)

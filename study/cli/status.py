@@ -1,0 +1,24 @@
+from collections import Counter
+
+from search_spaces.errors import count
+from study.cli.options import RunArgument
+from study.cli.terminal.text import make_console
+
+
+def status(run: RunArgument) -> None:
+    """Show a study's progress and failures, also while it runs."""
+    from study.cli.terminal.progress import progress_table
+    from study.storage.run_folder import RunFolder
+
+    folder, console = RunFolder(run), make_console()
+    spec, progress, running = folder.manifest().spec, folder.progress(), folder.is_running()
+    ended = "complete" if progress.complete else "stopped before its end; `study run` resumes it"
+    console.print(f"{spec.name}: {'running' if running else ended}")
+    if progress.variants:
+        console.print(progress_table(progress if running else progress.at_rest(), spec, stopped=not running))
+    for variant in progress.variants:
+        trials = folder.trials(variant.search) if variant.trials.get("failed") else []
+        for reason, number in Counter(trial.reason for trial in trials if trial.state == "failed").most_common(5):
+            console.print(f"{variant.label}: {count(number, 'trial')} failed: {reason}", style="red")
+        for note in variant.notes:
+            console.print(f"{variant.label}: {note}", style="yellow")

@@ -1,0 +1,79 @@
+"""A running study: a live table on a terminal, and plain lines when piped."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.live import Live
+
+from search_spaces.errors import count
+from search_spaces.schema import Spec
+from study.cli.terminal.progress import progress_line, progress_table
+from study.cli.terminal.text import make_console
+from study.engine.listener import Listener
+from study.engine.plan import Plan
+from study.storage.records import Progress
+
+PLAIN_SECONDS = 60  # between summaries when piped
+
+
+class Display(Listener):
+    _spec: Spec
+
+    def __init__(self) -> None:
+        self.console = make_console()
+        self._live: Live | None = None
+        self._spoke = time.monotonic()
+
+    def _quiet_for(self, seconds: float) -> bool:
+        if due := time.monotonic() - self._spoke > seconds:
+            self._spoke = time.monotonic()
+        return due
+
+    def decoding(self, done: int, total: int) -> None:
+        line = f"Decoding images: {done:,} of {total:,}"
+        if self.console.is_terminal and (done == total or self._quiet_for(0.1)):
+            self.console.file.write("\r\x1b[K" + (line if done < total else ""))
+            self.console.file.flush()
+        elif not self.console.is_terminal and self._quiet_for(15):
+            self.console.print(line)
+
+    @contextmanager
+    def watching(self, plan: Plan, out: Path) -> Iterator[None]:
+        self._spec = spec = plan.spec
+        self.console.print(
+            f"{spec.name}: {count(len(plan.prepared.data), 'image')}, {count(len(plan.variants.kept), 'variant')}, "
+            f"up to {count(spec.protocol.trials, 'trial')} each, {count(spec.protocol.folds, 'fold')}. "
+            f"Run folder: {out}"
+        )
+        show_findings(plan, self.console)
+        if not self.console.is_terminal:
+            yield
+            return
+        options = {"auto_refresh": False, "transient": True, "redirect_stdout": False, "redirect_stderr": False}
+        with Live(console=self.console, **options) as self._live:  # type: ignore[arg-type]
+            yield
+
+    def say(self, line: str) -> None:
+        if not self._live:  # the table shows ordinary progress
+            self.console.print(line)
+
+    def alert(self, line: str) -> None:
+        self.console.print(line)
+
+    def show(self, progress: Progress) -> None:
+        if self._live:
+            self._live.update(progress_table(progress, self._spec, max(self.console.height - 12, 3)), refresh=True)
+        elif self._quiet_for(PLAIN_SECONDS):
+            self.console.print(progress_line(progress, self._spec))
+
+
+def show_findings(plan: Plan, console: Console) -> None:
+    for reason, cells in plan.variants.left_out.items():
+        console.print(f"Left out {count(len(cells), 'variant')}: {reason}.")
+    for reason, rows in plan.prepared.findings.dropped.items():
+        console.print(f"Left out: {count(rows, 'row')} ({reason})")
+    for warning in plan.prepared.findings.warnings:
+        console.print(f"Warning: {warning}", style="yellow")

@@ -1,0 +1,108 @@
+"""What `study plan` prints."""
+
+import tempfile
+from pathlib import Path
+
+import torch
+from rich.console import Console
+
+from search_spaces.distributions import Choice, Distribution
+from search_spaces.errors import count
+from study.cli.terminal.contact_sheet import write_sheet
+from study.cli.terminal.live import show_findings
+from study.cli.terminal.text import duration, table
+from study.data.cache import cores
+from study.data.tasks import TASKS
+from study.engine.costs import Pending, pending_stages, wall_seconds
+from study.engine.graph import Graph
+from study.engine.plan import Plan
+from study.engine.timing import Probe
+from study.engine.variant_run import variant_runs
+from study.storage.run_folder import RunFolder
+
+START_SECONDS = 20
+STAGE_NAMES = {
+    "pretrain": "pre-training",
+    "extract": "feature extraction",
+    "fit": "fit",
+    "ensemble": "ensemble",
+    "predict": "prediction",
+}
+
+
+def _shown(distribution: Distribution) -> str:
+    if isinstance(distribution, Choice):
+        return "/".join(map(str, distribution.values))
+    return f"{distribution.low:g}..{distribution.high:g}"
+
+
+def _show_data(plan: Plan, console: Console) -> None:
+    prepared, spec = plan.prepared, plan.spec
+    data, split = prepared.data, prepared.split
+    channels, height, width = data.images.shape[1:]
+    kind = (
+        f"{width} x {height}, {'grey' if channels == 1 else 'colour'}"
+        if height * width > 1
+        else f"{channels:,} features"
+    )
+    grouped = f" in {count(len(set(data.groups)), 'group')}" if data.groups is not None else ""
+    console.print(f"Data: {count(len(data), 'image')}{grouped}; {kind}")
+    console.print(
+        f"Target ({spec.data.task}): {TASKS[spec.data.task].describe(data.named_targets)} {spec.data.unit}".rstrip()
+    )
+    training, validation = split.folds[0]
+    repeats = ", the same rows with another seed in each" if split.repeats else ""
+    console.print(
+        f"Split: {len(split.test):,} test rows; {count(len(split.folds), 'fold')} of about {len(training):,} "
+        f"training and {len(validation):,} validation rows{repeats}"
+    )
+    if outliers := prepared.sets.get("ood"):
+        console.print(f"Out of distribution: {count(len(outliers.rows), 'image')}")
+    show_findings(plan, console)
+
+
+def _show_variants(plan: Plan, console: Console) -> None:
+    rows = []
+    for variant in plan.variants.kept:
+        space = plan.space(variant)
+        searched = [f"the plug-in's space {space.conditional}"] if space.conditional else []
+        searched += [f"{name} {_shown(each)}" for name, each in space.searched.items()]
+        trials = min(plan.spec.protocol.trials, space.size)
+        rows.append([plan.labels[variant.id], ", ".join(searched) or "nothing", str(trials)])
+    console.print()
+    console.print(table(["Variant", "Searched", "Trials"], rows, left=2))
+
+
+def _show_time(plan: Plan, pending: list[Pending], probe: Probe, console: Console) -> None:
+    resources, on_gpu = plan.spec.resources, probe.device.type == "cuda"
+    slots = 1 if on_gpu else min(max(cores() // resources.cpu, 1), resources.max_concurrent or cores())
+    threads = torch.get_num_threads()
+    torch.set_num_threads(resources.cpu)
+    try:
+        wall, total = (wall_seconds(pending, probe.seconds, each) for each in (slots, 1))
+    finally:
+        torch.set_num_threads(threads)
+    console.print(
+        f"Time: about {duration(wall + START_SECONDS)} here, {slots} at a time on the {'GPU' if on_gpu else 'CPU'} "
+        f"({duration(total)} of trials in all). This comes from a few timed steps at the default settings; "
+        "pruning shortens it."
+    )
+
+
+def show_plan(plan: Plan, sheet: Path | None, estimate: bool, console: Console) -> None:
+    _show_data(plan, console)
+    if sheet:
+        write_sheet(plan, sheet)
+        console.print(f"Contact sheet: {sheet}", soft_wrap=True)
+    _show_variants(plan, console)
+    with tempfile.TemporaryDirectory() as empty:
+        pending = pending_stages(variant_runs(plan, Graph(plan), RunFolder(empty)), plan.spec.protocol.trials)
+        totals = {kind: sum(each.times for each in pending if each.stage.kind == kind) for kind in STAGE_NAMES}
+        console.print(
+            f"\nStages, at most: {', '.join(count(n, STAGE_NAMES[kind]) for kind, n in totals.items() if n)}."
+        )
+        if totals["pretrain"] or totals["extract"]:
+            console.print("Pre-trainings and features are computed once, and shared by all trials that need them.")
+        console.print(f"Objective: {plan.spec.objective} on validation rows.")
+        if estimate:
+            _show_time(plan, pending, Probe(plan, Path(empty)), console)

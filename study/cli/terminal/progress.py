@@ -1,0 +1,46 @@
+"""A study's progress as a table, and as one line."""
+
+from rich.console import Group
+from rich.text import Text
+
+from search_spaces.schema import Spec
+from study.cli.terminal.text import duration, table
+from study.storage.records import Progress
+
+MOST_STAGES = 4
+_URGENCY = {"failed": 0, "searching": 1, "fitting": 1, "waiting": 2, "done": 3}
+
+
+def progress_line(progress: Progress, spec: Spec) -> str:
+    variants = progress.variants
+    left = f" so far, about {duration(progress.seconds_left)} left" if progress.seconds_left else ""
+    return (
+        f"{sum(each.ended_trials for each in variants)}/{sum(each.budget for each in variants)} trials, "
+        f"{sum(len(each.folds) for each in variants)}/{spec.protocol.folds * len(variants)} folds, "
+        f"{duration(progress.seconds)}{left}"
+    )
+
+
+def progress_table(progress: Progress, spec: Spec, most: int | None = None, stopped: bool = False) -> Group:
+    shown = {each.id for each in sorted(progress.variants, key=lambda each: _URGENCY[each.state])[:most]}
+    rows = [
+        [
+            each.label,
+            "unfinished" if stopped and each.state not in ("done", "failed") else each.state,
+            f"{each.ended_trials}/{each.budget}",
+            str(each.trials.get("pruned", "")),
+            str(each.trials.get("failed", "")),
+            f"{len(each.folds)}/{spec.protocol.folds}",
+            f"{each.best.value:.4g}" if each.best else "",
+        ]
+        for each in progress.variants
+        if each.id in shown
+    ]
+    header = ["Variant", "State", "Trials", "Pruned", "Failed", "Folds", f"Best {spec.objective} on fold 0"]
+    lines = [f"and {hidden} more variants"] if (hidden := len(progress.variants) - len(shown)) else []
+    lines += [f"  {stage.share:4.0%}  {stage.label}" for stage in progress.running[:MOST_STAGES]]
+    if len(progress.running) > MOST_STAGES:
+        lines.append(f"        and {len(progress.running) - MOST_STAGES} more")
+    if progress.starting:
+        lines.append("  starting Ray and its workers")
+    return Group(table(header, rows, left=2), *map(Text, [*lines, progress_line(progress, spec)]))

@@ -1,0 +1,67 @@
+"""A comparison's table, verdict and notes in the terminal."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from rich.console import Console
+
+from analysis.comparison.comparison import Comparison
+from analysis.comparison.summary import shown_columns
+from analysis.report import tables
+from analysis.report.searches import edge_warnings
+from search_spaces.errors import some
+from study.cli.terminal.text import make_console, table
+from study.reporting.report import write_run_report
+from study.storage.reader import RunReader
+
+_BRIEF = ("rmse", "accuracy", "qp20", "crps", "aurc", "iou", "nll", "auroc", "ece", "coverage90")
+_NOTHING_LEARNED = (
+    "Even the winner may have learned nothing. Look at the images (`study plan SPEC --preview preview.png`), and try a "
+    "new run with more epochs, a smaller batch_size, a larger data.size, or resnet18 with transfer: finetune."
+)
+
+
+def _show_scores(comparison: Comparison, console: Console) -> None:
+    columns = shown_columns(comparison.experiment, comparison.summary)
+    names = [name for name in _BRIEF if name in columns]
+    while True:  # a narrow terminal gets fewer columns; the files have all
+        text = tables.results(comparison, names)
+        width = sum(max(map(len, column)) + 2 for column in zip(text.header, *text.rows, strict=True))
+        if width <= console.width or len(names) <= 2:
+            break
+        names.remove(next(name for name in reversed(names) if name != comparison.experiment.objective))
+    console.print()
+    console.print(table(text.header, text.rows, text.left))
+    meanings = "; ".join(f"{columns[name].label} is {columns[name].meaning}" for name in names if columns[name].meaning)
+    console.print(f"{text.caption} {meanings}. Lower is better for these." if meanings else text.caption, style="dim")
+
+
+def show_results(comparison: Comparison, console: Console) -> None:
+    experiment = comparison.experiment
+    if experiment.tested:
+        _show_scores(comparison, console)
+    console.print(f"\n{comparison.verdict}\n")
+    troubled = defaultdict(list)
+    for result in experiment.variants:
+        for note in (*result.notes, *edge_warnings(result.trials, experiment.sign)):
+            troubled[note].append(result.label)
+    for line in (
+        *comparison.cautions,
+        *(f"{some(labels)}: {note}." for note, labels in troubled.items()),
+        *experiment.notes,
+    ):
+        console.print(f"Note: {line}", style="yellow")
+    if comparison.winner_learned_nothing:
+        console.print(_NOTHING_LEARNED, style="yellow")
+
+
+def report_run(run: Path, include_images: bool = False, data: Path | None = None) -> bool:
+    """Print the results and write the report. Returns whether the study is complete."""
+    reader, console = RunReader(run), make_console()
+    comparison = Comparison(reader.experiment())
+    page = write_run_report(reader, comparison, run, include_images, data)
+    show_results(comparison, console)
+    console.print(
+        f"Report: {page} (it holds test images and their ids)" if include_images else f"Report: {page}", soft_wrap=True
+    )
+    return reader.progress.complete

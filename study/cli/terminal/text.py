@@ -1,0 +1,32 @@
+"""The console, and the small formats that all commands share."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+
+def make_console() -> Console:
+    """Users' text is never read as markup. Piped output is not wrapped."""
+    width = None if sys.stdout.isatty() else 10_000
+    return Console(file=sys.stdout, markup=False, highlight=False, emoji=False, width=width, force_jupyter=False)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 5400:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 172800 else f"{seconds / 86400:.1f} days"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> Table:
+    """The first `left` columns hold words, and the others numbers. A narrow terminal folds cells and cuts none."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for position, name in enumerate(header):
+        result.add_column(name, justify="left" if position < left else "right", overflow="fold")
+    for row in rows:
+        result.add_row(*row)
+    return result

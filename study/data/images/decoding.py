@@ -1,0 +1,146 @@
+"""From the bytes of one image file to the 8-bit pixels that a model sees."""
+
+import io
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from study.data.images.pixels import MAX_PIXELS, check_frames, check_size, to_image, windowed
+
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
+_DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+
+Pixels = NDArray[np.uint8]
+
+# Pillow warns from 89 million pixels on; the limit that is stated and enforced is the one above.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """`window` is the range of values that is spread over black to white, after `offset` is added to them."""
+
+    height: int
+    width: int
+    resize: str = "stretch"
+    channels: int | None = None  # None keeps grey images grey
+    window: tuple[float, float] | None = None
+    offset: float = 0.0
+    array_range: tuple[float, float] | None = None  # the window of arrays that are not bytes, if `window` is None
+
+    def frame(self, sizes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """(scale, shift): a pixel position times scale, plus shift, is its share of the model's frame.
+
+        `sizes` is (rows, 2), width then height; both results are (rows, 4), to suit boxes.
+        """
+        frame = np.array([self.width, self.height])
+        inner = np.broadcast_to(frame, sizes.shape)
+        if self.resize == "pad":
+            inner = np.maximum(np.round(sizes * (frame / sizes).min(axis=1, keepdims=True)), 1)
+        return np.tile(inner / sizes / frame, 2), np.tile((frame - inner) // 2 / frame, 2)
+
+
+def decode(raw: bytes, decoding: Decoding) -> tuple[Pixels, tuple[int, int]]:
+    """(channels, height, width) pixels, and the upright image's own width and height. Raises if it cannot."""
+    if not raw:
+        raise ValueError("the file is empty")
+    if raw[128:132] == b"DICM" or raw[:2] in (b"\x08\x00", b"\x02\x00"):
+        from study.data.images.dicom import read_dicom  # deferred, as pydicom is slow to import
+
+        image = read_dicom(raw, decoding.window)
+        return fit(image, decoding), image.size
+    try:
+        image = Image.open(io.BytesIO(raw), formats=_FORMATS)
+    except Image.UnidentifiedImageError:
+        raise ValueError("it is not a PNG, JPEG, TIFF or DICOM image") from None
+    except Image.DecompressionBombError:
+        raise ValueError(f"it is past the limit of {MAX_PIXELS:,} pixels") from None
+    check_size(*image.size)
+    if image.format != "MPO":  # a camera's JPEG with a preview inside
+        check_frames(getattr(image, "n_frames", 1))
+    size, turned = image.size, image.format != "TIFF" and image.getexif().get(0x0112, 1) in (5, 6, 7, 8)
+    side = 2 * max(decoding.width, decoding.height)
+    image.draft(None, (side, side))  # JPEG can decode at a half, a quarter or an eighth of its size
+    white_is_zero = getattr(image, "tag_v2", {}).get(262) == 0
+    ImageOps.exif_transpose(image, in_place=True)
+    size = image.size if image.format == "TIFF" else (size[1], size[0]) if turned else size
+    if image.mode in _DEEP_MODES:
+        values = windowed(np.asarray(image) + np.float32(decoding.offset), decoding.window)
+        return fit(to_image(255 - values if white_is_zero else values), decoding, size), size
+    flat = _flattened(image)
+    if decoding.window:
+        flat = to_image(windowed(np.asarray(flat) + np.float32(decoding.offset), decoding.window))
+    return fit(flat, decoding, size), size
+
+
+def array_range(array: NDArray[Any]) -> tuple[float, float] | None:
+    """The window of images that are not bytes: 0..1 or 0..255 if they about keep to that, and else their own range."""
+    if array.ndim == 2 or array.dtype == np.uint8:
+        return None
+    low, high = float(np.nanmin(array)), float(np.nanmax(array))
+    return next(((0, top) for top in (1, 255) if high > top / 4 and _keeps_to(low, high, top)), (low, high))
+
+
+def _array_window(values: NDArray[Any], known: tuple[float, float] | None) -> tuple[float, float]:
+    """For one image that is not bytes. `known` is the range of the study's own arrays, if it had such arrays."""
+    if known and tuple(known) not in ((0, 1), (0, 255)):
+        return known
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    tops = [known[1]] if known else [255] if values.dtype.kind in "iu" else [1, 255]
+    for top in tops:
+        if _keeps_to(low, high, top):
+            return 0, top
+    scales = " or ".join(f"0 to {top:g}" for top in tops)
+    raise ValueError(f"its values run from {low:g} to {high:g}; give bytes, or values of {scales}")
+
+
+def _keeps_to(low: float, high: float, top: float) -> bool:
+    """Resampling overshoots a little. What is not a number passes, to be named by `windowed`."""
+    return not (low < -top / 4 or high > 1.25 * top)
+
+
+def decode_array(values: NDArray[Any], decoding: Decoding) -> tuple[NDArray[Any], tuple[int, int]]:
+    """As `decode`, for one (C, H, W) image of any type, or one feature vector, which becomes (D, 1, 1)."""
+    if values.ndim == 1:
+        if not np.isfinite(values := values.astype(np.float32)).all():
+            raise ValueError("it has values that are not finite numbers")
+        return values[:, None, None], (1, 1)
+    size = (values.shape[2], values.shape[1])
+    if values.dtype != np.uint8 or decoding.window:
+        values = windowed(values, decoding.window or _array_window(values, decoding.array_range))
+    elif values.shape == (decoding.channels or len(values), decoding.height, decoding.width):
+        return values, size
+    return fit(to_image(values[0] if len(values) == 1 else values.transpose(1, 2, 0)), decoding), size
+
+
+def _flattened(image: Image.Image) -> Image.Image:
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA")).convert("RGB")
+    return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
+
+
+def fit(image: Image.Image, decoding: Decoding, size: tuple[int, int] | None = None) -> Pixels:
+    """Stretch or pad a grey or RGB image to the model's frame. `size` is its own, if it was decoded smaller."""
+    frame = (decoding.width, decoding.height)
+    if decoding.resize == "pad":
+        own = np.array([size or image.size])
+        scale, shift = decoding.frame(own)
+        width, height, left, top = (
+            np.rint(np.r_[scale[0, :2] * own[0], shift[0, :2]] * (frame * 2)).astype(int).tolist()
+        )
+        padded = Image.new(image.mode, frame)
+        padded.paste(image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3.0), (left, top))
+        image = padded
+    else:
+        image = image.resize(frame, Image.Resampling.BILINEAR, reducing_gap=3.0)
+    if decoding.channels:
+        image = image.convert("L" if decoding.channels == 1 else "RGB")
+    pixels = np.asarray(image)
+    if pixels.ndim == 2:
+        return pixels[None]
+    grey = decoding.channels is None and (pixels[..., :1] == pixels).all()
+    return pixels.transpose(2, 0, 1)[: 1 if grey else 3]

@@ -1,0 +1,30 @@
+"""What a reader returns: the rows of a data set, before any image is decoded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from analysis.records import Note
+from study.data.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Listing:
+    """`images` is where the files are, or an array with one entry a row.
+
+    `image`, `target`, `group` and `split` name the columns to use where the spec names none.
+    """
+
+    table: Table
+    images: Sequence[Path] | NDArray[Any]
+    image: str | None = None
+    target: Sequence[str] = ()
+    group: str | None = None
+    split: str | None = None
+    classes: Sequence[str] = ()  # in their usual order
+    offset: float = 0.0  # from stored pixel values to the units of data.window
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    warnings: Sequence[Note] = ()

@@ -1,0 +1,1 @@
+"""Label tables: their files, cells and rows."""

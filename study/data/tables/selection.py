@@ -1,0 +1,56 @@
+"""The rows of a table that are still in the study, and the reasons why others are not."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analysis.predictions import Mask
+from search_spaces.errors import count, some
+from study.data.findings import Findings
+from study.data.tables.table import Table, Texts
+
+
+class Selection:
+    def __init__(self, table: Table, findings: Findings, match_case: bool = False) -> None:
+        self.table, self.findings, self.match_case = table, findings, match_case
+        self.good = np.ones(len(table), dtype=bool)
+
+    def refuse(
+        self, rows: NDArray[np.bool_], what: str, shown: Texts | None, remedy: str, kind: str | None = None
+    ) -> None:
+        """Take rows out. That is a problem, unless the spec allows `kind` to be dropped."""
+        self.findings.bad_rows(what, self.table.places(rows, shown), remedy, kind, int((rows & self.good).sum()))
+        self.good &= ~rows
+
+    def warn(self, rows: Mask, what: str, shown: Texts | None = None, remedy: str = "") -> None:
+        if places := self.table.places(rows, shown):
+            self.findings.warn(f"{count(len(places), 'row')} {what}", f"{some(places)}. {remedy}".rstrip())
+
+    def numbers(self, column: str) -> NDArray[np.float64]:
+        numbers, blank = self.table.numbers(column), self.table.blanks(column)
+        self.refuse(blank, f"a blank '{column}'", self.table[column], "Fill them in.", "blank_values")
+        self.refuse(
+            np.isnan(numbers) & ~blank,
+            f"no number in '{column}'",
+            self.table[column],
+            "Write a bare number, or leave the cell empty if it is unknown.",
+        )
+        return numbers
+
+    def names(self, column: str) -> Texts:
+        # A lone sign can be a name: + and - for a test's result.
+        blank = self.table.blanks(column) & ~((self.table[column] == "-") & (self.table[column] == "+").any())
+        self.refuse(blank, f"a blank '{column}'", self.table[column], "Fill them in.", "blank_values")
+        names = self.table.names(column, self.match_case)
+        exact = self.table.names(column, match_case=True)
+        merged = [
+            (old, new)
+            for old, new in set(zip(exact, names, strict=True))
+            if old != new and new not in ("True", "False")
+        ]
+        if merged:
+            old, new = min(merged)
+            self.findings.warn(
+                f"Names in '{column}' that differ only in letter case are taken as one",
+                f"'{old}' and '{new}'. To keep them apart, set data.match_case to true.",
+            )
+        return names

@@ -1,0 +1,8 @@
+"""All that a study's data does differently for each task."""
+
+from study.data.tasks.base import Task
+from study.data.tasks.box import Box
+from study.data.tasks.classification import Classification
+from study.data.tasks.regression import Regression
+
+TASKS: dict[str, Task] = {"regression": Regression(), "box": Box(), "classification": Classification()}

@@ -1,0 +1,76 @@
+"""The hook for a task in a study's data: how its targets are read, split, checked and shown."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
+from PIL import Image
+
+from analysis.predictions import Integers, Prediction
+from study.data.findings import Findings
+from study.data.images.decoding import Decoding
+from study.data.tables.selection import Selection
+from study.data.tables.table import Table, Texts
+
+
+@dataclass(frozen=True)
+class Targets:
+    values: NDArray[Any]  # (rows, targets) floats, or (rows,) indices into the names
+    names: Sequence[str]  # of the targets, or of the classes
+
+
+class Task(ABC):
+    starter_variants: ClassVar[tuple[str, str]]  # the line of `variants` that `study init` writes, and its comment
+    has_unit: ClassVar[bool] = False
+
+    def columns_by_name(self, table: Table) -> list[str]:
+        """The target columns, if their names alone show them."""
+        return []
+
+    def refuse_unnamed(self, table: Table, asked: bool) -> None:  # noqa: B027
+        """Stop `study init` from guessing a column where this task is plainly meant. `asked` if the user named it."""
+
+    def check_columns(self, columns: Sequence[str]) -> None:  # noqa: B027
+        """Refuse a number of columns that cannot be this task's."""
+
+    def array_labels(self, labels: NDArray[Any], classes: Sequence[str], source: str) -> NDArray[Any]:
+        """An array's (rows, width) labels, as the columns that a table would have."""
+        return labels
+
+    @abstractmethod
+    def read(self, selection: Selection, columns: Sequence[str], classes: Sequence[str]) -> Targets:
+        """The whole table's, so that all problems show. `classes` is their usual order, if they have one."""
+
+    @abstractmethod
+    def finish(
+        self, read: Targets, selection: Selection, rows: Integers, sizes: Integers, decoding: Decoding
+    ) -> Targets:
+        """Those of the `rows` that remain, as the model gets them. `sizes` are their images' own."""
+
+    def in_file_units(self, prediction: Any, sizes: Integers, decoding: Decoding) -> Prediction:
+        """Undoes what `finish` did to the units."""
+        return prediction
+
+    @abstractmethod
+    def matched(self, new: Targets, names: Sequence[str], match_case: bool) -> NDArray[Any]:
+        """Another data set's targets, in the terms of a study that has these names."""
+
+    @abstractmethod
+    def strata(self, values: NDArray[Any]) -> Integers:
+        """What the splits keep in proportion."""
+
+    def check_counts(self, targets: Targets, groups: Texts | None, folds: int | None, findings: Findings) -> None:  # noqa: B027
+        """Whether there is enough of everything. `folds` is None if the data fixes the split."""
+
+    def missing_from(self, targets: Targets, rows: Integers) -> list[str]:
+        """The classes that these rows lack."""
+        return []
+
+    @abstractmethod
+    def describe(self, targets: Targets) -> str: ...
+
+    @abstractmethod
+    def annotate(self, picture: Image.Image, target: NDArray[Any], names: Sequence[str]) -> str:
+        """Draw one image's target on it, or return it as a caption."""

@@ -1,0 +1,87 @@
+"""One column of class names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from PIL import Image
+
+from analysis.predictions import Integers
+from search_spaces import cells
+from search_spaces.errors import InputError, count, some
+from study.data.findings import Findings
+from study.data.images.decoding import Decoding
+from study.data.tables.selection import Selection
+from study.data.tables.table import Texts
+from study.data.tasks.base import Targets, Task
+
+
+class Classification(Task):
+    starter_variants = ("ensemble: [none, sgld, bootstrap, dropout]", "also sgd, laplace, deep")
+
+    def check_columns(self, columns: Sequence[str]) -> None:
+        if len(columns) != 1:
+            raise InputError("data.target: classification takes one column.")
+
+    def array_labels(self, labels: NDArray[Any], classes: Sequence[str], source: str) -> NDArray[Any]:
+        if labels.shape[1] > 1:
+            if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
+                raise InputError(
+                    f"{source}: an image has several labels or none. Classification takes one class an image."
+                )
+            labels = labels.argmax(axis=1)[:, None]
+        if not classes or labels.dtype.kind not in "iuf":
+            return labels
+        if not np.isin(labels, np.arange(len(classes))).all():
+            raise InputError(f"{source}: a label is not an index into its {len(classes)} classes.")
+        return np.array(classes)[labels.astype(np.int64)]
+
+    def read(self, selection: Selection, columns: Sequence[str], classes: Sequence[str]) -> Targets:
+        return Targets(selection.names(columns[0]), list(classes))
+
+    def finish(
+        self, read: Targets, selection: Selection, rows: Integers, sizes: Integers, decoding: Decoding
+    ) -> Targets:
+        names = sorted(set(read.values[rows]))
+        numbers = cells.to_numbers(names, ".")
+        if set(names) <= set(read.names):
+            names.sort(key=read.names.index)
+        elif np.isfinite(numbers).all():
+            names = [names[i] for i in np.argsort(numbers, kind="stable")]
+        return Targets(pd.Index(names).get_indexer(read.values[rows]).astype(np.int64), names)
+
+    def matched(self, new: Targets, names: Sequence[str], match_case: bool) -> Integers:
+        index = {cells.name_key(name, match_case): number for number, name in enumerate(names)}
+        if unknown := [name for name in new.names if cells.name_key(name, match_case) not in index]:
+            raise InputError(f"the model does not know the class {some(unknown)}.")
+        return np.array([index[cells.name_key(name, match_case)] for name in new.names])[new.values]
+
+    def strata(self, values: Integers) -> Integers:
+        return values
+
+    def check_counts(self, targets: Targets, groups: Texts | None, folds: int | None, findings: Findings) -> None:
+        if len(targets.names) < 2:
+            raise InputError(f"data.target: there is only one class, '{targets.names[0]}'.")
+        if folds is None:
+            return
+        units = range(len(targets.values)) if groups is None else groups
+        sizes = np.bincount([label for label, _ in set(zip(targets.values.tolist(), units, strict=True))])
+        needed, unit = max(folds, 2) + 1, "row" if groups is None else "group"
+        if few := [f"'{name}' ({count(n, unit)})" for name, n in zip(targets.names, sizes, strict=True) if n < needed]:
+            findings.problems.append(
+                f"{count(len(few), 'class')} with fewer than the {needed} {unit}s that a test set and "
+                f"{count(folds, 'fold')} need: {some(few)}. Mend any slip of spelling, "
+                "leave them out with data.where, or lower protocol.folds."
+            )
+
+    def missing_from(self, targets: Targets, rows: Integers) -> list[str]:
+        return [targets.names[i] for i in np.setdiff1d(np.arange(len(targets.names)), targets.values[rows])]
+
+    def describe(self, targets: Targets) -> str:
+        sizes = [f"{name} ({(targets.values == index).sum():,})" for index, name in enumerate(targets.names)]
+        return f"{count(len(sizes), 'class')}: {some(sizes, 10)}"
+
+    def annotate(self, picture: Image.Image, target: Integers, names: Sequence[str]) -> str:
+        return names[int(target)]

@@ -1,0 +1,62 @@
+"""One or more columns of numbers."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+from PIL import Image
+
+from analysis.predictions import Floats, Integers
+from search_spaces.errors import InputError, some
+from study.data.images.decoding import Decoding
+from study.data.tables.selection import Selection
+from study.data.tasks.base import Targets, Task
+
+STRATA = 20
+MISSING_CODES = (-1, -9, -99, -999, -9999, 99, 999, 9999, 99999)
+
+
+class Regression(Task):
+    starter_variants = ("output: [linear, svgp, ppgp]", "also gaussian, mc_dropout")
+    has_unit: ClassVar[bool] = True
+
+    def read(self, selection: Selection, columns: Sequence[str], classes: Sequence[str]) -> Targets:
+        return Targets(np.stack([selection.numbers(column) for column in columns], axis=1), list(columns))
+
+    def finish(
+        self, read: Targets, selection: Selection, rows: Integers, sizes: Integers, decoding: Decoding
+    ) -> Targets:
+        for column, values in zip(read.names, read.values.T, strict=True):
+            if len(rows) > 1 and not np.ptp(values[rows]):
+                selection.findings.problems.append(f"the target '{column}' is the same in every row.")
+            _warn_of_codes(selection, column, values, rows)
+        return Targets(read.values[rows], read.names)
+
+    def matched(self, new: Targets, names: Sequence[str], match_case: bool) -> Floats:
+        if len(new.names) != len(names) or (list(new.names) != list(names) and set(new.names) == set(names)):
+            raise InputError(f"its targets must be the study's, in their order: {some(names, 10)}.")
+        return new.values
+
+    def strata(self, values: Floats) -> Integers:
+        """Quantile bins of the first principal direction. Released splits depend on its sign and its rounding."""
+        standard = (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-300)
+        direction = np.linalg.eigh(standard.T @ standard)[1][:, -1]
+        along = standard @ (direction * np.sign(direction[np.abs(direction).round(6).argmax()]))
+        return np.digitize(along, np.quantile(along, np.arange(1, STRATA) / STRATA, method="lower"))
+
+    def describe(self, targets: Targets) -> str:
+        columns = zip(targets.names, targets.values.T, strict=True)
+        return some([f"{name} {values.min():.4g} to {values.max():.4g}" for name, values in columns])
+
+    def annotate(self, picture: Image.Image, target: Floats, names: Sequence[str]) -> str:
+        return " ".join(f"{value:.4g}" for value in target)
+
+
+def _warn_of_codes(selection: Selection, column: str, values: Floats, rows: Integers) -> None:
+    """A usual code for "unknown" is a label like any other, unless it lies apart from all the rest."""
+    coded = np.isin(values, MISSING_CODES) & np.isin(np.arange(len(values)), rows)
+    if len(rest := values[rows][~coded[rows]]):
+        gap = np.maximum(rest.min() - values, values - rest.max())
+        apart = coded & ((gap > np.ptp(rest)) | ((values < 0) & (rest.min() >= 0)))
+        what = f"whose '{column}' looks like a code for a missing value, and is taken as a number"
+        selection.warn(apart, what, selection.table[column], "If it is unknown, leave the cell empty.")

@@ -1,0 +1,80 @@
+"""The time that a study still needs: its pending stages, each at a time that was probed or has been seen."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import mean
+
+from study.engine.graph import Stage
+from study.engine.variant_run import VariantRun, Work
+
+OVERHEAD_SECONDS = 0.4  # of starting a stage and storing its result
+RECENT = 20  # trials that stand for a search
+
+
+@dataclass(frozen=True)
+class Pending:
+    stage: Stage
+    run: VariantRun
+    trials: int = 0  # that it stands for, if it is a search's stage
+
+    @property
+    def times(self) -> int:
+        return self.trials or 1
+
+
+def pending_stages(runs: Sequence[VariantRun], budget: int) -> list[Pending]:
+    found: dict[str, Pending] = {}
+    for run in runs:
+        if not run.searched(budget):
+            left = int(min(budget, run.space.size)) - sum(trial.state != "running" for trial in run.trials)
+            first = run.expected_model(0, budget)
+            found[first.key] = Pending(first, run, max(left, 1))
+        for fold in run.folds:
+            for last in run.predictions_of(run.expected_model(fold, budget)):
+                waiting = (stage for stage in last.lineage() if stage.key not in run.folder.stages)
+                found |= {stage.key: Pending(stage, run) for stage in waiting if stage.key not in found}
+    return list(found.values())
+
+
+def wall_seconds(
+    pending: Sequence[Pending], seconds_of: Callable[[Pending], float], slots: int, running: Iterable[Work] = ()
+) -> float:
+    seconds, under_way = (
+        [seconds_of(each) + OVERHEAD_SECONDS for each in pending],
+        [work for work in running if work.share],
+    )
+    total = sum(each.times * own for each, own in zip(pending, seconds, strict=True)) - sum(
+        work.seconds for work in under_way
+    )
+    longest = [work.seconds * (1 / work.share - 1) for work in under_way] or seconds
+    return max([total / max(slots, 1), 0.0, *longest])
+
+
+def _timing(run: VariantRun, running: Iterable[Work]) -> tuple[float, float] | None:
+    """The seconds of a trial, which may be pruned, and of a whole fit."""
+    if (search := run.search) and search.best:
+        ended = [trial.seconds for trial in search.trials[-RECENT:] if trial.state != "running"]
+        return mean(ended or [search.best.seconds]), search.best.seconds
+    wholes = (work.seconds / work.share for work in running if work.run is run and work.trial and work.share)
+    return next(((whole, whole) for whole in wholes), None)
+
+
+def seconds_left(runs: Sequence[VariantRun], running: Collection[Work], budget: int, slots: int) -> float | None:
+    """None until something has been timed. A variant that has not been is taken to cost what its like do."""
+    timed = {run.variant: timing for run in runs if (timing := _timing(run, running))}
+
+    def seconds_of(pending: Pending) -> float:
+        stage, variant, stages = pending.stage, pending.stage.variant, pending.run.folder.stages
+        if stage.kind in ("extract", "predict"):
+            return 0.0
+        if stage.kind == "pretrain" and (first := pending.run.shared(0)[0].key) in stages:
+            return stages[first].seconds
+        alike = [
+            each
+            for other, each in timed.items()
+            if (other.backbone, other.layers) == (variant.backbone, variant.layers)
+        ]
+        trial, fit = map(mean, zip(*([timed[variant]] if variant in timed else alike or timed.values()), strict=True))
+        return trial if pending.trials else fit
+
+    return wall_seconds(pending_stages(runs, budget), seconds_of, slots, running) if timed else None

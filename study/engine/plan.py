@@ -1,0 +1,158 @@
+"""All that is settled before any training: the spec is checked, the data is ready, the weights are at hand."""
+
+import functools
+import hashlib
+import importlib.metadata
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import optuna
+import torch
+
+from analysis.experiment import short_labels
+from search_spaces.catalogue import Catalogue, Settings
+from search_spaces.errors import InputError, raise_all
+from search_spaces.files import write_atomically
+from search_spaces.grid import Variant, Variants, enumerate_variants
+from search_spaces.schema import Spec
+from search_spaces.space import Space, ensemble_space, fit_space, pretraining_settings
+from study.data import cache
+from study.data.prepared import Prepared, prepare
+from study.engine.search import draw
+from trainables import plugins, registry
+from trainables.caller_methods import CallerMethod, is_built_in
+from trainables.catalogue import catalogue
+from trainables.models import weights
+from trainables.models.encoder import Encoder
+from trainables.plugins import Plugin
+
+METHOD_KINDS = ("backbone", "pretraining", "output", "ensemble")
+# The entries of a definition that are digests. They are hashed into searches' names, so they must not be reworded.
+SOURCE_NAMES = {kind: f"the plug-in of its {kind}" for kind in (*METHOD_KINDS, "space")} | {
+    "weights": "the weights file"
+}
+
+
+@dataclass(frozen=True)
+class Weights:
+    path: Path
+    digest: str
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    spec: Spec
+    catalogue: Catalogue
+    variants: Variants
+    prepared: Prepared
+    plugins: Sequence[Plugin | CallerMethod]
+    weights: Mapping[str, Weights]  # by backbone
+    began: float
+
+    @functools.cached_property
+    def labels(self) -> dict[str, str]:
+        return short_labels([variant.id for variant in self.variants.kept])
+
+    @functools.cached_property
+    def _spaces(self) -> dict[Variant, Space]:
+        return {variant: space_of(self.spec, self.catalogue, variant) for variant in self.variants.kept}
+
+    def space(self, variant: Variant) -> Space:
+        return self._spaces[variant]
+
+    def sources(self, variant: Variant) -> dict[str, str]:
+        """The versions of the plug-ins and the weights that a variant uses."""
+        names = _method_names(variant)
+        names["space"] = self.space(variant).conditional
+        found = {kind: plugins.origin(registry.methods(kind).get(name)) for kind, name in names.items()}
+        for each in self.plugins:
+            # What a plug-in file imports from a package was never part of a key.
+            if (
+                isinstance(each, CallerMethod)
+                and names[each.kind] == each.name
+                and (each.in_main or not self.spec.plugins)
+            ):
+                found[each.kind] = each.digest
+        found["weights"] = None if variant.transfer == "none" else self.weights[variant.backbone].digest
+        return {kind: source for kind, source in found.items() if source}
+
+    def definition(self, variant: Variant) -> Settings:
+        """All that must stay as it is for a variant's trials to be comparable, by the name that a user knows it."""
+        definition = {f"search: {name}": value for name, value in self.space(variant).to_json().items()}
+        if variant.pretraining != "none":
+            values = pretraining_settings(self.spec, self.catalogue, variant.pretraining)
+            definition |= {f"search.{variant.pretraining}.{name}": value for name, value in values.items()}
+        definition |= {SOURCE_NAMES[kind]: source for kind, source in self.sources(variant).items()}
+        return json.loads(json.dumps(definition))
+
+
+def _method_names(variant: Variant) -> dict[str, Any]:
+    return {kind: getattr(variant, kind) for kind in METHOD_KINDS}
+
+
+def space_of(spec: Spec, known: Catalogue, variant: Variant) -> Space:
+    if variant.parent:
+        return ensemble_space(spec, known, variant.ensemble)
+    return fit_space(spec, known, variant.transfer, variant.output)
+
+
+def _caller_methods(variants: Sequence[Variant]) -> list[CallerMethod]:
+    used = dict.fromkeys(each for variant in variants for each in _method_names(variant).items())
+    known = {each: method for each in used if (method := registry.methods(each[0]).get(each[1]))}
+    return [
+        CallerMethod.pack(*each)
+        for each, method in known.items()
+        if not (is_built_in(method) or plugins.origin(method))
+    ]
+
+
+def make_plan(spec: Spec, source: str = "spec", progress: cache.OnProgress | None = None) -> Plan:
+    began = time.monotonic()
+    loaded, known = plugins.load(spec.plugins), catalogue()
+    variants = enumerate_variants(spec, known, source)
+    for space in (space_of(spec, known, variant) for variant in variants.kept):
+        if space.conditional:
+            draw(optuna.create_study().ask(), space, known.spaces[space.conditional])
+    prepared = prepare(spec, source, progress)
+    shape = prepared.data.images.shape[1:]
+    raise_all(source, [p for name in {v.backbone: 0 for v in variants.kept} if (p := _unfit(name, shape))])
+    transferred = dict.fromkeys(variant.backbone for variant in variants.kept if variant.transfer != "none")
+    fetched = {name: _weights(name, shape, spec.weights.get(name)) for name in transferred}
+    return Plan(spec, known, variants, prepared, [*loaded, *_caller_methods(variants.kept)], fetched, began)
+
+
+def _unfit(backbone: str, shape: tuple[int, ...]) -> str | None:
+    """Why a backbone cannot take this data."""
+    if shape[1:] == (1, 1) and backbone in ("small_cnn", "vgg16"):
+        return f"variants.backbone: the data holds feature vectors, which {backbone} cannot take. Use features or mlp."
+    try:
+        with torch.random.fork_rng(devices=[]):
+            Encoder(backbone, shape)
+    except Exception as error:  # each architecture objects in its own way
+        size = " x ".join(map(str, shape))
+        remedy = "Change data.size or data.channels."
+        return f"variants.backbone: {backbone} cannot take images of {size} ({str(error)[:200]}). {remedy}"
+    return None
+
+
+def _weights(backbone: str, shape: tuple[int, ...], file: Path | None) -> Weights:
+    """Fetched or checked once, and kept in the cache in the form that trials load."""
+    stamp = (file, file.stat().st_size, file.stat().st_ctime_ns) if file and file.is_file() else file
+    method = registry.methods("backbone").get(backbone)
+    timm = importlib.metadata.version("timm")
+    code = plugins.origin(method) or (
+        None if method is None or is_built_in(method) else CallerMethod.pack("backbone", backbone).digest
+    )
+    key = hashlib.sha256(repr((backbone, shape, stamp, timm, code)).encode()).hexdigest()
+    path = cache.cache_folder() / "weights" / f"{key[:24]}.safetensors"
+    if not path.exists():
+        try:
+            write_atomically(path, weights.to_bytes(weights.for_transfer(backbone, shape, file)))
+        except InputError as error:
+            raise InputError(f"variants.transfer: {error}") from None
+    with path.open("rb") as stored:
+        return Weights(path, hashlib.file_digest(stored, "sha256").hexdigest()[:20])

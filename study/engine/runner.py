@@ -1,0 +1,87 @@
+"""Runs, resumes or extends a study in its run folder."""
+
+import errno
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from analysis.formats import file_stem
+from search_spaces.errors import StudyStopped
+from search_spaces.schema import Spec
+from study.engine.graph import Graph
+from study.engine.listener import Listener
+from study.engine.plan import make_plan
+from study.engine.progress import progress_of
+from study.engine.ray_session import cluster_address, ray_is_running, ray_session
+from study.engine.resuming import note_searches, package_versions, record_plan
+from study.engine.schedule import Schedule
+from study.storage.records import Manifest, write_record
+from study.storage.run_folder import RunFolder
+
+PUBLISH_SECONDS = 0.5
+PUBLISH_SHARE = 0.05  # of the driver's time, at most
+
+Backend = Callable[[Schedule, Callable[[], None]], None]  # runs a schedule's stages, and often calls the function
+
+
+class _Publisher:
+    """Keeps progress.json and the listener up to date."""
+
+    def __init__(self, schedule: Schedule, manifest: Manifest) -> None:
+        self.schedule, self.manifest, self.due = schedule, manifest, 0.0
+
+    def publish(self, final: bool = False) -> None:
+        began, folder = time.monotonic(), self.schedule.folder
+        if final or began >= self.due:
+            progress = progress_of(self.schedule).at_rest() if final else progress_of(self.schedule)
+            note_searches(self.manifest, folder, progress)
+            write_record(folder.path / "progress.json", progress)
+            self.schedule.listener.show(progress)
+            self.due = time.monotonic() + max(PUBLISH_SECONDS, (time.monotonic() - began) / PUBLISH_SHARE)
+
+
+def default_folder(spec: Spec) -> Path:
+    return Path("runs") / (file_stem(spec.name) or "study")
+
+
+def run_study(spec: Spec, source: str, out: Path, listener: Listener, backend: Backend) -> None:
+    folder = RunFolder(out)
+    folder.earlier_manifest()
+    try:
+        plan = make_plan(spec, source, listener.decoding)
+        with folder.held():
+            manifest = record_plan(plan, folder)
+            schedule = Schedule(plan, Graph(plan, manifest.keyed_outliers), folder, listener)
+            publisher = _Publisher(schedule, manifest)
+            with listener.watching(plan, out):
+                try:
+                    publisher.publish()
+                    if schedule.has_work():
+                        backend(schedule, publisher.publish)
+                except BaseException:
+                    with suppress(OSError):
+                        publisher.publish(final=True)
+                    raise
+                publisher.publish(final=True)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise StudyStopped(f"the disk is full (while writing {error.filename or out})") from None
+
+
+def on_ray(address: str | None) -> Backend:
+    """On the cluster at that address, or on a Ray that the caller started, or else on a private one."""
+    address = cluster_address(address)
+
+    def backend(schedule: Schedule, tick: Callable[[], None]) -> None:
+        local = address is None and not ray_is_running()
+        with (
+            (schedule.folder.path / "ray.log").open("w", errors="replace") as log,
+            ray_session(address, log) as scratch,
+        ):
+            from study.engine import tuning
+
+            tuning.run_trials(schedule, scratch, package_versions(), local, tick)
+
+    return backend

@@ -1,0 +1,131 @@
+"""One variant's way through the study: its search on fold 0, then its best settings on every fold."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from analysis.records import Trial
+from analysis.tasks import TASKS
+from search_spaces.grid import Variant
+from study.engine.graph import VERSION, Graph, Stage, digest
+from study.engine.plan import Plan
+from study.engine.search import Search
+from study.storage.run_folder import RunFolder
+
+
+class VariantRun:
+    def __init__(
+        self, variant: Variant, parent: "VariantRun | None", plan: Plan, graph: Graph, folder: RunFolder
+    ) -> None:
+        self.variant, self.parent, self.plan, self.graph, self.folder = variant, parent, plan, graph, folder
+        self.label, self.space, self.folds = (
+            plan.labels[variant.id],
+            plan.space(variant),
+            range(plan.spec.protocol.folds),
+        )
+        self._definition = plan.definition(variant)
+        self._searches: dict[str | None, Search] = {}
+        self._stages: dict[Any, Stage] = {}
+
+    @property
+    def search(self) -> Search | None:
+        """An ensemble's search belongs to its parent's best fit. It has none until there is one."""
+        parent = self.parent.best_model(0) if self.parent else None
+        if self.parent and parent is None:
+            return None
+        key = parent.key if parent else None
+        if key not in self._searches:
+            spec = self.plan.spec
+            self._searches[key] = Search(
+                name=digest([VERSION, self.variant.id, self._definition, key]),
+                space=self.space,
+                sign=TASKS[spec.data.task]().metrics[spec.objective].sign,
+                seed=int(digest([spec.protocol.seed, self.variant.id])[:8], 16),
+                folder=self.folder,
+                conditional=self.plan.catalogue.spaces.get(self.space.conditional or ""),
+            )
+        return self._searches[key]
+
+    @property
+    def trials(self) -> list[Trial]:
+        return search.trials if (search := self.search) else []
+
+    def searched(self, budget: int) -> bool:
+        """Whether the search is over, so that its best settings are final."""
+        if self.parent and not self.parent.searched(budget):
+            return False
+        search = self.search
+        return search is None or not (search.open or search.can_ask(budget))
+
+    def shared(self, fold: int) -> list[Stage]:
+        """The stages that all this variant's trials build on."""
+        parent = self.parent.best_model(fold) if self.parent else None
+        needs = (
+            self.graph.trained_inputs(self.variant, parent) if parent else self.graph.shared_by_fits(self.variant, fold)
+        )
+        return [stage for stage, _ in needs.values()]
+
+    def _model(self, trial: Trial | None, fold: int, parent: Stage | None) -> Stage:
+        if (key := (trial and trial.number, fold, parent and parent.key)) not in self._stages:
+            settings = trial.settings if trial else self.space.defaults
+            graph, variant = self.graph, self.variant
+            self._stages[key] = (
+                graph.ensemble(variant, settings, parent) if parent else graph.fit(variant, settings, fold)
+            )
+        return self._stages[key]
+
+    def model(self, trial: Trial, fold: int) -> Stage:
+        """The stage that trains a trial's settings on a fold. On fold 0 that is the trial itself."""
+        return self._model(trial, fold, self.parent.best_model(fold) if self.parent else None)
+
+    def best_model(self, fold: int) -> Stage | None:
+        search = self.search
+        return self.model(search.best, fold) if search and search.best else None
+
+    def expected_model(self, fold: int, budget: int) -> Stage:
+        """Until the search is over, the default settings stand for the best."""
+        if self.searched(budget) and (best := self.best_model(fold)):
+            return best
+        return self._model(None, fold, self.parent.expected_model(fold, budget) if self.parent else None)
+
+    def predictions_of(self, model: Stage) -> list[Stage]:
+        """The test set's stage, and then those of the other sets."""
+        for name in ("test", *self.graph.sets):
+            if (model.key, name) not in self._stages:
+                self._stages[model.key, name] = self.graph.predict(model, name)
+        test, stages = self._stages[model.key, "test"], self.folder.stages
+        served = self.graph.keyed_outliers if test.key in stages and stages[test.key].held_out is None else None
+        return [test, *(self._stages[model.key, name] for name, each in self.graph.sets.items() if each != served)]
+
+    def predictions(self) -> list[Stage]:
+        """The last stages of each fold, for the best settings so far."""
+        models = filter(None, map(self.best_model, self.folds))
+        return [stage for model in models for stage in self.predictions_of(model)]
+
+
+def variant_runs(plan: Plan, graph: Graph, folder: RunFolder) -> list[VariantRun]:
+    runs: dict[Variant, VariantRun] = {}
+    for variant in plan.variants.kept:
+        runs[variant] = VariantRun(variant, runs[variant.parent] if variant.parent else None, plan, graph, folder)
+    return list(runs.values())
+
+
+@dataclass
+class Work:
+    """A stage that is running. It has a `search` and a `trial` if it is a trial of its variant's search."""
+
+    stage: Stage
+    run: VariantRun
+    search: Search | None = None
+    trial: Trial | None = None
+    started: float = field(default_factory=time.monotonic)
+    share: float = 0.0
+    node: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.run.label}, trial {self.trial.number}" if self.trial else self.stage.label
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started

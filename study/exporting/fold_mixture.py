@@ -1,0 +1,63 @@
+"""The fitted models of one or more folds as one: an equal mixture of their predictions."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from analysis.predictions import Floats, Prediction
+from search_spaces.errors import InputError
+from trainables.configs import FittedConfig
+from trainables.models.fitted import FittedModel
+from trainables.models.weights import under
+from trainables.tasks.base import to_numpy
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def rebuilding() -> Iterator[None]:
+    """Around the loading of models: it leaves torch's random state alone, and explains an unknown method."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    except (KeyError, RuntimeError) as error:
+        raise InputError(
+            f"the model uses a method that is not built in, or that has changed ({str(error)[:200]}). Give its file "
+            "with --plugin, or run the code that registers it first."
+        ) from None
+
+
+class FoldMixture:
+    def __init__(self, folds: Sequence[FittedModel]) -> None:
+        self.folds, self.device = folds, folds[0].network.input_mean.device
+        self._lock = threading.Lock()  # members and dropout's passes take turns in one network
+
+    @classmethod
+    def load(cls, configs: Sequence[FittedConfig], tensors: Mapping[str, Tensor]) -> Self:
+        with rebuilding():
+            return cls(
+                [FittedModel.load(each, under(f"{n}/", tensors), default_device()) for n, each in enumerate(configs)]
+            )
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {f"{n}/{name}": each for n, fold in enumerate(self.folds) for name, each in fold.tensors().items()}
+
+    @torch.no_grad()
+    def features(self, images: NDArray[Any]) -> Floats:
+        """The first fold's pooled features, by which unfamiliar images are known."""
+        return to_numpy(self.folds[0].network.encoder(torch.tensor(images, device=self.device)))
+
+    def predict(self, images: NDArray[Any], inputs: NDArray[np.float32]) -> tuple[Prediction, Floats]:
+        """The prediction of one batch, and its `features`."""
+        pixels, extra = (torch.tensor(each, device=self.device) for each in (images, inputs))
+        with self._lock:
+            predictions, pooled = zip(*(fold.predict_images(pixels, extra) for fold in self.folds), strict=True)
+        return self.folds[0].task.mix(predictions) if len(predictions) > 1 else predictions[0], to_numpy(pooled[0])

@@ -1,0 +1,75 @@
+"""The model file: a safetensors file whose metadata holds a JSON description. docs/export.md has the format."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from search_spaces.errors import InputError
+from search_spaces.files import write_atomically
+from study.data.images.decoding import Decoding
+from study.data.tables.inputs import InputColumn
+from study.exporting.rules import Rules
+from trainables.configs import FittedConfig
+
+FORMAT = 1
+_KEY = "uq-study"
+
+
+class ModelDescription(BaseModel):
+    variant: str
+    task: str
+    names: list[str]  # of the targets or classes
+    unit: str
+    image_column: str | None
+    match_case: bool
+    decoding: Decoding
+    all_grey: bool  # no calibration image had colour, so referring those that do leaves the guarantees as they are
+    inputs: list[InputColumn]
+    folds: list[FittedConfig]
+    rules: Rules
+    card: str
+    warnings: list[str] = []
+
+
+def _checksum(tensors: Mapping[str, Tensor], description: str) -> str:
+    digest = hashlib.sha256(description.encode())
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def write(path: Path, tensors: Mapping[str, Tensor], description: ModelDescription) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    text = json.dumps(description.model_dump(by_alias=True))
+    metadata = {_KEY: str(FORMAT), "description": text, "sha256": _checksum(plain, text)}
+    write_atomically(path, safetensors.torch.save(plain, metadata))
+
+
+def read(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], ModelDescription]:
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such model file. `study export RUN -o MODEL` writes one.")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            if _KEY not in metadata:
+                raise InputError(f"{path}: this safetensors file was not written by `study export`.")
+            if metadata[_KEY] != str(FORMAT):
+                raise InputError(
+                    f"{path}: the model has format {metadata[_KEY]}, and this uq-study reads format {FORMAT}. "
+                    "Upgrade uq-study."
+                )
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError:
+        raise InputError(f"{path}: this is not a whole model file. It may be truncated: copy it again.") from None
+    if _checksum(tensors, metadata.get("description", "")) != metadata.get("sha256"):
+        raise InputError(f"{path}: the model file is damaged, as its checksum does not match. Copy it again.")
+    return tensors, ModelDescription.model_validate(json.loads(metadata["description"]))

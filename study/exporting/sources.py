@@ -1,0 +1,127 @@
+"""The images that a predictor is given: files, folders, zips, a table, or an array."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from search_spaces.errors import InputError, some
+from study.data.findings import Findings
+from study.data.images.files import ImageFile, ImageIndex, may_be_image, walk
+from study.data.readers.arrays import channels_first
+from study.data.tables import inputs
+from study.data.tables.files import TABLE_SUFFIXES, read_table
+from study.data.tables.inputs import InputColumn
+from study.data.tables.selection import Selection
+from study.data.tables.table import Table, Texts
+
+_IMAGE_COLUMNS = ("image", "file", "filename", "path", "id")
+
+
+@dataclass(frozen=True)
+class Item:
+    """`content` is a file or an array. It is None if `problem` says why there is nothing to predict."""
+
+    name: str
+    content: ImageFile | NDArray[Any] | None
+    inputs: NDArray[np.float32]
+    problem: str = ""
+
+
+class _RowByRow(Selection):
+    """Keeps each row's first problem, as one bad row must not stop the others."""
+
+    def __init__(self, table: Table, match_case: bool) -> None:
+        super().__init__(table, Findings(), match_case)
+        self.problems = np.full(len(table), "", dtype=object)
+
+    def refuse(
+        self, rows: NDArray[np.bool_], what: str, shown: Texts | None, remedy: str, kind: str | None = None
+    ) -> None:
+        for row in np.flatnonzero(rows & (self.problems == "")):
+            given = "" if shown is None else shown[row]
+            self.problems[row] = what if kind == "blank_values" else f"{what}: '{given}'. {remedy}"
+
+
+@dataclass(frozen=True)
+class Sources:
+    columns: Sequence[InputColumn]
+    image_column: str | None
+    match_case: bool
+
+    def items(self, given: Sequence[Any], images: Any = None) -> Iterator[Item]:
+        """`images` is where the rows of tables find theirs: a folder, a zip, or an array with one for each row."""
+        if self.columns and not all(map(_is_table, given)):
+            names = some([column.name for column in self.columns], 10)
+            raise InputError(f"this model also takes {names}. Give a table with an image column and those columns.")
+        for each in given:
+            yield from self._of_table(each, images) if _is_table(each) else _plain(each)
+
+    def _of_table(self, source: Any, images: Any) -> Iterator[Item]:
+        wanted = [*filter(None, [self.image_column]), *_IMAGE_COLUMNS]
+        if isinstance(source, pd.DataFrame):
+            table, folder = Table.of(dict(source.items()), "the table"), Path.cwd()
+        else:
+            table = read_table(Path(source), [*wanted, *(column.name for column in self.columns)])
+            folder = Path(source).absolute().parent
+        selection = _RowByRow(table, self.match_case)
+        encoded = inputs.encode(selection, self.columns)
+        if isinstance(images, np.ndarray):
+            if len(images) != len(table):
+                raise InputError(f"there are {len(images):,} images for the table's {len(table):,} rows.")
+            for row, (pixels, problem) in enumerate(
+                zip(channels_first(images, "images"), selection.problems, strict=True)
+            ):
+                yield Item(str(row), None if problem else pixels, encoded[row], problem)
+            return
+        column = next(filter(table.find, wanted), None)
+        if column is None:
+            raise InputError(
+                f"{table.name}: no column names the images. Call it {' or '.join(dict.fromkeys(wanted[:2]))}."
+            )
+        index = None
+        for row, name in enumerate(table[column]):
+            path = Path(images or folder, name)
+            if os.path.isfile(path):
+                files = [ImageFile(name, str(path))]
+            else:
+                index = index or ImageIndex([Path(images or folder).absolute()])
+                files = index.find(name) if name.strip("./\\") else []
+            problem = selection.problems[row] or {0: "no image with this id", 1: ""}.get(
+                len(files), "several images fit this id"
+            )
+            yield Item(name, None if problem else files[0], encoded[row], problem)
+
+
+def _is_table(source: Any) -> bool:
+    return isinstance(source, pd.DataFrame) or (
+        not isinstance(source, np.ndarray) and Path(source).suffix.lower() in TABLE_SUFFIXES
+    )
+
+
+def _plain(source: Any) -> Iterator[Item]:
+    nothing = np.empty(0, np.float32)
+    if not isinstance(source, np.ndarray) and Path(source).suffix.lower() == ".npy":
+        try:
+            source = np.load(source, mmap_mode="r", allow_pickle=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"{source}: this is no plain numeric array ({error}).") from None
+    if isinstance(source, np.ndarray):
+        yield from (Item(str(row), pixels, nothing) for row, pixels in enumerate(channels_first(source, "images")))
+        return
+    path = Path(source)
+    if not (path.is_dir() or any(each.suffix.lower() == ".zip" for each in (path, *path.parents) if each.is_file())):
+        yield Item(str(source), ImageFile(path.name, str(path)), nothing)
+        return
+    empty = True
+    for file in walk(path):
+        if may_be_image(file.name):
+            empty = False
+            yield Item(str(path / file.name), file, nothing)
+    if empty:
+        raise InputError(f"{source}: there are no images in it.")

@@ -1,0 +1,68 @@
+"""Writes a run's report, its tables, and its trials in the form that optuna-dashboard opens."""
+
+import base64
+import io
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from PIL import Image
+
+from analysis.comparison.comparison import Comparison
+from analysis.experiment import Experiment
+from analysis.report.files import write_report
+from search_spaces.files import atomic_file
+from study.storage.reader import RunReader
+from study.storage.relocation import data_of_run
+
+THUMBNAIL = 160  # pixels, at most, in a report's file
+
+
+def held_out_images(reader: RunReader, data: Path | None = None) -> Callable[[int, int], tuple[bytes, str]]:
+    """A function from a test row's position and a largest side to the image, as the model saw it, and its type."""
+    images = data_of_run(reader.folder, data).data.images
+
+    def encoded(position: int, side: int) -> tuple[bytes, str]:
+        pixels = images[reader.test_rows[position]]
+        if pixels.shape[1:] == (1, 1):  # a feature vector has no picture
+            image = Image.new("L", (1, 1), 200)
+        else:
+            image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+        image.thumbnail((side, side))
+        kind, buffer = "png" if image.width <= 64 or side > THUMBNAIL else "jpeg", io.BytesIO()
+        image.save(buffer, kind)
+        return buffer.getvalue(), f"image/{kind}"
+
+    return encoded
+
+
+def write_run_report(
+    reader: RunReader, comparison: Comparison, folder: Path, include_images: bool, data: Path | None = None
+) -> Path:
+    pictures = partial(_inline, held_out_images(reader, data)) if include_images else None
+    page = write_report(comparison, folder, pictures)
+    _write_optuna_journal(comparison.experiment, folder / "optuna.log")
+    return page
+
+
+def _inline(encoded: Callable[[int, int], tuple[bytes, str]], position: int) -> str:
+    content, kind = encoded(position, THUMBNAIL)
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _write_optuna_journal(experiment: Experiment, path: Path) -> None:
+    """A copy for optuna-dashboard. Nothing reads it back, so whatever that tool writes cannot harm the run."""
+    import optuna
+    from optuna.storages.journal import JournalFileBackend
+
+    from study.engine.search import optuna_direction
+
+    with atomic_file(path) as file:
+        storage = optuna.storages.JournalStorage(JournalFileBackend(file.name))
+        for result in experiment.variants:
+            study = optuna.create_study(
+                storage=storage, study_name=result.id, direction=optuna_direction(experiment.sign)
+            )
+            study.add_trials(
+                trial.for_optuna() for trial in result.trials if trial.state not in ("running", "interrupted")
+            )

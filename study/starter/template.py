@@ -1,0 +1,39 @@
+"""The commented spec, with a search space that suits the size of the data."""
+
+import json
+import os
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from study.data.tasks import TASKS
+from study.starter.guessing import Guess
+
+TEMPLATE = Path(__file__).with_name("spec.yaml.jinja")
+_ORDER = ("task", "labels", "images", "arrays", "image", "target", "split", "group", "subgroups")
+
+
+def _written(value: Any, folder: Path) -> str:
+    """YAML for a value. Anything but a plain word is quoted, so a column's name cannot become syntax."""
+    if isinstance(value, list):
+        return _written(value[0], folder) if len(value) == 1 else f"[{', '.join(_written(v, folder) for v in value)}]"
+    if isinstance(value, Path):
+        relative = os.path.relpath(value.absolute(), folder)
+        value = str(value.absolute()) if relative.startswith("../..") else relative
+    plain = re.fullmatch(r"[A-Za-z_/][\w./-]*", value) and value.lower() not in ("true", "false", "null")
+    return value if plain else json.dumps(value, ensure_ascii=not value.isprintable())
+
+
+def _noted(text: str, comment: str) -> str:
+    return f"{text:<44} # {' '.join(comment.split())}" if comment else text
+
+
+def spec_text(found: Guess, folder: Path) -> str:
+    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {"yaml": partial(_written, folder=folder), "noted": _noted}
+    data = {key: found.data[key] for key in _ORDER if key in found.data}
+    template = environment.from_string(TEMPLATE.read_text("utf-8"))
+    return template.render(name=found.name, rows=found.rows, data=data, why=found.why, task=TASKS[data["task"]])

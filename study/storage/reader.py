@@ -1,0 +1,167 @@
+"""A run folder, read back. This needs neither torch nor Ray, and works while the study runs."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import yaml
+from numpy.typing import NDArray
+
+from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult
+from analysis.predictions import Floats
+from analysis.records import Note
+from analysis.tasks import TASKS
+from search_spaces.errors import InputError, count
+from search_spaces.schema import Spec
+from study.storage.records import FoldStages, VariantProgress
+from study.storage.relocation import data_folder
+from study.storage.run_folder import RunFolder
+from trainables.messages import PREDICTIONS
+
+
+class RunReader:
+    """The folder as it is at one moment."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.folder = RunFolder(path)
+        self.manifest, self.progress = self.folder.manifest(), self.folder.progress()
+        self.spec, self.running = self.manifest.spec, self.folder.is_running()
+        self.task = TASKS[self.spec.data.task](self.manifest.data.names, self.spec.data.unit)
+        if not self.progress.variants:
+            raise InputError(f"{self.folder.path}: the study has not started yet.")
+
+    def _load(self, name: str) -> Any:
+        path = self.folder.path / name
+        try:
+            if path.suffix == ".parquet":
+                return pd.read_parquet(path)
+            loaded = np.load(path, allow_pickle=False)
+            return dict(loaded) if path.suffix == ".npz" else loaded
+        except Exception as error:  # each format has errors of its own
+            raise InputError(f"{path}: this file is missing or damaged ({error}). Copy the run folder again.") from None
+
+    @cached_property
+    def test_rows(self) -> Any:
+        """The test set's row numbers in the data set."""
+        return self._load("data/held-out.npz")["test_index"]
+
+    @cached_property
+    def _folds(self) -> list[Mapping[str, NDArray[Any]]]:
+        return [self._load(f"data/fold-{fold}.npz") for fold in range(self.spec.protocol.folds)]
+
+    @cached_property
+    def _cases(self) -> list[dict[str, Cases]]:
+        """Each fold's splits."""
+        table, targets = self._load("data/rows.parquet"), self._load("data/targets.npy")
+        columns = {name: table[name].to_numpy(dtype=object) for name in table}
+
+        def pick(rows: Any) -> Cases:
+            subgroups = {name.partition(":")[2]: values[rows] for name, values in columns.items() if ":" in name}
+            return Cases(columns["id"][rows], columns["group"][rows], targets[rows], subgroups)
+
+        outliers = self._load("data/outliers.parquet")["id"].to_numpy(dtype=object)
+        shared = {"test": pick(self.test_rows)} | ({"ood": Cases(outliers, outliers, None)} if len(outliers) else {})
+        return [{"validation": pick(fold["validation_index"])} | shared for fold in self._folds]
+
+    def _splits(self, fold: int, stages: FoldStages) -> dict[str, SplitPrediction]:
+        arrays: dict[str, Floats] = {}
+        for key in (stages.predictions, *stages.other_sets.values()):
+            arrays |= self._load(f"stages/{key}/{PREDICTIONS}")
+        splits = {}
+        for split, cases in self._cases[fold].items():
+            if own := {name.split("/")[1]: values for name, values in arrays.items() if name.startswith(f"{split}/")}:
+                splits[split] = SplitPrediction(cases, self.task.prediction_type(**own))
+        return splits
+
+    def _variant(self, variant: VariantProgress) -> VariantResult:
+        stages, trials = self.folder.stages, self.folder.trials(variant.search)
+        records = [stages[key] for fold in variant.folds.values() for key in fold.lineage]
+        folds = len(variant.folds) or np.nan
+        for trial in trials:
+            if trial.state == "running" and not self.running:
+                trial.state = "interrupted"
+        return VariantResult(
+            id=variant.id,
+            label=variant.label,
+            folds={fold: self._splits(fold, keys) for fold, keys in variant.folds.items()},
+            state=variant.state,
+            notes=variant.notes,
+            settings=variant.best.settings if variant.best else {},
+            trials=trials,
+            histories={
+                fold: history for fold, keys in variant.folds.items() if (history := stages[keys.model].history)
+            },
+            training_seconds=sum(record.seconds for record in records if record.kind != "predict") / folds,
+            seconds_per_image=sum(record.seconds_per_image for record in records) / folds,
+        )
+
+    def _baseline(self) -> VariantResult:
+        """What each fold's training targets predict without any image."""
+        folds = {
+            fold: {
+                split: SplitPrediction(cases[split], self.task.baseline(arrays["train_targets"], len(cases[split])))
+                for split in ("validation", "test")
+            }
+            for fold, (arrays, cases) in enumerate(zip(self._folds, self._cases, strict=True))
+        }
+        return VariantResult("baseline", self.task.baseline_label, folds)
+
+    def _notes(self) -> list[Note]:
+        texts = []
+        if not self.progress.complete:
+            texts.append("The study is still running" if self.running else "The study is incomplete")
+        if self.progress.budget < self.spec.protocol.trials:
+            texts.append(f"The time limit stopped every search at {count(self.progress.budget, 'trial')}")
+        texts += [f"{count(rows, 'row')} left out ({reason})" for reason, rows in self.manifest.data.dropped.items()]
+        return [*(Note(text=text) for text in texts), *self.manifest.data.warnings]
+
+    def _provenance(self) -> dict[str, str]:
+        manifest, fold = self.manifest, self._folds[0]
+        return {
+            "Data": f"{manifest.data.rows:,} images. Fold 0 has {len(fold['train_index']):,} for training and "
+            f"{len(fold['validation_index']):,} for validation; the test set has {len(self.test_rows):,}.",
+            "Fingerprint": ", ".join(
+                f"{key} {manifest.fingerprint[key][:8]}" for key in ("ids", "images", "targets", "splits")
+            ),
+            "Packages": "\n".join(", ".join(map(" ".join, each.items())) for each in manifest.environments),
+            "Command": "study run spec.yaml --data FOLDER",
+            "Spec": yaml.safe_dump(_shareable(self.spec), sort_keys=False, default_flow_style=None, allow_unicode=True),
+        }
+
+    def experiment(self) -> Experiment:
+        return Experiment(
+            name=self.spec.name,
+            task=self.task,
+            objective=self.spec.objective,
+            variants=[self._variant(variant) for variant in self.progress.variants],
+            baseline=self._baseline(),
+            searched_fold=0,
+            grouped=self.manifest.data.grouped,
+            repeats=self.manifest.data.repeats,
+            seed=self.spec.protocol.seed,
+            notes=self._notes(),
+            provenance=self._provenance(),
+        )
+
+
+def _shareable(spec: Spec) -> Any:
+    """The spec without empty keys, this machine's folders, or ids that a filter lists."""
+    folder, private = data_folder(spec.data), {name.casefold() for name in (spec.data.image, spec.data.group) if name}
+
+    def tidy(value: Any, key: str = "", search: bool = False) -> Any:
+        if key == "where":
+            return {name: ["(withheld)"] if name.casefold() in private else each for name, each in value.items()}
+        if isinstance(value, Mapping):
+            kept = {name: each for name, each in value.items() if search or each not in (None, "", [], {})}
+            return {name: tidy(each, name, search or name == "search") for name, each in kept.items()}
+        if isinstance(value, list):
+            return [tidy(each, search=search) for each in value]
+        if isinstance(value, str) and os.path.isabs(value):
+            return os.path.relpath(value, folder) if folder and Path(value).is_relative_to(folder) else Path(value).name
+        return value
+
+    return tidy(spec.model_dump(mode="json"))

@@ -1,0 +1,135 @@
+"""The JSON files of a run folder. docs/run-folder.md describes the format. A trial's record is in `analysis`."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel
+
+from analysis.records import Note, TrialState
+from search_spaces.catalogue import Settings
+from search_spaces.errors import InputError
+from search_spaces.files import write_atomically
+from search_spaces.schema import Spec
+from study.data.images.decoding import Decoding
+from study.data.tables.inputs import InputColumn
+from trainables.configs import StageKind, StageParams
+from trainables.messages import StageResult
+
+FORMAT = 2
+NO_OUTLIERS = "e3b0c44298fc1c14"  # the digest of nothing
+
+
+class VariantRecord(BaseModel):
+    definition: Settings  # all that must stay as it is for its trials to be comparable
+    searches: list[str] = []  # that belong to this definition
+
+
+class DataRecord(BaseModel):
+    rows: int
+    names: list[str]  # of the targets or classes
+    decoding: Decoding
+    inputs: list[InputColumn]
+    grouped: bool
+    repeats: bool
+    dropped: dict[str, int]
+    warnings: list[Note]
+
+
+class Manifest(BaseModel):
+    """run.json"""
+
+    format: int = FORMAT
+    spec: Spec
+    fingerprint: dict[str, str]
+    keyed_outliers: str = NO_OUTLIERS  # a run that began in format 1 has its outliers' digest in every key
+    environments: list[dict[str, str]]
+    variants: dict[str, VariantRecord]
+    left_out: dict[str, list[str]]
+    data: DataRecord
+
+
+class StageRecord(StageResult):
+    """stages/KEY/stage.json"""
+
+    kind: StageKind
+    label: str
+    fold: int
+    params: StageParams
+    held_out: str | None = None  # the set that it was for; None in format 1, whose stages served all sets at once
+
+
+class FoldStages(BaseModel):
+    """The keys of one finished fold's stages."""
+
+    predictions: str
+    model: str
+    network: str
+    lineage: list[str]
+    other_sets: dict[str, str] = {}  # the predictions of each set that has a stage of its own
+
+
+class BestTrial(BaseModel, from_attributes=True):
+    number: int
+    value: float
+    settings: Settings
+
+
+class VariantProgress(BaseModel):
+    id: str
+    label: str
+    state: Literal["waiting", "searching", "fitting", "done", "failed"]
+    failure: str | None
+    search: str | None
+    budget: int
+    trials: dict[TrialState, int]
+    best: BestTrial | None
+    folds: dict[int, FoldStages]
+    warnings: list[str]
+
+    @property
+    def notes(self) -> list[str]:
+        return [self.failure, *self.warnings] if self.failure else self.warnings
+
+    @property
+    def ended_trials(self) -> int:
+        return sum(number for state, number in self.trials.items() if state != "running")
+
+
+class StageProgress(BaseModel):
+    label: str
+    share: float
+
+
+class Progress(BaseModel):
+    """progress.json"""
+
+    variants: list[VariantProgress] = []
+    running: list[StageProgress] = []
+    starting: bool = False
+    complete: bool = False
+    budget: int = 0  # trials for each variant, which a time limit may have lowered
+    asked: tuple[int, float | None] | None = None  # the spec's trials and time limit when that budget was set
+    seconds: float = 0.0
+    seconds_left: float | None = None
+
+    def at_rest(self) -> Self:
+        """As it is when no driver runs."""
+        return self.model_copy(update={"running": [], "seconds_left": None, "starting": False})
+
+
+R = TypeVar("R", bound=BaseModel)
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    write_atomically(path, record.model_dump_json(indent=1, by_alias=True).encode())
+
+
+def read_record(path: Path, kind: type[R], migrate: Callable[[Any], Any] = lambda stored: stored) -> R:
+    try:
+        return kind.model_validate(migrate(json.loads(path.read_bytes())))
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError):
+        raise InputError(f"{path}: this file is damaged. Restore it from a copy of the run folder.") from None

@@ -1,0 +1,78 @@
+"""The run folder. Every file appears whole or not at all, and only the driver that holds the lock writes."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from analysis.records import Trial
+from search_spaces.errors import InputError
+from study.storage.migrations import migrate_manifest
+from study.storage.records import Manifest, Progress, read_record, write_record
+from study.storage.stages import StageStore
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.stages = StageStore(self.path)
+
+    def manifest(self) -> Manifest:
+        if not (self.path / "run.json").is_file():
+            raise InputError(f"{self.path}: this is not a run folder, as it has no run.json. `study run` makes one.")
+        return read_record(self.path / "run.json", Manifest, partial(migrate_manifest, folder=self.path))
+
+    def earlier_manifest(self) -> Manifest | None:
+        """The manifest of the run to resume, or None for a new run. A folder of other things is refused."""
+        if (self.path / "run.json").exists():
+            return self.manifest()
+        if self.path.is_file() or any(not each.name.startswith(".") for each in self.path.glob("*")):
+            raise InputError(f"{self.path}: this exists and is not a run folder. Choose another --out.")
+        return None
+
+    def progress(self) -> Progress:
+        path = self.path / "progress.json"
+        return read_record(path, Progress) if path.exists() else Progress()
+
+    def trials(self, search: str | None) -> list[Trial]:
+        paths = (self.path / "trials" / search).glob("[0-9]*.json") if search else ()
+        return sorted((read_record(path, Trial) for path in paths), key=lambda trial: trial.number)
+
+    def save_trial(self, search: str, trial: Trial) -> None:
+        write_record(self.path / "trials" / search / f"{trial.number}.json", trial)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """The system drops the lock when its process dies, so none is ever stale."""
+        self.earlier_manifest()
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=1)  # a reader may be testing it this instant
+        except Timeout:
+            raise InputError(f"{self.path}: another `study run` is using this folder. Wait, or stop it.") from None
+        try:
+            shutil.rmtree(self.stages.incoming(), ignore_errors=True)
+            for leftover in list(self.path.rglob(".*.part")):
+                if time.time() - leftover.stat().st_mtime > 600:  # a newer one may be `study report`'s
+                    leftover.unlink()
+            yield
+        finally:
+            shutil.rmtree(self.stages.incoming(), ignore_errors=True)
+            lock.release()
+
+    def is_running(self) -> bool:
+        if not (self.path / ".lock").exists():  # a reader makes no file
+            return False
+        try:
+            with FileLock(self.path / ".lock", timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # a folder that this user cannot write
+            return False

@@ -1,0 +1,80 @@
+"""What a stage is told, and what is stored to build its model again. It imports no heavy library."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+from pydantic.dataclasses import dataclass
+
+from search_spaces.catalogue import Count, NonNegative, Positive, Setting, Settings, Whole
+from search_spaces.distributions import Range
+from search_spaces.schema import Augment
+
+StageKind = Literal["pretrain", "extract", "fit", "ensemble", "predict"]
+_SHARED = {
+    "epochs": Setting(Count, 15),
+    "batch_size": Setting(Count, 64),
+    "lr": Setting(Positive, 3e-3, Range(3e-4, 1e-2, log=True)),
+    "head_lr": Setting(Positive, 1e-2, Range(1e-3, 5e-2, log=True)),
+    "weight_decay": Setting(NonNegative, 1e-5, Range(1e-6, 1e-3, log=True)),
+    "hidden": Setting(Count | list[Count], []),  # its default comes from the task
+    "optimizer": Setting(Literal["adam", "sgd"], "adam"),
+    "schedule": Setting(Literal["one_cycle", "constant", "halving"], "one_cycle"),
+    "patience": Setting(Whole, 0),
+}
+FIT_SETTINGS = {
+    "none": _SHARED,
+    "finetune": _SHARED | {"lr": Setting(Positive, 1e-3, Range(3e-5, 3e-3, log=True))},
+    "frozen": _SHARED,
+}
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """All that is needed to build a network again. A field that is added needs a default, which enters no key."""
+
+    task: str
+    width: int  # targets or classes
+    shape: tuple[int, ...]  # of one image
+    inputs: int  # extra columns
+    rows: int  # for training
+    backbone: str
+    transfer: str
+    output: str  # empty for an encoder alone
+    settings: Settings
+
+
+class EnsembleConfig(BaseModel):
+    method: str
+    values: Settings
+    layers: str
+
+
+class FittedConfig(BaseModel, populate_by_name=True):
+    """A fitted model, but for its weights."""
+
+    network: ModelConfig = Field(alias="blueprint")
+    noise: list[float] = []  # the constant variance of each target, for a model that learns none
+    ensemble: EnsembleConfig | None = None
+
+
+class StageParams(BaseModel, populate_by_name=True, frozen=True):
+    """What a stage's result depends on, besides its input files. Each kind of stage has only some."""
+
+    network: ModelConfig = Field(alias="blueprint")
+    augment: Augment | None = None
+    objective: str = ""
+    seed: int = 0
+    method: str = ""  # a pre-training or an ensemble
+    values: Settings | None = None  # that method's
+    layers: str = ""
+
+    def keyed(self) -> Settings:
+        """The form that is hashed. Whatever is at its default is left out, so a new field changes no earlier key."""
+        plain = self.model_dump(by_alias=True, exclude_defaults=True)
+        return plain | {"augment": self.augment.keyed()} if self.augment else plain
+
+    def fitted(self, noise: list[float]) -> FittedConfig:
+        ensemble = (
+            EnsembleConfig(method=self.method, values=self.values or {}, layers=self.layers) if self.method else None
+        )
+        return FittedConfig(blueprint=self.network, noise=noise, ensemble=ensemble)

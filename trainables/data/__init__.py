@@ -1,0 +1,1 @@
+"""Rows as batches of tensors on the training device."""

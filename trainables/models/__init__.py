@@ -1,0 +1,1 @@
+"""Networks, and the fitted models that are made of them."""

@@ -1,0 +1,165 @@
+"""Networks that turn an image into one vector."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from trainables import registry
+
+Shape = tuple[int, ...]  # channels, height, width
+IMAGENET_STATISTICS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class Backbone(nn.Module):
+    """The hook: `__init__(shape)` builds `body`, which maps (rows, *shape) to (rows, features).
+
+    `widths` gives the channels at each reduction of the resolution, for the autoencoder to mirror.
+    Dropout methods drop the outputs of `dropout_sites`. `statistics` is the mean and the standard deviation
+    of the 0..1 pixels that the ImageNet weights expect. With `gains_from_bfloat16` it trains in mixed precision on a
+    processor that has that format, as every backbone does on a GPU.
+    """
+
+    timm_name: ClassVar[str | None] = None  # where its ImageNet weights come from
+    trainable: ClassVar[bool] = True
+    gains_from_bfloat16 = False
+    body: nn.Module
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.channels = shape[0]
+        self.widths: dict[int, int] = {}
+        self.dropout_sites: list[nn.Module] = []
+        self.statistics: tuple[Sequence[float], Sequence[float]] = IMAGENET_STATISTICS
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.body(images)
+
+    def download(self) -> dict[str, Tensor]:
+        import timm
+
+        return timm.create_model(str(self.timm_name), pretrained=True).state_dict()
+
+
+@registry.register("backbone", "features")
+class Features(Backbone):
+    """No network: the rows are feature vectors already."""
+
+    trainable = False
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.body = nn.Flatten()
+
+
+@registry.register("backbone", "mlp")
+class Mlp(Backbone):
+    """One dense layer of 512. With `hidden: [20]` it is the MNIST network of Brosse et al."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.body = nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), 512), nn.ReLU())
+        self.dropout_sites = [self.body[-1]]
+
+
+def _block(before: int, after: int, stride: int = 1, bias: bool = False, pool: bool = False) -> list[nn.Module]:
+    """Max-pooling commutes with the ReLU, which has a quarter of the work if it comes second."""
+    pooling = [nn.MaxPool2d(2, ceil_mode=True)] if pool else []
+    return [nn.Conv2d(before, after, 3, stride, 1, bias=bias), nn.BatchNorm2d(after), *pooling, nn.ReLU(inplace=True)]
+
+
+@registry.register("backbone", "small_cnn")
+class SmallCnn(Backbone):
+    """Four convolutions, 16 to 128 wide."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        stages: list[nn.Module] = [
+            nn.Sequential(*_block(shape[0], 16, stride=2), *_block(16, 32, pool=True)),
+            nn.Sequential(*_block(32, 64, pool=True)),
+            nn.Sequential(*_block(64, 128)),
+        ]
+        self.body = nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        self.widths = {2: 32, 4: 64, 8: 128}
+        self.dropout_sites = stages
+        self.gains_from_bfloat16 = math.prod(shape[1:]) > 16 * 16  # on less, converting costs more than it saves
+
+
+@registry.register("backbone", "vgg16")
+class Vgg16(Backbone):
+    """VGG-16's convolutions with BatchNorm, pooled. Its weights have the names that timm and torchvision use."""
+
+    timm_name = "vgg16_bn"
+    gains_from_bfloat16 = True
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.channels = before = 3
+        layers: list[nn.Module] = []
+        for level, (width, depth) in enumerate(((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)), start=1):
+            for number in range(1, depth + 1):
+                layers += _block(before, width, bias=True, pool=number == depth)
+                before = width
+            self.dropout_sites.append(layers[-1])
+            self.widths[2**level] = width
+        self.body = nn.Sequential()
+        self.body.add_module("features", nn.Sequential(*layers))
+        self.body.add_module("pool", nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()))
+
+
+class Timm(Backbone):
+    """Any timm model, without its classifier."""
+
+    def __init__(self, shape: Shape, name: str) -> None:
+        import timm  # seconds to import, which a study of the built-in backbones can spare
+
+        super().__init__(shape)
+        self.channels, self.name = 3, name
+        config = timm.get_pretrained_cfg(name)
+        self.options: dict[str, Any] = {"img_size": tuple(shape[1:])} if config and config.fixed_input_size else {}
+        if config:
+            self.statistics = (config.mean, config.std)
+        self.body = timm.create_model(name, num_classes=0, **self.options)
+        info: Any = getattr(self.body, "feature_info", [])
+        stages = list(getattr(info, "info", info))
+        self.widths = {stage["reduction"]: stage["num_chs"] for stage in stages}
+        modules = dict(self.body.named_modules())
+        # Wu et al. drop after each layer of a DenseNet, and after each stage of a ResNet but not its stem.
+        dense_layers = [module for module in modules.values() if type(module).__name__ == "DenseLayer"]
+        after_stem = [stage["module"] for stage in stages if stage["reduction"] > 2]
+        self.dropout_sites = dense_layers or [modules[name] for name in after_stem if name in modules]
+        # Depthwise convolutions make a step of EfficientNet or MobileNet over twice as slow in bfloat16.
+        self.gains_from_bfloat16 = not any(
+            isinstance(each, nn.Conv2d) and each.groups == each.in_channels > 1 for each in modules.values()
+        )
+
+    def download(self) -> dict[str, Tensor]:
+        import timm
+
+        return timm.create_model(self.name, pretrained=True, num_classes=0, **self.options).state_dict()
+
+
+class PlainModule(Backbone):
+    """Any nn.Module from images to vectors. Its class may take `shape`, or the number of channels, or nothing."""
+
+    def __init__(self, shape: Shape, make: Callable[..., nn.Module]) -> None:
+        super().__init__(shape)
+        known = {"shape": shape} | dict.fromkeys(("channels", "in_channels", "in_chans"), shape[0])
+        self.body = make(**{name: known[name] for name in inspect.signature(make).parameters if name in known})
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.body(images.clone(memory_format=torch.contiguous_format)).flatten(1)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """It keeps torch's usual memory layout, as the common `x.view(len(x), -1)` fails on channels-last."""
+        return super()._apply(lambda tensor: fn(tensor).clone(memory_format=torch.contiguous_format), recurse)
+
+
+def build(name: str, shape: Shape) -> Backbone:
+    make = registry.methods("backbone").get(name)
+    if make is None:
+        return Timm(shape, name)
+    return make(shape) if isinstance(make, type) and issubclass(make, Backbone) else PlainModule(shape, make)

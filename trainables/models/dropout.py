@@ -1,0 +1,48 @@
+"""Dropout that can also be sampled at prediction time, with results that do not depend on the batch."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trainables.data.batches import upload
+
+
+def _uniform(seed: list[int], shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """Exported models depend on these numbers, and NumPy promises to keep only a bit generator's raw stream."""
+    size = math.prod(shape)
+    words = np.random.PCG64(seed).random_raw(size // 2 + 1).astype("<u8").view("<u4")[:size]
+    return ((words >> 8).astype(np.float32) / 2**24).reshape(shape)
+
+
+class Dropout:
+    """Dropout at chosen points of a network, attached by hooks, so that the weights' names do not change.
+
+    While `training`, masks are random for each row. Otherwise `draw` numbers one thinned network: its masks
+    depend on that number alone and are shared by all rows. With neither, nothing is dropped.
+    """
+
+    def __init__(self, rate: float, after: list[nn.Module], before: list[nn.Module]) -> None:
+        self.rate, self.sites = rate, [*after, *before]
+        self.training = self.has_dropped = False
+        self.draw: int | None = None
+        for site, module in enumerate(after):
+            module.register_forward_hook(lambda _, __, result, site=site: self._drop(result, site))
+        for site, module in enumerate(before, start=len(after)):
+            module.register_forward_pre_hook(lambda _, given, site=site: self._drop(given[0], site))
+
+    def _drop(self, values: Any, site: int) -> Any:
+        if not self.rate or not isinstance(values, Tensor):
+            return values
+        if self.training:
+            return functional.dropout(values, self.rate)
+        if self.draw is None:
+            return values
+        self.has_dropped = True
+        kept = _uniform([self.draw, site], values.shape[1:]) >= self.rate
+        # In the layout of one row, as a product of mixed layouts is several times slower.
+        return values * torch.empty_like(values[:1]).copy_(upload(kept, values.device)).div_(1 - self.rate)

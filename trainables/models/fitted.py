@@ -1,0 +1,130 @@
+"""A trained network, its ensemble's members and its constant noise, as one model that predicts, saves and loads."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from analysis.predictions import Prediction
+from search_spaces.catalogue import with_neutral
+from trainables import registry
+from trainables.configs import EnsembleConfig, FittedConfig
+from trainables.data.batches import Batches
+from trainables.errors import TrainingError
+from trainables.models import weights
+from trainables.models.dropout_passes import thinned
+from trainables.models.network import Network
+from trainables.models.stochastic_layers import StochasticLayers
+from trainables.tasks.base import Members
+
+KEPT_VALUES = 2**25  # members' outputs are kept for the second pass up to this size, and else computed again
+
+
+def build_ensemble(config: EnsembleConfig) -> Any:
+    method = registry.methods("ensemble")[config.method]
+    return method(with_neutral(config.values, method.settings))
+
+
+class FittedModel:
+    """Every prediction comes from one of these: of validation rows, of test rows, and of an exported model."""
+
+    def __init__(self, network: Network, ensemble: EnsembleConfig | None = None, noise: Sequence[float] = ()) -> None:
+        self.network, self.task, self.ensemble, self.noise = network.eval(), network.task, ensemble, list(noise)
+        self.passes = network.output.passes
+        self.members = np.empty((1, 0), np.float32)  # (members, weights)
+        if ensemble:
+            self.method = build_ensemble(ensemble)
+            self.varied = StochasticLayers(network, ensemble.layers, self.method.dropout_rate)
+            self.passes = self.method.passes
+
+    @classmethod
+    def load(cls, config: FittedConfig, tensors: Mapping[str, Tensor], device: torch.device) -> Self:
+        """From what `config` and `tensors` gave."""
+        network = Network(config.network)
+        network.load_state_dict(weights.under("network/", tensors))
+        model = cls(network.place(device), config.ensemble, config.noise)
+        if "members" in tensors:
+            model.members = tensors["members"].numpy()
+        return model
+
+    @classmethod
+    def read(cls, config: FittedConfig, network: Path, members: Path | None, device: torch.device) -> Self:
+        """From the files of its stages."""
+        model = cls.load(config, weights.prefixed("network/", weights.load(network)), device)
+        if members:
+            model.map_members(members)
+        return model
+
+    def map_members(self, path: Path) -> None:
+        self.members = np.memmap(path, np.float32, "r").reshape(-1, len(self.varied.flat()))
+
+    @property
+    def config(self) -> FittedConfig:
+        return FittedConfig(blueprint=self.network.config, noise=self.noise, ensemble=self.ensemble)
+
+    def tensors(self) -> dict[str, Tensor]:
+        members = {"members": torch.tensor(self.members)} if self.ensemble else {}
+        return weights.prefixed("network/", self.network.state_dict()) | members
+
+    @property
+    def ranks_cases(self) -> bool:
+        """Whether its uncertainty can differ between images."""
+        return self.network.output.learns_noise or len(self.members) * self.passes > 1
+
+    @torch.no_grad()
+    def predict_images(self, images: Tensor, inputs: Tensor) -> tuple[Prediction, Tensor]:
+        """One batch's prediction, and its pooled features, which spare a second pass where the encoder is fixed."""
+        features = pooled = self.network.encoder(images)
+        if self.ensemble and self.ensemble.layers != "all":
+            features = self.network.latent(pooled, inputs, int(self.ensemble.layers))
+        elif (self.ensemble or self.network.output.dropout_rate) and not self.network.encoder.frozen:
+            features = images
+        return self.task.with_noise(self._predict_batch(features, inputs), self.noise), pooled
+
+    @torch.no_grad()
+    def predict(self, batches: Batches) -> Prediction:
+        """The batches hold what an extract stage made, where the model has one, and else images."""
+        parts = [self._predict_batch(features, inputs) for features, inputs in batches.in_order()]
+        prediction = parts[0].concatenate(parts)
+        if not all(np.isfinite(values).all() for values in vars(prediction).values()):
+            raise TrainingError("the predictions are not finite; try a lower rate")
+        return self.task.with_noise(prediction, self.noise)
+
+    def calibrate(self, validation: Batches) -> Prediction:
+        """Fit the constant noise of a model that learns none. Returns the validation prediction with it."""
+        self.noise = []
+        prediction = self.predict(validation)
+        if not self.network.output.learns_noise:
+            self.noise = self.task.fit_noise(prediction, validation.rows.targets)
+        return self.task.with_noise(prediction, self.noise)
+
+    def _predict_batch(self, features: Tensor, inputs: Tensor) -> Prediction:
+        network = self.network
+        if self.ensemble:
+            return self.task.summarise(_kept(lambda: self.varied.outputs(self.members, self.passes, features, inputs)))
+        if network.output.learns_noise:
+            return self.task.decode(network(features, inputs))
+        return self.task.summarise(_kept(lambda: thinned(network, network.dropout, self.passes, features, inputs)))
+
+
+def _kept(members: Members) -> Members:
+    """The same members, computed only once if their outputs are small enough to keep."""
+    whole: list[Tensor] = []
+
+    def again() -> Iterator[Tensor]:
+        if whole:
+            yield from whole
+            return
+        chunks, size = [], 0
+        for chunk in members():
+            size += chunk.numel()
+            if size <= KEPT_VALUES:
+                chunks.append(chunk)
+            yield chunk
+        if size <= KEPT_VALUES:
+            whole.extend(chunks)
+
+    return again

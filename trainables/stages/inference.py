@@ -1,0 +1,49 @@
+"""The stages that only run a model. They see held-out images, and never their targets."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainables.messages import FEATURES, PREDICTIONS, StageResult
+from trainables.models.encoder import Encoder
+from trainables.stages.context import Context
+
+
+@torch.no_grad()
+def extract(context: Context) -> StageResult:
+    """Features in the place of images: a frozen backbone's, or those that a fit's last `layers` take in."""
+    forward: Callable[[Tensor, Tensor], Tensor]
+    if "network" in context.files:
+        forward = partial(context.model().network.latent, layers=int(context.params.layers))
+    else:
+        encoder = Encoder.of(context.params.network)
+        context.start(encoder)
+        encoder.to(context.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        forward = lambda images, inputs: encoder(images)  # noqa: E731
+    splits, stored = context.splits("train", "validation").values(), None
+    began, done, total = time.perf_counter(), 0, sum(map(len, splits))
+    for batches in splits:
+        start = 0
+        for images, inputs in batches.in_order():
+            features = forward(images, inputs).cpu().numpy()
+            if stored is None:
+                shape = (len(batches.rows.images), features.shape[1])
+                stored = np.lib.format.open_memmap(context.out / FEATURES, "w+", np.float32, shape)
+            stored[batches.rows.index[start : start + len(features)]] = features
+            start, done = start + len(features), done + len(features)
+            context.monitor.progress(done / total)
+    return StageResult(seconds_per_image=(time.perf_counter() - began) / total)
+
+
+def predict(context: Context) -> StageResult:
+    model, splits = context.model(), context.splits("validation")
+    began = time.perf_counter()
+    predictions = {name: model.predict(batches) for name, batches in splits.items()}
+    seconds = time.perf_counter() - began
+    arrays = {f"{name}/{key}": values for name, each in predictions.items() for key, values in vars(each).items()}
+    np.savez(context.out / PREDICTIONS, **arrays)
+    return StageResult(seconds_per_image=seconds / sum(map(len, splits.values())))

@@ -1,0 +1,110 @@
+"""The stages that learn: a pre-training, a fit and an ensemble. None is given a held-out row."""
+
+import math
+import os
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import analysis.tasks
+from search_spaces.catalogue import with_neutral
+from trainables import registry
+from trainables.data.fold import Fold
+from trainables.ensembles.base import Problem
+from trainables.messages import ENCODER, KEPT, MEMBERS, NETWORK, StageResult
+from trainables.models import weights
+from trainables.models.encoder import Encoder
+from trainables.models.fitted import FittedModel
+from trainables.models.network import Network
+from trainables.pretraining.base import Pretraining
+from trainables.stages.context import Context
+from trainables.tasks import TASKS
+from trainables.training.fit import Fit
+from trainables.training.loop import train
+
+INTERIM_MEMBERS = 10  # that stand for an unfinished ensemble, when a monitor wants its score
+
+
+def start_pretraining(context: Context) -> Pretraining:
+    params, fold = context.params, context.fold()
+    encoder, task = Encoder.of(params.network), TASKS[params.network.task](params.network.width)
+    context.start(encoder)
+    task.adapt(fold.training.rows.targets)
+    method = registry.methods("pretraining")[params.method]
+    learner = method(encoder, task, fold, with_neutral(params.values or {}, method.settings), params.seed)
+    learner.module.to(context.device, memory_format=torch.channels_last)
+    return learner
+
+
+def pretrain(context: Context) -> StageResult:
+    learner = start_pretraining(context)
+    history = train(learner, context.params.seed, context.monitor)
+    weights.save(learner.encoder.state_dict(), context.out / ENCODER)
+    return StageResult(history=history, precision=_precision_of(learner.encoder), warnings=learner.health_warnings())
+
+
+def start_fit(context: Context) -> Fit:
+    network, fold = Network(context.params.network), context.fold()
+    context.start(network.encoder)
+    network.adapt(fold.training.rows)
+    learner = Fit(network.place(context.device), fold, context.params.objective)
+    learner.prepare_output(np.random.default_rng(context.params.seed))
+    return learner
+
+
+def fit(context: Context) -> StageResult:
+    learner = start_fit(context)
+    history = train(learner, context.params.seed, context.monitor)
+    weights.save(learner.module.state_dict(), context.out / NETWORK)
+    result = assess(FittedModel(learner.module), learner.fold, context.params.objective)
+    result.history, result.precision = history, _precision_of(learner.module.encoder)
+    result.warnings += learner.health_warnings()
+    return result
+
+
+def ensemble(context: Context) -> StageResult:
+    model, fold, monitor, path = context.model(), context.fold(), context.monitor, context.out / MEMBERS
+    model.task.assume_noise(context.job.noise)
+
+    def reached(done: int, flat: Tensor) -> None:
+        file.flush()
+        if monitor.snapshot_due():
+            monitor.save_snapshot(
+                {"done": torch.tensor(done), "weights": flat, "bytes": torch.tensor(file.tell())}, path
+            )
+        if monitor.scores_members:
+            made = np.memmap(path, np.float32, "r").reshape(-1, len(flat)) if file.tell() else flat[None].cpu().numpy()
+            model.members = made[:: -math.ceil(len(made) / INTERIM_MEMBERS)]
+            monitor.progress(0, assess(model, fold, context.params.objective).value)
+
+    refits = (context.model(f"refit{number}").varied.flat() for number in range(model.method.refits))
+    problem = Problem(model.varied, fold, context.params.seed, monitor, refits, reached)
+    if saved := monitor.last_snapshot():
+        problem = replace(problem, done=int(saved["done"]))
+        model.varied.load(saved["weights"])
+        torch.manual_seed(problem.seed + problem.done)  # the same noise must not come twice
+        shutil.copyfile(context.files[KEPT], path)
+        os.truncate(path, int(saved["bytes"]))
+    with path.open("ab") as file:
+        for chunk in model.method.members(problem):
+            file.write(chunk.detach().float().cpu().contiguous().numpy().data)
+    model.map_members(path)
+    return assess(model, fold, context.params.objective)
+
+
+def assess(model: FittedModel, fold: Fold, objective: str) -> StageResult:
+    """Calibrate the model on validation rows, and score it on them."""
+    prediction, targets = model.calibrate(fold.validation), fold.validation.rows.targets
+    return StageResult(
+        value=analysis.tasks.TASKS[model.task.name]().validation_score(objective, targets, prediction),
+        noise=model.noise,
+        warnings=model.task.health_warnings(prediction, targets, fold.training.rows.targets, model.ranks_cases),
+        members=len(model.members),
+    )
+
+
+def _precision_of(encoder: Encoder) -> str:
+    return str(encoder.precision).removeprefix("torch.")

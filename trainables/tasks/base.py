@@ -1,0 +1,87 @@
+"""The hook for a task in training and prediction."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from analysis.predictions import Prediction
+
+# Gives the members' raw outputs for one batch, in chunks of (members, rows, outputs). It may be called twice.
+Members = Callable[[], Iterable[Tensor]]
+
+
+def to_numpy(tensor: Tensor) -> NDArray[np.float64]:
+    return tensor.detach().double().cpu().numpy()
+
+
+class Task(nn.Module, ABC):
+    """`width` is the number of targets or classes."""
+
+    name: ClassVar[str]
+    relu_before_output: ClassVar[bool]
+    targets_move: ClassVar[bool] = False  # with the image, under augmentation
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def adapt(self, targets: NDArray[Any]) -> None:
+        """Learn what `encode` needs from the training rows."""
+
+    def move(self, targets: Tensor, maps: Tensor) -> Tensor:
+        """The targets of augmented images."""
+        return targets
+
+    @abstractmethod
+    def encode(self, targets: Tensor) -> Tensor:
+        """From the user's units to what the network is trained on."""
+
+    @abstractmethod
+    def dense(self, encoded: Tensor) -> Tensor:
+        """Encoded targets as (rows, width) floats."""
+
+    @abstractmethod
+    def nll(self, outputs: Tensor, encoded: Tensor) -> Tensor:
+        """Each row's negative log likelihood, up to a constant."""
+
+    @abstractmethod
+    def residual(self, outputs: Tensor, dense: Tensor) -> Tensor:
+        """The gradient of `nll` in the outputs. Both arguments have the outputs on their first axis."""
+
+    @abstractmethod
+    def curvature(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """(d, v), each (rows, width): a row's Hessian of `nll` in its outputs is diag(d) - v v^T."""
+
+    @abstractmethod
+    def summarise(self, members: Members) -> Prediction:
+        """The equal mixture of the members' raw outputs, with no constant noise yet."""
+
+    @abstractmethod
+    def mix(self, predictions: Sequence[Any]) -> Prediction:
+        """The same mixture of whole predictions, such as the folds'. Each adds its own spread to theirs."""
+
+    def decode(self, gaussian: Any) -> Prediction:
+        """The prediction of an output that learns its own noise."""
+        raise NotImplementedError(f"an output for {self.name} cannot learn its noise")
+
+    def fit_noise(self, prediction: Any, targets: NDArray[Any]) -> list[float]:
+        """The constant noise variance of each target, in the user's units, from validation rows."""
+        return []
+
+    def with_noise(self, prediction: Any, noise: list[float]) -> Any:
+        return prediction
+
+    def assume_noise(self, noise: list[float]) -> None:
+        """Set the noise variance of the likelihood, in the user's units."""
+
+    @abstractmethod
+    def bins(self, training: NDArray[Any], count: int, seed: int) -> Callable[[NDArray[Any]], NDArray[np.int64]]:
+        """A function, fitted on training targets, that gives targets a class for metric learning."""
+
+    @abstractmethod
+    def health_warnings(self, prediction: Any, targets: NDArray[Any], training: NDArray[Any], ranks: bool) -> list[str]:
+        """Signs, on validation rows, of a failure without an error. `ranks` if the method claims to rank cases."""

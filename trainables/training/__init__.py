@@ -1,0 +1,1 @@
+"""The training loop, and the main fit that runs in it."""

@@ -1,0 +1,24 @@
+"""How a stage tells of its progress, and keeps snapshots."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from torch import Tensor
+
+
+class Monitor:
+    """A stage's link to whoever runs it. This one runs alone: it ignores progress and keeps no snapshots."""
+
+    scores_members = False  # whether it wants an ensemble's score so far, which costs a prediction each time
+
+    def progress(self, share: float, score: float | None = None) -> None:
+        """`share` of the work is done. A pruned trial does not return from here."""
+
+    def snapshot_due(self) -> bool:
+        return False
+
+    def save_snapshot(self, tensors: Mapping[str, Tensor], output: Path | None = None) -> None:
+        """Keep the state for `last_snapshot`. A file that only grows, `output`, comes back as the input "kept"."""
+
+    def last_snapshot(self) -> dict[str, Tensor] | None:
+        return None

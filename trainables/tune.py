@@ -1,0 +1,127 @@
+"""The two Ray Tune trainables: any stage of a study, and one model in a user's own Tuner."""
+
+import gc
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
+
+import ray
+import torch
+from ray import tune
+from torch import Tensor
+
+from search_spaces.files import write_atomically
+from trainables.messages import CHUNK_BYTES, KEPT, MEMBERS, SNAPSHOT, DriverFile, Job
+from trainables.models import weights
+from trainables.stages.context import Context
+from trainables.stages.worker import Node, run_job, run_stage, version_mismatch
+from trainables.training.monitor import Monitor
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    """What all trials of one study share."""
+
+    driver_node: str
+    file_server: Any  # the actor that serves the driver's files to other nodes; None on one machine
+    versions: Mapping[str, str]
+    snapshot_seconds: float
+
+    def download(self, file: DriverFile) -> Iterator[bytes]:
+        try:
+            for offset in range(0, file.size, CHUNK_BYTES):
+                yield ray.get(self.file_server.read.remote(file.path, offset, CHUNK_BYTES))
+        except ray.exceptions.RayError as error:
+            raise ConnectionError(error) from None
+
+
+def check_versions(versions: Mapping[str, str]) -> str | None:
+    return version_mismatch(versions, ray.util.get_node_ip_address())
+
+
+@contextmanager
+def trial_node() -> Iterator[Node]:
+    """Sets this worker up for one trial, and gives back what the trial held."""
+    if not gc.get_freeze_count():
+        gc.freeze()  # the libraries' objects stay, and collecting after each trial need not walk them
+    torch.set_num_threads(max(int(tune.get_context().get_trial_resources().head_cpus), 1))
+    torch.set_flush_denormal(True)
+    torch.distributions.Distribution.set_default_validate_args(False)  # each check would wait for the GPU
+    context = ray.get_runtime_context()
+    folder = Path(context.worker.node.get_session_dir_path()) / "study" / context.get_node_id()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    # A CPU trial on a GPU node still sees the cards, so Ray's grant decides.
+    device = torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
+    try:
+        yield Node(context.get_node_id(), ray.util.get_node_ip_address(), folder, device)
+    finally:
+        gc.collect()  # a network's hooks make cycles, which would hold its tensors through the next trials
+        if torch.cuda.is_initialized():  # trials share cards
+            torch.cuda.empty_cache()
+
+
+def stage_trainable(config: Mapping[str, Job], options: WorkerOptions) -> None:
+    """Every outcome is a message, as Tune passes on an exception without its text."""
+    with trial_node() as node:
+        if node.id != options.driver_node:
+            node = replace(node, download=options.download)
+        run_job(
+            config["job"],
+            node,
+            lambda parcel: tune.report({"parcel": parcel}),
+            options.versions,
+            options.snapshot_seconds,
+        )
+
+
+class _TuneMonitor(Monitor):
+    """Reports each epoch to Tune, with a checkpoint. The last epoch's report waits for the final score."""
+
+    scores_members = True
+
+    def __init__(self, folder: Path, objective: str, sign: int) -> None:
+        self.folder, self.objective, self.sign = folder, objective, sign
+        self.can_checkpoint = _reaches_storage()
+
+    def progress(self, share: float, score: float | None = None) -> None:
+        if score is not None and share < 1:
+            self.report(score)
+
+    def report(self, score: float) -> None:
+        checkpoint = tune.Checkpoint.from_directory(self.folder) if self.can_checkpoint else None
+        tune.report({"score": self.sign * score, self.objective: score}, checkpoint=checkpoint)
+
+    def snapshot_due(self) -> bool:
+        return self.can_checkpoint
+
+    def save_snapshot(self, tensors: Mapping[str, Tensor], output: Path | None = None) -> None:
+        """The growing output lies in the folder already. The last snapshot may still be mapped, so it is replaced."""
+        write_atomically(self.folder / SNAPSHOT, weights.to_bytes(tensors))
+
+    def last_snapshot(self) -> dict[str, Tensor] | None:
+        return weights.load(self.folder / SNAPSHOT) if (self.folder / SNAPSHOT).exists() else None
+
+
+def _reaches_storage() -> bool:
+    """Tune fails a trial that reports a checkpoint from a node that cannot see the Tuner's storage_path."""
+    try:
+        tune.get_context().get_storage()._check_validation_file()
+    except RuntimeError:
+        warnings.warn("This node cannot see the Tuner's storage_path, so its trials save no checkpoints.", stacklevel=1)
+        return False
+    return True
+
+
+def model_trainable(context: Context, sign: int) -> None:
+    """Runs a fit or an ensemble from the trial's checkpoint, if it has one. `context.out` is an empty folder."""
+    files, out = dict(context.files), context.out / "checkpoint"
+    out.mkdir()
+    if checkpoint := tune.get_checkpoint():
+        checkpoint.to_directory(out)
+        if (out / MEMBERS).exists():
+            files[KEPT] = (out / MEMBERS).rename(context.out / KEPT)
+    monitor = _TuneMonitor(out, context.params.objective, sign)
+    monitor.report(cast(float, run_stage(replace(context, files=files, out=out, monitor=monitor)).value))
