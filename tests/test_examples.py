@@ -1,5 +1,6 @@
 """The examples, run as they are written, on a real Ray."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -21,6 +22,7 @@ def test_the_notebook(tmp_path):
     table, answers = (out.data for cell in notebook.cells for out in cell.get("outputs", ()) if "data" in out)
     assert re.search("won on validation.*<table.*<td>laplace</td>", table["text/html"], re.DOTALL)
     assert [line.split()[1] for line in answers["text/plain"].splitlines()[1:]] == list("01234")
+    assert "\\u001b" not in json.dumps(notebook)  # no terminal's redrawing
     assert study.load(tmp_path / "runs/notebook").summary()["accuracy"].min() > 0.9
     stored = [tmp_path / "digits.model", *filter(Path.is_file, (tmp_path / "runs").rglob("*"))]
     assert [path.name for path in stored if b"cloudpickle" in path.read_bytes()] == []

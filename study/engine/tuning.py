@@ -183,6 +183,7 @@ def run_trials(
         trial_dirname_creator=lambda trial: trial.trial_id,
         raise_on_failed_trial=False,
         verbose=0,
+        progress_reporter=tune.CLIReporter(),  # in a notebook Tune's own would draw into the cell
     )
     if driver.error:
         raise driver.error

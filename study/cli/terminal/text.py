@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -9,9 +10,9 @@ from rich.table import Table
 
 
 def make_console() -> Console:
-    """Users' text is never read as markup. Piped output is not wrapped."""
-    width = None if sys.stdout.isatty() else 10_000
-    return Console(file=sys.stdout, markup=False, highlight=False, emoji=False, width=width, force_jupyter=False)
+    """Users' text is never read as markup. A pipe or a notebook gets plain lines, which are not wrapped."""
+    plain: Any = {} if sys.stdout.isatty() else {"width": 10_000, "force_terminal": False, "force_jupyter": False}
+    return Console(file=sys.stdout, markup=False, highlight=False, emoji=False, **plain)
 
 
 def duration(seconds: float) -> str:
