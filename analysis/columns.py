@@ -11,7 +11,8 @@ from search_spaces.errors import InputError
 KEYS = ("variant", "fold", "split", "id", "group")
 GAUSSIAN = ("mean", "std", "std_model")
 CONFIDENCES = tuple(f"confidence_{name}" for name in ClassPrediction.confidence_functions)
-RESERVED = (*KEYS, "y", "target", "predicted", "confidence", *GAUSSIAN, *CONFIDENCES)
+PREDICTED = ("predicted", "confidence", *GAUSSIAN, *CONFIDENCES)
+RESERVED = (*KEYS, "y", "target", *PREDICTED)
 
 
 def require(good: Any, table: pd.DataFrame, message: str) -> None:

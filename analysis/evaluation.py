@@ -1,6 +1,7 @@
 """The public face of the analysis."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -64,11 +65,24 @@ def evaluate(
     objective: str | None = None,
     unit: str = "",
     name: str = "predictions",
+    group: str | None = None,
+    subgroups: Sequence[str] | None = None,
 ) -> Evaluation:
     """Analyse any tool's predictions, given in the columns of a study's `predictions()`.
 
     Regression needs y, mean and std. Classification needs y and either p_<class> for each class, or predicted and
-    confidence. variant, fold, split, id, group and target are optional, and any other column is a subgroup.
+    confidence. variant, fold, split, id, group and target are optional, and any other column is a subgroup, unless
+    `subgroups` lists them. `group` names the column of patients, if its own name does not say so.
     `task` need be given only for "box".
     """
-    return Evaluation(from_table(table, task, objective, unit, name))
+    return Evaluation(
+        from_table(
+            table,
+            name=name,
+            task_name=task,
+            objective=objective,
+            unit=unit,
+            group=group,
+            subgroups=[subgroups] if isinstance(subgroups, str) else subgroups,
+        )
+    )

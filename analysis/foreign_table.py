@@ -5,51 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from analysis.columns import RESERVED, numbers_in, require, text_of
 from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult, short_labels
+from analysis.foreign_columns import read_columns
 from analysis.records import Note
 from analysis.tasks import TASKS
 from analysis.tasks.base import Task
 from analysis.tasks.classification import PROBABILITY_FLOOR
-from search_spaces.errors import InputError, suggest
-
-SPLITS = ("validation", "test", "ood")
-_NOT_TEST = {"train", "training", "val", "valid", "validation"}
+from search_spaces.errors import InputError, some, suggest
 
 Folds = dict[str, dict[int, dict[str, SplitPrediction]]]  # by variant, fold and split
-
-
-def _normalised(table: pd.DataFrame, subgroups: Sequence[str]) -> pd.DataFrame:
-    defaults = {"variant": "model", "fold": 0, "split": "test", "target": "y"}
-    table = table.assign(**{key: value for key, value in defaults.items() if key not in table})
-    if "id" not in table:
-        table["id"] = table.groupby(["variant", "fold", "split", "target"], dropna=False).cumcount()
-    if "group" not in table:
-        table["group"] = table["id"]
-    for column in ("variant", "split", "id", "group", "target", *subgroups):
-        table[column] = text_of(table[column])
-    for column in ("variant", "id", "group", "target"):
-        require(table[column] != "", table, f"'{column}' is blank.")
-    for column in subgroups:
-        if "test" in (levels := {each.lower() for each in table[column].unique()}) and levels & _NOT_TEST:
-            raise InputError(f"'{column}' seems to tell test rows from others. Call it 'split', or all count as test.")
-    summed = table["id"].str.casefold().str.rstrip(":").isin(("total", "sum", "mean", "average", "grand total"))
-    require(~summed, table, "this is a row of totals, not a case. Remove it.")
-    table["split"] = table["split"].str.lower().replace({"val": "validation", "valid": "validation"})
-    require(table["split"].isin(SPLITS), table, "'split' must be validation, test or ood.")
-    folds = numbers_in(table, "fold")
-    require(folds % 1 == 0, table, "'fold' is not a whole number.")
-    table["fold"] = folds.astype(int)
-    repeated = table.duplicated(["variant", "fold", "split", "id", "target"])
-    require(
-        ~repeated, table, "this id comes twice for one variant, fold and split. Add the column that tells them apart."
-    )
-    return table
-
-
-def _column_name(given: object) -> str:
-    name = str(given).strip()
-    return name.lower() if name.lower() in RESERVED else f"p_{name[2:]}" if name[:2] == "P_" else name
 
 
 def _same(a: Cases, b: Cases) -> bool:
@@ -71,6 +35,21 @@ def _shared_test_set(folds: Folds) -> Cases:
                 "and fold must predict the same test rows. If each row was held out once, leave out 'fold'."
             )
     return parts[0][2].cases
+
+
+def _check_alike(folds: Folds) -> None:
+    """A variant that lacks a hard fold would win unfairly."""
+    has = {
+        name: {(fold, split) for fold, parts in each.items() for split in parts if split != "ood"}
+        for name, each in folds.items()
+    }
+    for name, own in has.items():
+        if missing := set().union(*has.values()) - own:
+            fold, split = min(missing)
+            raise InputError(
+                f"variant '{name}' has no {split} rows in fold {fold}, and another variant has, so their scores "
+                "cannot be compared. Give every variant the same folds and splits."
+            )
 
 
 def _check_validation(folds: Folds, test: Cases, named: bool) -> None:
@@ -95,7 +74,7 @@ def _check_validation(folds: Folds, test: Cases, named: bool) -> None:
             )
 
 
-def _task_of(table: pd.DataFrame, name: str | None, unit: str) -> Task:
+def _task_of(table: pd.DataFrame, name: str | None, unit: str, given: Sequence[str]) -> Task:
     """The named task, or else the first that the columns suit."""
     if name is not None and name not in TASKS:
         raise InputError(f"the task '{name}' is unknown. {suggest(name, TASKS)}")
@@ -105,20 +84,23 @@ def _task_of(table: pd.DataFrame, name: str | None, unit: str) -> Task:
     raise InputError(
         (f"these columns do not suit the task '{name}': " if name else "")
         + "give rows with the columns y, mean and std; or y and p_<class> for each class; or y, predicted and "
-        "confidence."
+        f"confidence. The columns are: {some([name for name in given if name], 12)}."
     )
 
 
-def from_table(table: pd.DataFrame, task_name: str | None, objective: str | None, unit: str, name: str) -> Experiment:
-    table = table.rename(columns=_column_name)
-    if table.columns.has_duplicates:
-        raise InputError(f"two columns are called '{table.columns[table.columns.duplicated()][0]}'. Rename one.")
-    named, subgroups = (
-        "id" in table,
-        [column for column in table if column not in RESERVED and not column.startswith("p_")],
-    )
-    table = _normalised(table, subgroups)
-    task = _task_of(table, task_name, unit)
+def from_table(
+    given: pd.DataFrame,
+    *,
+    name: str,
+    task_name: str | None = None,
+    objective: str | None = None,
+    unit: str = "",
+    group: str | None = None,
+    subgroups: Sequence[str] | None = None,
+) -> Experiment:
+    columns = read_columns(given, group, subgroups)
+    table = columns.table
+    task = _task_of(table, task_name, unit, list(map(str, given.columns)))
     objective = objective or task.default_objective
     if objective not in (valid := [key for key, metric in task.metrics.items() if metric.sign]):
         raise InputError(f"'{objective}' cannot be the objective here. Choose from: {', '.join(valid)}.")
@@ -128,11 +110,12 @@ def from_table(table: pd.DataFrame, task_name: str | None, objective: str | None
         rows = unsorted.sort_values("id", kind="stable")
         y, prediction = task.read_rows(rows, labelled=split != "ood")
         first = rows[:: len(rows) // len(prediction.confidence("sr"))]
-        about = {column: first[column].to_numpy(dtype=object) for column in ("id", "group", *subgroups)}
+        about = {column: first[column].to_numpy(dtype=object) for column in ("id", "group", *columns.subgroups)}
         cases = Cases(about.pop("id"), about.pop("group"), y, about)
         folds[variant].setdefault(int(fold), {})[split] = SplitPrediction(cases, prediction)
     test = _shared_test_set(folds)
-    _check_validation(folds, test, named)
+    _check_alike(folds)
+    _check_validation(folds, test, columns.named)
     labels = short_labels(list(folds))
     rounded = any((table[f"p_{each}"] == 0).any() for each in task.classes if f"p_{each}" in table)
     return Experiment(
@@ -142,5 +125,7 @@ def from_table(table: pd.DataFrame, task_name: str | None, objective: str | None
         variants=[VariantResult(variant, labels[variant], each) for variant, each in folds.items()],
         searched_fold=0,
         grouped=len(set(test.groups)) < len(test),
-        notes=[Note(text=f"Probabilities of 0 count as {PROBABILITY_FLOOR:g} in the NLL")] if rounded else [],
+        notes=columns.notes
+        + ([Note(text=f"Probabilities of 0 count as {PROBABILITY_FLOOR:g} in the NLL")] if rounded else []),
+        provenance={"Columns": columns.described()},
     )

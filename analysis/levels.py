@@ -1,6 +1,7 @@
 """Cuts a column into the levels of a breakdown: ranges of numbers, or names."""
 
 import itertools
+import re
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,24 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.predictions import Floats, Mask
+from search_spaces.cells import identifies
 
 RANGES = 5
+FEW = 12  # distinct values, up to which even numbers are names
 MAX_LEVELS = 40
 MIN_ROWS = 5  # smaller levels are pooled: their scores say little, and their names may identify someone
 POOLED = "(small groups)"
 
 Levels = dict[str, Mask]  # each level's rows
+
+
+def holds_ids(name: str, values: NDArray[Any]) -> bool:
+    """By the column's name, by long runs of digits in its cells, or by many cells that are one word and a number."""
+    distinct = {str(each) for each in set(values)} - {""}
+    shapes = {re.sub("[0-9]+", "0", each) for each in distinct}
+    numbered = len(distinct) > FEW and len(shapes) == 1 and bool(re.search(r"[^\W\d].*0", min(shapes)))
+    long = sum(bool(re.search(r"(?<![.,0-9])[0-9]{6}|[^\W\d][-_ ]?[0-9]{4}", each)) for each in distinct)
+    return identifies(name) or numbered or 2 * long > len(distinct)
 
 
 def by_range(values: Floats) -> Levels:
@@ -26,20 +38,23 @@ def by_range(values: Floats) -> Levels:
     return {name: bins == number for number, name in enumerate(names) if (bins == number).any()}
 
 
-def by_name(values: NDArray[Any], among: Mask | bool = True, fewest: int = MIN_ROWS) -> Levels:
+def by_name(
+    values: NDArray[Any], among: Mask | bool = True, fewest: int = MIN_ROWS, groups: NDArray[Any] | None = None
+) -> Levels:
     included = np.broadcast_to(among, len(values))
     names, counts = np.unique(values[included], return_counts=True)
     largest = np.sort(np.argsort(-counts, kind="stable")[:MAX_LEVELS])
     levels = {names[i] or "(blank)": values == names[i] for i in largest if counts[i] >= fewest}
+    levels = {name: rows for name, rows in levels.items() if groups is None or len(set(groups[rows])) > 1}
     rest = ~np.any([~included, *levels.values()], axis=0)
     return levels | ({POOLED: rest} if rest.any() else {})
 
 
-def by_range_or_name(cells: NDArray[Any]) -> Levels:
+def by_range_or_name(cells: NDArray[Any], groups: NDArray[Any] | None = None) -> Levels:
     """Among numbers, words such as ">89" keep their name."""
     numbers = pd.to_numeric(pd.Series(cells).str.replace(",", "."), errors="coerce").to_numpy(dtype=np.float64)
     known = np.isfinite(numbers)
-    if len(set(cells)) <= 12 or known.mean() <= 0.8:
-        return by_name(cells)
+    if len(set(cells)) <= FEW or known.mean() <= 0.8:
+        return by_name(cells, groups=groups)
     ranges = by_range(np.where(known, numbers, np.median(numbers[known])))
-    return {name: rows & known for name, rows in ranges.items()} | by_name(cells, among=~known)
+    return {name: rows & known for name, rows in ranges.items()} | by_name(cells, among=~known, groups=groups)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, field_serializer, field_validator
 
 from search_spaces.catalogue import Settings
 
@@ -34,6 +34,10 @@ class Trial(BaseModel):
     @classmethod
     def _null_is_nan(cls, value: float | None) -> float:
         return math.nan if value is None else value
+
+    @field_serializer("value")
+    def _nan_is_null(self, value: float) -> float | None:
+        return None if math.isnan(value) else value
 
     def for_optuna(self, sign: int = 1) -> "optuna.trial.FrozenTrial":
         import optuna

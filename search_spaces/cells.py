@@ -1,13 +1,32 @@
-"""What the text of a cell means: a blank, a name or a number."""
+"""What the text of a cell means, a blank, a name or a number, and what a column's name says of it."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 _BLANKS = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "--", "?", "\u2014", "\u2013", "\\n"))
+_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_TRUTH = {"1": "true", "yes": "true", "0": "false", "no": "false"}
+_FORMULA = re.compile(r"'*\s*(?:[=@]|[-+](?![0-9.]+(?:[eE][-+]?[0-9]+)?(?: ± [0-9.]+)?$)(?=.*\w))", re.DOTALL)
+_PATIENT = re.compile(
+    "patient|subject|participant|person|donor|^pid$|^mrn|^(pat|pt|subj|case|lesion|group)(id|no|nr|num|number)$|^case$|^group$"
+)
+_RECORD = re.compile(
+    "uid$|^accession|^(study|exam|series|visit|scan|record|sample|slide|image|file)?(id|no|nr|number|name|path)$|^(first|last|sur|full)name$|birth|^dob$|^ssn$|^nhs"
+)
+_TRAIT = re.compile(
+    "age$|^age|age(years|months|at)|sex|gender|weight|height|race|ethnic|position|orientation|type$|class|status|size"
+)
+PART_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
 _GAPS = dict.fromkeys(map(ord, " '\u2019\xa0\u202f\u2009"))
 
@@ -21,9 +40,22 @@ _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 
 def clean(cell: str) -> str:
-    """Without stray spaces, and without the ="007" that protects leading zeros from Excel."""
+    """Without stray spaces, the ="007" that protects leading zeros from Excel, or the apostrophe of `as_text`."""
     cell = cell.strip() if cell.isascii() else unicodedata.normalize("NFC", cell.translate(_INVISIBLE)).strip()
+    if cell.startswith("'") and _FORMULA.match(cell):
+        return cell[1:]
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') and len(cell) > 2 else cell
+
+
+def as_text(cell: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula, so it gets a leading apostrophe. A lone + does not."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def are_blank(cells: Sequence[str] | NDArray[Any]) -> NDArray[np.bool_]:
+    """Of a column of names. A lone minus is a name beside a lone plus, as for a test's result."""
+    signs = "+" in cells
+    return np.array([is_blank(cell) and not (signs and cell == "-") for cell in cells], dtype=bool)
 
 
 def is_blank(cell: str) -> bool:
@@ -39,6 +71,48 @@ def name_key(cell: str, match_case: bool = False) -> str:
     """Equal for two spellings of one class, group or category: 'Cat' and 'cat', or '1' and '1.0'."""
     key = re.sub(r"^([-+]?[0-9]+)[.,]0{1,2}$", r"\1", " ".join(cell.split()))
     return key if match_case else unicodedata.normalize("NFKC", key).casefold()
+
+
+def commonest_spellings(counts: Mapping[str, int], match_case: bool = False) -> dict[str, str]:
+    """From each cell of a column of names to the commonest spelling of its name."""
+    spellings: dict[str, str] = {}
+    for cell in sorted(counts, key=lambda cell: (-counts[cell], cell)):
+        spellings.setdefault(name_key(cell, match_case), name_key(cell, match_case=True))
+    spellings |= {key: key.title() for key in ("true", "false") if not match_case}
+    return {cell: spellings[name_key(cell, match_case)] for cell in counts}
+
+
+def truth_key(key: str) -> str:
+    """A `name_key`, with 1 and yes as true."""
+    return _TRUTH.get(key, key)
+
+
+def names_patients(column: str) -> bool:
+    return bool(_PATIENT.search(key := column_key(column))) and not _TRAIT.search(key)
+
+
+def identifies(column: str) -> bool:
+    """Whether a column's name says that its cells may identify someone. A plain "group" is often a trial's arm."""
+    key = column_key(column)
+    return (names_patients(column) and key != "group") or bool(_RECORD.search(key) and not _TRAIT.search(key))
+
+
+def spelling_doubts(cells: NDArray[Any]) -> dict[str, NDArray[np.bool_]]:
+    """What a spreadsheet may have done to a column of ids, and the rows that show it."""
+    distinct = set(cells)
+    by_number = Counter(cell.lstrip("0") for cell in distinct if cell.isdigit())
+    found = {
+        "is written with and without leading zeros, which count as different": {
+            cell for cell in distinct if cell.isdigit() and by_number[cell.lstrip("0")] > 1
+        },
+        "seems to have lost digits in a spreadsheet, so that different ids may count as one": {
+            cell for cell in distinct if re.fullmatch(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]+|[1-9][0-9]{14}0+", cell)
+        },
+        "seems to have been made a date by a spreadsheet": {
+            cell for cell in distinct if re.fullmatch(f"[0-9][0-9]?-{_MONTH}|{_MONTH}-[0-9][0-9]", cell)
+        },
+    }
+    return {what: np.array([cell in odd for cell in cells]) for what, odd in found.items() if odd}
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:

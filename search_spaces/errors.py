@@ -33,6 +33,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{ending}"
 
 
+def cause_of(error: Exception) -> str:
+    """A library's error on one line."""
+    return getattr(error, "strerror", None) or " ".join(str(error).split())[:300] or type(error).__name__
+
+
 def raise_all(source: object, problems: Sequence[str]) -> None:
     """Raise one error that lists every problem, if there is any."""
     unique = list(dict.fromkeys(problems))

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from search_spaces import yaml_reader
 from search_spaces.errors import InputError, raise_all, suggest
-from search_spaces.files import decode_text
 from search_spaces.schema import Data, Grid, Protocol, Spec
+from search_spaces.text import decode_text, name_as_text
 
 PRESETS = Path(__file__).parent / "presets"
 MAX_EXTENDS = 10
@@ -73,7 +73,7 @@ def _read(source: Any, folder: Path, data_folder: Path | None, depth: int) -> di
             tree = yaml_reader.read(decode_text(file.read(4 * yaml_reader.MAX_BYTES + 8), source), source)
         if not isinstance(tree, dict):
             raise InputError(f"{source}: a spec is a set of keys, with at least 'data'. `study init` writes one.")
-        tree.setdefault("name", path.stem)
+        tree.setdefault("name", name_as_text(path.stem))
     _anchor(tree, folder, data_folder)
     parent = tree.pop("extends", None)
     if parent is None:

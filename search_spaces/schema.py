@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from search_spaces.errors import suggest
 from search_spaces.tasks import TASKS
 
 MAX_SIZE = 4096
@@ -214,8 +213,8 @@ class Spec(Block):
         valid = TASKS[self.data.task].objectives
         if self.objective not in valid:
             raise ValueError(
-                f"protocol.objective: '{self.objective}' does not score {self.data.task}. "
-                + suggest(self.objective, valid)
+                f"protocol.objective: '{self.objective}' is no objective for {self.data.task}. "
+                f"Choose from: {', '.join(valid)}."  # the nearest name is often another metric, as aurc is to auc
             )
         return self
 

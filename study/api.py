@@ -102,8 +102,17 @@ def export(
 
     if plugin:
         plugins.load([Path(each) for each in ([plugin] if isinstance(plugin, str | os.PathLike) else plugin)])
-    new_data, moved = (None if each is None else Path(each) for each in (calibrate, data))
-    options = ExportOptions(variant, fold, level, risk, confidence, tolerance, false_alarms, new_data, moved)
+    options = ExportOptions(
+        variant=variant,
+        fold=fold,
+        level=level,
+        risk=risk,
+        confidence=confidence,
+        tolerance=tolerance,
+        false_alarms=false_alarms,
+        calibrate=None if calibrate is None else Path(calibrate),
+        data=None if data is None else Path(data),
+    )
     exporter.export(run if isinstance(run, str | os.PathLike) else run.path, out, options)
     return Path(out)
 

@@ -11,7 +11,7 @@ from search_spaces.loading import load_spec
 from study.data import in_memory
 from study.engine.listener import Listener
 from study.engine.runner import run_study
-from trainables.messages import ENCODER, FEATURES, MEMBERS, NETWORK, Chunk, StageResult, Step
+from trainables.messages import ENCODER, FEATURES, MEMBERS, NETWORK, PREDICTIONS, Chunk, StageResult, Step
 from trainables.stages.worker import Node, run_job
 
 
@@ -43,7 +43,7 @@ def pretend(schedule, work, job):
     score = made_up_score(job)
     if job.kind == "fit" and not all(schedule.handle(work, Step(share, score)) for share in (0.5, 1.0)):
         return
-    for name in (NETWORK, ENCODER, MEMBERS, FEATURES):
+    for name in (NETWORK, ENCODER, MEMBERS, FEATURES, PREDICTIONS):
         schedule.handle(work, Chunk(name, b"", 0, True))
     schedule.handle(work, StageResult(value=score, seconds=1.0))
 

@@ -92,7 +92,7 @@ def test_a_run_of_each_task_keeps_its_figures_resumes_and_extends(tmp_path, task
 @pytest.mark.parametrize("task", RUNS)
 def test_a_released_run_resumes_after_settings_are_added(tmp_path, monkeypatch, task):
     class LaterAugment(schema.Augment):
-        blur: float = 0
+        blur: float = 0.0
 
     class LaterProtocol(schema.Protocol):
         racing: bool = False
@@ -108,7 +108,7 @@ def test_a_released_run_resumes_after_settings_are_added(tmp_path, monkeypatch, 
         spec: LaterSpec
 
     monkeypatch.setattr("search_spaces.loading.Spec", LaterSpec)
-    for module in ("study.storage.run_folder", "study.engine.resuming"):
+    for module in ("study.storage.run_folder", "study.engine.manifest"):
         monkeypatch.setattr(f"{module}.Manifest", LaterManifest)
     ensemble = {"box": "laplace", "classification": "bootstrap"}[task]
     for settings in (FIT_SETTINGS["none"], registry.methods("ensemble")[ensemble].settings):

@@ -1,7 +1,8 @@
 """Methods that a notebook or a script registered itself. They reach the workers pickled, and are never stored."""
 
+import argparse
+import dis
 import hashlib
-import inspect
 import os
 import site
 import sys
@@ -27,7 +28,6 @@ class CallerMethod:
     name: str
     pickled: bytes
     digest: str  # of its code, so that a run does not mix the trials of two versions
-    in_main: bool  # it is defined in the notebook or script itself
 
     @classmethod
     def pack(cls, kind: str, name: str) -> Self:
@@ -45,7 +45,7 @@ class CallerMethod:
                     f"the {kind} '{name}' cannot be sent to the workers ({error}). Make it use no open file or lock."
                 ) from None
         digest = hashlib.sha256(repr(_code_of(method, set())).encode()).hexdigest()[:16]
-        return cls(kind, name, pickled, digest, registry.module_of(method) == "__main__")
+        return cls(kind, name, pickled, digest)
 
     def install(self) -> None:
         registry.methods(self.kind)[self.name] = cloudpickle.loads(self.pickled)
@@ -74,13 +74,26 @@ def _code_of(value: Any, seen: set[int]) -> Any:
         return value.co_code, value.co_names, _code_of(value.co_consts, seen)
     if isinstance(value, partial):
         return _code_of([value.func, value.args, value.keywords], seen)
-    if id(value) in seen or not isinstance(value, type | types.FunctionType) or not _is_local(value.__module__):
+    if isinstance(value, staticmethod | classmethod | types.MethodType):
+        return _code_of(value.__func__, seen)
+    if isinstance(value, property):
+        return _code_of(value.fget, seen)
+    own = isinstance(value, types.SimpleNamespace | argparse.Namespace) or _is_local(registry.module_of(value))
+    if id(value) in seen or not own or isinstance(value, types.ModuleType):
         return getattr(value, "__qualname__", type(value).__name__)
     seen.add(id(value))
-    if isinstance(value, type):
-        own = {name: each for name, each in vars(value).items() if callable(each) or not name.startswith("__")}
-        return _code_of([value.__bases__, dict(sorted(own.items()))], seen)
-    used = inspect.getclosurevars(value)
-    return _code_of(
-        [value.__code__, value.__defaults__, dict(sorted({**used.globals, **used.nonlocals}.items()))], seen
-    )
+    if isinstance(value, types.FunctionType):
+        used = {name: value.__globals__.get(name) for name in sorted(_global_names(value.__code__))}
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return _code_of([value.__code__, value.__defaults__, value.__kwdefaults__, used, cells], seen)
+    members = {
+        name: each
+        for name, each in getattr(value, "__dict__", {}).items()
+        if callable(each) or not name.startswith("__")
+    }
+    return _code_of([value.__bases__ if isinstance(value, type) else type(value), dict(sorted(members.items()))], seen)
+
+
+def _global_names(code: types.CodeType) -> set[str]:
+    inner = (_global_names(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}.union(*inner)

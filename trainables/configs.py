@@ -52,7 +52,7 @@ class EnsembleConfig(BaseModel):
 class FittedConfig(BaseModel, populate_by_name=True):
     """A fitted model, but for its weights."""
 
-    network: ModelConfig = Field(alias="blueprint")
+    network: ModelConfig = Field(alias="blueprint")  # its name in stored files
     noise: list[float] = []  # the constant variance of each target, for a model that learns none
     ensemble: EnsembleConfig | None = None
 
@@ -60,7 +60,7 @@ class FittedConfig(BaseModel, populate_by_name=True):
 class StageParams(BaseModel, populate_by_name=True, frozen=True):
     """What a stage's result depends on, besides its input files. Each kind of stage has only some."""
 
-    network: ModelConfig = Field(alias="blueprint")
+    network: ModelConfig = Field(alias="blueprint")  # its name in stored files
     augment: Augment | None = None
     objective: str = ""
     seed: int = 0
@@ -77,4 +77,4 @@ class StageParams(BaseModel, populate_by_name=True, frozen=True):
         ensemble = (
             EnsembleConfig(method=self.method, values=self.values or {}, layers=self.layers) if self.method else None
         )
-        return FittedConfig(blueprint=self.network, noise=noise, ensemble=ensemble)
+        return FittedConfig(network=self.network, noise=noise, ensemble=ensemble)

@@ -8,6 +8,12 @@ from search_spaces.errors import InputError, suggest
 
 T = TypeVar("T")
 
+METHOD_KINDS = ("backbone", "pretraining", "output", "ensemble")
+_BASES = {
+    "output": "study.Output",
+    "pretraining": "trainables.pretraining.base.Pretraining",
+    "ensemble": "study.Ensemble",
+}
 _BUILT_IN = {
     "backbone": ("trainables.models.backbones",),
     "pretraining": ("trainables.pretraining",),
@@ -32,7 +38,7 @@ def register(kind: str, name: str) -> Callable[[T], T]:
         if kind in blocks and not (
             isinstance(method, type) and hasattr(method, "tasks") and hasattr(method, "settings")
         ):
-            raise InputError(f"the {kind} '{name}' must be a subclass of study.{kind.title()}.")
+            raise InputError(f"the {kind} '{name}' must be a subclass of {_BASES[kind]}.")
         if not callable(method) or (hasattr(method, "state_dict") and not isinstance(method, type)):
             raise InputError(
                 f"the {kind} '{name}' must be a class or a function, not an instance: each fit makes its own."

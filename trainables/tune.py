@@ -13,7 +13,7 @@ import torch
 from ray import tune
 from torch import Tensor
 
-from search_spaces.files import write_atomically
+from search_spaces.files import make_private, write_atomically
 from trainables.messages import CHUNK_BYTES, KEPT, MEMBERS, SNAPSHOT, DriverFile, Job
 from trainables.models import weights
 from trainables.stages.context import Context
@@ -52,7 +52,8 @@ def trial_node() -> Iterator[Node]:
     torch.distributions.Distribution.set_default_validate_args(False)  # each check would wait for the GPU
     context = ray.get_runtime_context()
     folder = Path(context.worker.node.get_session_dir_path()) / "study" / context.get_node_id()[:16]
-    folder.mkdir(parents=True, exist_ok=True)
+    make_private(folder.parent)  # it holds copies of the images, inside a folder that Ray opens to all
+    folder.mkdir(exist_ok=True)
     # A CPU trial on a GPU node still sees the cards, so Ray's grant decides.
     device = torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
     try:

@@ -12,16 +12,28 @@ _PLAIN = ("none", "linear", "1")  # the value that the others of an axis are set
 
 
 def _pairs(resampled: BootstrapScores) -> dict[tuple[str, str, str], list[tuple[str, str]]]:
-    """(axis, value, against) to the pairs of variants that have them."""
-    pairs = defaultdict(list)
+    """(axis, value, against) to the pairs of variants that have them.
+
+    Each value is set against the plain one. So are two kinds of transfer against each other, as users choose between
+    those, and a value that the plain one has no pair with against the first that has.
+    """
+    pairs = {}
     every = {variant: result.axes for variant, result in resampled.variants.items() if result.axes}
     for axis in AXES:
         values = list(dict.fromkeys(axes[axis] for axes in every.values() if axis != "layers" or axes[axis] != "none"))
-        against = next((value for value in values if value in _PLAIN), values[0] if values else "")
-        for variant, axes in every.items():
-            plain = axes | {axis: against} | ({"layers": "none"} if (axis, against) == ("ensemble", "none") else {})
-            if axes[axis] != against and (other := "/".join(plain.values())) in every:
-                pairs[axis, axes[axis], against].append((variant, other))
+        ordered = sorted(values, key=lambda value: value not in _PLAIN)
+        for place, value in enumerate(ordered):
+            for against in ordered[:place]:
+                changed = {axis: against} | ({"layers": "none"} if (axis, against) == ("ensemble", "none") else {})
+                others = {
+                    variant: "/".join((axes | changed).values())
+                    for variant, axes in every.items()
+                    if axes[axis] == value
+                }
+                if matched := [(variant, other) for variant, other in others.items() if other in every]:
+                    pairs[axis, value, against] = matched
+                    if axis != "transfer":
+                        break
     return pairs
 
 

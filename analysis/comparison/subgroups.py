@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.experiment import Cases, Experiment, VariantResult
-from analysis.levels import Levels, by_range_or_name
+from analysis.levels import Levels, by_range_or_name, holds_ids
 from analysis.predictions import Floats, Scored
 
 CONFIDENT = 0.2  # share of the cases
@@ -13,7 +13,12 @@ COLUMNS = ["variant", "by", "level", "rows", *SCORES, "share_of_all", "share_of_
 
 
 def breakdowns(experiment: Experiment, cases: Cases) -> dict[str, Levels]:
-    found = {name: by_range_or_name(values) for name, values in cases.subgroups.items()}
+    """No level may name a patient, so columns of ids have none, and the level of a single group is pooled."""
+    found = {
+        name: by_range_or_name(values, cases.groups)
+        for name, values in cases.subgroups.items()
+        if not holds_ids(name, values)
+    }
     return found | experiment.task.target_levels(np.asarray(cases.y))
 
 
@@ -60,6 +65,6 @@ def is_neglected(table: pd.DataFrame) -> pd.Series:
 def neglect_notes(table: pd.DataFrame, result: VariantResult) -> list[str]:
     return [
         f"{row.by}: {row.level} is {row.share_of_all:.0%} of the test cases, but {row.share_of_confident:.0%} of the "
-        f"{CONFIDENT:.0%} that {result.label} is surest of."
+        f"{CONFIDENT:.0%} that {result.label} is most confident of."
         for row in table[(table["variant"] == result.id) & is_neglected(table)].itertuples()
     ]

@@ -1,17 +1,26 @@
 """The files of a report: the page, and the tables in each format."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from analysis.comparison.comparison import Comparison
 from analysis.formats import file_stem
 from analysis.report import page, tables
 from analysis.report.cases import Pictures
-from analysis.report.text_table import to_csv
-from search_spaces.files import write_atomically
+from analysis.report.text_table import csv_bytes, to_csv
+from search_spaces.outputs import OutputKind, check_output, head_of, output_file
 
 
-def write_report(comparison: Comparison, folder: Path, pictures: Pictures | None = None) -> Path:
-    """Returns the page's path."""
+def _is_page(path: Path) -> bool:
+    """One that was cut short counts too."""
+    start = (page.ASSETS / "page.html").read_bytes().partition(b"{%")[0]
+    return start.startswith(head_of(path)[: len(start)])
+
+
+def write_report(
+    comparison: Comparison, folder: Path, pictures: Pictures | None = None, inputs: Sequence[Path] = ()
+) -> Path:
+    """Returns the page's path. Nothing is written if a file that is not a report's would be replaced."""
     experiment = comparison.experiment
     printed = {"results": tables.results(comparison), "effects": tables.effects(comparison)}
     for metric in dict.fromkeys((experiment.headline, experiment.objective)):
@@ -22,8 +31,22 @@ def write_report(comparison: Comparison, folder: Path, pictures: Pictures | None
         files |= {f"{name}.csv": table.csv(), f"{name}.md": table.markdown(), f"{name}.tex": table.latex()}
     exact = {"summary": comparison.summary, "effects": comparison.effects, "subgroups": comparison.subgroups}
     files |= {f"{name}.csv": to_csv(table) for name, table in exact.items()}
-    write_atomically(folder / "report.html", page.render(page.payload(comparison, pictures)).encode())
-    for name, text in files.items():
-        marked = name.endswith(".csv") and not text.isascii()  # the mark tells Excel that the file is UTF-8
-        write_atomically(folder / "tables" / name, text.encode("utf-8-sig" if marked else "utf-8"))
-    return folder / "report.html"
+    contents = {
+        folder / "tables" / name: csv_bytes(text) if name.endswith(".csv") else text.encode()
+        for name, text in files.items()
+    }
+    report = folder / "report.html"
+    known = report.exists() or (folder / "run.json").exists()
+
+    def is_table(path: Path) -> bool:
+        return known or head_of(path).partition(b"\n")[0] == contents[path].partition(b"\n")[0]
+
+    kinds = {report: OutputKind("a report", _is_page, private=bool(pictures))}
+    kinds |= dict.fromkeys(contents, OutputKind("a report's table", is_table))
+    contents[report] = page.render(page.payload(comparison, pictures)).encode()
+    for path, kind in kinds.items():
+        check_output(path, kind, inputs)
+    for path, kind in kinds.items():
+        with output_file(path, kind) as file:
+            file.write(contents[path])
+    return report

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from search_spaces.cells import as_text
+
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -23,8 +25,18 @@ _LATEX = {
 
 
 def markdown_text(text: str) -> str:
-    """An underscore inside a word is no markup, so it stays as it is."""
-    return re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+    """An underscore inside a word is no markup, and nor are brackets that make no link."""
+    return re.sub(r"([\\`*<>|&~$]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+
+
+def without_escapes(markdown: str) -> str:
+    """For a terminal, which shows Markdown as it is."""
+    return re.sub(r"\\([^\w\s]|_)", r"\1", markdown)
+
+
+def csv_bytes(text: str) -> bytes:
+    """The byte-order mark tells Excel that the file is UTF-8."""
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
 
 
 @dataclass(frozen=True)
@@ -57,12 +69,6 @@ class TextTable:
 
     def csv(self) -> str:
         return to_csv(pd.DataFrame(self.rows, columns=self.header))
-
-
-def as_text(cell: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula, so such text gets a leading apostrophe."""
-    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if formula and not re.fullmatch(r"[-+][0-9.]+(?: ± [0-9.]+)?", str(cell)) else cell
 
 
 def to_csv(table: pd.DataFrame, header: bool = True) -> str:

@@ -140,7 +140,7 @@ class Classification(Task):
         return PageTexts(
             terms="AURC is the mean error rate over all coverages, by the confidence function that did best on "
             "validation rows: softmax response (sr), its spread (std) or vote entropy.",
-            risk=Figure("Risk against coverage", "Surest cases kept (%)", "Error rate (%)"),
+            risk=Figure("Risk against coverage", "Most confident cases kept (%)", "Error rate (%)"),
             first_coverage=90,  # a good classifier makes no mistake on its surest fifth
             calibration=Figure(
                 "Reliability", "Probability given to the answer (%)", "Answers that are right (%)", small_bins

@@ -119,7 +119,7 @@ class Regression(Task):
         error = "RMS error over the targets" if len(self.names) > 1 else "Absolute error"
         return PageTexts(
             terms="QP 20% is the RMSE on the fifth of the cases with the lowest predicted variance.",
-            risk=Figure("Quantile performance", "Surest cases kept (%)", f"RMSE{unit}", ties),
+            risk=Figure("Quantile performance", "Most confident cases kept (%)", f"RMSE{unit}", ties),
             first_coverage=20,
             calibration=Figure(
                 "Calibration of the intervals", "Stated level of the interval (%)", "Truths inside it (%)"

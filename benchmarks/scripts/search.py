@@ -85,5 +85,5 @@ def main(careful: bool, folder: Path, scratch: Path) -> None:
 
 if __name__ == "__main__":
     root = Path(sys.argv[2])
-    with (root / "ray.log").open("w") as log, ray_session(None, log, allocator={}) as private:
-        main(sys.argv[1] == "careful", root, private)
+    with (root / "ray.log").open("w") as log, ray_session(None, log, allocator={}) as session:
+        main(sys.argv[1] == "careful", root, session.scratch)

@@ -6,7 +6,8 @@ import sys
 import typer
 
 from search_spaces.errors import InputError, StudyStopped
-from study.cli import dashboard, evaluate, export, init, plan, predict, presets, report, run, status
+from study.cli import cache, dashboard, evaluate, export, init, plan, predict, presets, report, run, status
+from study.cli.terminal.text import printable
 
 BAD_INPUT, INTERRUPTED = 2, 130
 
@@ -28,6 +29,7 @@ for command in (
     evaluate.evaluate,
     export.export,
     predict.predict,
+    cache.cache,
 ):
     app.command()(command)
 
@@ -42,14 +44,15 @@ def main() -> None:
             print("Interrupted. No finished trial is lost, and the same command resumes.", file=sys.stderr)
         raise
     except StudyStopped as error:
-        _exit(f"Stopped: {error}. The run folder is intact; mend that, and the same command resumes.", run.INCOMPLETE)
+        resumes = " No finished trial is lost, and the same command resumes." if sys.argv[1:2] == ["run"] else ""
+        _exit(f"Stopped: {error}.{resumes}", run.INCOMPLETE)
     except InputError as error:
         _exit(f"Error: {error}", BAD_INPUT)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}." if error.filename else error
-        _exit(f"Error: {cause}", run.INCOMPLETE if error.errno == errno.ENOSPC else BAD_INPUT)
+        _exit(f"Error: {cause}", run.INCOMPLETE if error.errno in (errno.ENOSPC, errno.EDQUOT) else BAD_INPUT)
 
 
 def _exit(message: str, code: int) -> None:
-    print(message, file=sys.stderr)
+    print(printable(message), file=sys.stderr)
     sys.exit(code)

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from search_spaces.errors import InputError
 from study.cli.options import option
 from study.cli.terminal.text import make_console
 
@@ -16,12 +17,34 @@ def evaluate(
     objective: Annotated[str | None, option("The metric that picks the winner.", metavar="METRIC")] = None,
     unit: Annotated[str, option("The target's unit, for the axes.", metavar="TEXT")] = "",
     decimal: Annotated[str | None, option("The decimal mark, if the table leaves it open.", metavar=".|,")] = None,
+    encoding: Annotated[str | None, option("Such as cp1251, if not UTF-8 or Windows-1252.", metavar="NAME")] = None,
+    group: Annotated[
+        str | None, option("The column of patients, if its name does not say so.", metavar="COLUMN")
+    ] = None,
+    subgroups: Annotated[
+        list[str] | None, option("Columns to break the scores down by; all others by default.", metavar="A,B")
+    ] = None,
 ) -> None:
     """Analyse the predictions of any other tool."""
     from analysis.report.files import write_report
     from study.cli.terminal.results import show_results
     from study.reporting.foreign import analyse_table
 
-    comparison, console = analyse_table(table, task, objective, unit, decimal), make_console()
+    if out and (out / "run.json").exists():
+        raise InputError(f"--out {out}: this is a run folder, which has a report of its own. Choose another.")
+    listed = subgroups and [name.strip() for each in subgroups for name in each.split(",") if name.strip()]
+    comparison = analyse_table(
+        table,
+        decimal,
+        encoding,
+        task_name=task,
+        objective=objective,
+        unit=unit,
+        group=group,
+        subgroups=listed if subgroups else None,
+    )
+    page = write_report(comparison, out or Path(f"{table.stem}-report"), inputs=[table])
+    console = make_console()
+    console.print(f"Columns. {comparison.experiment.provenance['Columns']}\n")
     show_results(comparison, console)
-    console.print(f"Report: {write_report(comparison, out or Path(f'{table.stem}-report'))}", soft_wrap=True)
+    console.print(f"Report: {page}", soft_wrap=True)

@@ -2,6 +2,7 @@ from pathlib import Path
 from typing import Annotated
 
 from study.cli.options import MovedOption, PluginOption, RunArgument, load_plugins, option
+from study.cli.terminal.text import printable
 from study.exporting.options import ExportOptions
 
 
@@ -22,9 +23,19 @@ def export(
     plugin: PluginOption = None,
 ) -> None:
     """Write the winner as one file: a calibrated predictor that refers its doubtful cases."""
+    from analysis.report.text_table import without_escapes
     from study.exporting import exporter
 
     load_plugins(plugin)
-    options = ExportOptions(variant, fold, level, risk, confidence, tolerance, false_alarms, calibrate, data)
-    print(exporter.export(run, out, options))
-    print(f"Model: {out}")
+    options = ExportOptions(
+        variant=variant,
+        fold=fold,
+        level=level,
+        risk=risk,
+        confidence=confidence,
+        tolerance=tolerance,
+        false_alarms=false_alarms,
+        calibrate=calibrate,
+        data=data,
+    )
+    print(printable(f"{without_escapes(exporter.export(run, out, options))}\nModel: {out}"))

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from study.cli.options import PluginOption, load_plugins, option
+from study.cli.terminal.text import printable
 
 
 def predict(
@@ -18,4 +19,4 @@ def predict(
     from study.exporting.answers import write_answers
 
     load_plugins(plugin)
-    print(write_answers(model, inputs, images, out), file=sys.stderr)
+    print(printable(write_answers(model, inputs, images, out)), file=sys.stderr)

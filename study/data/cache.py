@@ -1,25 +1,32 @@
 """Images decoded once, in parallel, into memory-mapped arrays that later studies reuse."""
 
+import errno
 import hashlib
 import json
 import os
 import shutil
+import sys
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import PIL
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from study.data.images.decoding import Decoding, decode, decode_array
+from analysis.predictions import Mask
+from search_spaces.errors import StudyStopped, cause_of
+from search_spaces.files import make_private, write_atomically
+from study.data.images.decoding import READING, Decoding, decode, decode_array
 from study.data.images.files import ImageFile
+from study.data.images.pixels import LOW_CONTRAST, contrast
 
-VERSION = 2  # raise it when decoding changes
 WINDOW_BYTES = 2**24  # of decoded images in memory at once
 _HEADER_BYTES = 128
 
@@ -30,8 +37,24 @@ Decoder = Callable[[int], tuple[NDArray[Any], tuple[int, int]]]
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "uq-study"
     folder = Path(os.environ.get("STUDY_CACHE") or default).absolute()
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it may hold patients' images
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
+
+
+def image_folder() -> Path:
+    """It holds patients' images, and the user may have made the folder around it."""
+    return make_private(cache_folder() / "images")
+
+
+@contextmanager
+def writing_to_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        remedy = "Free it with `study cache --clear`, or set STUDY_CACHE to a folder on a larger disk"
+        raise StudyStopped(f"the disk of the cache, {cache_folder()}, is full. {remedy}") from None
 
 
 def cores() -> int:
@@ -45,11 +68,12 @@ class Decoded:
     images: NDArray[Any]  # (rows, channels, height, width)
     sizes: NDArray[np.int64]  # (rows, 2): each image's own width and height
     digests: NDArray[np.uint64]  # of each image's decoded pixels
+    flat: Mask  # the images that have almost no contrast
     errors: dict[int, str]
 
 
 def from_files(files: Sequence[ImageFile], decoding: Decoding, progress: OnProgress | None = None) -> Decoded:
-    stamps = (file.stamp().encode(errors="replace") + b"\0" for file in files)
+    stamps = (file.stamp().encode(errors="surrogatepass") + b"\0" for file in files)
     shape = (len(files), decoding.channels or 1, decoding.height, decoding.width)
     return _cached(decoding, stamps, shape, np.uint8, lambda row: decode(files[row].read(), decoding), progress)
 
@@ -79,26 +103,47 @@ def _cached(
     progress: OnProgress | None,
     threads: int | None = None,
 ) -> Decoded:
-    key = hashlib.sha256(f"{VERSION} {PIL.__version__} {decoding}".encode())
+    key = hashlib.sha256(f"{READING} {PIL.__version__} {decoding}".encode())
     for piece in content:
         key.update(piece)
-    folder = cache_folder() / "images" / key.hexdigest()[:24]
-    folder.parent.mkdir(exist_ok=True)
-    with FileLock(f"{folder}.lock"):
+    with writing_to_cache(), FileLock(f"{(folder := image_folder() / key.hexdigest()[:24])}.lock"):
         if (found := _read(folder)) is not None:
             return found
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:
-            sizes, digests, errors = _fill(_Writer(folder / "images.npy", shape, dtype), decoder, progress, threads)
-            if errors:  # not kept: the cause may be a permission or a missing decoder
-                return Decoded(np.empty((0, *shape[1:]), dtype), sizes, digests, errors)
-            np.savez(folder / "rows.npz", sizes=sizes, digests=digests)
-            (folder / "whole.json").write_text(json.dumps({"bytes": (folder / "images.npy").stat().st_size}))
+            filled = _fill(_Writer(folder / "images.npy", shape, dtype), decoder, decoding, progress, threads)
+            if filled.errors:  # not kept: the cause may be a permission or a missing decoder
+                return filled
+            np.savez(folder / "rows.npz", sizes=filled.sizes, digests=filled.digests, flat=filled.flat)
+            write_atomically(
+                folder / "whole.json", json.dumps({"bytes": (folder / "images.npy").stat().st_size}).encode()
+            )
         finally:
             if not (folder / "whole.json").exists():
                 shutil.rmtree(folder)
-        return Decoded(np.load(folder / "images.npy", mmap_mode="r"), sizes, digests, {})
+        return replace(filled, images=_open(folder))
+
+
+def _open(folder: Path) -> NDArray[Any]:
+    """While the array lives, its shared lock keeps `study cache --clear` away."""
+    (folder / "whole.json").touch()
+    images = np.load(folder / "images.npy", mmap_mode="r")
+    weakref.finalize(images, (file := (folder / "images.npy").open("rb")).close)
+    _lock(file, exclusive=False)
+    return images
+
+
+def _lock(file: IO[bytes], exclusive: bool) -> bool:
+    """Whether no other process's lock is in the way. Windows has none, and refuses to remove a file in use."""
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(file, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+    return True
 
 
 def _read(folder: Path) -> Decoded | None:
@@ -106,9 +151,17 @@ def _read(folder: Path) -> Decoded | None:
         if json.loads((folder / "whole.json").read_text())["bytes"] != (folder / "images.npy").stat().st_size:
             return None
         with np.load(folder / "rows.npz") as rows:
-            return Decoded(np.load(folder / "images.npy", mmap_mode="r"), rows["sizes"], rows["digests"], {})
+            return Decoded(_open(folder), rows["sizes"], rows["digests"], rows["flat"], {})
     except Exception:  # whatever is wrong with an entry, decoding again mends it
         return None
+
+
+def remove_entry(folder: Path) -> bool:
+    """Unless a study is decoding it or using it."""
+    with suppress(Timeout), FileLock(f"{folder}.lock", timeout=0), (folder / "images.npy").open("ab") as file:
+        if _lock(file, exclusive=True):
+            shutil.rmtree(folder)
+    return not folder.exists()
 
 
 class _Writer:
@@ -147,10 +200,11 @@ class _Writer:
 
 
 def _fill(
-    writer: _Writer, decoder: Decoder, progress: OnProgress | None, threads: int | None
-) -> tuple[NDArray[np.int64], NDArray[np.uint64], dict[int, str]]:
+    writer: _Writer, decoder: Decoder, decoding: Decoding, progress: OnProgress | None, threads: int | None
+) -> Decoded:
+    """All but the images, which go to the writer."""
     total, threads = writer.shape[0], threads or cores()
-    sizes, digests, errors = np.ones((total, 2), np.int64), np.zeros(total, np.uint64), {}
+    sizes, digests, flat, errors = np.ones((total, 2), np.int64), np.zeros(total, np.uint64), np.zeros(total, bool), {}
 
     def work(rows: range) -> list[NDArray[Any]]:
         done = []
@@ -158,11 +212,15 @@ def _fill(
             try:
                 pixels, sizes[row] = decoder(row)
             except Exception as error:  # each format's decoder has errors of its own
-                errors[row] = (str(error).splitlines() or [type(error).__name__])[0]
+                errors[row] = cause_of(error)
                 continue
             # A grey image is the same image in one channel and in three.
             content = pixels[:1] if len(pixels) == 3 and (pixels == pixels[:1]).all() else pixels
             digests[row] = int.from_bytes(hashlib.sha256(content.tobytes()).digest()[:8])
+            left, top, width, height = decoding.content(tuple(sizes[row]))
+            flat[row] = (
+                width * height > 1 and contrast(content[:, top : top + height, left : left + width]) < LOW_CONTRAST
+            )
             done.append(pixels)
         return done
 
@@ -182,4 +240,4 @@ def _fill(
         finally:
             pool.shutdown(cancel_futures=True)
             writer.close()
-    return sizes, digests, errors
+    return Decoded(np.empty((0, *writer.shape[1:]), writer.dtype), sizes, digests, flat, errors)

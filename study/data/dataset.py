@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from analysis.predictions import Integers
 from search_spaces import cells
-from search_spaces.errors import InputError, raise_all, some
+from search_spaces.cells import PART_NAMES
+from search_spaces.errors import InputError, count, raise_all, some
 from search_spaces.schema import Data, Source, Spec
 from study.data import cache
 from study.data.findings import Findings
 from study.data.images.decoding import Decoding, array_range
-from study.data.images.files import ImageFile, ImageIndex, without_extension
+from study.data.images.files import ID_EXTENSIONS, ImageFile, ImageIndex, without_extension
 from study.data.readers import read_listing
 from study.data.readers.listing import Listing
 from study.data.readers.table import named_columns
-from study.data.splits import PART_NAMES
+from study.data.suspicions import warn_of_misused_columns, warn_of_wild_numbers
 from study.data.tables import inputs
 from study.data.tables.inputs import InputColumn
 from study.data.tables.selection import Selection
@@ -65,7 +67,7 @@ class Dataset:
 
 def id_order(ids: Texts) -> NDArray[np.int64]:
     """Rows sorted by id. Random draws start from it, so that sorting the table another way changes nothing."""
-    keys = [without_extension(name).casefold() for name in ids]
+    keys = [without_extension(name, ID_EXTENSIONS).casefold() for name in ids]  # released splits depend on that list
     return np.array(sorted(range(len(keys)), key=lambda row: (keys[row], ids[row])), dtype=np.int64)
 
 
@@ -97,11 +99,18 @@ class _Loader:
         self.positions, self.table = np.flatnonzero(kept), listing.table.take(kept)
         self.selection = Selection(self.table, findings, source.match_case)
         self.ids = self.table[str(image)]
-        self.files = None if isinstance(listing.images, np.ndarray) else self._match(ImageIndex(listing.images))
+        self.files = None
+        if listing.files is not None:
+            self.files = [[listing.files[row]] for row in self.positions.tolist()]
+        elif not isinstance(listing.images, np.ndarray):
+            self.files = self._match(ImageIndex(listing.images), listing.table[str(image)][~kept])
         self._refuse_repeats()
 
-    def _match(self, index: ImageIndex) -> list[list[ImageFile]]:
+    def _match(self, index: ImageIndex, filtered_ids: Texts) -> list[list[ImageFile]]:
         files = [index.find(name) if name else [] for name in self.ids]
+        named = {id(file) for each in (*files, *map(index.find, filter(None, filtered_ids))) for file in each}
+        if unnamed := [file.name for file in index.files if id(file) not in named and file.is_image()]:
+            self.findings.warn(f"{count(len(unnamed), 'image file')} left out (named by no row)", f"{some(unnamed)}.")
         matches = np.array([len(each) for each in files], dtype=np.int64)
         if (missing := matches == 0).any():
             hint = index.hint(self.ids[missing][0])
@@ -113,7 +122,7 @@ class _Loader:
 
     def _refuse_repeats(self) -> None:
         same = list(self.ids)
-        if self.files is not None:
+        if self.files is not None and self.listing.files is None:
             same = [files[0].location if files else name for files, name in zip(self.files, same, strict=True)]
         times = Counter(same)
         repeated = np.array([bool(name) and times[name] > 1 for name in same], dtype=bool)
@@ -144,9 +153,19 @@ class _Loader:
             if not decoded.errors or (self.findings.problems and good.any()):
                 # With problems the study stops, and the rest of the checks need only sizes and digests.
                 readable = good[rows]
+                self._warn_of_flat_images(rows[decoded.flat], decoding)
                 return rows[readable], replace(
                     decoded, sizes=decoded.sizes[readable], digests=decoded.digests[readable]
                 )
+
+    def _warn_of_flat_images(self, rows: Integers, decoding: Decoding) -> None:
+        cause = "They may be blank. Or a DICOM file's own window, or one extreme pixel, hides them: set data.window"
+        if decoding.window:
+            cause = "data.window may miss their values"
+        flat = np.isin(np.arange(len(self.ids)), rows)
+        self.selection.warn(
+            flat, "whose image is nearly all of one colour", self.ids, f"{cause}. `study plan --preview` shows images."
+        )
 
     def parts(self, column: str | None) -> Texts | None:
         if column is None:
@@ -184,6 +203,7 @@ def load(
     parts = loader.parts(data.split or listing.split)
     input_columns = like.input_columns if like else [inputs.describe(selection, name) for name in data.inputs]
     encoded = inputs.encode(selection, input_columns)
+    warn_of_misused_columns(data, table, columns, group, findings)
     own = listing.images.shape[2:] or (1, 1) if isinstance(listing.images, np.ndarray) else (DEFAULT_SIZE,) * 2
     height, width = (data.size, data.size) if data.size and own != (1, 1) else own
     decoding = Decoding(height, width, data.resize, data.channels, data.window, listing.offset, _range(listing))
@@ -194,6 +214,9 @@ def load(
         findings.warn(f"The array's whole range, {shown}, is spread from black to white. data.window sets it")
     rows, decoded = loader.decode(decoding, seed, progress)
     finished = task.finish(targets, selection, rows, decoded.sizes, decoding)
+    for column in input_columns:
+        if not column.categories:
+            warn_of_wild_numbers(selection, column.name, table.numbers(column.name), rows)
     return Dataset(
         ids=loader.ids[rows],
         images=decoded.images,

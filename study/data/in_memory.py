@@ -1,6 +1,7 @@
 """Arrays and DataFrames in a spec. They are saved as files, and from then on are read as any others are."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -31,7 +32,9 @@ def saved(spec: SpecLike) -> Iterator[SpecLike]:
 
 
 def is_saved(path: Path) -> bool:
-    return path.parent.name == FOLDER
+    return path.parent.name == FOLDER and bool(
+        re.fullmatch(r"data(\.ood)?\.(arrays\.npz|labels-\d+\.parquet)", path.name)
+    )
 
 
 def within(data: Data, run: Path) -> Data:
@@ -58,7 +61,7 @@ def _saved_block(given: Mapping[str, Any], folder: Path, place: str) -> Mapping[
         block["arrays"] = folder / f"{place}.arrays.npz"
         with atomic_file(block["arrays"]) as file:
             np.savez(file, allow_pickle=False, **arrays)
-    if "labels" in block:
+    if block.get("labels") is not None:
         tables = block["labels"] if isinstance(block["labels"], list | tuple) else [block["labels"]]
         block["labels"] = [_saved_table(each, folder / f"{place}.labels-{n}.parquet") for n, each in enumerate(tables)]
     if isinstance(block.get("ood"), Mapping):

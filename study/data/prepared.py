@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from analysis.records import Note
 from search_spaces import cells
 from search_spaces.errors import InputError, count, raise_all, some, suggest
 from search_spaces.schema import Spec
@@ -73,6 +74,7 @@ def prepare(spec: Spec, source: str = "spec", progress: cache.OnProgress | None 
             outliers = dataset.load_second(ood, data, spec.protocol.seed, second)
             sets["ood"] = EvaluationSet("ood", outliers, np.arange(len(outliers)))
         findings.problems += [f"data.ood: {problem}" for problem in second.problems]
+        findings.warnings += [Note(text=f"In data.ood, {note.text}", details=note.details) for note in second.warnings]
         findings.dropped |= {f"data.ood: {reason}": rows for reason, rows in second.dropped.items()}
     with findings.gathering():
         task.check_counts(

@@ -12,12 +12,6 @@ from study.data.tables.table import Texts
 
 Rows = NDArray[np.int64]
 
-PART_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-
 
 @dataclass(frozen=True)
 class Split:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from statistics import mean
 
 from study.engine.graph import Stage
-from study.engine.variant_run import VariantRun, Work
+from study.engine.variant_run import VariantRun
+from study.engine.work import Work
 
 OVERHEAD_SECONDS = 0.4  # of starting a stage and storing its result
 RECENT = 20  # trials that stand for a search

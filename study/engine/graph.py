@@ -120,14 +120,14 @@ class Graph:
         """A frozen backbone sees each image once, for all folds and trials."""
         if variant.transfer != "frozen":
             return {}
-        params, label = StageParams(blueprint=self._network(variant, 0)), f"{variant.backbone} features"
+        params, label = StageParams(network=self._network(variant, 0)), f"{variant.backbone} features"
         return self._in_place_of_images(self._stage("extract", label, variant, 0, params, {}, held_out))
 
     def shared_by_fits(self, variant: Variant, fold: int) -> Needs:
         if variant.pretraining == "none":
             return {} if self.spec.data.augment.active else self._frozen_features(variant)
         params = StageParams(
-            blueprint=self._network(variant, fold),
+            network=self._network(variant, fold),
             method=variant.pretraining,
             values=self._pretraining[variant.pretraining],
             augment=self.spec.data.augment,
@@ -138,7 +138,7 @@ class Graph:
 
     def fit(self, variant: Variant, settings: Settings, fold: int, repeat: int = 0) -> Stage:
         params = StageParams(
-            blueprint=self._network(variant, fold, settings),
+            network=self._network(variant, fold, settings),
             augment=self.spec.data.augment,
             objective=self.spec.objective,
             seed=self._seed("fit", fold, repeat),
@@ -151,7 +151,7 @@ class Graph:
         needs = {"network": (fit, NETWORK)} | self._frozen_features(variant, held_out)
         if variant.layers in ("none", "all"):
             return needs
-        params = StageParams(blueprint=fit.params.network, layers=variant.layers)
+        params = StageParams(network=fit.params.network, layers=variant.layers)
         extraction = self._stage("extract", f"{fit.label}, features", fit.variant, fit.fold, params, needs, held_out)
         return {"network": (fit, NETWORK)} | self._in_place_of_images(extraction)
 

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from ray import tune
 
 from analysis.experiment import axes_of, short_labels
-from analysis.tasks import TASKS
 from search_spaces.catalogue import Settings
 from search_spaces.distributions import Choice, Distribution
 from search_spaces.errors import InputError, suggest
@@ -137,7 +136,7 @@ def make_trainable(plan: Plan, variant: Variant, fold: int) -> Callable[[Setting
         for file in (files.images["test"], *files.imagenet.values())
     }
     spaces = {each: plan.space(each) for each in plan.variants.kept}
-    trainer = _Trainer(variant, fold, spaces, Graph(plan), files, TASKS[spec.data.task]().metrics[spec.objective].sign)
+    trainer = _Trainer(variant, fold, spaces, Graph(plan), files, plan.sign)
 
     def uq_study(config: Settings, contents: Mapping[str, NDArray[np.uint8]]) -> None:
         trainer.train(config, contents)

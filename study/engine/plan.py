@@ -14,6 +14,7 @@ import optuna
 import torch
 
 from analysis.experiment import short_labels
+from analysis.tasks import TASKS
 from search_spaces.catalogue import Catalogue, Settings
 from search_spaces.errors import InputError, raise_all
 from search_spaces.files import write_atomically
@@ -29,8 +30,8 @@ from trainables.catalogue import catalogue
 from trainables.models import weights
 from trainables.models.encoder import Encoder
 from trainables.plugins import Plugin
+from trainables.registry import METHOD_KINDS
 
-METHOD_KINDS = ("backbone", "pretraining", "output", "ensemble")
 # The entries of a definition that are digests. They are hashed into searches' names, so they must not be reworded.
 SOURCE_NAMES = {kind: f"the plug-in of its {kind}" for kind in (*METHOD_KINDS, "space")} | {
     "weights": "the weights file"
@@ -61,6 +62,11 @@ class Plan:
     def _spaces(self) -> dict[Variant, Space]:
         return {variant: space_of(self.spec, self.catalogue, variant) for variant in self.variants.kept}
 
+    @property
+    def sign(self) -> int:
+        """1 if a lower objective is better, else -1."""
+        return TASKS[self.spec.data.task]().metrics[self.spec.objective].sign
+
     def space(self, variant: Variant) -> Space:
         return self._spaces[variant]
 
@@ -74,7 +80,7 @@ class Plan:
             if (
                 isinstance(each, CallerMethod)
                 and names[each.kind] == each.name
-                and (each.in_main or not self.spec.plugins)
+                and (each.kind, each.name) not in plugins.imported
             ):
                 found[each.kind] = each.digest
         found["weights"] = None if variant.transfer == "none" else self.weights[variant.backbone].digest
@@ -119,7 +125,8 @@ def make_plan(spec: Spec, source: str = "spec", progress: cache.OnProgress | Non
             draw(optuna.create_study().ask(), space, known.spaces[space.conditional])
     prepared = prepare(spec, source, progress)
     shape = prepared.data.images.shape[1:]
-    raise_all(source, [p for name in {v.backbone: 0 for v in variants.kept} if (p := _unfit(name, shape))])
+    objections = (_unfit(name, shape) for name in dict.fromkeys(variant.backbone for variant in variants.kept))
+    raise_all(source, list(filter(None, objections)))
     transferred = dict.fromkeys(variant.backbone for variant in variants.kept if variant.transfer != "none")
     fetched = {name: _weights(name, shape, spec.weights.get(name)) for name in transferred}
     return Plan(spec, known, variants, prepared, [*loaded, *_caller_methods(variants.kept)], fetched, began)
@@ -151,7 +158,8 @@ def _weights(backbone: str, shape: tuple[int, ...], file: Path | None) -> Weight
     path = cache.cache_folder() / "weights" / f"{key[:24]}.safetensors"
     if not path.exists():
         try:
-            write_atomically(path, weights.to_bytes(weights.for_transfer(backbone, shape, file)))
+            with cache.writing_to_cache():
+                write_atomically(path, weights.to_bytes(weights.for_transfer(backbone, shape, file)))
         except InputError as error:
             raise InputError(f"variants.transfer: {error}") from None
     with path.open("rb") as stored:

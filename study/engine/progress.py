@@ -13,13 +13,14 @@ def _finished_folds(run: VariantRun) -> dict[int, FoldStages]:
     folds = {}
     for model in filter(None, map(run.best_model, run.folds)):
         test, *others = run.predictions_of(model)
-        if all(stage.key in run.folder.stages for stage in (test, *others)):
+        if test.key in run.folder.stages:
             folds[model.fold] = FoldStages(
                 predictions=test.key,
                 model=model.key,
                 network=test.needs["network"][0].key,
                 lineage=[stage.key for stage in test.lineage()],
-                other_sets={stage.held_out: stage.key for stage in others},
+                other_sets={stage.held_out: stage.key for stage in others if stage.key in run.folder.stages},
+                pending_sets=[stage.held_out for stage in others if stage.key not in run.folder.stages],
             )
     return folds
 
@@ -28,7 +29,7 @@ def _variant(schedule: Schedule, run: VariantRun) -> VariantProgress:
     search, folds, failure = run.search, _finished_folds(run), schedule.failure(run)
     state: Any = "searching" if run.trials else "waiting"
     if run.searched(schedule.budget):
-        state = "done" if len(folds) == len(run.folds) else "fitting"
+        state = "done" if sum(not fold.pending_sets for fold in folds.values()) == len(run.folds) else "fitting"
     records = (run.folder.stages[key] for fold in folds.values() for key in fold.lineage)
     # An ensemble's own fit is judged, not its parent's.
     warned = Counter(text for each in records if not (run.parent and each.kind == "fit") for text in each.warnings)

@@ -1,6 +1,7 @@
 """Starts a private Ray that talks to loopback only, or joins a cluster. This is the only way that Ray starts."""
 
 import atexit
+import errno
 import importlib
 import logging
 import os
@@ -11,15 +12,17 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 import psutil
 
-from search_spaces.errors import InputError, StudyStopped
+from search_spaces.errors import InputError, cause_of
 from study.data.cache import cores
+from study.engine.watchdog import RayFailed, Watchdog
 
 PREFIX = "uq-study-"
 ALLOCATOR = {
@@ -37,6 +40,9 @@ _PRIVATE_ENVIRONMENT = {
     # Workers that start ahead lack our environment, and would never be used.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    "RAY_raylet_start_wait_time_s": "120",  # a busy machine needs more than Ray allows
+    "RAY_agent_register_timeout_ms": "120000",
+    "RAY_worker_register_timeout_seconds": "240",
     "RAY_worker_niceness": "0",  # at Ray's own 15, any other busy program starves the trials
 }
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
@@ -79,7 +85,7 @@ def _quiet(log: IO[str]) -> Iterator[None]:
 
 @contextmanager
 def _own_sigterm() -> Iterator[None]:
-    """Ray replaces the handler of SIGTERM with one that prints a C++ trace and skips our clean-up."""
+    """Ray replaces the handler of SIGTERM with one that skips our clean-up."""
     handler = signal.getsignal(signal.SIGTERM)
     try:
         yield
@@ -92,7 +98,7 @@ def _own_sigterm() -> Iterator[None]:
 def _scratch() -> Iterator[Path]:
     """A private folder, which also clears those of drivers that were killed."""
     # Ray puts sockets in it, and their paths may have at most 107 bytes.
-    base = Path(tempfile.gettempdir() if len(tempfile.gettempdir()) < 16 else "/tmp")
+    base = Path(tempfile.gettempdir() if len(tempfile.gettempdir()) < 14 else "/tmp")
     for old in base.glob(f"{PREFIX}*"):
         with suppress(OSError, ValueError):
             space, process = (old / "owner").read_text().split()
@@ -132,17 +138,41 @@ def ray_is_running() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
+@dataclass(frozen=True)
+class Session:
+    scratch: Path
+    check: Callable[[], None]  # raises RayFailed once Ray has died
+
+
 @contextmanager
-def ray_session(address: str | None, log: IO[str], allocator: Mapping[str, str] = ALLOCATOR) -> Iterator[Path]:
-    """Ray for the length of the block, which gets a scratch folder. A Ray that the caller started is used and left."""
+def ray_session(address: str | None, log: IO[str], allocator: Mapping[str, str] = ALLOCATOR) -> Iterator[Session]:
+    """Ray for the length of the block. A Ray that the caller started is used and left."""
     with ExitStack() as stack:
+        watchdog = Watchdog()
+        stack.callback(watchdog.stop)  # last, as Ray's own shutdown may hang
         scratch = stack.enter_context(_scratch())
         stack.enter_context(_environment(_DRIVER_ENVIRONMENT))
         if not ray_is_running():
             _connect(address, scratch, stack, allocator, log)
         else:
             stack.enter_context(_quiet(log))
-        yield scratch
+        watchdog.watch(clean_up=lambda: _end_processes(scratch))
+        try:
+            yield Session(scratch, watchdog.check)
+        except Exception:
+            watchdog.look()  # Ray's death shows as any of a dozen errors
+            watchdog.check()
+            raise
+        if not watchdog.death:
+            watchdog.stop()
+
+
+def _end_processes(scratch: Path) -> None:
+    """What is left of a private Ray that failed. Its workers follow their node."""
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if any(str(scratch) in word for word in child.cmdline()):
+                child.kill()
 
 
 def start_privately_for_tune() -> None:
@@ -161,9 +191,12 @@ def _connect(
 ) -> None:
     stack.enter_context(_environment(_NO_REPORTS | (_PRIVATE_ENVIRONMENT if address is None else {})))
     import ray
+    from ray._private import ray_constants
 
+    ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True  # it prints a C++ trace on SIGTERM
     if log:
         stack.enter_context(_quiet(log))
+    stack.callback(_end_processes, scratch)
     stack.callback(ray.shutdown)
     # Workers put the driver's folder first on their path, where a user's analysis.py would replace ours.
     (scratch / "empty").mkdir()
@@ -174,10 +207,12 @@ def _connect(
                 _start(scratch, stack, workers)
             else:
                 _join(address, workers)
-        except (InputError, OSError):
-            raise
-        except Exception as error:  # Ray raises a bare Exception when a busy machine makes it time out
-            raise StudyStopped(f"Ray did not start ({error})") from error
+        except SystemExit:  # Ray's answer to SIGTERM
+            raise KeyboardInterrupt from None
+        except Exception as error:  # a busy machine makes Ray time out, with errors of many kinds
+            if isinstance(error, InputError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise RayFailed(f"Ray did not start ({cause_of(error)})") from error
 
 
 def local_cpus() -> int:
@@ -202,11 +237,11 @@ def _start(scratch: Path, stack: ExitStack, workers: dict[str, str]) -> None:
             address="local",
             num_cpus=local_cpus(),
             include_dashboard=False,
-            object_store_memory=2**30,  # files go by path or in pieces, never whole through the store
+            object_store_memory=2**30,  # a study's files go by path or in pieces. A plain Tuner's data spills to disk.
             runtime_env={"env_vars": workers},
             log_to_driver=False,
             configure_logging=False,
-            _temp_dir=str(scratch),
+            _temp_dir=str(scratch / "r"),  # Ray opens its folder to all users, so it lies inside a private one
         )
 
 

@@ -7,18 +7,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from analysis.formats import file_stem
-from search_spaces.errors import StudyStopped
+from search_spaces.errors import StudyStopped, some
 from search_spaces.schema import Spec
 from study.engine.graph import Graph
 from study.engine.listener import Listener
+from study.engine.manifest import note_searches, package_versions, record_plan
 from study.engine.plan import make_plan
 from study.engine.progress import progress_of
 from study.engine.ray_session import cluster_address, ray_is_running, ray_session
-from study.engine.resuming import note_searches, package_versions, record_plan
+from study.engine.repair import discard_damaged_stages
 from study.engine.schedule import Schedule
+from study.engine.watchdog import RayFailed
 from study.storage.records import Manifest, write_record
 from study.storage.run_folder import RunFolder
 
+RAY_ATTEMPTS = 3  # in a row, with no stage finished
 PUBLISH_SECONDS = 0.5
 PUBLISH_SHARE = 0.05  # of the driver's time, at most
 
@@ -51,10 +54,14 @@ def run_study(spec: Spec, source: str, out: Path, listener: Listener, backend: B
     try:
         plan = make_plan(spec, source, listener.decoding)
         with folder.held():
+            damaged = [str(path.relative_to(folder.path)) for path in folder.discard_damaged_records()]
             manifest = record_plan(plan, folder)
             schedule = Schedule(plan, Graph(plan, manifest.keyed_outliers), folder, listener)
+            damaged += [stage.label for stage in discard_damaged_stages(schedule.runs, folder.stages)]
             publisher = _Publisher(schedule, manifest)
             with listener.watching(plan, out):
+                if damaged:
+                    listener.alert(f"damaged or missing, and so made again: {some(damaged)}")
                 try:
                     publisher.publish()
                     if schedule.has_work():
@@ -67,7 +74,7 @@ def run_study(spec: Spec, source: str, out: Path, listener: Listener, backend: B
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        raise StudyStopped(f"the disk is full (while writing {error.filename or out})") from None
+        raise StudyStopped(f"the disk is full (while writing {error.filename or out}). Free some of it") from None
 
 
 def on_ray(address: str | None) -> Backend:
@@ -75,13 +82,20 @@ def on_ray(address: str | None) -> Backend:
     address = cluster_address(address)
 
     def backend(schedule: Schedule, tick: Callable[[], None]) -> None:
-        local = address is None and not ray_is_running()
-        with (
-            (schedule.folder.path / "ray.log").open("w", errors="replace") as log,
-            ray_session(address, log) as scratch,
-        ):
-            from study.engine import tuning
+        local, failures = address is None and not ray_is_running(), 0
+        with (schedule.folder.path / "ray.log").open("w", errors="replace") as log:
+            while True:
+                finished = schedule.finished
+                try:
+                    with ray_session(address, log) as session:
+                        from study.engine import tuning
 
-            tuning.run_trials(schedule, scratch, package_versions(), local, tick)
+                        return tuning.run_trials(schedule, session, package_versions(), local, tick)
+                except RayFailed as error:
+                    failures = 1 if schedule.finished > finished else failures + 1
+                    if not local or failures == RAY_ATTEMPTS:
+                        raise
+                    schedule.listener.alert(f"{error}; starting Ray again")
+                    schedule.running.clear()  # each goes on from its last snapshot
 
     return backend

@@ -13,7 +13,8 @@ from study.engine.graph import Graph, Stage
 from study.engine.listener import Listener
 from study.engine.plan import Plan
 from study.engine.search import Search
-from study.engine.variant_run import VariantRun, Work, variant_runs
+from study.engine.variant_run import VariantRun, variant_runs
+from study.engine.work import Work
 from study.storage.run_folder import RunFolder
 from trainables.messages import SNAPSHOT, Chunk, Failed, Job, Message, StageResult, Started, Step
 
@@ -30,6 +31,7 @@ class Schedule:
         self.budget = earlier.budget if earlier.asked == self.asked else plan.spec.protocol.trials
         self.slots, self.card_share, self.has_started = 1, 0.0, False
         self.running: dict[str, Work] = {}
+        self.finished = 0  # stages, since this driver started
         self.failures: dict[str, Failed] = {}  # of stages other than trials; the next run tries them again
         self._crashes: Counter[str] = Counter()
         self._whole_card: set[str] = set()
@@ -163,6 +165,7 @@ class Schedule:
             self.listener.say(f"{work.label}: pruned at {message.share:.0%}")
         elif isinstance(message, StageResult):
             self.stages.commit(key, work.stage.record(message))
+            self.finished += 1
             self._complete(work)
         else:
             self._fail(work, message)

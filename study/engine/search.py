@@ -111,7 +111,8 @@ class Search:
 
     def ask(self) -> Trial | None:
         """The next trial, with settings that no earlier one had, or None if the space is used up."""
-        study, number = self._optuna(), len(self.trials)
+        study, taken = self._optuna(), {trial.number for trial in self.trials}
+        number = min(set(range(len(taken) + 1)) - taken)  # a damaged record leaves a gap
         for attempt in range(ATTEMPTS + 1):
             seed = (self.seed + 1_000_003 * number + attempt) % 2**32
             # TPE keeps proposing its favourite in a small space, so later attempts are random.

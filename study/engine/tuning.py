@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -14,8 +13,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from search_spaces.errors import InputError
 from study.engine import capacity
+from study.engine.ray_session import Session
 from study.engine.schedule import Schedule
-from study.engine.variant_run import Work
+from study.engine.watchdog import RayFailed
+from study.engine.work import Work
 from trainables.messages import Job, Step
 from trainables.tune import WorkerOptions, check_versions, stage_trainable
 
@@ -52,7 +53,10 @@ class _Driver:
         schedule, most = self.schedule, self.schedule.plan.spec.resources.max_concurrent
         if time.monotonic() - self._looked > LOOK_SECONDS:
             self._looked, self.idle = time.monotonic(), False
-            slots = sum(map(self.request.slots, capacity.live_nodes().values()))
+            nodes = capacity.live_nodes()
+            if ray.get_runtime_context().get_node_id() not in nodes:
+                raise RayFailed("Ray has given up this machine's node, which did not answer in time")
+            slots = sum(map(self.request.slots, nodes.values()))
             schedule.slots = min(slots, most or slots)
         # Trials that wait for a slot are what makes an autoscaler add nodes.
         wanted = max(schedule.slots + self.elastic * max(schedule.slots // 2, 4), 1)
@@ -145,7 +149,7 @@ def _refuse_other_versions(versions: Mapping[str, str], nodes: list[str]) -> Non
 
 
 def run_trials(
-    schedule: Schedule, scratch: Path, versions: Mapping[str, str], local: bool, tick: Callable[[], None]
+    schedule: Schedule, session: Session, versions: Mapping[str, str], local: bool, tick: Callable[[], None]
 ) -> None:
     """Until the schedule has nothing left. `tick` is called many times a second."""
     resources, here = schedule.plan.spec.resources, ray.get_runtime_context().get_node_id()
@@ -162,7 +166,12 @@ def run_trials(
         actor = remote(num_cpus=0, max_concurrency=8, max_restarts=-1, max_task_retries=-1)(_FileServer)
         server = actor.options(scheduling_strategy=placed).remote()
     options = WorkerOptions(here, server, versions, resources.snapshot_seconds)
-    driver = _Driver(schedule, request, bool(on_demand), tick)
+
+    def check_and_tick() -> None:
+        session.check()
+        tick()
+
+    driver = _Driver(schedule, request, bool(on_demand), check_and_tick)
 
     def trainable(config: Mapping[str, Job]) -> None:
         stage_trainable(config, options)
@@ -179,7 +188,7 @@ def run_trials(
         callbacks=[_Ticker(driver)],
         num_samples=-1,
         reuse_actors=True,
-        storage_path=str(scratch / "tune"),
+        storage_path=str(session.scratch / "tune"),
         trial_dirname_creator=lambda trial: trial.trial_id,
         raise_on_failed_trial=False,
         verbose=0,

@@ -1,11 +1,8 @@
 """One variant's way through the study: its search on fold 0, then its best settings on every fold."""
 
-import time
-from dataclasses import dataclass, field
 from typing import Any
 
 from analysis.records import Trial
-from analysis.tasks import TASKS
 from search_spaces.grid import Variant
 from study.engine.graph import VERSION, Graph, Stage, digest
 from study.engine.plan import Plan
@@ -17,12 +14,11 @@ class VariantRun:
     def __init__(
         self, variant: Variant, parent: "VariantRun | None", plan: Plan, graph: Graph, folder: RunFolder
     ) -> None:
-        self.variant, self.parent, self.plan, self.graph, self.folder = variant, parent, plan, graph, folder
-        self.label, self.space, self.folds = (
-            plan.labels[variant.id],
-            plan.space(variant),
-            range(plan.spec.protocol.folds),
-        )
+        self.variant, self.parent = variant, parent
+        self.plan, self.graph, self.folder = plan, graph, folder
+        self.label = plan.labels[variant.id]
+        self.space = plan.space(variant)
+        self.folds = range(plan.spec.protocol.folds)
         self._definition = plan.definition(variant)
         self._searches: dict[str | None, Search] = {}
         self._stages: dict[Any, Stage] = {}
@@ -39,7 +35,7 @@ class VariantRun:
             self._searches[key] = Search(
                 name=digest([VERSION, self.variant.id, self._definition, key]),
                 space=self.space,
-                sign=TASKS[spec.data.task]().metrics[spec.objective].sign,
+                sign=self.plan.sign,
                 seed=int(digest([spec.protocol.seed, self.variant.id])[:8], 16),
                 folder=self.folder,
                 conditional=self.plan.catalogue.spaces.get(self.space.conditional or ""),
@@ -93,9 +89,17 @@ class VariantRun:
         for name in ("test", *self.graph.sets):
             if (model.key, name) not in self._stages:
                 self._stages[model.key, name] = self.graph.predict(model, name)
-        test, stages = self._stages[model.key, "test"], self.folder.stages
-        served = self.graph.keyed_outliers if test.key in stages and stages[test.key].held_out is None else None
-        return [test, *(self._stages[model.key, name] for name, each in self.graph.sets.items() if each != served)]
+        test = self._stages[model.key, "test"]
+        return [test, *(self._stages[model.key, name] for name in self.graph.sets if not self._holds(test, name))]
+
+    def _holds(self, test: Stage, set_name: str) -> bool:
+        """In format 1 the test set's stage predicted the outliers too. That serves while they are the same."""
+        stages = self.folder.stages
+        return (
+            self.graph.sets[set_name] == self.graph.keyed_outliers
+            and test.key in stages
+            and stages[test.key].held_out is None
+        )
 
     def predictions(self) -> list[Stage]:
         """The last stages of each fold, for the best settings so far."""
@@ -108,24 +112,3 @@ def variant_runs(plan: Plan, graph: Graph, folder: RunFolder) -> list[VariantRun
     for variant in plan.variants.kept:
         runs[variant] = VariantRun(variant, runs[variant.parent] if variant.parent else None, plan, graph, folder)
     return list(runs.values())
-
-
-@dataclass
-class Work:
-    """A stage that is running. It has a `search` and a `trial` if it is a trial of its variant's search."""
-
-    stage: Stage
-    run: VariantRun
-    search: Search | None = None
-    trial: Trial | None = None
-    started: float = field(default_factory=time.monotonic)
-    share: float = 0.0
-    node: str | None = None
-
-    @property
-    def label(self) -> str:
-        return f"{self.run.label}, trial {self.trial.number}" if self.trial else self.stage.label
-
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self.started

@@ -11,6 +11,7 @@ from analysis.experiment import Cases, VariantResult
 from analysis.metrics import guarantees
 from analysis.predictions import Integers, Scored
 from search_spaces.errors import InputError, count, suggest
+from search_spaces.outputs import check_output
 from search_spaces.schema import Spec
 from study.data.dataset import Dataset
 from study.data.prepared import Prepared
@@ -19,7 +20,7 @@ from study.exporting.fold_mixture import FoldMixture, default_device, rebuilding
 from study.exporting.new_data import load_calibration_data
 from study.exporting.ood_detector import OodDetector, views
 from study.exporting.options import ExportOptions
-from study.exporting.rules import Outcome, Rules
+from study.exporting.rules import Outcome, Rules, input_ranges
 from study.storage.reader import RunReader
 from study.storage.relocation import data_of_run
 from trainables.data.batches import prediction_rows
@@ -37,9 +38,8 @@ def _batches(data: Dataset, rows: Integers) -> list[Integers]:
 def _outcome(mixture: FoldMixture, detector: OodDetector, data: Dataset, rows: Integers) -> Outcome:
     parts = [Outcome.of(mixture, detector, data.images[batch], data.inputs[batch]) for batch in _batches(data, rows)]
     prediction = parts[0].prediction.concatenate([part.prediction for part in parts])
-    return Outcome(
-        prediction, np.concatenate([part.distance for part in parts]), np.concatenate([part.blank for part in parts])
-    )
+    distance = np.concatenate([part.distance for part in parts])
+    return Outcome(prediction, distance, np.concatenate([part.blank for part in parts]), data.inputs[rows])
 
 
 def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: ExportOptions) -> str:
@@ -47,9 +47,8 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
     reader = RunReader(run)
     comparison, spec, task = Comparison(reader.experiment()), reader.spec, reader.task
     options.check(task)
-    if Path(out).is_dir():
-        raise InputError(f"{out}: this is a folder. Name the model's file.")
-    result = _choose(comparison, options)
+    check_output(Path(out), model_file.MODEL)
+    result = _choose(comparison, options, spec.protocol.folds)
     folds = sorted(result.folds) if options.fold is None else [options.fold]
     mixture = FoldMixture([_read_fold(reader, result, fold) for fold in folds])
     prepared = data_of_run(reader.folder, options.data)
@@ -58,10 +57,9 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
     # The score, the check for unfamiliar images and the candidate thresholds are all fixed here, from training and
     # validation rows, before any calibration row is looked at.
     training, validation = prepared.split.folds[folds[0]]
-    first, stored = validation[:CHECKED_ROWS], result.folds[folds[0]]["validation"].prediction
-    self_check.require_stored_predictions(
-        FoldMixture(mixture.folds[:1]), data.images[first], data.inputs[first], stored
-    )
+    for fold, model in zip(folds, mixture.folds, strict=True):
+        first, stored = prepared.split.folds[fold][1][:CHECKED_ROWS], result.folds[fold]["validation"].prediction
+        self_check.require_stored_predictions(FoldMixture([model]), data.images[first], data.inputs[first], stored)
     batches = _batches(data, np.random.default_rng([seed, 4]).permutation(training)[:FAMILIAR_ROWS])
     detector = OodDetector.fit([views(data.images[batch], mixture.features(data.images[batch])) for batch in batches])
     seen = _outcome(mixture, detector, data, validation)
@@ -82,6 +80,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
         conformal=conformal,
         confidence_function=result.confidence_function,
         max_distance=max_distance,
+        input_ranges=input_ranges(data.input_columns, data.inputs[np.concatenate([training, validation])]),
     )
     found = None
     if options.risk is not None:
@@ -110,13 +109,14 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
         rules=rules,
         card=card.write(facts, cases, _outcome(mixture, detector, data, scoring)),
         warnings=list(result.notes),
+        target_columns=list(spec.data.target),
     )
     probe = self_check.probe(mixture, data.images[batches[0]], data.inputs.shape[1])
     model_file.write(Path(out).absolute(), mixture.tensors() | detector.tensors() | probe, description)
     return description.card
 
 
-def _choose(comparison: Comparison, options: ExportOptions) -> VariantResult:
+def _choose(comparison: Comparison, options: ExportOptions, folds: int) -> VariantResult:
     results = {name: result for result in comparison.experiment.variants for name in (result.label, result.id)}
     name = options.variant or comparison.verdict.winner
     if name is None:
@@ -124,7 +124,7 @@ def _choose(comparison: Comparison, options: ExportOptions) -> VariantResult:
     if name not in results:
         raise InputError(f"--variant: there is no '{name}'. {suggest(name, results)}")
     result = results[name]
-    if options.fold is None and result.state != "done":
+    if options.fold is None and len(result.folds) < folds:
         raise InputError(f"{result.label} has not finished all its folds. Finish the run, or name one with --fold.")
     if options.fold is not None and options.fold not in result.folds:
         raise InputError(f"--fold {options.fold}: {result.label} has the folds {sorted(result.folds)}.")
@@ -134,12 +134,15 @@ def _choose(comparison: Comparison, options: ExportOptions) -> VariantResult:
 def _read_fold(reader: RunReader, result: VariantResult, fold: int) -> FittedModel:
     keys = next(variant for variant in reader.progress.variants if variant.id == result.id).folds[fold]
     stages = reader.folder.stages
-    config, network = stages[keys.model].params.fitted(stages[keys.model].noise), stages.folder(keys.network) / NETWORK
+    config = stages[keys.model].params.fitted(stages[keys.model].noise)
+    for key, name in [(keys.network, NETWORK), *([(keys.model, MEMBERS)] if config.ensemble else [])]:
+        if not stages.has_whole(key, name):
+            raise InputError(
+                f"{stages.folder(key) / name}: the weights of fold {fold} are missing or damaged. Copy the whole run "
+                "folder again, or `study run` makes them again."
+            )
+    network = stages.folder(keys.network) / NETWORK
     members = stages.folder(keys.model) / MEMBERS if config.ensemble else None
-    if not network.is_file() or (members and not members.is_file()):
-        raise InputError(
-            f"{stages.folder(keys.model)}: the weights of fold {fold} are missing. Copy the whole run folder."
-        )
     with rebuilding():
         return FittedModel.read(config, network, members, default_device())
 

@@ -28,6 +28,10 @@ def rebuilding() -> Iterator[None]:
     try:
         with torch.random.fork_rng(devices=[]):
             yield
+    except torch.OutOfMemoryError:
+        raise InputError(
+            "the GPU has too little free memory for the model. Set CUDA_VISIBLE_DEVICES= to use the CPU."
+        ) from None
     except (KeyError, RuntimeError) as error:
         raise InputError(
             f"the model uses a method that is not built in, or that has changed ({str(error)[:200]}). Give its file "

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -13,14 +14,15 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from search_spaces.errors import InputError
-from search_spaces.files import write_atomically
+from search_spaces.outputs import OutputKind, head_of, output_file
 from study.data.images.decoding import Decoding
 from study.data.tables.inputs import InputColumn
-from study.exporting.rules import Rules
+from study.exporting.rules import Rules, input_ranges
 from trainables.configs import FittedConfig
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "uq-study"
+FORMAT_1_SPREAD = 8  # standard deviations, which stand for the range of an input that format 1 did not store
 
 
 class ModelDescription(BaseModel):
@@ -37,6 +39,16 @@ class ModelDescription(BaseModel):
     rules: Rules
     card: str
     warnings: list[str] = []
+    target_columns: list[str] = []  # in the study's table
+
+
+def _is_model(path: Path) -> bool:
+    """A truncated one counts too."""
+    head = head_of(path)
+    return head[8:].startswith(b'{"__metadata__"') and (b'"uq-study"' in head or b'"description":"{\\"variant' in head)
+
+
+MODEL = OutputKind("a model from `study export`", _is_model)
 
 
 def _checksum(tensors: Mapping[str, Tensor], description: str) -> str:
@@ -51,7 +63,8 @@ def write(path: Path, tensors: Mapping[str, Tensor], description: ModelDescripti
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     text = json.dumps(description.model_dump(by_alias=True))
     metadata = {_KEY: str(FORMAT), "description": text, "sha256": _checksum(plain, text)}
-    write_atomically(path, safetensors.torch.save(plain, metadata))
+    with output_file(path, MODEL) as file:
+        file.write(safetensors.torch.save(plain, metadata))
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], ModelDescription]:
@@ -62,9 +75,9 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], ModelDescript
             metadata = file.metadata() or {}
             if _KEY not in metadata:
                 raise InputError(f"{path}: this safetensors file was not written by `study export`.")
-            if metadata[_KEY] != str(FORMAT):
+            if metadata[_KEY] not in map(str, range(1, FORMAT + 1)):
                 raise InputError(
-                    f"{path}: the model has format {metadata[_KEY]}, and this uq-study reads format {FORMAT}. "
+                    f"{path}: the model has format {metadata[_KEY]}, and this uq-study reads up to format {FORMAT}. "
                     "Upgrade uq-study."
                 )
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -72,4 +85,10 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], ModelDescript
         raise InputError(f"{path}: this is not a whole model file. It may be truncated: copy it again.") from None
     if _checksum(tensors, metadata.get("description", "")) != metadata.get("sha256"):
         raise InputError(f"{path}: the model file is damaged, as its checksum does not match. Copy it again.")
-    return tensors, ModelDescription.model_validate(json.loads(metadata["description"]))
+    description = ModelDescription.model_validate(json.loads(metadata["description"]))
+    if metadata[_KEY] == "1" and description.inputs:
+        mean, std = (tensors[f"0/network/input_{name}"].numpy() for name in ("mean", "std"))
+        description.rules.input_ranges = input_ranges(
+            description.inputs, mean + np.outer([-1, 1], FORMAT_1_SPREAD * std)
+        )
+    return tensors, description

@@ -3,15 +3,18 @@
 import itertools
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import analysis.tasks
+from analysis.columns import PREDICTED
+from search_spaces import cells
+from search_spaces.errors import cause_of
 from study.data.cache import cores
 from study.data.images.decoding import Decoding, decode, decode_array
 from study.data.tasks import TASKS
@@ -27,6 +30,14 @@ class ModelWarning(UserWarning):
     """A sign, on validation rows, that a model did not learn."""
 
 
+@dataclass(frozen=True)
+class _Decoded:
+    item: Item
+    pixels: Any = None  # None if `problem` says why there are none
+    size: tuple[int, int] = (1, 1)  # the image's own
+    problem: str = ""
+
+
 class Predictor:
     """What `study.load_predictor` returns. `card` is its model card, in Markdown."""
 
@@ -39,6 +50,7 @@ class Predictor:
         self._decoding, self._rules, self._all_grey = about.decoding, about.rules, about.all_grey
         self._sources = Sources(about.inputs, about.image_column, about.match_case)
         self._mixture, self._detector = FoldMixture.load(about.folds, tensors), OodDetector.from_tensors(tensors)
+        self._targets = about.target_columns or (about.names if not self._task.classes else [])
         self._shape = about.folds[0].network.shape
         self_check.require_same_answer(self._mixture, tensors, path)
 
@@ -49,22 +61,37 @@ class Predictor:
         DataFrame) with an image column and the model's extra inputs. A table's images are looked for in `images`,
         or else beside it. An image that cannot be read is referred, with the reason.
         """
-        return pd.concat([self._answers([]), *self.predict_in_batches(*inputs, images=images)], ignore_index=True)
+        return pd.concat(
+            list(self.predict_in_batches(*inputs, images=images)) or [self._answers([])], ignore_index=True
+        )
 
     def predict_in_batches(self, *inputs: Any, images: Any = None) -> Iterator[pd.DataFrame]:
         """The rows of `predict`, a batch at a time, so that memory does not grow with the number of images."""
         given = [one for each in inputs for one in (each if isinstance(each, list | tuple) else [each])]
-        items = self._sources.items(given, images)
+        columns, items = self._sources.items(given, images)
         with ThreadPoolExecutor(cores()) as pool:
             while batch := list(itertools.islice(items, prediction_rows((0, *self._shape)))):
                 with warnings.catch_warnings(action="ignore"):
                     decoded = list(pool.map(self._decode, batch))
-                yield self._answers(list(zip(batch, decoded, strict=True)))
+                yield self._with_cells(self._answers(decoded), batch, columns)
 
-    def _decode(self, item: Item) -> Any:
-        """Pixels and the image's own size, or the reason why there are none."""
+    def _with_cells(self, answers: pd.DataFrame, batch: Sequence[Item], columns: Sequence[str]) -> pd.DataFrame:
+        """The input table's columns follow the answers. Its targets come again as y, for `study evaluate`."""
+        taken = {cells.column_key(name) for name in (*answers, *PREDICTED)}
+        names = {
+            f"input_{name}" if cells.column_key(name) in taken or name.lower().startswith("p_") else name: name
+            for name in columns
+        }
+        by_key = {cells.column_key(name): name for name in columns}
+        for target in self._targets:
+            truth = "y" if len(self._targets) == 1 else f"{target}_y"
+            if cells.column_key(target) in by_key and cells.column_key(truth) not in by_key:
+                names[truth] = by_key[cells.column_key(target)]
+        return answers.join(pd.DataFrame({new: [item.cells.get(old) for item in batch] for new, old in names.items()}))
+
+    def _decode(self, item: Item) -> _Decoded:
         if item.content is None:
-            return item.problem
+            return _Decoded(item, problem=item.problem)
         try:
             decoding = replace(self._decoding, channels=None) if self._all_grey else self._decoding
             if isinstance(item.content, np.ndarray):
@@ -73,20 +100,19 @@ class Predictor:
                 decoded = decode(item.content.read(), decoding)
             if self._all_grey and len(decoded[0]) == 3:
                 if is_colourful(decoded[0]):
-                    return f"{UNFAMILIAR}: it has colour, and they had none"
+                    return _Decoded(item, problem=f"{UNFAMILIAR}: it has colour, and they had none")
                 decoded = decode_array(decoded[0], Decoding(decoding.height, decoding.width, channels=1))[0], decoded[1]
             if decoded[0].shape != self._shape:
                 raise ValueError(f"its shape is {decoded[0].shape}, and the model takes {self._shape}")
         except Exception as error:  # each format's decoder has errors of its own
-            cause = getattr(error, "strerror", None) or (str(error).splitlines() or [type(error).__name__])[0]
-            return f"unreadable: {cause}"
-        return decoded
+            return _Decoded(item, problem=f"unreadable: {cause_of(error)}")
+        return _Decoded(item, *decoded)
 
-    def _answers(self, batch: list[tuple[Item, Any]]) -> pd.DataFrame:
-        good = [row for row, (_, decoded) in enumerate(batch) if not isinstance(decoded, str)]
+    def _answers(self, batch: Sequence[_Decoded]) -> pd.DataFrame:
+        good = [row for row, each in enumerate(batch) if not each.problem]
         # A stand-in row gives the columns their names and types when the batch has no readable image.
         width = sum(column.width for column in self._sources.columns)
-        rows = [(*batch[row][1], batch[row][0].inputs) for row in good]
+        rows = [(batch[row].pixels, batch[row].size, batch[row].item.inputs) for row in good]
         rows = rows or [(np.zeros(self._shape, np.uint8), (1, 1), np.zeros(width, np.float32))]
         pixels, sizes, extra = (np.stack(each) for each in zip(*rows, strict=True))
         outcome = Outcome.of(self._mixture, self._detector, pixels, extra)
@@ -94,10 +120,8 @@ class Predictor:
         columns = self._task.answer_columns(prediction, self._rules.conformal, self._rules.confidence_function)
         columns |= {"distance": outcome.distance, "reason": self._rules.reasons(outcome)}
         table = pd.DataFrame(columns).iloc[: len(good)].set_axis(good).reindex(range(len(batch)))
-        reasons = [
-            d if isinstance(d, str) else reason for (_, d), reason in zip(batch, table.pop("reason"), strict=True)
-        ]
-        table.insert(0, "image", pd.Series([item.name for item, _ in batch], dtype=str))
+        reasons = [each.problem or reason for each, reason in zip(batch, table.pop("reason"), strict=True)]
+        table.insert(0, "image", pd.Series([each.item.name for each in batch], dtype=str))
         return table.assign(
             refer=np.array([bool(each) for each in reasons], dtype=bool), reason=pd.Series(reasons, dtype=str)
         )

@@ -1,5 +1,7 @@
 """What turns a prediction into an answer: the size of its interval or set, and whether to refer the case."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,10 +10,13 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from analysis.predictions import Floats, Mask, Prediction
+from study.data.tables.inputs import InputColumn
 from study.exporting.fold_mixture import FoldMixture
 from study.exporting.ood_detector import OodDetector, is_blank
 
 BLANK, UNFAMILIAR, UNCERTAIN = "blank image", "unlike the training images", "too uncertain"
+FAR_INPUT = "an input unlike those in training"
+INPUT_MARGIN = 0.25  # of an input's range in training, on either side of it
 
 
 @dataclass(frozen=True)
@@ -21,25 +26,60 @@ class Outcome:
     prediction: Prediction
     distance: Floats
     blank: Mask
+    inputs: NDArray[np.float32]
 
     @classmethod
     def of(cls, mixture: FoldMixture, detector: OodDetector, images: NDArray[Any], inputs: NDArray[np.float32]) -> Self:
         prediction, features = mixture.predict(images, inputs)
-        return cls(prediction, detector.distance(images, features), is_blank(images))
+        return cls(prediction, detector.distance(images, features), is_blank(images), inputs)
 
 
-class Rules(BaseModel):
+class InputRange(BaseModel):
+    """The lowest and highest value of a numeric extra input, among the rows that were learned from."""
+
+    name: str
+    position: int  # among the encoded inputs
+    low: float
+    high: float
+
+    def excludes(self, inputs: NDArray[np.float32]) -> Mask:
+        margin, values = INPUT_MARGIN * (self.high - self.low), inputs[:, self.position]
+        return (values < self.low - margin) | (values > self.high + margin)
+
+    def reason(self, value: float) -> str:
+        return f"{FAR_INPUT}: {self.name} is {value:g}, far outside {self.low:.4g} to {self.high:.4g}"
+
+
+def input_ranges(columns: Sequence[InputColumn], learned: NDArray[Any]) -> list[InputRange]:
+    ends = itertools.accumulate(column.width for column in columns)
+    return [
+        InputRange(name=column.name, position=end - 1, low=learned[:, end - 1].min(), high=learned[:, end - 1].max())
+        for column, end in zip(columns, ends, strict=True)
+        if not column.categories
+    ]
+
+
+class Rules(BaseModel, populate_by_name=True):
     level: float
     conformal: float  # the largest nonconformity that an interval or a set includes
     confidence_function: str
     max_distance: float
     min_confidence: float | None = Field(default=None, alias="min_sureness")  # None refers nothing for its uncertainty
 
-    def familiar(self, outcome: Outcome) -> Mask:
-        return (outcome.distance <= self.max_distance) & ~outcome.blank
+    input_ranges: list[InputRange] = []
 
-    def reasons(self, outcome: Outcome) -> NDArray[np.str_]:
+    def familiar(self, outcome: Outcome) -> Mask:
+        far = np.any([each.excludes(outcome.inputs) for each in self.input_ranges], axis=0)
+        return (outcome.distance <= self.max_distance) & ~outcome.blank & ~far
+
+    def reasons(self, outcome: Outcome) -> NDArray[np.object_]:
         """Why each case is referred, or an empty text. Whatever is not a number is referred."""
         least = -np.inf if self.min_confidence is None else self.min_confidence
         confident = outcome.prediction.confidence(self.confidence_function) >= least
-        return np.select([outcome.blank, ~self.familiar(outcome), ~confident], [BLANK, UNFAMILIAR, UNCERTAIN], "")
+        reasons = np.select(
+            [outcome.blank, ~self.familiar(outcome), ~confident], [BLANK, UNFAMILIAR, UNCERTAIN], ""
+        ).astype(object)
+        for each in self.input_ranges:
+            for row in np.flatnonzero(each.excludes(outcome.inputs)):
+                reasons[row] = each.reason(outcome.inputs[row, each.position])
+        return reasons

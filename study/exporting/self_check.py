@@ -13,11 +13,11 @@ from search_spaces.errors import InputError
 from study.exporting.fold_mixture import FoldMixture
 
 TOLERANCE = 0.02  # of a result's norm, which leaves room for another device's rounding
-_COMPARED = ("mean", "std", "log_probabilities")
+_SIDE_RESULTS = ("std_model", "confidence")  # small differences of large numbers, which rounding moves too much
 
 
 def _results(prediction: Prediction) -> dict[str, NDArray[Any]]:
-    return {name: values for name, values in vars(prediction).items() if name in _COMPARED}
+    return {name: values for name, values in vars(prediction).items() if not name.startswith(_SIDE_RESULTS)}
 
 
 def _agree(found: Mapping[str, NDArray[Any]], expected: Mapping[str, NDArray[Any]]) -> bool:
@@ -36,7 +36,7 @@ def require_stored_predictions(
     if not _agree(_results(fold.predict(images, inputs)[0]), _results(stored[: len(images)])):
         raise InputError(
             "the model no longer gives the predictions that the study stored. Use the plug-in files and the package "
-            "versions that it ran with; its run.json lists those."
+            "versions that it ran with; its run.json lists those. Or its weights are damaged."
         )
 
 

@@ -1,8 +1,10 @@
 """The images that a predictor is given: files, folders, zips, a table, or an array."""
 
+import itertools
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from search_spaces.errors import InputError, some
+from search_spaces.text import name_as_text
 from study.data.findings import Findings
-from study.data.images.files import ImageFile, ImageIndex, may_be_image, walk
+from study.data.images.files import Contents, ImageFile, ImageIndex
 from study.data.readers.arrays import channels_first
 from study.data.tables import inputs
 from study.data.tables.files import TABLE_SUFFIXES, read_table
@@ -31,6 +34,11 @@ class Item:
     content: ImageFile | NDArray[Any] | None
     inputs: NDArray[np.float32]
     problem: str = ""
+    cells: Mapping[str, Any] = field(default_factory=dict)  # its row of the table
+
+
+class LeftOutWarning(UserWarning):
+    """Files under an input that were not predicted."""
 
 
 class _RowByRow(Selection):
@@ -54,21 +62,32 @@ class Sources:
     image_column: str | None
     match_case: bool
 
-    def items(self, given: Sequence[Any], images: Any = None) -> Iterator[Item]:
-        """`images` is where the rows of tables find theirs: a folder, a zip, or an array with one for each row."""
+    def items(self, given: Sequence[Any], images: Any = None) -> tuple[list[str], Iterator[Item]]:
+        """The names of the tables' columns, and an item for each image.
+
+        `images` is where the rows of tables find theirs: a folder, a zip, or an array with one for each row.
+        """
         if self.columns and not all(map(_is_table, given)):
             names = some([column.name for column in self.columns], 10)
             raise InputError(f"this model also takes {names}. Give a table with an image column and those columns.")
-        for each in given:
-            yield from self._of_table(each, images) if _is_table(each) else _plain(each)
+        opened = [self._of_table(each, images) if _is_table(each) else ([], _plain(each)) for each in given]
+        return list(dict.fromkeys(name for names, _ in opened for name in names)), itertools.chain(
+            *(items for _, items in opened)
+        )
 
-    def _of_table(self, source: Any, images: Any) -> Iterator[Item]:
+    def _of_table(self, source: Any, images: Any) -> tuple[list[str], Iterator[Item]]:
         wanted = [*filter(None, [self.image_column]), *_IMAGE_COLUMNS]
         if isinstance(source, pd.DataFrame):
             table, folder = Table.of(dict(source.items()), "the table"), Path.cwd()
         else:
             table = read_table(Path(source), [*wanted, *(column.name for column in self.columns)])
             folder = Path(source).absolute().parent
+        typed = dict(source.rename(columns=str).items()) if isinstance(source, pd.DataFrame) else table.columns
+        rows = (dict(zip(typed, row, strict=True)) for row in zip(*typed.values(), strict=True))
+        items = self._rows(table, wanted, folder, images)
+        return list(typed), (replace(item, cells=row) for item, row in zip(items, rows, strict=True))
+
+    def _rows(self, table: Table, wanted: Sequence[str], folder: Path, images: Any) -> Iterator[Item]:
         selection = _RowByRow(table, self.match_case)
         encoded = inputs.encode(selection, self.columns)
         if isinstance(images, np.ndarray):
@@ -116,12 +135,11 @@ def _plain(source: Any) -> Iterator[Item]:
         return
     path = Path(source)
     if not (path.is_dir() or any(each.suffix.lower() == ".zip" for each in (path, *path.parents) if each.is_file())):
-        yield Item(str(source), ImageFile(path.name, str(path)), nothing)
+        yield Item(name_as_text(str(source)), ImageFile(path.name, str(path)), nothing)
         return
-    empty = True
-    for file in walk(path):
-        if may_be_image(file.name):
-            empty = False
-            yield Item(str(path / file.name), file, nothing)
-    if empty:
+    contents = Contents([path])
+    if not (files := contents.images()):
         raise InputError(f"{source}: there are no images in it.")
+    for note in contents.notes:
+        warnings.warn(f"{name_as_text(str(source))}: {note}", LeftOutWarning, stacklevel=2)
+    yield from (Item(name_as_text(str(path / file.name)), file, nothing) for file in files)

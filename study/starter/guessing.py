@@ -12,11 +12,14 @@ import numpy as np
 
 from search_spaces import cells
 from search_spaces.catalogue import Settings
+from search_spaces.cells import PART_NAMES
 from search_spaces.errors import InputError, some, suggest
 from search_spaces.schema import Source
+from search_spaces.text import name_as_text
 from study.data.images.files import ImageIndex
 from study.data.readers import read_listing
-from study.data.splits import PART_NAMES
+from study.data.readers.folders import shared_subfolders
+from study.data.suspicions import patient_columns
 from study.data.tables.files import read_table
 from study.data.tables.table import Table
 from study.data.tasks import TASKS
@@ -24,7 +27,6 @@ from study.data.tasks import TASKS
 SAMPLE = 300
 MOST_CLASSES = 20  # whole numbers with more values than this are measurements
 _TARGET = re.compile("target|label|class|^y$|diagnos|outcome|grade|finding|^dx$|boneage")
-_PATIENT = re.compile("patient|subject|participant|person|donor|^pid$|^mrn$|^case(id)?$|^lesionid$|^group(id)?$")
 _ASIDE = re.compile(
     r"^(width|height|sex|gender|male|female|site|hospital|scanner|device|fold|index|column\d+|unnamed.*)$"
 )
@@ -78,7 +80,7 @@ def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
         raise InputError("give a table and --images, or a folder with a subfolder for each class.")
     packed = images.suffix.lower() == ".npz" or any(images.glob("*ubyte*"))
     listing = read_listing(Source(arrays=images) if packed else Source(images=[images]))
-    found = Guess(images.absolute().stem, len(listing.table), {"arrays" if packed else "images": images})
+    found = Guess(name_as_text(images.absolute().stem), len(listing.table), {"arrays" if packed else "images": images})
     if packed:
         found.settle("task", given.task or "classification", "as given" if given.task else "the usual one for arrays")
         return found
@@ -92,7 +94,16 @@ def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
         found.settle(
             "split", listing.split, "from the folders' names: " + some(sorted(set(listing.table[listing.split])))
         )
-    if all(listing.table["subfolder"]) and given.group != "none":
+    found.warnings += map(str, listing.warnings)
+    subfolders = {name.casefold() for name in listing.table["subfolder"]}
+    if subfolders <= set(PART_NAMES) and not listing.split:
+        found.settle("split", "subfolder", "each class has the subfolders " + some(sorted(subfolders)))
+    elif given.target:
+        found.settle("target", [listing.table.find(name) or name for name in given.target], "as given")
+    elif shared := shared_subfolders(listing.table):
+        question = f"Which are the classes: 'class' ({some(classes, 3)}) or 'subfolder' ({some(shared, 3)})?"
+        found.settle("target", [ask(question, ["class", "subfolder"], "--target")], "as answered")
+    elif "" not in subfolders and given.group != "none":
         found.settle("group", "subfolder", "each class has subfolders, which are often patients")
     return found
 
@@ -100,7 +111,7 @@ def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
 def _from_table(labels: Path, images: Path, given: Given) -> Guess:
     table = read_table(labels, [name for name in (given.image, *given.target) if name])
     folder = labels.absolute().parent.name if labels.stem.casefold() in _PLAIN_NAMES else ""
-    found = Guess(folder or labels.stem, len(table), {"labels": labels, "images": images})
+    found = Guess(name_as_text(folder or labels.stem), len(table), {"labels": labels, "images": images})
     for name in filter(None, (given.image, *given.target, given.group != "none" and given.group)):
         table[str(name)]
     image = _image_column(table, found, given)
@@ -108,10 +119,7 @@ def _from_table(labels: Path, images: Path, given: Given) -> Guess:
     for name in rest:
         if {cell.casefold() for cell in table[name]} <= set(PART_NAMES) and "split" not in found.data:
             found.settle("split", name, "it holds train, validation or test")
-    patients = [
-        n for n in rest if _PATIENT.search(cells.column_key(n)) and not re.search("age|sex|gender", n.casefold())
-    ]
-    patients = [name for name in patients if 2 < len(set(table[name])) < len(table) and name not in given.target]
+    patients = [name for name in patient_columns(table) if name in rest and name not in given.target]
     if given.group not in (None, "none"):
         found.settle("group", table.find(str(given.group)), "as given")
     elif patients and given.group is None:

@@ -15,6 +15,7 @@ def migrate_manifest(stored: Any, folder: Path) -> Any:
             "Upgrade uq-study."
         )
     if stored["format"] == 1:
+        stored["reading"] = 0
         stored["keyed_outliers"] = stored["fingerprint"].pop("outliers")
         sentences = (warning.partition(": ") for warning in stored["data"]["warnings"])  # ids came after a colon
         stored["data"]["warnings"] = [Note(text=text.rstrip("."), details=details) for text, _, details in sentences]

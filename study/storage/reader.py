@@ -22,6 +22,8 @@ from study.storage.relocation import data_folder
 from study.storage.run_folder import RunFolder
 from trainables.messages import PREDICTIONS
 
+WITHHELD = "(withheld)"
+
 
 class RunReader:
     """The folder as it is at one moment."""
@@ -42,7 +44,9 @@ class RunReader:
             loaded = np.load(path, allow_pickle=False)
             return dict(loaded) if path.suffix == ".npz" else loaded
         except Exception as error:  # each format has errors of its own
-            raise InputError(f"{path}: this file is missing or damaged ({error}). Copy the run folder again.") from None
+            raise InputError(
+                f"{path}: this file is missing or damaged ({error}). `study run` makes it again."
+            ) from None
 
     @cached_property
     def test_rows(self) -> Any:
@@ -73,7 +77,8 @@ class RunReader:
             arrays |= self._load(f"stages/{key}/{PREDICTIONS}")
         splits = {}
         for split, cases in self._cases[fold].items():
-            if own := {name.split("/")[1]: values for name, values in arrays.items() if name.startswith(f"{split}/")}:
+            own = {name.split("/")[1]: values for name, values in arrays.items() if name.startswith(f"{split}/")}
+            if own and split not in stages.pending_sets:
                 splits[split] = SplitPrediction(cases, self.task.prediction_type(**own))
         return splits
 
@@ -149,12 +154,14 @@ class RunReader:
 
 
 def _shareable(spec: Spec) -> Any:
-    """The spec without empty keys, this machine's folders, or ids that a filter lists."""
-    folder, private = data_folder(spec.data), {name.casefold() for name in (spec.data.image, spec.data.group) if name}
+    """The spec without empty keys, this machine's folders, or any list that could hold patients' ids."""
+    folder = data_folder(spec.data)
 
     def tidy(value: Any, key: str = "", search: bool = False) -> Any:
-        if key == "where":
-            return {name: ["(withheld)"] if name.casefold() in private else each for name, each in value.items()}
+        if key in ("where", "options") and not search:
+            return dict.fromkeys(value, WITHHELD)
+        if key == "images" and len(value) > 1:
+            return [WITHHELD]
         if isinstance(value, Mapping):
             kept = {name: each for name, each in value.items() if search or each not in (None, "", [], {})}
             return {name: tidy(each, name, search or name == "search") for name, each in kept.items()}

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from analysis.records import Note, TrialState
 from search_spaces.catalogue import Settings
 from search_spaces.errors import InputError
 from search_spaces.files import write_atomically
 from search_spaces.schema import Spec
-from study.data.images.decoding import Decoding
+from study.data.images.decoding import READING, Decoding
 from study.data.tables.inputs import InputColumn
 from trainables.configs import StageKind, StageParams
 from trainables.messages import StageResult
@@ -44,6 +44,7 @@ class Manifest(BaseModel):
     spec: Spec
     fingerprint: dict[str, str]
     keyed_outliers: str = NO_OUTLIERS  # a run that began in format 1 has its outliers' digest in every key
+    reading: int = READING  # the version of the rules by which its files were read
     environments: list[dict[str, str]]
     variants: dict[str, VariantRecord]
     left_out: dict[str, list[str]]
@@ -58,6 +59,7 @@ class StageRecord(StageResult):
     fold: int
     params: StageParams
     held_out: str | None = None  # the set that it was for; None in format 1, whose stages served all sets at once
+    checksums: dict[str, str] = Field(default_factory=dict)  # SHA-256 of each of its files; format 1 has none
 
 
 class FoldStages(BaseModel):
@@ -68,6 +70,7 @@ class FoldStages(BaseModel):
     network: str
     lineage: list[str]
     other_sets: dict[str, str] = {}  # the predictions of each set that has a stage of its own
+    pending_sets: list[str] = []  # that are still to be predicted
 
 
 class BestTrial(BaseModel, from_attributes=True):
@@ -123,7 +126,8 @@ R = TypeVar("R", bound=BaseModel)
 
 
 def write_record(path: Path, record: BaseModel) -> None:
-    write_atomically(path, record.model_dump_json(indent=1, by_alias=True).encode())
+    """pydantic's own JSON would lose an infinite setting, and refuse a path that is not UTF-8."""
+    write_atomically(path, json.dumps(record.model_dump(by_alias=True), indent=1, default=str).encode())
 
 
 def read_record(path: Path, kind: type[R], migrate: Callable[[Any], Any] = lambda stored: stored) -> R:
@@ -132,4 +136,5 @@ def read_record(path: Path, kind: type[R], migrate: Callable[[Any], Any] = lambd
     except InputError:
         raise
     except (ValueError, LookupError, TypeError):
-        raise InputError(f"{path}: this file is damaged. Restore it from a copy of the run folder.") from None
+        remedy = "Restore it from a copy of the run folder" if kind is Manifest else "`study run` makes it again"
+        raise InputError(f"{path}: this file is damaged. {remedy}.") from None

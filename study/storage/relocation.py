@@ -6,6 +6,7 @@ from pathlib import Path
 from search_spaces.errors import InputError
 from search_spaces.schema import Data, Source
 from study.data import in_memory
+from study.data.images.decoding import READING, READING_CHANGED
 from study.data.prepared import Prepared, prepare
 from study.storage.run_folder import RunFolder
 
@@ -39,8 +40,9 @@ def data_of_run(run: RunFolder, folder: Path | None = None) -> Prepared:
     except InputError as error:
         raise InputError(f"The study's data cannot be read. If it has moved, give --data FOLDER. {error}") from None
     if changed := [key for key, digest in prepared.fingerprint().items() if digest != manifest.fingerprint[key]]:
+        earlier = f" {READING_CHANGED}." if manifest.reading < READING else ""
         raise InputError(
             f"The data is not what the study ran on: its {', '.join(changed)} differ. Give --data FOLDER. If no "
-            "file has changed, install the versions of Pillow and NumPy that run.json lists."
+            "file has changed, install the versions of Pillow and NumPy that run.json lists." + earlier
         )
     return prepared

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from analysis.records import Trial
 from search_spaces.errors import InputError
+from search_spaces.files import make_private
 from study.storage.migrations import migrate_manifest
 from study.storage.records import Manifest, Progress, read_record, write_record
 from study.storage.stages import StageStore
@@ -43,6 +44,17 @@ class RunFolder:
         paths = (self.path / "trials" / search).glob("[0-9]*.json") if search else ()
         return sorted((read_record(path, Trial) for path in paths), key=lambda trial: trial.number)
 
+    def discard_damaged_records(self) -> list[Path]:
+        """Remove those that a study can make again, and return their paths."""
+        damaged = []
+        for path in [*self.path.glob("trials/*/[0-9]*.json"), *self.path.glob("progress.json")]:
+            try:
+                self.progress() if path.parent == self.path else read_record(path, Trial)
+            except InputError:
+                path.unlink()
+                damaged.append(path)
+        return damaged
+
     def save_trial(self, search: str, trial: Trial) -> None:
         write_record(self.path / "trials" / search / f"{trial.number}.json", trial)
 
@@ -50,7 +62,7 @@ class RunFolder:
     def held(self) -> Iterator[None]:
         """The system drops the lock when its process dies, so none is ever stale."""
         self.earlier_manifest()
-        self.path.mkdir(parents=True, exist_ok=True)
+        make_private(self.path)
         lock = FileLock(self.path / ".lock")
         try:
             lock.acquire(timeout=1)  # a reader may be testing it this instant

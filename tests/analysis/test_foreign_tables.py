@@ -51,7 +51,7 @@ def test_without_validation_rows_no_winner_is_named(table):
         (lambda t: t.assign(id=t["id"].replace("case-9", "Total")), "row of totals"),
         (lambda t: t.drop(index=0), "same test rows"),
         (lambda t: t.drop(columns="variant"), "comes twice"),
-        (lambda t: t.assign(split="train"), "validation, test or ood"),
+        (lambda t: t.assign(split="holdout"), "validation, test or ood"),
         (lambda t: PROBABILITIES.assign(p_dog=3.0), "sum to 1"),
         (lambda t: PROBABILITIES.assign(y="cow"), "none of the classes"),
     ],

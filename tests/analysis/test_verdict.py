@@ -88,7 +88,7 @@ def test_tied_cases_share_the_confident_places():
 
 def classified(margins):
     table = pd.DataFrame({"y": "a", "predicted": np.where(margins > 0, "a", "b"), "confidence": np.abs(margins)})
-    return Comparison(from_table(table, None, None, "", "simulated"))
+    return Comparison(from_table(table, name="simulated"))
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "aurc"])

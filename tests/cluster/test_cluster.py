@@ -13,7 +13,7 @@ import yaml
 import study
 from search_spaces.schema import Resources
 from study.engine.capacity import Request, choose_request, nodes_in_config
-from study.engine.resuming import package_versions
+from study.engine.manifest import package_versions
 from tests.processes import Driver, finished_trials
 from tests.samples import CHECKOUT, small_spec, write_data, write_spec
 from trainables.stages.worker import version_mismatch

@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from search_spaces.errors import InputError
-from search_spaces.files import decode_text
 from search_spaces.loading import load_spec, preset_names
 from search_spaces.schema import Spec
+from search_spaces.text import decode_text
 
 CLEAN = "name: âge\ndata:\n  task: regression\n  labels: l.csv\n  images: pictures/all\nsearch:\n  lr: 1e-4\n"
 
@@ -70,7 +70,7 @@ def test_words_and_padded_numbers_stay_text(tmp_path):
         (CLEAN.replace("regression", "regresion"), "Did you mean 'regression'"),
         (CLEAN.replace("  task", "  augment: {flipp: true}\n  task"), "Did you mean 'flip'"),
         (CLEAN + "variants: [{outpt: linear}]", "Did you mean 'output'"),
-        (CLEAN + "protocol: {objective: aurc}", "does not score regression"),
+        (CLEAN + "protocol: {objective: aurc}", "no objective for regression"),
         (CLEAN + "protocol: {trials: 0, folds: 0}", "2 problems"),
         (CLEAN + "protocol: {time_limit: soon}", "not a duration"),
         (CLEAN + "  lr: 2", "line 8.*'lr' is given twice"),

@@ -4,6 +4,7 @@ import http.client
 import shutil
 import threading
 from pathlib import Path
+from urllib.parse import urljoin
 
 import numpy as np
 import pytest
@@ -41,7 +42,7 @@ def visit(browser):
     page.on("request", lambda request: request.url.startswith(tuple(allowed)) or trouble.append(request.url))
 
     def go(address):
-        allowed.append(address)
+        allowed.append(address.partition("?")[0])
         page.goto(address)
         return settled(page)
 
@@ -163,7 +164,7 @@ def test_the_dashboard_follows_the_study_and_keeps_the_readers_filters(dashboard
     expect(page.locator("#results")).to_contain_text("laplace")
     assert sorted(first_column(page)) == ["laplace", "linear"]
     click_a_point(settled(page))
-    served = page.request.get(server.url + page.get_attribute("#case img", "src")).body()
+    served = page.request.get(urljoin(server.url, page.get_attribute("#case img", "src"))).body()
     (tmp_path / "served.png").write_bytes(served)
     assert (
         Image.open(tmp_path / "served.png").tobytes()
@@ -179,11 +180,18 @@ def test_the_dashboard_serves_its_page_and_data_alone(dashboard):
         return connection.getresponse().status
 
     assert dashboard[0].server_address[0] == "127.0.0.1"
-    assert [status(path) for path in ("/data", "/image/0", "/image/30", "/run.json", "/../labels.csv")] == [
-        200,
-        200,
-        404,
-        404,
-        404,
-    ]
+    token = dashboard[0].url.partition("?")[2]
+    paths = ("/data", "/image/0", "/image/30", "/run.json", "/../labels.csv")
+    assert [status(f"{path}?{token}") for path in paths] == [200, 200, 404, 404, 404]
+    assert [status(path) for path in ("/image/0", "/image/0?token=", "/image/0?token=%C3%A9")] == [403] * 3
     assert status("/data", Host="elsewhere.example") == 403
+
+
+def test_without_its_token_the_dashboard_shows_no_image_and_no_id(dashboard, visit):
+    address, _, token = dashboard[0].url.partition("?")
+    page = visit(address)
+    assert "open the whole address" in page.inner_text("body")
+    assert page.request.get(f"{address}data").json()["pictures"] is None
+    assert token.partition("=")[2] not in page.content()
+    assert page.request.get(f"{address}data?{token}").json()["pictures"]
+    page.goto("about:blank")

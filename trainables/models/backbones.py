@@ -143,12 +143,11 @@ class Timm(Backbone):
 
 
 class PlainModule(Backbone):
-    """Any nn.Module from images to vectors. Its class may take `shape`, or the number of channels, or nothing."""
+    """Any nn.Module from images to vectors."""
 
-    def __init__(self, shape: Shape, make: Callable[..., nn.Module]) -> None:
+    def __init__(self, shape: Shape, body: nn.Module) -> None:
         super().__init__(shape)
-        known = {"shape": shape} | dict.fromkeys(("channels", "in_channels", "in_chans"), shape[0])
-        self.body = make(**{name: known[name] for name in inspect.signature(make).parameters if name in known})
+        self.body = body
 
     def forward(self, images: Tensor) -> Tensor:
         return self.body(images.clone(memory_format=torch.contiguous_format)).flatten(1)
@@ -162,4 +161,16 @@ def build(name: str, shape: Shape) -> Backbone:
     make = registry.methods("backbone").get(name)
     if make is None:
         return Timm(shape, name)
-    return make(shape) if isinstance(make, type) and issubclass(make, Backbone) else PlainModule(shape, make)
+    made = make(shape) if isinstance(make, type) and issubclass(make, Backbone) else _call(make, shape)
+    return made if isinstance(made, Backbone) else PlainModule(shape, made)
+
+
+def _call(make: Callable[..., nn.Module], shape: Shape) -> nn.Module:
+    """It may take the number of channels by name, or the shape, or nothing."""
+    known = {"shape": shape} | dict.fromkeys(("channels", "in_channels", "in_chans"), shape[0])
+    parameters = inspect.signature(make).parameters
+    given = {name: known[name] for name in parameters if name in known}
+    required = [
+        each for each in parameters.values() if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
+    ]
+    return make(shape) if required and not given else make(**given)

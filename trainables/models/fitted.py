@@ -63,7 +63,7 @@ class FittedModel:
 
     @property
     def config(self) -> FittedConfig:
-        return FittedConfig(blueprint=self.network.config, noise=self.noise, ensemble=self.ensemble)
+        return FittedConfig(network=self.network.config, noise=self.noise, ensemble=self.ensemble)
 
     def tensors(self) -> dict[str, Tensor]:
         members = {"members": torch.tensor(self.members)} if self.ensemble else {}

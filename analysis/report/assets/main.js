@@ -22,7 +22,7 @@ function drawAll() {
 
 async function follow() {
   try {
-    const fresh = await (await fetch(`data?${data.version}`)).json();
+    const fresh = await (await fetch(`data?${data.version}&${location.search.slice(1)}`)).json();
     if (fresh) {
       data = fresh;
       drawFilters();

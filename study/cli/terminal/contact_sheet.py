@@ -8,12 +8,24 @@ from PIL import Image, ImageDraw
 
 import trainables.tasks
 from search_spaces.errors import InputError
+from search_spaces.outputs import OutputKind, output_file
 from study.data.images.pixels import to_image
 from study.data.tasks import TASKS
 from study.engine.plan import Plan
 from trainables.data.augment import augment
 
 COLUMNS, ROWS, TILE, CAPTION = 8, 4, 192, 28
+
+
+def _is_sheet(path: Path) -> bool:
+    try:
+        with Image.open(path) as image:
+            return image.width == COLUMNS * (TILE + 4) and image.height % (TILE + CAPTION) == 0
+    except OSError:
+        return False
+
+
+SHEET = OutputKind("an earlier preview", _is_sheet, private=True)
 
 
 def write_sheet(plan: Plan, path: Path) -> None:
@@ -44,4 +56,5 @@ def write_sheet(plan: Plan, path: Path) -> None:
             sheet.paste(image, (left, top))
             name = "augmented" if view else data.ids[row][-32:]
             pen.text((left + 2, top + TILE + 1), f"{name}\n{caption[:32]}", "black", spacing=1)
-    sheet.save(path)
+    with output_file(path, SHEET) as file:
+        sheet.save(file, "png" if path.suffix.lower() == ".png" else "jpeg")

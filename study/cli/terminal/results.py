@@ -61,6 +61,8 @@ def report_run(run: Path, include_images: bool = False, data: Path | None = None
     comparison = Comparison(reader.experiment())
     page = write_run_report(reader, comparison, run, include_images, data)
     show_results(comparison, console)
+    if data and not include_images:
+        console.print("Note: --data has no effect without --include-images: only images need the data.", style="yellow")
     console.print(
         f"Report: {page} (it holds test images and their ids)" if include_images else f"Report: {page}", soft_wrap=True
     )

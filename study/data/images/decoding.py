@@ -9,12 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from study.data.images.pixels import MAX_PIXELS, check_frames, check_size, to_image, windowed
+from study.data.images.deep import read_deep
+from study.data.images.pixels import MAX_PIXELS, check_frames, check_size, flattened, to_image, windowed
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
 _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 
 Pixels = NDArray[np.uint8]
+
+# Raised whenever some file gives other pixels, or a folder other rows. It renews the cache, and explains a refusal.
+READING = 3
+READING_CHANGED = (
+    "The run began under an earlier uq-study, which misread some files: certain DICOM, TIFF and 16-bit colour images, "
+    "dark drawings on transparency, and some folders and file names. If your files have not changed, that is the cause"
+)
 
 # Pillow warns from 89 million pixels on; the limit that is stated and enforced is the one above.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -43,17 +51,40 @@ class Decoding:
             inner = np.maximum(np.round(sizes * (frame / sizes).min(axis=1, keepdims=True)), 1)
         return np.tile(inner / sizes / frame, 2), np.tile((frame - inner) // 2 / frame, 2)
 
+    def content(self, size: tuple[int, int]) -> tuple[int, int, int, int]:
+        """The left, top, width and height of an image of this size in the frame."""
+        if self.resize != "pad":
+            return 0, 0, self.width, self.height
+        scale, shift = self.frame(np.array([size]))
+        shares = np.r_[shift[0, :2], scale[0, :2] * size]
+        left, top, width, height = (
+            np.rint(shares * (self.width, self.height, self.width, self.height)).astype(int).tolist()
+        )
+        return left, top, width, height
+
+
+def is_dicom(head: bytes) -> bool:
+    return head[128:132] == b"DICM" or head[:2] in (b"\x08\x00", b"\x02\x00")  # old files have no preamble
+
+
+def is_image(head: bytes) -> bool:
+    """By a file's first 132 bytes."""
+    marks = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"II*\0", b"MM\0*")
+    return head.startswith(marks) or head[8:12] == b"WEBP" or head[128:132] == b"DICM"
+
 
 def decode(raw: bytes, decoding: Decoding) -> tuple[Pixels, tuple[int, int]]:
     """(channels, height, width) pixels, and the upright image's own width and height. Raises if it cannot."""
     if not raw:
         raise ValueError("the file is empty")
-    if raw[128:132] == b"DICM" or raw[:2] in (b"\x08\x00", b"\x02\x00"):
+    if is_dicom(raw):
         from study.data.images.dicom import read_dicom  # deferred, as pydicom is slow to import
 
         image = read_dicom(raw, decoding.window)
         return fit(image, decoding), image.size
     try:
+        if deep := read_deep(raw, decoding.window, decoding.offset):
+            return fit(deep, decoding), deep.size
         image = Image.open(io.BytesIO(raw), formats=_FORMATS)
     except Image.UnidentifiedImageError:
         raise ValueError("it is not a PNG, JPEG, TIFF or DICOM image") from None
@@ -65,16 +96,13 @@ def decode(raw: bytes, decoding: Decoding) -> tuple[Pixels, tuple[int, int]]:
     size, turned = image.size, image.format != "TIFF" and image.getexif().get(0x0112, 1) in (5, 6, 7, 8)
     side = 2 * max(decoding.width, decoding.height)
     image.draft(None, (side, side))  # JPEG can decode at a half, a quarter or an eighth of its size
-    white_is_zero = getattr(image, "tag_v2", {}).get(262) == 0
     ImageOps.exif_transpose(image, in_place=True)
     size = image.size if image.format == "TIFF" else (size[1], size[0]) if turned else size
-    if image.mode in _DEEP_MODES:
-        values = windowed(np.asarray(image) + np.float32(decoding.offset), decoding.window)
-        return fit(to_image(255 - values if white_is_zero else values), decoding, size), size
-    flat = _flattened(image)
-    if decoding.window:
-        flat = to_image(windowed(np.asarray(flat) + np.float32(decoding.offset), decoding.window))
-    return fit(flat, decoding, size), size
+    if image.mode not in _DEEP_MODES:
+        image = flattened(image)
+    if decoding.window or image.mode in _DEEP_MODES:
+        image = to_image(windowed(np.asarray(image) + np.float32(decoding.offset), decoding.window))
+    return fit(image, decoding, size), size
 
 
 def array_range(array: NDArray[Any]) -> tuple[float, float] | None:
@@ -117,21 +145,11 @@ def decode_array(values: NDArray[Any], decoding: Decoding) -> tuple[NDArray[Any]
     return fit(to_image(values[0] if len(values) == 1 else values.transpose(1, 2, 0)), decoding), size
 
 
-def _flattened(image: Image.Image) -> Image.Image:
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA")).convert("RGB")
-    return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
-
-
 def fit(image: Image.Image, decoding: Decoding, size: tuple[int, int] | None = None) -> Pixels:
     """Stretch or pad a grey or RGB image to the model's frame. `size` is its own, if it was decoded smaller."""
     frame = (decoding.width, decoding.height)
     if decoding.resize == "pad":
-        own = np.array([size or image.size])
-        scale, shift = decoding.frame(own)
-        width, height, left, top = (
-            np.rint(np.r_[scale[0, :2] * own[0], shift[0, :2]] * (frame * 2)).astype(int).tolist()
-        )
+        left, top, width, height = decoding.content(size or image.size)
         padded = Image.new(image.mode, frame)
         padded.paste(image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3.0), (left, top))
         image = padded

@@ -6,28 +6,52 @@ import unicodedata
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from search_spaces.errors import InputError
+from analysis.records import Note
+from search_spaces.errors import InputError, count, some
+from search_spaces.text import name_as_text
 from study.data.archives import open_zip
+from study.data.images.decoding import is_dicom, is_image
 
-EXTENSIONS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".dcm", ".dicom", ".ima")
+ID_EXTENSIONS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".dcm", ".dicom", ".ima")
+EXTENSIONS = (*ID_EXTENSIONS, ".jfif", ".jpe", ".jif", ".pjpeg", ".dib")
 MAX_FILE_BYTES = 2**30
+_LITTER = re.compile(r"\.DS_Store|\._.*|__MACOSX|Thumbs\.db|desktop\.ini", re.IGNORECASE)  # of file managers
 
 
 @dataclass(frozen=True, slots=True)
 class ImageFile:
-    name: str  # below the folder or zip that the user named, with forward slashes
+    name: str  # below the folder or zip that the user named, with forward slashes, as text
     path: str  # on disk, or inside the zip
     archive: zipfile.ZipFile | None = None
 
     @property
     def location(self) -> str:
-        return f"{self.archive.filename}/{self.path}" if self.archive else self.path
+        if self.archive:
+            return f"{name_as_text(str(self.archive.filename))}/{_member_name(self.archive.getinfo(self.path))}"
+        return name_as_text(self.path)
+
+    def is_image(self) -> bool:
+        """By its extension, or else by its first bytes. DICOM files often have no extension, or end in a number."""
+        suffix = os.path.splitext(self.name)[1].lower()
+        if suffix in EXTENSIONS or self.name.endswith("DICOMDIR"):
+            return suffix in EXTENSIONS
+        if not (self.archive or os.path.isfile(self.path)):
+            return False
+        try:
+            with self.archive.open(self.path) if self.archive else open(self.path, "rb") as file:
+                head = file.read(132)
+        except (OSError, RuntimeError, zipfile.BadZipFile):  # it may be one, and reading it will say what is wrong
+            return True
+        return is_image(head) or (is_dicom(head) and (not suffix or suffix[1:].isdigit()))
 
     def read(self) -> bytes:
         size = self.archive.getinfo(self.path).file_size if self.archive else os.path.getsize(self.path)
+        if not size:  # reading a pipe would wait for ever
+            return b""
         if size > MAX_FILE_BYTES:
             raise ValueError(f"the file is larger than the limit of {MAX_FILE_BYTES // 2**20:,} MiB")
         return self.archive.read(self.path) if self.archive else Path(self.path).read_bytes()
@@ -44,42 +68,90 @@ class ImageFile:
         return f"{self.path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def without_extension(name: str) -> str:
+def without_extension(name: str, extensions: tuple[str, ...] = EXTENSIONS) -> str:
     """Only image extensions count, as DICOM files are often named by a dotted number."""
-    return name[: name.rindex(".")] if name.lower().endswith(EXTENSIONS) else name
+    return name[: name.rindex(".")] if name.lower().endswith(extensions) else name
 
 
-def may_be_image(name: str) -> bool:
-    """DICOM files often have no extension, or end in a number."""
-    suffix = os.path.splitext(name)[1].lower()
-    return suffix in EXTENSIONS or ((not suffix or suffix[1:].isdigit()) and not name.endswith("DICOMDIR"))
+def _member_name(member: zipfile.ZipInfo) -> str:
+    """Zips from macOS and Linux hold UTF-8 names without saying so."""
+    name = member.filename.replace("\\", "/")
+    if name.isascii() or member.flag_bits & 0x800:
+        return name
+    with suppress(UnicodeError):
+        return name.encode("cp437").decode()
+    return name
 
 
-def _hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+class Contents:
+    """Everything under folders, zips, or folders inside zips (`images.zip/train`), in a fixed order."""
 
+    def __init__(self, roots: Sequence[Path]) -> None:
+        self.files: list[ImageFile] = []
+        self.skipped: dict[str, list[str]] = defaultdict(list)  # names, by the reason
+        self.unreadable: list[str] = []  # folders
+        for root in roots:
+            for file in self._on_disk(root) if root.is_dir() else self._in_zip(root):
+                parts = file.name.split("/")
+                if any(map(_LITTER.fullmatch, parts)):
+                    continue
+                if any(part.startswith(".") and part != "." for part in parts):
+                    self.skipped["hidden"].append(file.name)
+                else:
+                    self.files.append(file)
 
-def walk(root: Path) -> Iterator[ImageFile]:
-    """Every file of a folder, a zip, or a folder inside a zip (`images.zip/train`), in a fixed order."""
-    if root.is_dir():
+    def images(self) -> list[ImageFile]:
+        """For a reader that takes whatever is there. The other files join `skipped`."""
+        if self.unreadable:
+            raise InputError(
+                f"{count(len(self.unreadable), 'folder')} cannot be read: {some(self.unreadable)}. Mend the "
+                "permissions, or move them away."
+            )
+        found = []
+        for file in self.files:
+            if file.is_image():
+                found.append(file)
+            else:
+                self.skipped["not PNG, JPEG, TIFF, BMP, GIF, WebP or DICOM"].append(file.name)
+        return found
+
+    @property
+    def notes(self) -> list[Note]:
+        return [
+            Note(text=f"{count(len(names), 'file')} left out ({reason})", details=f"{some(names)}.")
+            for reason, names in self.skipped.items()
+        ]
+
+    def _on_disk(self, root: Path) -> Iterator[ImageFile]:
         seen = set()
-        for folder, folders, names in os.walk(root, followlinks=True):
+        for folder, folders, names in os.walk(
+            root, followlinks=True, onerror=lambda error: self.unreadable.append(name_as_text(error.filename))
+        ):
             seen.add(os.path.realpath(folder))
-            inner = (name for name in folders if os.path.realpath(os.path.join(folder, name)) not in seen)
-            folders[:] = sorted(name for name in inner if not _hidden(name))
             prefix = "" if folder == str(root) else Path(folder).relative_to(root).as_posix() + "/"
-            yield from (ImageFile(prefix + n, os.path.join(folder, n)) for n in sorted(names) if not _hidden(n))
-        return
-    outer = next((path for path in (root, *root.parents) if path.is_file()), None)
-    if outer is None:
-        raise InputError(f"{root}: no such folder or zip.")
-    archive, inside = open_zip(outer), "" if outer == root else root.relative_to(outer).as_posix() + "/"
-    members = [(member.replace("\\", "/"), member) for member in sorted(archive.namelist())]
-    if inside and not any(name.startswith(inside) for name, _ in members):
-        raise InputError(f"{outer}: there is no folder {inside} in it.")
-    for name, member in members:
-        if name.startswith(inside) and not name.endswith("/") and not any(map(_hidden, _parts(name, fold=False))):
-            yield ImageFile(name.removeprefix(inside), member, archive)
+            for name in sorted(folders):
+                if name.startswith(".") or os.path.realpath(os.path.join(folder, name)) in seen:
+                    reason = "a hidden folder" if name.startswith(".") else "a second link to a folder"
+                    self.skipped[reason].append(name_as_text(f"{prefix}{name}/"))
+                    folders.remove(name)
+            folders.sort()
+            yield from (ImageFile(name_as_text(prefix + name), os.path.join(folder, name)) for name in sorted(names))
+
+    def _in_zip(self, root: Path) -> list[ImageFile]:
+        outer = next((path for path in (root, *root.parents) if path.is_file()), None)
+        if outer is None:
+            raise InputError(f"{root}: no such folder or zip.")
+        archive, inside = open_zip(outer), "" if outer == root else root.relative_to(outer).as_posix() + "/"
+        members = [
+            (_member_name(each), each.filename) for each in sorted(archive.infolist(), key=lambda each: each.filename)
+        ]
+        if inside and not any(name.startswith(inside) for name, _ in members):
+            raise InputError(f"{outer}: there is no folder {inside} in it.")
+        return [
+            ImageFile(name.removeprefix(inside), path, archive)
+            for name, path in members
+            if name.startswith(inside) and not name.endswith("/")
+        ]
 
 
 def _parts(name: str, fold: bool = True) -> list[str]:
@@ -95,7 +167,8 @@ class ImageIndex:
     """Finds the files that an id can mean: with or without its extension and its folders, in any letter case."""
 
     def __init__(self, roots: Sequence[Path]) -> None:
-        self.files = [file for root in roots for file in walk(root)]
+        self.contents = Contents(roots)
+        self.files = self.contents.files
         # By the last name and the last two, as a thousand folders may each hold a 001.png.
         self._by_ending: dict[str, list[ImageFile]] = defaultdict(list)
         for file in self.files:
@@ -123,6 +196,8 @@ class ImageIndex:
     def hint(self, missing: str) -> str:
         """Why an id may have found no file."""
         digits = without_extension(missing)
+        if self.contents.unreadable:
+            return f"These folders cannot be read: {some(self.contents.unreadable)}."
         if digits.isdigit() and any(self.find(digits.lstrip("0").zfill(width)) for width in range(1, 20)):
             return "A file has that number with other leading zeros: store the ids as text."
         return f"The files have names like {self.files[0].name}." if self.files else "data.images holds no files."

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 MAX_PIXELS = 100_000_000
+DARK = 32  # of 255
+LOW_CONTRAST = 4  # an image with fewer levels than this is nearly of one colour
 
 
 def check_size(width: int, height: int) -> None:
@@ -19,15 +21,40 @@ def check_frames(frames: int) -> None:
         raise ValueError(f"it holds {frames} frames; save the one that you mean as a file of its own")
 
 
-def windowed(values: NDArray[Any], window: tuple[float, float] | None) -> NDArray[np.float32]:
+def windowed(values: NDArray[Any], window: tuple[float, float] | None) -> NDArray[np.floating]:
     """Values as 0..255. Without a window, the image's own lowest and highest values are black and white."""
-    values = values.astype(np.float32)
     if not np.isfinite(values).all():
         raise ValueError("it has pixels that are not finite numbers")
     low, high = window or (values.min(), values.max())
-    return np.clip((values - low) * np.float32(255 / (high - low) if high > low else 0), 0, 255)
+    span = float(high) - float(low)
+    # Released runs depend on float32's rounding, which serves unless the window is narrow for its distance from 0.
+    enough = max(abs(float(low)), abs(float(high))) < 2**16 * span and 1e-30 < span < 1e30
+    kind = np.float32 if enough else np.float64
+    if window is None:
+        low, high = kind(low), kind(high)
+    floats: NDArray[Any] = values.astype(kind)
+    with np.errstate(over="ignore"):  # what is far outside the window is cut anyway
+        return np.clip((floats - low) * kind(255 / (high - low) if high > low else 0), 0, 255)
 
 
 def to_image(values: NDArray[Any]) -> Image.Image:
     """(height, width) or (height, width, 3) values of 0..255."""
     return Image.fromarray(values if values.dtype == np.uint8 else np.rint(values).astype(np.uint8))
+
+
+def flattened(image: Image.Image) -> Image.Image:
+    """Grey or RGB. Transparency is black, except under a dark drawing, which would vanish."""
+    if not image.has_transparency_data:
+        return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
+    layers = image.convert("RGBA")
+    values = np.asarray(layers)
+    dark = values[..., :3].max(axis=2)[values[..., 3] > 0] < DARK
+    drawing = dark.size and (dark.all() or (dark.mean() > 0.5 and (values[..., 3] == 0).mean() > 0.5))
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white" if drawing else "black"), layers).convert("RGB")
+
+
+def contrast(pixels: NDArray[np.uint8]) -> int:
+    """The levels between the darkest and the brightest pixels of (C, H, W), but for half a percent at each end."""
+    ordered = np.sort(pixels.reshape(len(pixels), -1), axis=1, kind="stable")  # a radix sort, for bytes
+    ends = ordered.shape[1] // 200
+    return int((ordered[:, -1 - ends] - ordered[:, ends]).max())

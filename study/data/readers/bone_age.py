@@ -5,7 +5,7 @@ from pathlib import Path
 from analysis.records import Note
 from search_spaces.errors import InputError
 from search_spaces.schema import Source
-from study.data.images.files import may_be_image, walk
+from study.data.images.files import Contents
 from study.data.readers.listing import Listing
 from study.data.tables.files import read_table
 from study.data.tables.table import Table, pool
@@ -48,4 +48,4 @@ def read(source: Source) -> Listing:
 def _still_packed(folders: list[Path]) -> list[Path]:
     loose = {path.name for folder in folders for path in folder.rglob("*.png")}
     zips = sorted(path for folder in folders for path in folder.rglob("*.zip"))
-    return [path for path in zips if any(may_be_image(f.name) and Path(f.name).name not in loose for f in walk(path))]
+    return [path for path in zips if any(Path(file.name).name not in loose for file in Contents([path]).images())]

@@ -11,7 +11,7 @@ import numpy as np
 from search_spaces.errors import InputError
 from search_spaces.schema import Source
 from study.data.cache import cache_folder
-from study.data.images.files import may_be_image, walk
+from study.data.images.files import Contents
 from study.data.readers import arrays, folders
 from study.data.readers.listing import Listing
 from study.data.tables.files import read_table
@@ -88,10 +88,10 @@ def read_imagenet(source: Source) -> Listing:
         listing = folders.read(source)
         if listing.split is None or "test" in listing.table["split"]:
             return listing
-        parts = ["train" if part.casefold() == "train" else "test" for part in listing.table["split"]]
+        parts = ["train" if part == "train" else "test" for part in listing.table["split"]]
         return replace(listing, table=listing.table.with_columns(split=parts))
     answers = read_table(solution, ["ImageId", "PredictionString"])
-    names = [file.name for file in walk(images / "train") if may_be_image(file.name)]
+    names = [file.name for file in Contents([images / "train"]).images()]
     columns = {
         "file": [*names, *answers["ImageId"]],
         "class": [name.split("/")[0] for name in names] + [cell.split(" ")[0] for cell in answers["PredictionString"]],

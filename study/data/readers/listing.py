@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from analysis.records import Note
+from study.data.images.files import ImageFile
 from study.data.tables.table import Table
 
 
@@ -25,6 +26,7 @@ class Listing:
     group: str | None = None
     split: str | None = None
     classes: Sequence[str] = ()  # in their usual order
+    files: Sequence[ImageFile] | None = None  # each row's, where the reader has found them itself
     offset: float = 0.0  # from stored pixel values to the units of data.window
     dropped: Mapping[str, int] = field(default_factory=dict)
     warnings: Sequence[Note] = ()

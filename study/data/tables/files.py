@@ -6,15 +6,17 @@ import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from search_spaces import cells
 from search_spaces.errors import InputError, count, some, suggest
-from search_spaces.files import decode_text
 from search_spaces.schema import Source
+from search_spaces.text import decode_text, name_as_text
 from study.data.archives import open_zip
 from study.data.tables.table import Origin, Table, texts, to_text
 
@@ -29,6 +31,8 @@ Row = tuple[int, list[str]]  # its line number, and its cells up to the last tha
 def read_table(path: Path, wanted: Sequence[str] = (), source: Source | None = None) -> Table:
     """`wanted` names columns that mark the header row. `source` gives sheet, encoding, decimal and rename."""
     source = source or Source()
+    if path.is_dir():
+        raise InputError(f"{path}: this is a folder, and a table is wanted: a CSV, xlsx or Parquet file.")
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
     if path.stat().st_size > MAX_BYTES:
@@ -36,41 +40,59 @@ def read_table(path: Path, wanted: Sequence[str] = (), source: Source | None = N
     keys = {cells.column_key(name) for name in (*wanted, *source.rename)}
     with path.open("rb") as file:
         magic = file.read(4)
-    delimiter = None
+    delimiter, renames = None, {cells.column_key(old): new for old, new in source.rename.items()}
+    widths: dict[int, int] = {}
     if magic == b"PAR1":
-        rows = _parquet(path)
-    elif magic == b"PK\x03\x04":
+        return _parquet(path, renames, source.decimal)
+    if magic == b"PK\x03\x04":
         rows = _workbook(path, source.sheet, keys)
     elif magic == b"\xd0\xcf\x11\xe0":
         raise InputError(f"{path}: this is an old .xls file, or one with a password. Save it as .xlsx or CSV.")
     else:
-        rows, delimiter = _delimited(decode_text(path.read_bytes(), path, source.encoding), path, keys)
-    start = 0 if magic == b"PAR1" else _header(rows, keys)
+        whole, delimiter = _delimited(decode_text(path.read_bytes(), path, source.encoding), path, keys)
+        widths = {line: len(row) for line, row in whole}
+        rows = list(_trimmed(whole))
+    start = _header(rows, keys)
     if len(rows) < start + 2:
         raise InputError(f"{path}: there is no header with rows under it.")
     header = rows[start][1]
     body = [(line, row) for line, row in rows[start + 1 :] if row != header]  # pasted tables repeat their header
-    if long := [line for line, row in body if len(row) > len(header)]:
+    if long := [line for line, row in body if len(row) > len(header)] or _shifted(rows[start], body, widths):
         raise InputError(
             f"{path}: {count(len(long), 'row')} with more cells than the header's {len(header)}: row {some(long)}. "
             "Name every column, and put quotes around values that hold the separator, such as 1,5."
         )
-    renames = {cells.column_key(old): new for old, new in source.rename.items()}
-    names = [renames.get(cells.column_key(name), name) or f"column {i + 1}" for i, name in enumerate(header)]
-    columns = {name: texts(row[i] if i < len(row) else "" for _, row in body) for i, name in enumerate(names)}
-    proven = cells.decimal_marks(cell for _, row in body[:1000] for cell in row)
+    columns = [texts(row[i] if i < len(row) else "" for _, row in body) for i in range(len(header))]
     # Semicolons suggest a locale in which 1.234 is a thousand and more.
-    mark = source.decimal or (proven.pop() if len(proven) == 1 else None if delimiter == ";" or proven else ".")
-    return Table(
-        columns,
-        [Origin(path.name, mark, forced=source.decimal is not None)],
-        np.zeros(len(body), np.int64),
-        np.array([line for line, _ in body], dtype=np.int64),
-        frozenset(cells.column_key(name) for name, times in Counter(names).items() if times > 1),
-    )
+    origin = _origin(path, columns, source.decimal, usual=None if delimiter == ";" else ".")
+    return _table(header, columns, renames, origin, [line for line, _ in body])
 
 
-def _trimmed(numbered: Iterator[Row]) -> Iterator[Row]:
+def _shifted(header: Row, body: Sequence[Row], widths: Mapping[int, int]) -> list[int]:
+    """The rows in which a separator too many may have pushed a value into a column that is otherwise empty."""
+    width = widths.get(header[0])
+    ending_empty = [len(row) for line, row in body if widths.get(line) == width and len(row) < len(header[1])]
+    if width is None or not ending_empty:
+        return []
+    return [line for line, row in body if widths[line] > width and len(row) > min(ending_empty)]
+
+
+def _origin(path: Path, columns: Sequence[NDArray[Any]], decimal: str | None, usual: str | None) -> Origin:
+    proven = cells.decimal_marks(cell for column in columns[:50] for cell in map(to_text, column[:1000]))
+    mark = decimal or (proven.pop() if len(proven) == 1 else None if proven else usual)
+    return Origin(name_as_text(path.name), mark, forced=decimal is not None)
+
+
+def _table(
+    header: Sequence[str], columns: Sequence[NDArray[Any]], renames: Mapping[str, str], origin: Origin, lines: ArrayLike
+) -> Table:
+    names = [renames.get(cells.column_key(name), name) or f"column {i + 1}" for i, name in enumerate(header)]
+    repeated = frozenset(cells.column_key(name) for name, times in Counter(names).items() if times > 1)
+    numbers = np.asarray(lines, dtype=np.int64)
+    return Table(dict(zip(names, columns, strict=True)), [origin], np.zeros_like(numbers), numbers, repeated)
+
+
+def _trimmed(numbered: Iterable[Row]) -> Iterator[Row]:
     for line, row in numbered:
         while row and not row[-1]:
             row.pop()
@@ -122,7 +144,7 @@ def _delimited(content: str, path: Path, keys: set[str]) -> tuple[list[Row], str
     if declared:
         content = content[declared.end() - 1 :]
     delimiter = declared[1] if declared and declared[1] in DELIMITERS else max(DELIMITERS, key=fit)
-    return list(_trimmed(parse(delimiter, strict=True))), delimiter
+    return list(parse(delimiter, strict=True)), delimiter
 
 
 def _workbook(path: Path, sheet: str | None, keys: set[str]) -> list[Row]:
@@ -154,7 +176,7 @@ def _workbook(path: Path, sheet: str | None, keys: set[str]) -> list[Row]:
     return sheets[best[0]] if best else []
 
 
-def _parquet(path: Path) -> list[Row]:
+def _parquet(path: Path, renames: Mapping[str, str], decimal: str | None) -> Table:
     import pyarrow
     import pyarrow.parquet
 
@@ -162,5 +184,12 @@ def _parquet(path: Path) -> list[Row]:
         table = pyarrow.parquet.read_table(path)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path}: this is no readable Parquet file ({error}).") from None
-    columns = [[to_text(value) for value in column.to_numpy(zero_copy_only=False)] for column in table.columns]
-    return [(0, table.column_names), *_trimmed(enumerate(map(list, zip(*columns, strict=True)), 1))]
+    typed = (column.to_numpy(zero_copy_only=False) for column in table.columns)
+    columns = [each if each.dtype.kind in "iuf" else texts(map(to_text, each)) for each in typed]
+    filled = np.zeros(table.num_rows, bool)
+    for column in columns:
+        filled |= column != "" if column.dtype == object else ~np.isnan(column)
+    if not filled.any():
+        raise InputError(f"{path}: there is no header with rows under it.")
+    origin = _origin(path, columns, decimal, usual=".")
+    return _table(table.column_names, columns, renames, origin, np.arange(1, table.num_rows + 1)).take(filled)

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.predictions import Mask
+from search_spaces import cells
 from search_spaces.errors import count, some
 from study.data.findings import Findings
 from study.data.tables.table import Table, Texts
@@ -37,9 +38,11 @@ class Selection:
         return numbers
 
     def names(self, column: str) -> Texts:
-        # A lone sign can be a name: + and - for a test's result.
-        blank = self.table.blanks(column) & ~((self.table[column] == "-") & (self.table[column] == "+").any())
-        self.refuse(blank, f"a blank '{column}'", self.table[column], "Fill them in.", "blank_values")
+        self.refuse(
+            self.table.blanks(column), f"a blank '{column}'", self.table[column], "Fill them in.", "blank_values"
+        )
+        for doubt, rows in cells.spelling_doubts(self.table[column]).items():
+            self.warn(rows, f"whose '{column}' {doubt}", self.table[column], "Store the column as text.")
         names = self.table.names(column, self.match_case)
         exact = self.table.names(column, match_case=True)
         merged = [

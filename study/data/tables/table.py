@@ -1,7 +1,9 @@
 """A table of text cells that remembers where each row came from."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from search_spaces import cells
 from search_spaces.errors import InputError, suggest
+from search_spaces.text import name_as_text
 
 Texts = NDArray[np.object_]
 
@@ -22,7 +25,7 @@ def texts(values: Iterable[str]) -> Texts:
 def to_text(value: Any) -> str:
     """A typed cell as a person would have written it."""
     if isinstance(value, str):
-        return cells.clean(value)
+        return cells.clean(name_as_text(value))
     if isinstance(value, list | tuple | np.ndarray):
         return ", ".join(map(to_text, value))
     if value is None or pd.isna(value):
@@ -43,11 +46,14 @@ class Origin:
 
 @dataclass(frozen=True)
 class Table:
-    columns: Mapping[str, Texts]
+    """A Parquet file's columns of numbers stay numbers until their text is asked for."""
+
+    columns: Mapping[str, NDArray[Any]]
     origins: Sequence[Origin]
     origin: NDArray[np.int64]  # of each row
     lines: NDArray[np.int64]
     repeated: frozenset[str] = frozenset()  # keys of the names that head several columns
+    literal: bool = False  # its cells are names of folders, where NA is a name like any other
 
     @classmethod
     def of(cls, columns: Mapping[Any, Iterable[Any]], name: str) -> "Table":
@@ -75,7 +81,8 @@ class Table:
         found = self.find(name)
         if found is None:
             raise InputError(f"{self.name}: there is no column '{name}'. {suggest(name, self.columns)}")
-        return self.columns[found]
+        column = self.columns[found]
+        return column if column.dtype == object else texts(map(to_text, column))
 
     def take(self, rows: NDArray[Any]) -> "Table":
         columns = {name: values[rows] for name, values in self.columns.items()}
@@ -90,16 +97,23 @@ class Table:
     def places(self, rows: NDArray[np.bool_], shown: Sequence[str] | Texts | None = None) -> list[str]:
         """Where the marked rows are, each with its entry of `shown`."""
         return [
-            self.place(row) + (f" ({shown[row][:160]})" if shown is not None and shown[row] else "")
+            self.place(row) + (f" ({shown[row][:400]})" if shown is not None and shown[row] else "")
             for row in np.flatnonzero(rows).tolist()
         ]
 
     def blanks(self, name: str) -> NDArray[np.bool_]:
-        return np.array([cells.is_blank(cell) for cell in self[name]], dtype=bool)
+        return self[name] == "" if self.literal else cells.are_blank(self[name])
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """NaN where a cell is no number. Each file has its own decimal mark, which is never guessed."""
+        # A float32 goes through its text, as 0.1 is to be the same number from any kind of file.
+        if (found := self.find(name)) and (typed := self.columns[found]).dtype not in (object, np.float32, np.float16):
+            return np.where(np.isfinite(typed), typed.astype(np.float64), np.nan)
         values, numbers = self[name], np.full(len(self), np.nan)
+        if all(origin.mark == "." for origin in self.origins) and re.fullmatch("[-+.0-9eE]*", "".join(values)):
+            with suppress(ValueError):  # the usual case, many times faster than cell by cell
+                numbers = np.where(values == "", "nan", values).astype(np.float64)
+                return np.where(np.isfinite(numbers), numbers, np.nan)
         for number, origin in enumerate(self.origins):
             rows = np.flatnonzero(self.origin == number)
             numbers[rows] = cells.to_numbers(values[rows], self._mark(name, rows, origin))
@@ -128,12 +142,7 @@ class Table:
 
     def names(self, name: str, match_case: bool = False) -> Texts:
         """The column as names, each in its commonest spelling. Empty cells stay empty."""
-        spellings: dict[str, str] = {}
-        counts = Counter(self[name])
-        for cell in sorted(counts, key=lambda cell: (-counts[cell], cell)):
-            spellings.setdefault(cells.name_key(cell, match_case), cells.name_key(cell, match_case=True))
-        spellings |= {key: key.title() for key in ("true", "false") if not match_case}
-        chosen = {cell: spellings[cells.name_key(cell, match_case)] for cell in counts}
+        chosen = cells.commonest_spellings(Counter(self[name]), match_case)
         return texts(chosen[cell] for cell in self[name])
 
 

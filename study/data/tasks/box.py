@@ -1,5 +1,6 @@
 """Four columns, the corners of a box in the file's pixels. The model gets them as shares of the side."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,6 +36,13 @@ class Box(Regression):
     def check_columns(self, columns: Sequence[str]) -> None:
         if len(columns) != 4:
             raise InputError("data.target: a box takes four columns, in the order [x1, y1, x2, y2].")
+        if (corners := corners_among(columns)) and corners != list(columns):
+            raise InputError(f"data.target: a box is [x1, y1, x2, y2], so write the columns as [{', '.join(corners)}].")
+        if sides := [name for name in columns if re.fullmatch("(b?box)?(w|h|width|height)", cells.column_key(name))]:
+            raise InputError(
+                f"data.target: a box takes two corners, and '{sides[0]}' is named like a side. Add x2 = x + width and "
+                "y2 = y + height."
+            )
 
     def read(self, selection: Selection, columns: Sequence[str], classes: Sequence[str]) -> Targets:
         boxes = super().read(selection, columns, classes)

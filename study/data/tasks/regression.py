@@ -9,11 +9,11 @@ from PIL import Image
 from analysis.predictions import Floats, Integers
 from search_spaces.errors import InputError, some
 from study.data.images.decoding import Decoding
+from study.data.suspicions import warn_of_wild_numbers
 from study.data.tables.selection import Selection
 from study.data.tasks.base import Targets, Task
 
 STRATA = 20
-MISSING_CODES = (-1, -9, -99, -999, -9999, 99, 999, 9999, 99999)
 
 
 class Regression(Task):
@@ -29,7 +29,7 @@ class Regression(Task):
         for column, values in zip(read.names, read.values.T, strict=True):
             if len(rows) > 1 and not np.ptp(values[rows]):
                 selection.findings.problems.append(f"the target '{column}' is the same in every row.")
-            _warn_of_codes(selection, column, values, rows)
+            warn_of_wild_numbers(selection, column, values, rows)
         return Targets(read.values[rows], read.names)
 
     def matched(self, new: Targets, names: Sequence[str], match_case: bool) -> Floats:
@@ -50,13 +50,3 @@ class Regression(Task):
 
     def annotate(self, picture: Image.Image, target: Floats, names: Sequence[str]) -> str:
         return " ".join(f"{value:.4g}" for value in target)
-
-
-def _warn_of_codes(selection: Selection, column: str, values: Floats, rows: Integers) -> None:
-    """A usual code for "unknown" is a label like any other, unless it lies apart from all the rest."""
-    coded = np.isin(values, MISSING_CODES) & np.isin(np.arange(len(values)), rows)
-    if len(rest := values[rows][~coded[rows]]):
-        gap = np.maximum(rest.min() - values, values - rest.max())
-        apart = coded & ((gap > np.ptp(rest)) | ((values < 0) & (rest.min() >= 0)))
-        what = f"whose '{column}' looks like a code for a missing value, and is taken as a number"
-        selection.warn(apart, what, selection.table[column], "If it is unknown, leave the cell empty.")

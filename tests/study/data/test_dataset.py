@@ -92,10 +92,10 @@ def test_copies_across_a_split_and_boxes_that_leave_are_warned_of(data):
         Path(data["images"], f"{found.data.ids[rows[0]]}.png") for rows in (found.split.test, found.split.folds[0][0])
     )
     shutil.copy(source, copy)
-    assert "1 image identical" in prepared(data).findings.warnings[0].text
+    assert "1 image identical" in prepared(data).findings.warnings[-1].text
     edit(data, lambda table: table.assign(x2=table["x2"].mask(table.index == 0, "99")))
     boxes = prepared(data | {"task": "box", "target": ["x1", "y1", "x2", "y2"]})
-    assert "1 row with a box that leaves" in boxes.findings.warnings[0].text
+    assert "1 row with a box that leaves" in str(boxes.findings.warnings)
     assert boxes.data.targets[0, 2] == 1
 
 

@@ -1,32 +1,14 @@
-import io
-
 import numpy as np
 import pydicom
 import pytest
 from PIL import Image
 
+from study.data.images import dicom
 from study.data.images.decoding import Decoding, decode
+from tests.image_files import saved
 
 RAMP = np.tile(np.arange(0, 256, 17), (8, 1))  # 16 wide, 8 high
 SAME = Decoding(8, 16)
-
-
-def saved(image, kind="PNG", **options):
-    buffer = io.BytesIO()
-    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(buffer, kind, **options)
-    return buffer.getvalue()
-
-
-def dicom(values, photometric="MONOCHROME2", compression=None, **tags):
-    header = pydicom.Dataset()
-    header.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-    header.set_pixel_data(values.astype(np.uint16), photometric, 12)
-    header.update(tags)
-    if compression:
-        header.compress(compression)
-    buffer = io.BytesIO()
-    header.save_as(buffer, enforce_file_format=True)
-    return buffer.getvalue()
 
 
 GREY = Image.fromarray(RAMP.astype(np.uint8))

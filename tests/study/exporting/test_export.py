@@ -137,7 +137,7 @@ def test_strange_and_unreadable_images_are_referred_and_the_rest_go_on(trained, 
     (tmp_path / "cut.png").write_bytes((tmp_path / "noise.png").read_bytes()[:99])
     code, _, said = command("predict", trained / "m", tmp_path, tmp_path / "absent.png", "-o", tmp_path / "out.csv")
     answers = pd.read_csv(tmp_path / "out.csv", keep_default_na=False)
-    assert (code, said.split(" (")[0]) == (0, "6 images: 1 accepted, 5 referred")
+    assert (code, said.splitlines()[-1].split(" (")[0]) == (0, "6 images: 1 accepted, 5 referred")
     assert [each.split(":")[0] for each in answers["reason"]] == [
         "",
         "blank image",
@@ -206,12 +206,12 @@ def test_a_box_tolerance_in_pixels_is_refused():
 
 def test_a_truncated_damaged_or_newer_file_gets_a_clear_error(trained, tmp_path):
     whole = (trained / "m").read_bytes()
-    newer = safetensors.torch.save({}, {"uq-study": "2"})
+    newer = safetensors.torch.save({}, {"uq-study": "99"})
     for content, message in (
         (whole[:-100], "truncated"),
         (b"", "truncated"),
         (whole[:-9] + b"\1" * 9, "checksum"),
-        (newer, "format 2"),
+        (newer, "format 99"),
     ):
         (tmp_path / "m").write_bytes(content)
         with pytest.raises(study.InputError, match=message):

@@ -1,0 +1,32 @@
+import os
+import time
+from pathlib import Path
+from typing import Annotated
+
+from search_spaces.errors import count
+from study.cli.options import option
+from study.cli.terminal.text import make_console, table
+
+
+def cache(clear: Annotated[bool, option("Remove all that no running study uses.", "--clear")] = False) -> None:
+    """List the decoded images that studies share, or remove them."""
+    import numpy as np
+
+    from study.data.cache import image_folder, remove_entry
+
+    console, rows, total = make_console(), [], 0
+    for folder in sorted(filter(Path.is_dir, image_folder().iterdir()), key=os.path.getmtime):
+        files = [path.stat() for path in folder.iterdir()]
+        size, used = sum(each.st_size for each in files), max((each.st_mtime for each in files), default=0)
+        try:
+            rows_of, *shape = np.load(folder / "images.npy", mmap_mode="r").shape
+            content = f"{count(rows_of, 'image')} of {' x '.join(map(str, shape))}"
+        except (OSError, ValueError, EOFError):
+            content = "unfinished"
+        state = "" if not clear else "removed" if remove_entry(folder) else "kept, as a study uses it"
+        rows.append([time.strftime("%Y-%m-%d %H:%M", time.localtime(used)), content, state, f"{size / 1e6:,.1f} MB"])
+        total += 0 if clear and folder.exists() else size
+    if rows:
+        console.print(table(["Last used", "Content", "", "Size"], rows, left=3))
+    summary = "were removed from" if clear else "of decoded images are in"
+    console.print(f"{total / 1e6:,.1f} MB {summary} {image_folder()}.", soft_wrap=True)

@@ -1,0 +1,74 @@
+"""What a run records about itself."""
+
+import importlib.metadata
+import platform
+
+import numpy as np
+import pandas as pd
+import PIL
+
+from search_spaces.files import atomic_file, write_atomically
+from study.data import in_memory
+from study.data.tables.table import texts
+from study.engine.plan import Plan
+from study.engine.resuming import check_resumable
+from study.storage.records import NO_OUTLIERS, DataRecord, Manifest, Progress, VariantRecord, write_record
+from study.storage.run_folder import RunFolder
+
+PACKAGES = ("uq-study", "ray", "optuna", "torch", "torchvision", "timm", "gpytorch", "pytorch-metric-learning", "numpy")
+
+
+def package_versions() -> dict[str, str]:
+    return {name: importlib.metadata.version(name) for name in PACKAGES}
+
+
+def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
+    """Write the manifest and the rows, unless the folder holds a run that this plan cannot go on with."""
+    prepared, data = plan.prepared, plan.prepared.data
+    if earlier := folder.earlier_manifest():
+        check_resumable(plan, folder, earlier)
+    environments, variants = (earlier.environments, earlier.variants) if earlier else ([], {})
+    environment = {"python": platform.python_version(), "pillow": PIL.__version__} | package_versions()
+    for variant in plan.variants.kept:
+        if variant.id not in variants or variants[variant.id].definition != plan.definition(variant):
+            variants[variant.id] = VariantRecord(definition=plan.definition(variant))
+    manifest = Manifest(
+        spec=plan.spec.model_copy(update={"data": in_memory.within(plan.spec.data, folder.path)}),
+        fingerprint=prepared.fingerprint(),
+        keyed_outliers=earlier.keyed_outliers if earlier else NO_OUTLIERS,
+        environments=environments if environment in environments else [*environments, environment],
+        variants=variants,
+        left_out={reason: [each.id for each in cells] for reason, cells in plan.variants.left_out.items()},
+        data=DataRecord(
+            rows=len(data),
+            names=list(data.names),
+            decoding=data.decoding,
+            inputs=list(data.input_columns),
+            grouped=data.groups is not None,
+            repeats=prepared.split.repeats,
+            dropped=prepared.findings.dropped,
+            warnings=prepared.findings.warnings,
+        ),
+    )
+    write_record(folder.path / "run.json", manifest)  # first, so that the folder is never taken for someone else's
+    in_memory.keep(plan.spec.data, folder.path)
+    rows = {"id": data.ids, "group": data.units} | {f"subgroup:{name}": each for name, each in data.subgroups.items()}
+    write_atomically(folder.path / "data/rows.parquet", pd.DataFrame(rows).to_parquet())
+    outliers = ood.data.ids[ood.rows] if (ood := prepared.sets.get("ood")) else texts([])
+    write_atomically(folder.path / "data/outliers.parquet", pd.DataFrame({"id": outliers}, dtype=str).to_parquet())
+    with atomic_file(folder.path / "data/targets.npy") as file:
+        np.save(file, data.targets)
+    return manifest
+
+
+def note_searches(manifest: Manifest, folder: RunFolder, progress: Progress) -> None:
+    """Record which searches belong to each variant's present definition."""
+    fresh = {
+        each.id: each.search
+        for each in progress.variants
+        if each.search and each.search not in manifest.variants[each.id].searches
+    }
+    for variant, search in fresh.items():
+        manifest.variants[variant].searches.append(search)
+    if fresh:
+        write_record(folder.path / "run.json", manifest)

@@ -1,0 +1,30 @@
+"""A stage that is running."""
+
+import time
+from dataclasses import dataclass, field
+
+from analysis.records import Trial
+from study.engine.graph import Stage
+from study.engine.search import Search
+from study.engine.variant_run import VariantRun
+
+
+@dataclass
+class Work:
+    """A stage that is running. It has a `search` and a `trial` if it is a trial of its variant's search."""
+
+    stage: Stage
+    run: VariantRun
+    search: Search | None = None
+    trial: Trial | None = None
+    started: float = field(default_factory=time.monotonic)
+    share: float = 0.0
+    node: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.run.label}, trial {self.trial.number}" if self.trial else self.stage.label
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started

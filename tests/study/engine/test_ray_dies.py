@@ -1,0 +1,22 @@
+"""A study outlives the death of its own Ray, or says why it stops."""
+
+import psutil
+import pytest
+
+import study
+from tests.processes import Driver, finished_trials
+from tests.samples import small_spec, write_data, write_spec
+
+
+@pytest.mark.parametrize("part", ["raylet", "gcs_server"])
+def test_a_study_goes_on_or_says_why_it_stopped(tmp_path, part):
+    write_spec(
+        tmp_path / "s.yaml", small_spec(write_data(tmp_path), protocol={"trials": 40}, resources={"max_concurrent": 1})
+    )
+    with Driver("s.yaml", "--out", "run", cwd=tmp_path) as driver:
+        driver.until(lambda: finished_trials(tmp_path / "run"))
+        next(child for child in psutil.Process(driver.process.pid).children() if child.name() == part).kill()
+        code, out, errors = driver.finish()
+    if part == "raylet":
+        assert (code, "starting Ray again" in out) == (0, True)
+    assert study.load(tmp_path / "run").complete if code == 0 else "Stopped: Ray's head has died" in errors
