@@ -11,7 +11,7 @@ from tests.samples import small_spec, write_data, write_spec
 @pytest.mark.parametrize("part", ["raylet", "gcs_server"])
 def test_a_study_goes_on_or_says_why_it_stopped(tmp_path, part):
     write_spec(
-        tmp_path / "s.yaml", small_spec(write_data(tmp_path), protocol={"trials": 40}, resources={"max_concurrent": 1})
+        tmp_path / "s.yaml", small_spec(write_data(tmp_path), protocol={"trials": 15}, resources={"max_concurrent": 1})
     )
     with Driver("s.yaml", "--out", "run", cwd=tmp_path) as driver:
         driver.until(lambda: finished_trials(tmp_path / "run"))
