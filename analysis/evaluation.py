@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -40,6 +41,10 @@ class Evaluation:
         """A row per variant: its axes, and each test metric's mean over folds, with <metric>_sd beside it."""
         return self._comparison.summary.copy()
 
+    def scores(self) -> pd.DataFrame:
+        """variant, split, metric, value, low and high: every score of every finished variant, with its 95% interval."""
+        return self._comparison.scores.copy()
+
     def verdict(self) -> Verdict:
         """`.winner` and `.ties` are variants' ids, and `str()` gives the verdict in words."""
         decision = self._comparison.verdict
@@ -65,6 +70,8 @@ def evaluate(
     objective: str | None = None,
     unit: str = "",
     name: str = "predictions",
+    positive: Any = None,
+    ordered: bool | Sequence[Any] = False,
     group: str | None = None,
     subgroups: Sequence[str] | None = None,
 ) -> Evaluation:
@@ -73,7 +80,8 @@ def evaluate(
     Regression needs y, mean and std. Classification needs y and either p_<class> for each class, or predicted and
     confidence. variant, fold, split, id, group and target are optional, and any other column is a subgroup, unless
     `subgroups` lists them. `group` names the column of patients, if its own name does not say so.
-    `task` need be given only for "box".
+    `task` need be given only for "box". `positive` is the class that sensitivity speaks of. `ordered` is true for
+    numbered grades, or lists the classes from the lowest.
     """
     return Evaluation(
         from_table(
@@ -82,6 +90,8 @@ def evaluate(
             task_name=task,
             objective=objective,
             unit=unit,
+            positive=positive,
+            ordered=ordered,
             group=group,
             subgroups=[subgroups] if isinstance(subgroups, str) else subgroups,
         )

@@ -1,7 +1,7 @@
 """What an analysis starts from: every variant's predictions, on every fold and split."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.metrics.selective import choose_confidence
-from analysis.predictions import Scored
+from analysis.predictions import Integers, Scored
 from analysis.records import History, Note, Trial
 from analysis.tasks.base import Task
 
@@ -53,6 +53,16 @@ class Cases:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @classmethod
+    def pooled(cls, parts: Sequence["Cases"]) -> "Cases":
+        ids, groups, y = (np.concatenate([getattr(part, name) for part in parts]) for name in ("ids", "groups", "y"))
+        return cls(
+            ids,
+            groups,
+            y,
+            {name: np.concatenate([part.subgroups[name] for part in parts]) for name in parts[0].subgroups},
+        )
+
 
 @dataclass(frozen=True)
 class SplitPrediction:
@@ -76,6 +86,22 @@ class VariantResult:
     histories: Mapping[int, History] = field(default_factory=dict)
     training_seconds: float = np.nan  # for one fold, with what it builds on
     seconds_per_image: float = np.nan
+    crossed: bool = False  # each fold has test rows of its own
+    later_searches: Mapping[int, Sequence[Trial]] = field(default_factory=dict)  # by fold, if each has its own
+    calibration: Mapping[int, Sequence[float]] = field(default_factory=dict)  # each fold's factors
+    uncalibrated: "VariantResult | None" = None
+
+    def calibrated(self, task: Task) -> "VariantResult":
+        """With each fold's predictions softened by what its validation rows ask for."""
+        factors = {fold: task.fit_calibration(scored) for fold, scored in self.by_fold("validation").items()}
+        folds = {
+            fold: {
+                split: replace(part, prediction=part.prediction.softened(factors[fold]))
+                for split, part in parts.items()
+            }
+            for fold, parts in self.folds.items()
+        }
+        return replace(self, folds=folds, calibration=factors, uncalibrated=self)
 
     @property
     def axes(self) -> dict[str, str]:
@@ -86,11 +112,23 @@ class VariantResult:
 
     @cached_property
     def confidence_function(self) -> str:
-        """The one that did best on validation rows."""
+        """The one that did best on validation rows. Where those are other folds' test rows, there is no choice."""
         parts = self.parts("validation").values()
+        if self.crossed and parts:
+            return next(iter(parts)).prediction.confidence_functions[0]
         return choose_confidence([Scored(np.asarray(part.cases.y), part.prediction) for part in parts])
 
     def scored(self, split: str) -> dict[int, Scored]:
+        """What is scored: each fold, or all folds' test rows as one set if each has its own."""
+        folds = self.by_fold(split)
+        return {0: Scored.pooled(list(folds.values()))} if self.crossed and split == "test" and folds else folds
+
+    def test_cases(self) -> Cases:
+        """The rows of `scored`."""
+        parts = [part.cases for part in self.parts("test").values()]
+        return Cases.pooled(parts) if self.crossed else parts[0]
+
+    def by_fold(self, split: str) -> dict[int, Scored]:
         parts = self.parts(split).items()
         return {
             fold: Scored(np.asarray(part.cases.y), part.prediction, self.confidence_function) for fold, part in parts
@@ -106,12 +144,14 @@ class Experiment:
     objective: str
     variants: Sequence[VariantResult]
     baseline: VariantResult | None = None  # what the training targets alone predict
-    searched_fold: int | None = None  # the fold whose validation rows chose the settings
+    searched_folds: Sequence[int] = ()  # whose validation rows chose some variant's settings
     grouped: bool = False
     repeats: bool = False  # the folds share their training rows and differ in their seeds
     seed: int = 0
     notes: Sequence[Note] = ()
     provenance: Mapping[str, str] = field(default_factory=dict)
+    training: Cases | None = None  # of the first fold
+    left_out: Mapping[str, int] = field(default_factory=dict)  # rows, by the reason
 
     @property
     def anonymous_notes(self) -> list[str]:
@@ -131,14 +171,25 @@ class Experiment:
     def tested(self) -> list[VariantResult]:
         return [result for result in self.variants if result.parts("test")]
 
-    @property
+    @cached_property
     def test_cases(self) -> Cases | None:
-        return next((part.cases for result in self.variants for part in result.parts("test").values()), None)
+        return self.tested[0].test_cases() if self.tested else None
+
+    @property
+    def crossed(self) -> bool:
+        return any(result.crossed for result in self.variants)
+
+    @property
+    def tested_in(self) -> Integers | None:
+        """Each test row's fold, if it has only one."""
+        if not (self.crossed and self.tested):
+            return None
+        return np.concatenate([np.full(len(part.cases), fold) for fold, part in self.tested[0].parts("test").items()])
 
     def validation_score(self, result: VariantResult) -> float:
-        """The objective's mean over folds. The searched fold flatters its settings, so it counts only when alone."""
+        """The objective's mean over folds. A searched fold flatters its settings, so it counts only if all were."""
         scores = {
             fold: self.task.metrics[self.objective](scored) for fold, scored in result.scored("validation").items()
         }
-        fresh = [score for fold, score in scores.items() if fold != self.searched_fold] or list(scores.values())
+        fresh = [score for fold, score in scores.items() if fold not in self.searched_folds] or list(scores.values())
         return float(np.mean(fresh)) if fresh else np.nan

@@ -179,7 +179,7 @@ def _take_keys(found: ForeignColumns) -> None:
         ~repeated, table, "this id comes twice for one variant, fold and split. Add the column that tells them apart."
     )
     if grouped and not table["group"].equals(table["id"]):
-        tested = table["group"].isin(table["group"][table["split"] == "test"].unique())
+        tested = (table["split"] == "test").groupby([table["fold"], table["group"]]).transform("any")
         leaked = tested & table["split"].isin(("train", "validation"))
         require(
             ~leaked,
@@ -221,6 +221,10 @@ def _take_classes(found: ForeignColumns) -> None:
         )
     found.table = table = table.assign(**{name: column.map(chosen) for name, column in given.items()})
     truths = set(table["y"][labelled])
+    if not names and (lone := truths ^ set(table["predicted"])):
+        found.notes.append(
+            Note(text=f"Only one of 'y' and 'predicted' has the class {some(sorted(lone))}. Check the spelling")
+        )
     if not names and not truths & set(table["predicted"]):
         raise InputError(
             f"'y' has the classes {some(sorted(truths))}, and 'predicted' has "

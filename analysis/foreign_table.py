@@ -1,6 +1,7 @@
 """Another tool's predictions, in the columns of the long table: checked, and made into an experiment."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,16 +26,20 @@ def _parts(folds: Folds, split: str) -> list[tuple[str, int, SplitPrediction]]:
     return [(name, k, parts[split]) for name, each in folds.items() for k, parts in each.items() if split in parts]
 
 
-def _shared_test_set(folds: Folds) -> Cases:
+def _is_crossed(folds: Folds) -> bool:
+    """Whether each fold has test rows of its own. Else all must have the same."""
     if not (parts := _parts(folds, "test")):
         raise InputError("no row has the split 'test'.")
+    first = {fold: part.cases for _, fold, part in reversed(parts)}
+    groups = [set(cases.groups) for cases in first.values()]
+    crossed = len(first) > 1 and len(set().union(*groups)) == sum(map(len, groups))
     for variant, fold, part in parts:
-        if not _same(parts[0][2].cases, part.cases):
+        if not _same(first[fold] if crossed else parts[0][2].cases, part.cases):
             raise InputError(
-                f"variant '{variant}', fold {fold} has other test ids, groups or y than the first. Every variant "
-                "and fold must predict the same test rows. If each row was held out once, leave out 'fold'."
+                f"variant '{variant}', fold {fold} has other test ids, groups or y than the first. Every variant and "
+                "fold must predict the same test rows, or each group must be tested in one fold."
             )
-    return parts[0][2].cases
+    return crossed
 
 
 def _check_alike(folds: Folds) -> None:
@@ -52,7 +57,7 @@ def _check_alike(folds: Folds) -> None:
             )
 
 
-def _check_validation(folds: Folds, test: Cases, named: bool) -> None:
+def _check_validation(folds: Folds, named: bool) -> None:
     """These rows choose the winner. Unless the table has `named` its rows, their ids are only their positions."""
     first: dict[int, Cases] = {}
     for variant, fold, part in _parts(folds, "validation"):
@@ -61,10 +66,11 @@ def _check_validation(folds: Folds, test: Cases, named: bool) -> None:
                 f"variant '{variant}', fold {fold} has other validation ids, groups or y than the first variant. "
                 "Their scores cannot be compared. Give the same rows, or no validation rows."
             )
+        tested = folds[variant][fold].get("test")
+        test = tested.cases if tested else _parts(folds, "test")[0][2].cases
         shared, here, there = np.intersect1d(part.cases.ids, test.ids, return_indices=True)
         if not len(shared) or not np.array_equal(np.asarray(part.cases.y)[here], np.asarray(test.y)[there]):
             continue
-        tested = folds[variant][fold].get("test")
         if named or (
             tested and np.array_equal(part.prediction.confidence("sr")[here], tested.prediction.confidence("sr")[there])
         ):
@@ -95,12 +101,16 @@ def from_table(
     task_name: str | None = None,
     objective: str | None = None,
     unit: str = "",
+    positive: Any = None,
+    ordered: bool | Sequence[Any] = False,
     group: str | None = None,
     subgroups: Sequence[str] | None = None,
 ) -> Experiment:
     columns = read_columns(given, group, subgroups)
     table = columns.table
     task = _task_of(table, task_name, unit, list(map(str, given.columns)))
+    order = {} if isinstance(ordered, bool) else {str(each): str(each) for each in ordered}
+    task = task.described(order, None if positive is None else str(positive), bool(ordered))
     objective = objective or task.default_objective
     if objective not in (valid := [key for key, metric in task.metrics.items() if metric.sign]):
         raise InputError(f"'{objective}' cannot be the objective here. Choose from: {', '.join(valid)}.")
@@ -113,17 +123,22 @@ def from_table(
         about = {column: first[column].to_numpy(dtype=object) for column in ("id", "group", *columns.subgroups)}
         cases = Cases(about.pop("id"), about.pop("group"), y, about)
         folds[variant].setdefault(int(fold), {})[split] = SplitPrediction(cases, prediction)
-    test = _shared_test_set(folds)
+    crossed = _is_crossed(folds)
     _check_alike(folds)
-    _check_validation(folds, test, columns.named)
-    labels = short_labels(list(folds))
+    _check_validation(folds, columns.named)
+    results = [
+        VariantResult(variant, label, folds[variant], crossed=crossed)
+        for variant, label in short_labels(list(folds)).items()
+    ]
+    test = results[0].test_cases()
+
     rounded = any((table[f"p_{each}"] == 0).any() for each in task.classes if f"p_{each}" in table)
     return Experiment(
         name=name,
         task=task,
         objective=objective,
-        variants=[VariantResult(variant, labels[variant], each) for variant, each in folds.items()],
-        searched_fold=0,
+        variants=results,
+        searched_folds=() if crossed else (0,),
         grouped=len(set(test.groups)) < len(test),
         notes=columns.notes
         + ([Note(text=f"Probabilities of 0 count as {PROBABILITY_FLOOR:g} in the NLL")] if rounded else []),

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -25,6 +25,10 @@ class Prediction(ABC):
     @abstractmethod
     def confidence(self, function: str) -> Floats:
         """What ranks the rows, the most confident highest."""
+
+    @abstractmethod
+    def softened(self, factors: Sequence[float]) -> Self:
+        """Less confident where a factor is above 1. There is one temperature, or a scale for each target."""
 
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(*(values[rows] for values in vars(self).values()))
@@ -53,6 +57,9 @@ class GaussianPrediction(Prediction):
 
     def confidence(self, function: str) -> Floats:
         return -self.variance
+
+    def softened(self, factors: Sequence[float]) -> Self:
+        return replace(self, std=self.std * factors, std_model=self.std_model * factors)
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,14 @@ class ClassPrediction(Prediction):
     def confidence(self, function: str) -> Floats:
         return getattr(self, f"confidence_{function}")
 
+    def softened(self, factors: Sequence[float]) -> Self:
+        logs = log_softmax(self.log_probabilities / factors[0], axis=1)
+        return replace(self, log_probabilities=logs, confidence_sr=softmax_response(logs))
+
+    def log_odds(self, index: int) -> Floats:
+        """Of one class against all others."""
+        return self.log_probabilities[:, index] - logsumexp(np.delete(self.log_probabilities, index, axis=1), axis=1)
+
 
 def softmax_response(log_probabilities: Floats) -> Floats:
     """-log(1 - p) of the likeliest class. It is summed from the other classes, as p itself rounds to 1."""
@@ -100,6 +115,14 @@ class Scored:
     y: NDArray[Any]
     prediction: Any
     confidence_function: str = "sr"
+
+    def __getitem__(self, rows: Any) -> "Scored":
+        return Scored(self.y[rows], self.prediction[rows], self.confidence_function)
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Scored"]) -> "Scored":
+        prediction = parts[0].prediction.concatenate([part.prediction for part in parts])
+        return cls(np.concatenate([part.y for part in parts]), prediction, parts[0].confidence_function)
 
     @property
     def gaussian(self) -> tuple[Floats, Floats, Floats]:

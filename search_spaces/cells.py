@@ -22,6 +22,10 @@ _RECORD = re.compile(
 _TRAIT = re.compile(
     "age$|^age|age(years|months|at)|sex|gender|weight|height|race|ethnic|position|orientation|type$|class|status|size"
 )
+_NEGATIVE = re.compile(
+    r"0|-|false|neg|good|ok|(no|not|non)\b.*|no[nt]?_.*|none|(normal|benign|healthy|negative|control|absent|uninfected|other).*"
+)
+_POSITIVE = re.compile(r"\+|abnormal|malign|cancer|disease|tumou?r|melanoma|pos|case|defect|sick")
 PART_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
@@ -85,6 +89,13 @@ def commonest_spellings(counts: Mapping[str, int], match_case: bool = False) -> 
 def truth_key(key: str) -> str:
     """A `name_key`, with 1 and yes as true."""
     return _TRUTH.get(key, key)
+
+
+def likely_positive(names: Sequence[str]) -> int:
+    """Of two classes, the one that is not named as health or absence is. If the names do not tell, the second."""
+    absent = [bool(_NEGATIVE.fullmatch(name_key(name))) for name in names]
+    present = [bool(_POSITIVE.match(name_key(name))) for name in names]
+    return 0 if absent == [False, True] or (not any(absent) and present == [True, False]) else 1
 
 
 def names_patients(column: str) -> bool:

@@ -25,6 +25,10 @@ def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
+def _as_mapping(value: Any) -> Any:
+    return {str(each): each for each in value} if isinstance(value, list | tuple) else value
+
+
 def _as_name(value: Any) -> Any:
     return "none" if value is None or value is False else str(value).strip().lower()
 
@@ -127,6 +131,9 @@ class Data(Source):
     task: Annotated[Literal[tuple(TASKS)], BeforeValidator(_as_name)]  # type: ignore[valid-type]
     target: Many[Text] = []
     unit: Text = ""
+    positive: Text | None = None
+    classes: Annotated[dict[Text, Text], BeforeValidator(_as_mapping)] = {}  # from a class in the data to its name
+    ordered: bool = False
     size: int | None = Field(default=None, ge=4, le=MAX_SIZE)
     resize: Literal["stretch", "pad"] = "stretch"
     channels: Literal[1, 3] | None = None
@@ -166,6 +173,8 @@ class Grid(Block):
 class Protocol(Block):
     trials: int = Field(default=20, ge=1, le=MAX_TRIALS)
     folds: int = Field(default=5, ge=1, le=MAX_FOLDS)
+    test: Literal["holdout", "cross"] = "holdout"
+    calibrate: bool = False
     test_share: float = Field(default=0.1, gt=0, lt=1)
     validation_share: float = Field(default=0.1, gt=0, lt=1)
     seed: int = Field(default=0, ge=0)
@@ -173,8 +182,14 @@ class Protocol(Block):
     pruning: bool = True
     time_limit: Annotated[float | None, Field(gt=0), BeforeValidator(_as_seconds)] = None
 
+    @property
+    def crossed(self) -> bool:
+        return self.test == "cross"
+
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:
+        if self.crossed and (self.folds < 3 or self.validation_share + 1 / self.folds >= 0.9):
+            raise ValueError("test: cross needs at least 3 folds, and a validation_share that leaves rows to train on")
         if self.folds == 1 and self.test_share + self.validation_share >= 1:
             raise ValueError("test_share and validation_share leave no rows to train on")
         return self

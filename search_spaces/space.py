@@ -67,7 +67,9 @@ def _overlay(settings: Mapping[str, Setting], *blocks: Mapping[str, Any]) -> Spa
         chosen |= {name: distributions.parse(block[name], settings[name].check) for name in settings if name in block}
         conditional = block.get(CONDITIONAL, conditional)
     keyed = {
-        name: each for name, each in chosen.items() if each != fixed(settings[name].neutral) or each == fixed(None)
+        name: each
+        for name, each in chosen.items()
+        if settings[name].neutral is None or each != fixed(settings[name].neutral)
     }
     return Space(keyed, settings, conditional)
 
@@ -105,6 +107,8 @@ def search_problems(spec: Spec, catalogue: Catalogue) -> list[str]:
                     )
             elif key not in settings:
                 raise InputError(f"unknown key. {suggest(key, settings)}")
+            elif key == "class_weights" and written != "none" and not TASKS[spec.data.task].has_classes:
+                raise InputError(f"{spec.data.task} has no classes to weigh.")
             elif not is_fixed(distributions.parse(written, settings[key].check)) and not searchable:
                 raise InputError("all trials share one pre-training, so give one value.")
         except InputError as error:

@@ -14,6 +14,8 @@ class TaskDefaults:
 TASKS = {
     "regression": TaskDefaults(("crps", "rmse", "mae", "nll", "qp20"), ("linear", "svgp", "ppgp"), (50,)),
     "box": TaskDefaults(("crps", "rmse", "mae", "nll", "qp20", "iou"), ("linear", "svgp", "ppgp"), (50,)),
-    "classification": TaskDefaults(("aurc", "accuracy", "nll", "brier", "ece"), ("linear",), (), has_classes=True),
+    "classification": TaskDefaults(
+        ("aurc", "accuracy", "nll", "brier", "ece", "roc_auc", "balanced_accuracy"), ("linear",), (), has_classes=True
+    ),
 }
 EVERY_TASK = tuple(TASKS)

@@ -42,7 +42,15 @@ class Results(Evaluation):
         """A row per trial: variant, number, state, value (on validation rows), seconds, settings and reason."""
         columns = ["variant", "number", "state", "value", "seconds", "settings", "reason"]
         results = self._comparison.experiment.variants
-        rows = [{"variant": result.id, **dict(trial)} for result in results for trial in result.trials]
+        searches = [
+            (result.id, fold, trials)
+            for result in results
+            for fold, trials in {0: result.trials, **result.later_searches}.items()
+        ]
+        rows = [
+            {"variant": variant, "fold": fold, **dict(trial)} for variant, fold, trials in searches for trial in trials
+        ]
+        columns += ["fold"] if self._reader.spec.protocol.crossed else []
         return pd.DataFrame(rows, columns=columns).astype({"value": float})
 
     def predictions(self) -> pd.DataFrame:

@@ -20,6 +20,7 @@ _SHARED = {
     "optimizer": Setting(Literal["adam", "sgd"], "adam"),
     "schedule": Setting(Literal["one_cycle", "constant", "halving"], "one_cycle"),
     "patience": Setting(Whole, 0),
+    "class_weights": Setting(Literal["none", "balanced"], "none", neutral="none"),
 }
 FIT_SETTINGS = {
     "none": _SHARED,
@@ -55,6 +56,7 @@ class FittedConfig(BaseModel, populate_by_name=True):
     network: ModelConfig = Field(alias="blueprint")  # its name in stored files
     noise: list[float] = []  # the constant variance of each target, for a model that learns none
     ensemble: EnsembleConfig | None = None
+    calibration: list[float] = []  # the factors that soften its predictions
 
 
 class StageParams(BaseModel, populate_by_name=True, frozen=True):

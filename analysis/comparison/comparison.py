@@ -1,15 +1,21 @@
 """The analysis of one experiment, each part computed once and when it is first asked for."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import pandas as pd
 
+from analysis.comparison import wording
 from analysis.comparison.effects import effects_table
-from analysis.comparison.intervals import BootstrapScores
+from analysis.comparison.intervals import BootstrapScores, Interval, own_interval
 from analysis.comparison.subgroups import neglect_notes, subgroup_table
-from analysis.comparison.summary import summarise
+from analysis.comparison.summary import ood_intervals, summarise
 from analysis.comparison.verdict import Decision, decide
 from analysis.experiment import Experiment, VariantResult
+from analysis.formats import listing
+from analysis.metrics.base import finite_mean
+
+ALIKE = 0.05  # the members' spread, as a share of the whole uncertainty
 
 
 class Comparison:
@@ -17,6 +23,28 @@ class Comparison:
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment, self.resampled = experiment, BootstrapScores(experiment)
+        self._intervals: dict[str, dict[str, Interval]] = {}
+
+    def intervals(self, variant: str) -> dict[str, Interval]:
+        """Every test score of a finished variant."""
+        if variant not in self._intervals:
+            experiment, result = self.experiment, self.resampled.variants[variant]
+            task, deciding = experiment.task, self.resampled.own(variant, experiment.objective)
+            scores = self.resampled.resampler.score(list(result.scored("test").values()), task.every_metric)
+            found = {
+                name: own_interval(scores[name], each, task.unseen_mistakes) for name, each in task.every_metric.items()
+            }
+            self._intervals[variant] = found | {experiment.objective: deciding} | ood_intervals(result)
+        return self._intervals[variant]
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        rows = [
+            [variant, "test", name, *vars(each).values()]
+            for variant in self.resampled.variants
+            for name, each in self.intervals(variant).items()
+        ]
+        return pd.DataFrame(rows, columns=["variant", "split", "metric", "value", "low", "high"])
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -24,7 +52,8 @@ class Comparison:
 
     @cached_property
     def verdict(self) -> Decision:
-        return decide(self.experiment, self.resampled)
+        decision = decide(self.experiment, self.resampled)
+        return replace(decision, sentences=wording.sentences(decision, self.resampled, self.intervals))
 
     @cached_property
     def effects(self) -> pd.DataFrame:
@@ -32,7 +61,7 @@ class Comparison:
 
     @cached_property
     def subgroups(self) -> pd.DataFrame:
-        return subgroup_table(self.experiment)
+        return subgroup_table(self.experiment, self.resampled.resampler)
 
     @property
     def winner(self) -> VariantResult | None:
@@ -40,8 +69,21 @@ class Comparison:
 
     @property
     def cautions(self) -> list[str]:
-        """Whom the winner's confident cases leave out."""
-        return neglect_notes(self.subgroups, self.winner) if self.winner else []
+        """Whom the winner's confident cases leave out, and which ensembles are hardly ensembles."""
+        found, task = neglect_notes(self.subgroups, self.winner) if self.winner else [], self.experiment.task
+        alike = [
+            result.label
+            for result in self.resampled.variants.values()
+            if result.axes.get("ensemble", "none") != "none"
+            and finite_mean([task.members_spread(each.prediction) for each in result.by_fold("validation").values()])
+            < ALIKE
+        ]
+        if alike:
+            found.append(
+                f"{listing(alike)}: the members barely differ, so this is nearly a single network. A higher lowest lr "
+                "in its search makes them differ."
+            )
+        return found
 
     @property
     def winner_learned_nothing(self) -> bool:

@@ -48,7 +48,9 @@ def effects_table(experiment: Experiment, resampled: BootstrapScores) -> pd.Data
             for variant, other in matched:
                 weights[variant] += 1 / len(matched)
                 weights[other] -= 1 / len(matched)
-                better += sign * (resampled.scores(variant, metric)[0] - resampled.scores(other, metric)[0]).mean() < 0
+                better += (
+                    sign * (resampled.scores(variant, metric).estimate - resampled.scores(other, metric).estimate) < 0
+                )
             change = resampled.interval(weights, metric, len(pairs))
             finding = "undecided" if not change.excludes_zero else "helps" if sign * change.estimate < 0 else "hurts"
             rows.append([axis, value, against, metric, len(matched), int(better), *vars(change).values(), finding])

@@ -1,24 +1,20 @@
-"""Intervals for weighted sums of variants' scores. They allow for the test sample and for the fit.
+"""95% intervals that allow for the test sample and for chance in training. docs/report.md has the rule in words."""
 
-All folds predict the same test rows, so folds are never pooled as if they were more data. Test groups are
-resampled, the same draw for every variant and fold, which gives the variance v_test of the mean over folds.
-The K folds' own values give v_fit = s^2 / K. The half-width is sqrt(t_test^2 v_test + t_fit^2 v_fit), each t at its
-own degrees of freedom (Banerjee's interval). Unlike Welch's, it keeps its level with as few as two folds.
-"""
-
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betaincinv, ndtri, stdtrit
 
+from analysis.comparison.resampling import RESAMPLES, Resampled, Resampler, combined
 from analysis.experiment import Experiment
+from analysis.metrics.base import Metric
 from analysis.predictions import Floats
 
 LEVEL = 0.95
-RESAMPLES = 500
-CHUNK_VALUES = 2**21
+POOLED_VARIANTS = 2  # the most that the other variants may add to the degrees of freedom, as their fits may differ
 
 
 @dataclass(frozen=True)
@@ -32,6 +28,89 @@ class Interval:
         return self.low > 0 or self.high < 0
 
 
+@dataclass(frozen=True)
+class Variance:
+    of_rows: float
+    of_fits: float  # beyond what the rows explain
+    freedom: float
+
+    @property
+    def sd(self) -> float:
+        return math.sqrt(self.of_rows + self.of_fits)
+
+
+def _variance(values: Floats) -> float:
+    known = values[np.isfinite(values)]
+    return float(known.var(ddof=1)) if len(known) > 1 else 0.0
+
+
+def variance_of(score: Resampled, pooled: float = 0.0, variants: int = 2) -> Variance:
+    """Of a mean over folds. `pooled` is the variance over folds that all `variants` together suggest for it."""
+    folds, inflation = int(np.isfinite(score.by_fold).sum()), score.groups / (score.groups - 1)
+    by_draw = score.by_draw[np.isfinite(score.by_draw).any(axis=1)]
+    mean = by_draw.mean(axis=0)
+    of_rows, row_freedom = inflation * _variance(mean), min(score.groups, len(mean)) - 1
+    if folds < 2:
+        return Variance(of_rows, 0.0, row_freedom)
+    # The folds also differ because each errs on rows of its own. The resamples hold that part already.
+    in_both = (
+        of_rows
+        if len(by_draw) == 1
+        else inflation * np.mean([_variance(each - mean) for each in by_draw]) / (folds - 1)
+    )
+    between = max(_variance(score.by_fold), pooled) / folds
+    of_fits, fit_freedom = max(between - float(in_both), 0.0), min(max(variants - 1, 1), POOLED_VARIANTS) * (folds - 1)
+    spread = of_rows**2 / row_freedom + between**2 / fit_freedom
+    satterthwaite = (of_rows + of_fits) ** 2 / spread if spread else row_freedom
+    return Variance(of_rows, of_fits, max(satterthwaite, min(fit_freedom, row_freedom)))
+
+
+def t_factor(freedom: float, comparisons: int = 1) -> float:
+    """Its level holds for that many intervals at once (Bonferroni)."""
+    return float(stdtrit(freedom, 1 - (1 - LEVEL) / (2 * max(comparisons, 1))))
+
+
+def range_factor(freedom: float, variants: int) -> float:
+    """Tukey's: its level holds for all pairs of that many variants."""
+    step = math.floor(math.log(freedom, 1.05) + 1e-9)  # rounded down, so that few are computed
+    return t_factor(freedom) if variants < 3 else _studentised_range(1.05**step, variants) / math.sqrt(2)
+
+
+@cache
+def _studentised_range(freedom: float, variants: int) -> float:
+    """SciPy's own quantile takes ten times as long, as it knows no bounds."""
+    from scipy.optimize import brentq
+    from scipy.stats import studentized_range
+
+    bounds = (math.sqrt(2) * t_factor(freedom, pairs) for pairs in (1, math.comb(variants, 2)))
+    return brentq(lambda q: studentized_range.cdf(q, variants, freedom) - LEVEL, *bounds, xtol=1e-3)
+
+
+def own_interval(score: Resampled, metric: Metric, unseen_mistakes: int = 0) -> Interval:
+    """Of one variant's score, cut to the values that it can take.
+
+    Resampling knows only the mistakes that it has seen, so with few of them its interval is far too short, and with
+    none it has no width. A share therefore gets Clopper and Pearson's interval, at the number of independent cases that
+    its variance implies (Korn and Graubard, 1998). Any other score gets room for `unseen_mistakes`, each about 1 / n.
+    """
+    value, (least, most) = score.estimate, metric.bounds
+    if math.isnan(value):
+        return Interval(value, value, value)
+    if score.groups < 2:
+        return Interval(value, least, most)
+    variance, tail = variance_of(score), (1 - LEVEL) / 2
+    half = t_factor(variance.freedom) * variance.sd
+    if score.support:
+        rows, groups = score.support
+        share = min(max(value, 0.0), 1.0)
+        cases = min(rows, share * (1 - share) * (ndtri(tail) / half) ** 2) if half > 1e-9 else groups
+        low = betaincinv(cases * share, cases * (1 - share) + 1, tail) if share > 0 else 0.0
+        high = betaincinv(cases * share + 1, cases * (1 - share), 1 - tail) if share < 1 else 1.0
+        return Interval(value, float(low), float(high))
+    room = metric.sign * unseen_mistakes / score.groups
+    return Interval(value, max(value - half + min(room, 0), least), min(value + half + max(room, 0), most))
+
+
 class BootstrapScores:
     """The variants that are done on all folds, and their scores on resamples of the test groups."""
 
@@ -41,41 +120,51 @@ class BootstrapScores:
         self.folds = sorted({fold for result in done for fold in result.parts("test")})
         self.variants = {result.id: result for result in done if list(result.parts("test")) == self.folds}
         cases = experiment.test_cases
-        self._group = np.unique(cases.groups if cases else [], return_inverse=True)[1]
-        self.groups = len(set(self._group.tolist()))
-        self._scores: dict[tuple[str, str], tuple[Floats, Floats]] = {}
+        self.resampler = Resampler(cases.groups if cases else np.empty(0), experiment.tested_in)
+        self.groups = self.resampler.groups
+        self._scores: dict[tuple[str, str], Resampled] = {}
+        self._pooled: dict[str, float] = {}
 
-    @cached_property
-    def _draws(self) -> Floats:
-        shares = np.full(self.groups, 1 / self.groups)
-        return np.random.default_rng(0).multinomial(self.groups, shares, RESAMPLES).astype(np.int16)
-
-    def scores(self, variant: str, metric: str) -> tuple[Floats, Floats]:
-        """The score of each fold, and the mean over folds on each resample."""
+    def scores(self, variant: str, metric: str) -> Resampled:
         if (variant, metric) not in self._scores:
-            function, folds = self.experiment.task.metrics[metric], list(self.variants[variant].scored("test").values())
-            means = []
-            for draws in np.array_split(self._draws, min(-(-RESAMPLES * len(self._group) // CHUNK_VALUES), RESAMPLES)):
-                counts = draws[:, self._group].astype(np.float64)
-                means.append(np.mean([function.resampled(scored, counts) for scored in folds], axis=0))
-            self._scores[variant, metric] = np.array([function(scored) for scored in folds]), np.concatenate(means)
+            folds, metrics = (
+                list(self.variants[variant].scored("test").values()),
+                {metric: self.experiment.task.metrics[metric]},
+            )
+            self._scores[variant, metric] = self.resampler.score(folds, metrics, RESAMPLES)[metric]
         return self._scores[variant, metric]
 
-    def interval(self, weights: Mapping[str, float], metric: str, comparisons: int = 1) -> Interval:
-        """For the sum of weight x score. The level holds for `comparisons` such intervals at once (Bonferroni)."""
-        by_fold, by_draw = (
-            np.sum([weight * self.scores(variant, metric)[part] for variant, weight in weights.items()], axis=0)
-            for part in (0, 1)
+    def own(self, variant: str, metric: str) -> Interval:
+        task = self.experiment.task
+        return own_interval(self.scores(variant, metric), task.metrics[metric], task.unseen_mistakes)
+
+    def _fit_variance(self, metric: str) -> float:
+        """Of one fit's score, pooled over the variants, without what a fold does to all alike."""
+        if metric not in self._pooled:
+            table = np.array([self.scores(variant, metric).by_fold for variant in self.variants])
+            table = table[:, np.isfinite(table).all(axis=0)]
+            freedom = (len(table) - 1) * (table.shape[1] - 1)
+            centred = table - table.mean(axis=0)
+            self._pooled[metric] = ((centred.T - centred.mean(axis=1)) ** 2).sum() / freedom if freedom > 0 else 0.0
+        return self._pooled[metric]
+
+    def contrast(self, weights: Mapping[str, float], metric: str) -> tuple[float, Variance]:
+        """The sum of weight x score, for weights that sum to 0."""
+        score = combined([(weight, self.scores(variant, metric)) for variant, weight in weights.items()])
+        if self.groups < 2 or math.isnan(score.estimate):
+            return score.estimate, Variance(math.inf, 0.0, 1)
+        pooled = self._fit_variance(metric) * sum(weight**2 for weight in weights.values())
+        return score.estimate, variance_of(score, pooled, len(self.variants))
+
+    def interval(self, weights: Mapping[str, float], metric: str, comparisons: int | None = None) -> Interval:
+        """Of a contrast. The level holds for that many `comparisons` at once, or else for all pairs of variants."""
+        estimate, variance = self.contrast(weights, metric)
+        factor = (
+            t_factor(variance.freedom, comparisons)
+            if comparisons
+            else range_factor(variance.freedom, len(self.variants))
         )
-        tail, estimate = 1 - (1 - LEVEL) / (2 * max(comparisons, 1)), float(by_fold.mean())
-        if self.groups < 2:
-            return Interval(estimate, -np.inf, np.inf)
-        test_variance = by_draw.var(ddof=1) * self.groups / (self.groups - 1)
-        squared = stdtrit(min(self.groups, RESAMPLES) - 1, tail) ** 2 * test_variance
-        if (folds := len(by_fold)) > 1:
-            squared += stdtrit(folds - 1, tail) ** 2 * by_fold.var(ddof=1) / folds
-        half = float(np.sqrt(squared))
-        return Interval(estimate, estimate - half, estimate + half)
+        return Interval(estimate, estimate - factor * variance.sd, estimate + factor * variance.sd)
 
     @property
     def what_varies(self) -> str:

@@ -1,15 +1,22 @@
 """Results by subgroup and by range of the target, and who is missing from a model's confident cases."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
+from analysis.comparison.intervals import Interval, own_interval
+from analysis.comparison.resampling import Resampler
 from analysis.experiment import Cases, Experiment, VariantResult
 from analysis.levels import Levels, by_range_or_name, holds_ids
-from analysis.predictions import Floats, Scored
+from analysis.metrics.base import Metric
+from analysis.predictions import Floats, Mask
+from analysis.tasks.base import Columns
 
 CONFIDENT = 0.2  # share of the cases
 SCORES = ("error", "bias", "coverage90")
 COLUMNS = ["variant", "by", "level", "rows", *SCORES, "share_of_all", "share_of_confident"]
+ENDS = [f"{name}_{end}" for name in SCORES for end in ("low", "high")]
 
 
 def breakdowns(experiment: Experiment, cases: Cases) -> dict[str, Levels]:
@@ -23,38 +30,56 @@ def breakdowns(experiment: Experiment, cases: Cases) -> dict[str, Levels]:
 
 
 def confident_weights(confidence: Floats, share: float = CONFIDENT) -> Floats:
-    """Each row's chance to be among the surest `share` of the rows, if ties are broken at random."""
+    """Each row's chance to be among the most confident `share` of the rows, if ties are broken at random."""
     _, tie, sizes = np.unique(-confidence, return_inverse=True, return_counts=True)
     return np.clip((share * len(confidence) - (np.cumsum(sizes) - sizes)) / sizes, 0, 1)[tie]
 
 
-def _fold_values(experiment: Experiment, scored: Scored, members: Floats) -> Floats:
-    """(levels, 4): error, bias, coverage and share of the confident cases. `members` is (levels, rows)."""
-    weights = confident_weights(scored.confidence)
-    scores = experiment.task.subgroup_scores(scored, members / members.sum(axis=1, keepdims=True))
-    missing = np.full(len(members), np.nan)
-    return np.stack([*(scores.get(name, missing) for name in SCORES), members @ weights / weights.sum()], axis=1)
-
-
-def subgroup_table(experiment: Experiment) -> pd.DataFrame:
-    """Means over folds. `error` is the RMSE, or the share of wrong answers."""
-    cases, rows = experiment.test_cases, []
-    if cases is None:
-        return pd.DataFrame(columns=COLUMNS)
-    levels = [
-        (by, name, mask)
-        for by, each in breakdowns(experiment, cases).items()
-        for name, mask in each.items()
-        if mask.any()
+def levels_of(experiment: Experiment) -> list[tuple[str, str, Mask]]:
+    """Each subgroup of the test set: its column, its name and its rows."""
+    cases = experiment.test_cases
+    return [
+        (by, name, rows)
+        for by, each in (breakdowns(experiment, cases) if cases else {}).items()
+        for name, rows in each.items()
+        if rows.any()
     ]
-    members = np.array([mask for _, _, mask in levels], dtype=np.float64)
-    for result in experiment.tested:
-        values = np.mean(
-            [_fold_values(experiment, scored, members) for scored in result.scored("test").values()], axis=0
-        )
-        for (by, level, mask), (*scores, confident) in zip(levels, values, strict=True):
-            rows.append([result.id, by, level, int(mask.sum()), *scores, mask.mean(), confident])
-    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def within(
+    result: VariantResult,
+    rows: Mask | slice,
+    resampler: Resampler,
+    metrics: Mapping[str, Metric],
+    unseen_mistakes: int = 0,
+) -> dict[str, Interval]:
+    """`resampler` is that of these rows."""
+    scores = resampler.score([scored[rows] for scored in result.scored("test").values()], metrics)
+    return {name: own_interval(scores[name], metric, unseen_mistakes) for name, metric in metrics.items()}
+
+
+def subgroup_table(experiment: Experiment, resampler: Resampler) -> pd.DataFrame:
+    """Means over folds, with 95% intervals. `error` is the RMSE, or the share of wrong answers."""
+    records: dict[str, list[Columns]] = {result.id: [] for result in experiment.tested}
+    confident = {
+        result.id: np.mean([confident_weights(each.confidence) for each in result.scored("test").values()], axis=0)
+        for result in experiment.tested
+    }
+    for by, level, rows in levels_of(experiment):
+        own = resampler.within(rows)
+        for result in experiment.tested:
+            record = {
+                "variant": result.id,
+                "by": by,
+                "level": level,
+                "rows": int(rows.sum()),
+                "share_of_all": rows.mean(),
+            }
+            record["share_of_confident"] = confident[result.id][rows].sum() / confident[result.id].sum()
+            for name, each in within(result, rows, own, experiment.task.subgroup_metrics).items():
+                record |= {name: each.estimate, f"{name}_low": each.low, f"{name}_high": each.high}
+            records[result.id].append(record)
+    return pd.DataFrame([record for each in records.values() for record in each], columns=[*COLUMNS, *ENDS])
 
 
 def is_neglected(table: pd.DataFrame) -> pd.Series:

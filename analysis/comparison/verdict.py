@@ -1,25 +1,25 @@
 """Which variant won on validation rows, and which others the test set cannot tell apart from it."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from analysis.comparison.intervals import LEVEL, BootstrapScores, Interval
+from scipy.special import stdtrit
+
+from analysis.comparison.intervals import POOLED_VARIANTS, BootstrapScores, Interval, range_factor
 from analysis.experiment import Experiment, VariantResult
-from analysis.formats import decimals, listing, number
-
-FEW_MISTAKES = 20
+from analysis.tasks.base import Task
 
 
 @dataclass(frozen=True)
 class Decision:
     """`differences` holds each other variant's test score less the winner's. `standing` is tie, worse or better."""
 
-    sentences: list[str]
     winner: str | None = None
     score: Interval | None = None
     differences: Mapping[str, Interval] = field(default_factory=dict)
     standing: Mapping[str, str] = field(default_factory=dict)
+    sentences: Sequence[str] = ()
 
     @property
     def ties(self) -> list[str]:
@@ -35,80 +35,41 @@ class Decision:
 
 def choose_winner(experiment: Experiment, results: list[VariantResult]) -> VariantResult | None:
     """By validation score alone. Of equals, the first in the spec wins."""
-    sign, scores = (
-        experiment.task.metrics[experiment.objective].sign,
-        {e.id: experiment.validation_score(e) for e in results},
-    )
+    scores = {result.id: experiment.validation_score(result) for result in results}
     if not results or any(map(math.isnan, scores.values())):
         return None
-    return min(results, key=lambda result: sign * scores[result.id])
+    return min(results, key=lambda result: experiment.sign * scores[result.id])
 
 
 def decide(experiment: Experiment, resampled: BootstrapScores) -> Decision:
-    results, objective = list(resampled.variants.values()), experiment.objective
-    if not results:
-        return Decision(["No variant has finished all its folds, so there is no verdict."])
+    """`wording.sentences` puts it in words."""
+    results, objective, sign = list(resampled.variants.values()), experiment.objective, experiment.sign
     winner = results[0] if len(results) == 1 else choose_winner(experiment, results)
     if winner is None:
-        return Decision(
-            ["No winner is named: that takes validation rows of every variant, as test rows must not choose."]
-        )
-
-    # A lucky fit wins on validation and on test alike, so any pair might have been the one compared.
-    pairs, metric = math.comb(len(results), 2), experiment.task.metrics[objective]
-    others = sorted((e for e in results if e is not winner), key=lambda e: metric.sign * experiment.validation_score(e))
-    differences = {other.id: resampled.interval({other.id: 1, winner.id: -1}, objective, pairs) for other in others}
+        return Decision()
+    # A lucky fit wins on validation and on test alike, so the intervals hold for all pairs and not only for these.
+    others = sorted(
+        (each for each in results if each is not winner), key=lambda each: sign * experiment.validation_score(each)
+    )
+    differences = {other.id: resampled.interval({other.id: 1, winner.id: -1}, objective) for other in others}
     standing = {
-        variant: "tie" if not gap.excludes_zero else "worse" if metric.sign * gap.estimate > 0 else "better"
+        variant: "tie" if not gap.excludes_zero else "worse" if sign * gap.estimate > 0 else "better"
         for variant, gap in differences.items()
     }
-    score = score_interval(resampled, winner.id, objective)
-    places = decimals([score.estimate])
-    amount = number(score.estimate, places)
-    amount = experiment.task.with_unit(amount) if metric.unit is None else f"{amount} {metric.unit}".rstrip()
-    sentences = [
-        (
-            f"{winner.label} won on validation {metric.label}. "
-            if others
-            else f"{winner.label} is the only finished variant. "
-        )
-        + f"Its test {metric.label} is {amount} "
-        + f"({LEVEL:.0%} interval {number(score.low, places)} to {number(score.high, places)})."
-    ]
-    named = {kind: [e.label for e in others if standing[e.id] == kind] for kind in ("tie", "worse", "better")}
-    if named["tie"]:
-        sentences.append(f"It is a tie with {listing(named['tie'])}: the test set cannot tell them apart.")
-    if named["worse"]:
-        sentences.append(f"It is better than {listing(named['worse'])}.")
-    if named["better"]:
-        sentences.append(
-            f"On test it is worse than {listing(named['better'])}, but test rows do not choose the winner."
-        )
-    corrected = f", and comparisons are corrected for all {pairs:,} pairs of variants" if pairs > 1 else ""
-    sentences.append(f"Intervals allow for {resampled.what_varies}{corrected}.")
-    most = max(each.errors.sum() for each in winner.scored("test").values())
-    if experiment.task.unseen_mistakes and most < FEW_MISTAKES:
-        sentences.append(f"They are rough, as {winner.label} gets at most {most:.0f} of the test rows wrong.")
-    if len(resampled.folds) == 1 and others:
-        sentences.append("With one fold, this can show that these fits differ, not that the methods do.")
-    if (missing := len(experiment.variants) - len(results)) > 0:
-        sentences.append(
-            f"It leaves out {missing} of the {len(experiment.variants)} variants, which failed or are not done."
-        )
-    return Decision(sentences, winner.id, score, differences, standing)
+    return Decision(winner.id, resampled.own(winner.id, objective), differences, standing)
 
 
-def score_interval(resampled: BootstrapScores, variant: str, metric: str) -> Interval:
-    """Cut to the values that the metric can take.
-
-    Resampling knows only the mistakes that it has seen, so with few of them its interval is far too short, and with
-    none it has no width. A classifier's therefore has room for three more, each of which costs about 1 / n.
-    """
-    task, whole = resampled.experiment.task, resampled.interval({variant: 1}, metric)
-    room, (least, most) = task.unseen_mistakes / resampled.groups, task.metrics[metric].bounds
-    whole = (
-        replace(whole, high=whole.high + room)
-        if task.metrics[metric].sign > 0
-        else replace(whole, low=whole.low - room)
+def detectable_difference(task: Task, variants: int, folds: int, groups: int, crossed: bool) -> float:
+    """What a study of this size finds four times in five, by the task's usual noise. It needs no prediction."""
+    noise = task.usual_noise
+    of_rows = (noise.of_a_variant + noise.of_a_fit / (1 if crossed else folds)) / groups
+    of_fits = 2 * noise.luck**2 / folds if folds > 1 else 0.0
+    between = of_fits + (of_rows if crossed else noise.of_a_fit / folds / groups)
+    fit_freedom = min(variants - 1, POOLED_VARIANTS) * (folds - 1)
+    freedom = (
+        max((of_rows + of_fits) ** 2 / (of_rows**2 / groups + between**2 / fit_freedom), fit_freedom)
+        if folds > 1
+        else groups
     )
-    return Interval(whole.estimate, max(whole.low, least), min(whole.high, most))
+    # The rule takes the larger of two estimates of the fits' variance, which costs about a tenth.
+    return 1.1 * (range_factor(freedom, variants) + float(stdtrit(freedom, 0.8))) * math.sqrt(of_rows + of_fits)

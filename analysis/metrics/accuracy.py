@@ -1,9 +1,11 @@
 """How close the point prediction is to the truth."""
 
+import math
+
 import numpy as np
 
-from analysis.metrics.base import Metric, mean_of
-from analysis.predictions import Floats
+from analysis.metrics.base import Metric, Resampling, every_row, mean_of, ratio
+from analysis.predictions import Floats, Scored
 
 
 def iou(a: Floats, b: Floats) -> Floats:
@@ -23,6 +25,45 @@ def rmse(label: str = "RMSE", targets: int | slice = slice(None)) -> Metric:
     return Metric(label, lambda scored, counts: np.sqrt(mean_square(scored, counts)), unit=None)
 
 
+def _errors(scored: Scored) -> Floats:
+    return scored.prediction.mean - scored.y
+
+
+def _r2(scored: Scored, counts: Floats) -> Floats:
+    """Averaged over the targets, as scikit-learn does."""
+    centred, rows = scored.y - scored.y.mean(axis=0), counts.sum(axis=1, keepdims=True)
+    total = counts @ centred**2 - (counts @ centred) ** 2 / rows
+    return 1 - ratio(counts @ _errors(scored) ** 2, total * (total > 1e-9 * (counts @ centred**2))).mean(axis=1)
+
+
+def agreement(target: int, suffix: str = "") -> dict[str, Metric]:
+    """Bland and Altman's: the mean of prediction less truth, and that ± 1.96 standard deviations."""
+
+    def limit(deviations: float) -> Resampling:
+        def resampled(scored: Scored, counts: Floats) -> Floats:
+            errors, rows = _errors(scored)[:, target], counts.sum(axis=1)
+            bias = counts @ errors / rows
+            return bias + deviations * np.sqrt(ratio(np.maximum(counts @ errors**2 - rows * bias**2, 0), rows - 1))
+
+        return resampled
+
+    named = {
+        "bias": ("Bias", 0),
+        "agreement_low": ("Lower limit of agreement", -1.96),
+        "agreement_high": ("Upper limit of agreement", 1.96),
+    }
+    return {
+        f"{name}[{suffix}]" if suffix else name: Metric(
+            f"{label} {suffix}".strip(), limit(deviations), sign=0, unit=None, bounds=ANYWHERE
+        )
+        for name, (label, deviations) in named.items()
+    }
+
+
+ANYWHERE = (-math.inf, math.inf)
+R2 = Metric("R²", _r2, sign=-1, bounds=(-math.inf, 1))
+BIAS = Metric("Bias", mean_of(_errors), sign=0, unit=None, bounds=ANYWHERE)
+ERROR_RATE = Metric("Error rate", mean_of(lambda scored: scored.errors), every_row, unit="%", bounds=(0, 1))
 MAE = Metric("MAE", mean_of(lambda scored: np.abs(scored.y - scored.prediction.mean)), unit=None)
 IOU = Metric("IoU", mean_of(lambda scored: iou(scored.y, scored.prediction.mean)), sign=-1, bounds=(0, 1))
 ACCURACY = Metric("Accuracy", mean_of(lambda scored: 1 - scored.errors), sign=-1, bounds=(0, 1))

@@ -4,9 +4,10 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import logsumexp, ndtr, ndtri
 
-from analysis.metrics.base import Metric, mean_of
+from analysis.metrics import weighted
+from analysis.metrics.base import Metric, every_row, mean_of
 from analysis.predictions import Floats, Integers, Scored
 
 ECE_BINS = 15
@@ -54,6 +55,34 @@ def _ece(scored: Scored, counts: Floats) -> Floats:
     return np.abs(counts @ gaps).sum(axis=1) / counts.sum(axis=1)
 
 
+def perfect_ece(scored: Scored, draws: int = 200) -> float:
+    """The mean ECE of a model whose probabilities are exactly right, on this many rows. It is never 0."""
+    probability = scored.prediction.probability
+    right = np.random.default_rng(0).random((draws, len(probability)), np.float32) < probability
+    gaps = weighted.sums_by(probability_bins(probability), ECE_BINS, right - probability)
+    return float(np.abs(gaps).sum(axis=0).mean() / len(probability))
+
+
+def temperature(scored: Scored) -> float:
+    """The one with the least NLL. With no mistake among the rows that would be 0, so it stays 1."""
+    from scipy.optimize import minimize_scalar
+
+    logs = scored.prediction.log_probabilities
+    true = logs[np.arange(len(logs)), scored.y]
+
+    def nll(log_temperature: float) -> float:
+        return float(np.mean(logsumexp(logs / math.exp(log_temperature), axis=1) - true / math.exp(log_temperature)))
+
+    return math.exp(minimize_scalar(nll, bounds=(-3, 3)).x) if scored.errors.any() else 1.0
+
+
+OVERCONFIDENCE = Metric(
+    "Overconfidence",
+    mean_of(lambda scored: scored.prediction.probability - 1 + scored.errors),
+    sign=0,
+    unit="%",
+    bounds=(-1, 1),
+)
 CRPS = Metric(
     "CRPS",
     mean_of(lambda scored: crps(*scored.gaussian)),
@@ -63,8 +92,8 @@ CRPS = Metric(
 GAUSSIAN_NLL = Metric(
     "NLL", mean_of(gaussian_nll), unit="nats", bounds=(-math.inf, math.inf), meaning="the negative log likelihood"
 )
-COVERAGE90 = Metric("90% coverage", mean_of(lambda scored: covered(scored, 0.9)), sign=0, bounds=(0, 1))
+COVERAGE90 = Metric("90% coverage", mean_of(lambda scored: covered(scored, 0.9)), every_row, sign=0, bounds=(0, 1))
 WIDTH90 = Metric("90% width", mean_of(lambda scored: 2 * half_width(scored.prediction.std, 0.9)), sign=0, unit=None)
 CLASS_NLL = replace(GAUSSIAN_NLL, resampled=mean_of(class_nll), bounds=(0, math.inf))
-BRIER = Metric("Brier", mean_of(brier))
+BRIER = Metric("Brier", mean_of(brier), bounds=(0, 2))
 ECE = Metric("ECE", _ece, bounds=(0, 1), meaning="the gap between confidence and accuracy")

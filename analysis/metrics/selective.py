@@ -1,4 +1,4 @@
-"""Selective prediction: how well a model's confidence ranks its errors, and tells outliers from ordinary rows."""
+"""Selective prediction: how well a model's confidence ranks its errors."""
 
 from dataclasses import replace
 
@@ -6,14 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from analysis.metrics import weighted
-from analysis.metrics.base import Column, Metric
+from analysis.metrics.base import Metric
 from analysis.predictions import Floats, Scored
-
-OOD_COLUMNS = {
-    "auroc": Column("OOD AUROC", sign=-1),
-    "aupr_in": Column("AUPR-in", sign=-1),
-    "aupr_out": Column("AUPR-out", sign=-1),
-}
 
 
 def selective_risk(errors: ArrayLike, confidence: ArrayLike) -> Floats:
@@ -75,19 +69,6 @@ def choose_confidence(validation: list[Scored]) -> str:
     )
 
 
-def ood_detection(test: Floats, outliers: Floats) -> dict[str, float]:
-    """How well the confidences tell test rows ("in") from out-of-distribution ones ("out"). Ties are respected."""
-    from sklearn.metrics import average_precision_score, roc_auc_score
-
-    ranks = np.unique(np.concatenate([test, outliers]), return_inverse=True)[1]
-    inside = np.arange(len(ranks)) < len(test)
-    return {
-        "auroc": float(roc_auc_score(inside, ranks)),
-        "aupr_in": float(average_precision_score(inside, ranks)),
-        "aupr_out": float(average_precision_score(~inside, -ranks)),
-    }
-
-
 def aurc_by(function: str) -> Metric:
     return replace(
         AURC, resampled=lambda scored, counts: AURC.resampled(replace(scored, confidence_function=function), counts)
@@ -96,6 +77,15 @@ def aurc_by(function: str) -> Metric:
 
 def _excess_aurc(scored: Scored, counts: Floats) -> Floats:
     return AURC.resampled(scored, counts) - weighted.aurc(scored.errors, -scored.errors, counts)
+
+
+def _augrc(scored: Scored, counts: Floats) -> Floats:
+    """The area under the generalised risk-coverage curve, by equation 7 of Traub et al., 2024."""
+    wrong, area = (
+        weighted.mean(scored.errors, counts),
+        weighted.ranking(scored.errors > 0, -scored.confidence, counts)[0],
+    )
+    return np.nan_to_num(1 - area) * wrong * (1 - wrong) + wrong**2 / 2
 
 
 def _qp20(scored: Scored, counts: Floats) -> Floats:
@@ -108,5 +98,6 @@ AURC = Metric(
     bounds=(0, 1),
     meaning="the mean error rate as doubtful cases are set aside",
 )
+AUGRC = Metric("AUGRC", _augrc, bounds=(0, 0.5))
 EXCESS_AURC = Metric("Excess AURC", _excess_aurc)
-QP20 = Metric("QP 20%", _qp20, unit=None, meaning="the RMSE of the surest fifth")
+QP20 = Metric("QP 20%", _qp20, unit=None, meaning="the RMSE of the most confident fifth")

@@ -1,13 +1,37 @@
 """Rank-based scores of many resamples at once. `counts` is (resamples, rows): how often each row was drawn."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import csr_array
 
 from analysis.predictions import Floats
 
 
 def mean(values: Floats, counts: Floats) -> Floats:
     return counts @ values / counts.sum(axis=1)
+
+
+def sums_by(bins: NDArray[np.int64], size: int, counts: Floats, among: Any = slice(None)) -> Floats:
+    """(size, resamples): how often the rows of each bin were drawn. `among` picks the rows that count."""
+    rows = np.arange(len(bins))[among]
+    return csr_array((np.ones(len(rows)), (bins[rows], rows)), shape=(size, len(bins))) @ counts.T
+
+
+def ranking(positive: NDArray[np.bool_], score: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """ROC AUC and average precision, as scikit-learn defines them. NaN without both kinds of row."""
+    levels = np.unique(score[positive])
+    place = np.searchsorted(levels, score)
+    hits = sums_by(place, len(levels), counts, positive)
+    # Even bins lie between the positives' scores, and odd ones tie with them.
+    others = sums_by(place + np.searchsorted(levels, score, "right"), 2 * len(levels) + 1, counts, ~positive)
+    below, negatives, positives = others.cumsum(axis=0)[:-1:2], others.sum(axis=0), hits.sum(axis=0)
+    found = positives - hits.cumsum(axis=0) + hits
+    with np.errstate(invalid="ignore"):
+        area = (hits * (below + others[1::2] / 2)).sum(axis=0) / (positives * negatives)
+        precision = (hits * found / np.maximum(found + negatives - below, 1e-300)).sum(axis=0) / positives
+    return area, np.where(negatives > 0, precision, np.nan)
 
 
 def _ties(order_by: Floats, values: Floats, counts: Floats) -> tuple[Floats, Floats]:

@@ -14,17 +14,16 @@ from plotly.offline import get_plotlyjs
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.subgroups import is_neglected, neglect_notes
 from analysis.comparison.summary import mean_scores, shown_columns
-from analysis.comparison.verdict import score_interval
 from analysis.experiment import AXES, Experiment, VariantResult
 from analysis.metrics import guarantees
 from analysis.predictions import Scored
 from analysis.records import Trial, best_trial
-from analysis.report import searches, tables
+from analysis.report import paper_tables, searches, tables
 from analysis.report.cases import Pictures, single_cases
 from analysis.tasks.base import Columns, Task
 
 ASSETS = Path(__file__).parent / "assets"
-SCRIPTS = ("elements.js", "plots.js", "overview.js", "uncertainty.js", "variant.js", "main.js")
+SCRIPTS = ("elements.js", "plots.js", "overview.js", "uncertainty.js", "variant.js", "paper.js", "main.js")
 MOST_TRIALS = 1000  # of one variant
 
 
@@ -68,9 +67,11 @@ def _referral(experiment: Experiment, result: VariantResult) -> Columns | None:
     validation = result.scored("validation").get(fold)
     if validation is None:
         return None
-    rows = guarantees.halve(result.folds[fold]["test"].cases.groups, experiment.seed)[0]
-    thresholds, lines = guarantees.candidate_thresholds(validation.confidence), []
+    rows = guarantees.halve(result.test_cases().groups, experiment.seed, share=1 if result.crossed else 0.5)[0]
+    lines = []
     for tolerance in task.usual_tolerances(validation):
+        seen_before = [(task.mistakes(validation, tolerance), validation.confidence)]
+        thresholds = guarantees.threshold_sequence(validation.confidence, seen_before, len(rows), 0.95)
         found = guarantees.trade_off(thresholds, test.confidence[rows], task.mistakes(test, tolerance)[rows], 0.95)
         used = found.accepted > 0
         seen, referred = found.wrong[used] / found.accepted[used], 1 - found.accepted[used] / found.rows
@@ -90,7 +91,12 @@ def _variant(comparison: Comparison, result: VariantResult, scores: Columns, ide
         "search": _search(experiment, result.trials),
     }
     if result.id in comparison.resampled.variants:
-        found["interval"] = asdict(score_interval(comparison.resampled, result.id, experiment.objective))
+        found["interval"] = asdict(comparison.resampled.own(result.id, experiment.objective))
+        found["tables"] = [
+            {"title": paper_tables.TITLES[name], **asdict(table)}
+            for name, table in paper_tables.of_variant(comparison, result).items()
+        ]
+        found["plots"] = list(map(asdict, experiment.task.plots(list(result.scored("test").values()))))
     if result.parts("test"):
         own = comparison.subgroups[comparison.subgroups["variant"] == result.id]
         found |= {
@@ -139,6 +145,7 @@ def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns
         "spread": tables.spread_note(comparison),
         "varies": comparison.resampled.what_varies,
         "grids": {backbone: asdict(each) for backbone, each in grids.items()},
+        "cohort": asdict(paper_tables.cohort(comparison)) if test else None,
         "effects": asdict(tables.effects(comparison)),
         "notes": list(map(str, experiment.notes)) if pictures else experiment.anonymous_notes,
         "provenance": experiment.provenance,

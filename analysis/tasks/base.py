@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -37,7 +38,34 @@ class PageTexts:
     calibration: Figure
     cases: Figure
     case_key: str  # under a case's picture
-    subgroups: Mapping[str, tuple[str, str]]  # the heading and the unit of each of `subgroup_scores`; "%" is a share
+    subgroups: Mapping[str, tuple[str, str]]  # the heading and the unit of each of `subgroup_metrics`; "%" is a share
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    x: Any
+    y: Any
+    style: Literal["line", "points", "reference"] = "line"
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure with its data. None of that may be a single case's."""
+
+    texts: Figure
+    lines: Sequence[Line]
+    y_range: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class UsualNoise:
+    """What `study plan` assumes of two variants' difference. The first two are variances for one test row."""
+
+    of_a_variant: float
+    of_a_fit: float
+    luck: float  # a standard deviation, of a whole fit
+    unit: str  # of a hundredth, with the assumption
 
 
 @dataclass(frozen=True)
@@ -59,7 +87,15 @@ class Task(ABC):
     prediction_type: ClassVar[type[Prediction]]
     baseline_label: ClassVar[str]
     default_objective: ClassVar[str]
+    calibration_scores: ClassVar[tuple[str, ...]]  # among `metrics`
+    usual_noise: ClassVar[UsualNoise]
     unseen_mistakes: ClassVar[int] = 0  # that an interval makes room for, as resampling knows only those it has seen
+
+    def described(self, classes: Mapping[str, str], positive: str | None, ordered: bool) -> Self:
+        """With what the user says of the classes."""
+        if classes or positive is not None or ordered:
+            raise InputError("positive, classes and ordered have a meaning only for classification.")
+        return self
 
     # Scores
 
@@ -74,8 +110,43 @@ class Task(ABC):
         return {}
 
     @property
+    def clinical(self) -> dict[str, Metric]:
+        """What a journal asks for besides. They are in `summary()` and in the table of intervals."""
+        return {}
+
+    @property
+    def prominent(self) -> Sequence[str]:
+        """Those of `clinical` that the table of results shows too."""
+        return ()
+
+    @cached_property
+    def every_metric(self) -> dict[str, Metric]:
+        return self.metrics | self.clinical | self.details
+
+    @property
     def classes(self) -> list[str]:
         return []
+
+    @property
+    def positive_index(self) -> int | None:
+        """Of the class that thresholds on a probability can be set for."""
+        return None
+
+    def findings(self, scores: Mapping[str, tuple[float, float, float]]) -> list[str]:
+        """What the verdict must say of the winner besides. A score comes with the ends of its interval."""
+        return []
+
+    def conventions(self, folds: Sequence[Scored]) -> str:
+        """Under the table of intervals."""
+        return ""
+
+    @abstractmethod
+    def fit_calibration(self, validation: Scored) -> list[float]:
+        """The factors for `Prediction.softened`."""
+
+    @abstractmethod
+    def members_spread(self, prediction: Any) -> float:
+        """How much an ensemble's members differ, as a share of its whole uncertainty."""
 
     def validation_score(self, metric: str, y: NDArray[Any], prediction: Prediction) -> float:
         """The score that picks epochs and settings, under the confidence function that suits these rows best."""
@@ -89,20 +160,21 @@ class Task(ABC):
     def target_levels(self, y: NDArray[Any]) -> dict[str, Levels]:
         """Breakdowns by the truth."""
 
+    @property
     @abstractmethod
-    def subgroup_scores(self, scored: Scored, weights: Floats) -> dict[str, Floats]:
-        """error, bias and perhaps coverage90. `weights` is (subgroups, rows), and each subgroup's sum to 1."""
+    def subgroup_metrics(self) -> dict[str, Metric]:
+        """error, and perhaps bias and coverage90."""
 
-    # Guarantees. `threshold` is the largest nonconformity that an interval or a set includes.
+    # Guarantees. `threshold` is the largest nonconformity that an interval or a set includes: one, or one a class.
 
     @abstractmethod
     def nonconformity(self, scored: Scored) -> Floats: ...
 
     @abstractmethod
-    def covers(self, scored: Scored, threshold: float) -> Mask: ...
+    def covers(self, scored: Scored, threshold: Any) -> Mask: ...
 
     @abstractmethod
-    def coverage_promise(self, prediction: Any, threshold: float) -> tuple[str, str]:
+    def coverage_promise(self, prediction: Any, threshold: Any) -> tuple[str, str]:
         """For the model card: what holds the truth, and a sentence on its size."""
 
     @abstractmethod
@@ -113,7 +185,7 @@ class Task(ABC):
 
     def check_tolerance(self, tolerance: float | None, needed: bool) -> None:
         if tolerance is not None:
-            raise InputError("--tolerance has a meaning only with --risk, for regression and boxes.")
+            raise InputError("--tolerance has a meaning only with --risk or --refer, for regression and boxes.")
 
     def usual_tolerances(self, validation: Scored) -> Sequence[float | None]:
         return [None]
@@ -121,7 +193,7 @@ class Task(ABC):
     # Tables of predictions
 
     @abstractmethod
-    def answer_columns(self, prediction: Any, threshold: float, confidence_function: str) -> Columns:
+    def answer_columns(self, prediction: Any, threshold: Any, confidence_function: str) -> Columns:
         """What `study predict` writes."""
 
     @abstractmethod
@@ -152,10 +224,14 @@ class Task(ABC):
 
     @abstractmethod
     def risk_curve(self, scored: Scored, oracle: bool = False) -> Floats:
-        """The error on the surest share of the cases, at each of COVERAGES. The oracle ranks by the true error."""
+        """The error on the most confident cases, at each of COVERAGES. The oracle ranks by the true error."""
 
     @abstractmethod
     def calibration_curves(self, folds: list[Scored]) -> Columns: ...
+
+    def plots(self, folds: list[Scored]) -> list[Plot]:
+        """The figures that a journal asks for, of one variant."""
+        return []
 
     @abstractmethod
     def case_plot(self, scored: Scored) -> CasePlot: ...

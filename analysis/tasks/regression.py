@@ -1,6 +1,8 @@
 """One or more numbers, each predicted as a Gaussian."""
 
-from typing import Self
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -8,21 +10,37 @@ import pandas as pd
 from analysis.columns import numbers_in, require
 from analysis.formats import number
 from analysis.levels import Levels, by_range
-from analysis.metrics.accuracy import MAE, rmse
+from analysis.metrics.accuracy import BIAS, MAE, R2, agreement, rmse
 from analysis.metrics.base import Metric
 from analysis.metrics.calibration import COVERAGE90, CRPS, GAUSSIAN_NLL, WIDTH90, covered
 from analysis.metrics.selective import QP20, quantile_performance
 from analysis.predictions import Floats, GaussianPrediction, Mask, Scored
-from analysis.tasks.base import COVERAGES, CasePlot, Columns, Figure, PageTexts, Task
+from analysis.tasks.base import COVERAGES, CasePlot, Columns, Figure, Line, PageTexts, Plot, Task, UsualNoise
 from search_spaces.errors import InputError
 
 INTERVAL_LEVELS = np.r_[np.arange(0.05, 0.96, 0.05), 0.99]
+
+
+MOST_PLOTTED = 4  # targets
+BAND_ROWS, MOST_BANDS = 20, 15
+
+
+def _bands(x: Floats, y: Floats, folds: int) -> list[Line]:
+    bands = np.array_split(np.argsort(x, kind="stable"), np.clip(len(x) // folds // BAND_ROWS, 1, MOST_BANDS))
+    centres = np.array([x[rows].mean() for rows in bands])
+    low, high = np.array([np.quantile(y[rows], [0.05, 0.95]) for rows in bands]).T
+    return [
+        Line("mean", centres, np.array([y[rows].mean() for rows in bands]), "points"),
+        Line("5% and 95%", np.r_[centres, np.nan, centres], np.r_[low, np.nan, high]),
+    ]
 
 
 class Regression(Task):
     prediction_type = GaussianPrediction
     baseline_label = "training mean"
     default_objective = "crps"
+    calibration_scores = ("nll",)
+    usual_noise = UsualNoise(0.07, 0.2, 0.02, "% in the objective, if one fit's luck is 2%")
 
     @property
     def metrics(self) -> dict[str, Metric]:
@@ -41,6 +59,64 @@ class Regression(Task):
         several = self.names if len(self.names) > 1 else ()
         return {f"rmse[{name}]": rmse(f"RMSE {name}", target) for target, name in enumerate(several)}
 
+    @cached_property
+    def clinical(self) -> dict[str, Metric]:
+        found = {"r2": R2}
+        for target, name in enumerate(self.names):
+            found |= agreement(target, name if len(self.names) > 1 else "")
+        return found
+
+    @property
+    def prominent(self) -> Sequence[str]:
+        return ["r2"]
+
+    def conventions(self, folds: Sequence[Scored]) -> str:
+        return (
+            "Bias is prediction less truth. The limits of agreement are Bland and Altman's: the bias ± 1.96 standard "
+            "deviations of that difference."
+        )
+
+    def fit_calibration(self, validation: Scored) -> list[float]:
+        """The scale of each target's spread that has the least NLL."""
+        y, mean, std = validation.gaussian
+        return np.sqrt(np.mean(((y - mean) / std) ** 2, axis=0)).clip(0.05, 20).tolist()
+
+    def members_spread(self, prediction: GaussianPrediction) -> float:
+        return float(np.mean(prediction.std_model / prediction.std))
+
+    def plots(self, folds: list[Scored]) -> list[Plot]:
+        y, mean, _ = Scored.pooled(folds).gaussian
+        found, unit = [], f" ({self.error_unit})" if self.error_unit else ""
+        note = (
+            "Each point is the mean of a range of cases, and the lines around hold 90% of them. Single cases are not "
+            "drawn."
+        )
+        for name, true, said in list(zip(self.names, y.T, mean.T, strict=True))[:MOST_PLOTTED]:
+            lines = _bands(true, said, len(folds))
+            ends = [lines[0].x[0], lines[0].x[-1]]
+            found.append(
+                Plot(
+                    Figure(f"Predicted against true {name}", f"Truth{unit}", f"Prediction{unit}", note),
+                    [*lines, Line("perfect", ends, ends, "reference")],
+                )
+            )
+            lines, errors = _bands((true + said) / 2, said - true, len(folds)), said - true
+            ends = [lines[0].x[0], lines[0].x[-1]]
+            for label, deviations in (("bias", 0), ("upper limit", 1.96), ("lower limit", -1.96)):
+                lines.append(Line(label, ends, [errors.mean() + deviations * errors.std()] * 2, "reference"))
+            found.append(
+                Plot(
+                    Figure(
+                        f"Bland-Altman plot of {name}",
+                        f"Mean of truth and prediction{unit}",
+                        f"Prediction less truth{unit}",
+                        note,
+                    ),
+                    lines,
+                )
+            )
+        return found
+
     def baseline(self, training: Floats, rows: int) -> GaussianPrediction:
         mean, std = (np.tile(each, (rows, 1)) for each in (training.mean(axis=0), training.std(axis=0)))
         return GaussianPrediction(mean, np.maximum(std, 1e-12), np.zeros_like(std))
@@ -49,22 +125,19 @@ class Regression(Task):
         unit = f", {self.unit}" if self.unit else ""
         return {f"true {name}{unit}": by_range(column) for name, column in zip(self.names, y.T, strict=True)}
 
-    def subgroup_scores(self, scored: Scored, weights: Floats) -> dict[str, Floats]:
-        return {
-            "error": np.sqrt(weights @ scored.errors),
-            "bias": weights @ (scored.prediction.mean - scored.y).mean(axis=1),
-            "coverage90": weights @ covered(scored, 0.9).mean(axis=1),
-        }
+    @property
+    def subgroup_metrics(self) -> dict[str, Metric]:
+        return {"error": rmse(), "bias": BIAS, "coverage90": COVERAGE90}
 
     def nonconformity(self, scored: Scored) -> Floats:
         """The largest standardised residual over the targets."""
         y, mean, std = scored.gaussian
         return (np.abs(y - mean) / std).max(axis=1)
 
-    def covers(self, scored: Scored, threshold: float) -> Mask:
+    def covers(self, scored: Scored, threshold: Any) -> Mask:
         return self.nonconformity(scored) <= threshold
 
-    def coverage_promise(self, prediction: GaussianPrediction, threshold: float) -> tuple[str, str]:
+    def coverage_promise(self, prediction: GaussianPrediction, threshold: Any) -> tuple[str, str]:
         holds = "An interval holds the truth" if len(self.names) == 1 else "An image's intervals hold all its targets"
         return holds, f"The mean width is {self.with_unit(number(2 * threshold * prediction.std.mean()))}."
 
@@ -85,7 +158,7 @@ class Regression(Task):
         misses = np.abs(validation.y - validation.prediction.mean).max(axis=1)
         return sorted({float(f"{each:.2g}") for each in np.quantile(misses, [0.7, 0.85, 0.95])})
 
-    def answer_columns(self, prediction: GaussianPrediction, threshold: float, confidence_function: str) -> Columns:
+    def answer_columns(self, prediction: GaussianPrediction, threshold: Any, confidence_function: str) -> Columns:
         reach = threshold * prediction.std
         values = vars(prediction) | {"low": prediction.mean - reach, "high": prediction.mean + reach}
         prefixes = [f"{name}_" for name in self.names] if len(self.names) > 1 else [""]

@@ -7,4 +7,4 @@ variants:
   ensemble: [none, sgld, sgd, bootstrap, dropout, laplace]
 search:
   hidden: {value: [20]}
-protocol: {trials: 3, folds: 3, test_share: 0.2}
+protocol: {trials: 3, folds: 5, test_share: 0.2, calibrate: true}

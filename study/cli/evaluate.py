@@ -17,6 +17,8 @@ def evaluate(
     objective: Annotated[str | None, option("The metric that picks the winner.", metavar="METRIC")] = None,
     unit: Annotated[str, option("The target's unit, for the axes.", metavar="TEXT")] = "",
     decimal: Annotated[str | None, option("The decimal mark, if the table leaves it open.", metavar=".|,")] = None,
+    positive: Annotated[str | None, option("The class that sensitivity speaks of.", metavar="CLASS")] = None,
+    ordered: Annotated[str | None, option("The grades from the lowest, for quadratic kappa.", metavar="A,B,C")] = None,
     encoding: Annotated[str | None, option("Such as cp1251, if not UTF-8 or Windows-1252.", metavar="NAME")] = None,
     group: Annotated[
         str | None, option("The column of patients, if its name does not say so.", metavar="COLUMN")
@@ -40,6 +42,8 @@ def evaluate(
         task_name=task,
         objective=objective,
         unit=unit,
+        positive=positive,
+        ordered=[name.strip() for name in ordered.split(",")] if ordered else False,
         group=group,
         subgroups=listed if subgroups else None,
     )

@@ -13,7 +13,16 @@ def export(
     fold: Annotated[int | None, option("One fold's model, and not all combined.", metavar="N")] = None,
     level: Annotated[float, option("Coverage of the intervals or sets.", metavar="P")] = ExportOptions.level,
     risk: Annotated[float | None, option("Largest share of mistakes among accepted cases.", metavar="P")] = None,
-    confidence: Annotated[float, option("Probability that the risk holds.", metavar="P")] = ExportOptions.confidence,
+    refer: Annotated[
+        float | None, option("Share of the cases to refer; the card states the risk.", metavar="SHARE")
+    ] = None,
+    sensitivity: Annotated[float | None, option("Least share of positives called so or referred.", metavar="S")] = None,
+    coverage: Annotated[
+        str | None, option("For each class (the default), or overall.", metavar="class|overall")
+    ] = None,
+    confidence: Annotated[
+        float, option("Probability that risk and sensitivity hold.", metavar="P")
+    ] = ExportOptions.confidence,
     tolerance: Annotated[float | None, option("An error past this is a mistake.", metavar="X")] = None,
     false_alarms: Annotated[
         float, option("Share of ordinary images called unfamiliar.", metavar="P")
@@ -32,6 +41,9 @@ def export(
         fold=fold,
         level=level,
         risk=risk,
+        refer=refer,
+        sensitivity=sensitivity,
+        coverage=coverage,
         confidence=confidence,
         tolerance=tolerance,
         false_alarms=false_alarms,

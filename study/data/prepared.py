@@ -1,17 +1,18 @@
 """A study's data: loaded, split, checked, and identified by a fingerprint."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+import analysis.tasks
 from analysis.records import Note
 from search_spaces import cells
 from search_spaces.errors import InputError, count, raise_all, some, suggest
-from search_spaces.schema import Spec
+from search_spaces.schema import Data, Spec
 from study.data import cache, dataset
 from study.data.dataset import Dataset, id_order
 from study.data.findings import Findings
@@ -25,7 +26,6 @@ MIN_ROWS = 2  # in each part of a split
 class EvaluationSet:
     """Held-out rows besides the test set. They key only their own stages, so adding them trains nothing again."""
 
-    name: str
     data: Dataset  # which may be the study's own
     rows: Rows
 
@@ -72,7 +72,7 @@ def prepare(spec: Spec, source: str = "spec", progress: cache.OnProgress | None 
         second = Findings(ood.drop)
         with second.gathering():
             outliers = dataset.load_second(ood, data, spec.protocol.seed, second)
-            sets["ood"] = EvaluationSet("ood", outliers, np.arange(len(outliers)))
+            sets["ood"] = EvaluationSet(outliers, np.arange(len(outliers)))
         findings.problems += [f"data.ood: {problem}" for problem in second.problems]
         findings.warnings += [Note(text=f"In data.ood, {note.text}", details=note.details) for note in second.warnings]
         findings.dropped |= {f"data.ood: {reason}": rows for reason, rows in second.dropped.items()}
@@ -81,14 +81,28 @@ def prepare(spec: Spec, source: str = "spec", progress: cache.OnProgress | None 
             data.named_targets, data.groups, spec.protocol.folds if data.parts is None else None, findings
         )
         split = make_split(id_order(data.ids), data.groups, task.strata(data.targets), data.parts, spec.protocol)
+        known = set(map(cells.name_key, data.names))
+        if unknown := [code for code in spec.data.classes if cells.name_key(code) not in known]:
+            raise InputError(f"data.classes: the data has no class '{unknown[0]}'. It has {some(data.names, 10)}.")
         if ood and ood.classes:
-            data = _hold_out(data, ood.classes)
+            codes = {name: code for code, name in spec.data.classes.items()}
+            data = _hold_out(data, [codes.get(name, name) for name in ood.classes])
             held, split = split.test[data.targets[split.test] < 0], split.only(data.targets >= 0)
-            sets = {"ood": EvaluationSet("ood", data, held)} if len(held) else {}
+            sets = {"ood": EvaluationSet(data, held)} if len(held) else {}
             findings.drop("of held-out classes, outside the test set", int((data.targets < 0).sum()) - len(held))
         _check_split(data, split, task, findings)
+        if spec.objective not in scoring_task(spec.data, data.names).metrics:
+            raise InputError(f"protocol.objective: {spec.objective} is not computed for {len(data.names):,} classes.")
     raise_all(source, findings.problems)
     return Prepared(data, split, sets, findings)
+
+
+def scoring_task(data: Data, names: Sequence[str]) -> analysis.tasks.Task:
+    """The task of the analysis, with what the spec says of the classes. None of that enters training."""
+    try:
+        return analysis.tasks.TASKS[data.task](names, data.unit).described(data.classes, data.positive, data.ordered)
+    except InputError as error:
+        raise InputError(f"data.{error}") from None
 
 
 def _hold_out(data: Dataset, classes: list[str]) -> Dataset:
@@ -105,7 +119,7 @@ def _hold_out(data: Dataset, classes: list[str]) -> Dataset:
 
 
 def _check_split(data: Dataset, split: Split, task: Task, findings: Findings) -> None:
-    if min(len(split.test), *(len(rows) for fold in split.folds for rows in fold)) < MIN_ROWS:
+    if min(len(rows) for fold in ([split.test], split.own_tests, *split.folds) for rows in fold) < MIN_ROWS:
         raise InputError(
             f"{count(len(data), 'row')} leave fewer than {MIN_ROWS} in the test set or in a fold. "
             "Add data, lower protocol.folds, or raise protocol.test_share and validation_share."
@@ -117,7 +131,8 @@ def _check_split(data: Dataset, split: Split, task: Task, findings: Findings) ->
     side[split.folds[0][0]] = 0
     for number, (_, validation) in enumerate(split.folds, start=1):
         side[validation] = number
-    side[split.test] = len(split.folds) + 1
+    for number, test in enumerate(split.own_tests or [split.test], start=len(split.folds) + 1):
+        side[test] = number
     first: dict[int, int] = {}
     twins = []
     for row in np.flatnonzero(side >= 0).tolist():

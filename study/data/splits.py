@@ -20,10 +20,14 @@ class Split:
     test: Rows
     folds: Sequence[tuple[Rows, Rows]]
     repeats: bool = False  # the data fixes the validation rows, so the folds differ only in their seeds
+    own_tests: Sequence[Rows] = ()  # each fold's, if every row is tested once. `test` is then all of them in turn.
+
+    def test_of(self, fold: int) -> Rows:
+        return self.own_tests[fold] if self.own_tests else self.test
 
     def only(self, kept: NDArray[np.bool_]) -> "Split":
         folds = [(training[kept[training]], validation[kept[validation]]) for training, validation in self.folds]
-        return Split(self.test[kept[self.test]], folds, self.repeats)
+        return Split(self.test[kept[self.test]], folds, self.repeats, [rows[kept[rows]] for rows in self.own_tests])
 
 
 def deal(groups: Rows, strata: Rows, shares: Sequence[float], rng: np.random.Generator) -> Rows:
@@ -76,6 +80,15 @@ def make_split(order: Rows, groups: Texts | None, strata: Rows, parts: Texts | N
             )
     rest, test = given["train"], given.get("test")
     share = protocol.validation_share
+    if protocol.crossed:
+        if len(given) > 1:
+            raise InputError(
+                "protocol.test: the data fixes its own test or validation rows, so cross cannot be used. Remove one "
+                "of the two."
+            )
+        tests, share = divide(rest, *[1] * protocol.folds), share / (1 - 1 / protocol.folds)
+        inner = (divide(rest[~np.isin(rest, own)], 1 - share, share) for own in tests)
+        return Split(np.concatenate(tests), [(training, validation) for training, validation in inner], own_tests=tests)
     if test is None:
         rest, test = divide(rest, 1 - protocol.test_share, protocol.test_share)
         share /= 1 - protocol.test_share

@@ -28,7 +28,7 @@ def pending_stages(runs: Sequence[VariantRun], budget: int) -> list[Pending]:
     for run in runs:
         if not run.searched(budget):
             left = int(min(budget, run.space.size)) - sum(trial.state != "running" for trial in run.trials)
-            first = run.expected_model(0, budget)
+            first = run.expected_model(run.searched_fold, budget)
             found[first.key] = Pending(first, run, max(left, 1))
         for fold in run.folds:
             for last in run.predictions_of(run.expected_model(fold, budget)):
@@ -68,7 +68,7 @@ def seconds_left(runs: Sequence[VariantRun], running: Collection[Work], budget: 
         stage, variant, stages = pending.stage, pending.stage.variant, pending.run.folder.stages
         if stage.kind in ("extract", "predict"):
             return 0.0
-        if stage.kind == "pretrain" and (first := pending.run.shared(0)[0].key) in stages:
+        if stage.kind == "pretrain" and (first := pending.run.shared(pending.run.searched_fold)[0].key) in stages:
             return stages[first].seconds
         alike = [
             each

@@ -50,6 +50,10 @@ class Files:
         ]
         self.images = {"test": _images_of(data)}
         self.held_out = {"test": _rows_file(folder / "held-out.npz", data, with_targets=False, test=split.test)}
+        self.own_tests = [
+            _rows_file(folder / f"test-{fold}.npz", data, with_targets=False, test=rows)
+            for fold, rows in enumerate(split.own_tests)
+        ]
         for name, each in plan.prepared.sets.items():
             self.images[name] = _images_of(each.data)
             self.held_out[name] = _rows_file(folder / f"held-out-{name}.npz", each.data, False, **{name: each.rows})
@@ -59,7 +63,8 @@ class Files:
         if stage.held_out == "test":
             files["rows"] = self.folds[stage.fold]
         if stage.kind in ("extract", "predict") and stage.held_out in self.held_out:
-            files["held_out"] = self.held_out[stage.held_out]
+            crossed = self.own_tests and stage.held_out == "test"
+            files["held_out"] = self.own_tests[stage.fold] if crossed else self.held_out[stage.held_out]
         if stage.variant.transfer != "none" and not {"encoder", "network"} & set(stage.needs):
             files["imagenet"] = self.imagenet[stage.variant.backbone]
         for name, (maker, file) in stage.needs.items():

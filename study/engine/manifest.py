@@ -12,6 +12,7 @@ from study.data import in_memory
 from study.data.tables.table import texts
 from study.engine.plan import Plan
 from study.engine.resuming import check_resumable
+from study.engine.variant_run import ensembles_fold
 from study.storage.records import NO_OUTLIERS, DataRecord, Manifest, Progress, VariantRecord, write_record
 from study.storage.run_folder import RunFolder
 
@@ -35,6 +36,7 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
     manifest = Manifest(
         spec=plan.spec.model_copy(update={"data": in_memory.within(plan.spec.data, folder.path)}),
         fingerprint=prepared.fingerprint(),
+        ensembles_fold=earlier.ensembles_fold if earlier else ensembles_fold(plan),
         keyed_outliers=earlier.keyed_outliers if earlier else NO_OUTLIERS,
         environments=environments if environment in environments else [*environments, environment],
         variants=variants,
@@ -63,12 +65,13 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
 
 def note_searches(manifest: Manifest, folder: RunFolder, progress: Progress) -> None:
     """Record which searches belong to each variant's present definition."""
-    fresh = {
-        each.id: each.search
+    fresh = [
+        (each.id, search)
         for each in progress.variants
-        if each.search and each.search not in manifest.variants[each.id].searches
-    }
-    for variant, search in fresh.items():
+        for search in (each.search, *each.later_searches.values())
+        if search and search not in manifest.variants[each.id].searches
+    ]
+    for variant, search in fresh:
         manifest.variants[variant].searches.append(search)
     if fresh:
         write_record(folder.path / "run.json", manifest)

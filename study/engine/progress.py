@@ -1,7 +1,8 @@
 """The state of a study: what `progress.json` holds, and what the terminal shows."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from study.engine.schedule import Schedule
@@ -25,22 +26,27 @@ def _finished_folds(run: VariantRun) -> dict[int, FoldStages]:
     return folds
 
 
-def _variant(schedule: Schedule, run: VariantRun) -> VariantProgress:
-    search, folds, failure = run.search, _finished_folds(run), schedule.failure(run)
-    state: Any = "searching" if run.trials else "waiting"
-    if run.searched(schedule.budget):
-        state = "done" if sum(not fold.pending_sets for fold in folds.values()) == len(run.folds) else "fitting"
-    records = (run.folder.stages[key] for fold in folds.values() for key in fold.lineage)
+def _variant(schedule: Schedule, runs: Sequence[VariantRun]) -> VariantProgress:
+    """`runs` has one for each fold if each has a search of its own, and else one for all."""
+    first, search = runs[0], runs[0].search
+    folds = dict(sorted((fold, stages) for run in runs for fold, stages in _finished_folds(run).items()))
+    failure = next(filter(None, map(schedule.failure, runs)), None)
+    state: Any = "searching" if any(run.trials for run in runs) else "waiting"
+    if all(run.searched(schedule.budget) for run in runs):
+        finished = sum(not fold.pending_sets for fold in folds.values())
+        state = "done" if finished == schedule.plan.spec.protocol.folds else "fitting"
+    records = (schedule.stages[key] for fold in folds.values() for key in fold.lineage)
     # An ensemble's own fit is judged, not its parent's.
-    warned = Counter(text for each in records if not (run.parent and each.kind == "fit") for text in each.warnings)
+    warned = Counter(text for each in records if not (first.parent and each.kind == "fit") for text in each.warnings)
     return VariantProgress(
-        id=run.variant.id,
-        label=run.label,
+        id=first.variant.id,
+        label=schedule.plan.labels[first.variant.id],
         state="failed" if failure else state,
         failure=failure,
         search=search.name if search else None,
-        budget=int(min(schedule.budget, run.space.size)),
-        trials=Counter(trial.state for trial in run.trials),
+        later_searches={run.searched_fold: run.search.name for run in runs[1:] if run.search},
+        budget=int(min(schedule.budget, first.space.size)) * len(runs),
+        trials=Counter(trial.state for run in runs for trial in run.trials),
         best=BestTrial.model_validate(search.best) if search and search.best else None,
         folds=folds,
         warnings=[f"{text} (in {n} of {len(folds)} folds)" if n < len(folds) else text for text, n in warned.items()],
@@ -48,7 +54,10 @@ def _variant(schedule: Schedule, run: VariantRun) -> VariantProgress:
 
 
 def progress_of(schedule: Schedule) -> Progress:
-    variants = [_variant(schedule, run) for run in schedule.runs]
+    by_variant = defaultdict(list)
+    for run in schedule.runs:
+        by_variant[run.variant].append(run)
+    variants = [_variant(schedule, runs) for runs in by_variant.values()]
     return Progress(
         variants=variants,
         running=[StageProgress(label=work.label, share=work.share) for work in schedule.running.values()],

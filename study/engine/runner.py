@@ -56,7 +56,7 @@ def run_study(spec: Spec, source: str, out: Path, listener: Listener, backend: B
         with folder.held():
             damaged = [str(path.relative_to(folder.path)) for path in folder.discard_damaged_records()]
             manifest = record_plan(plan, folder)
-            schedule = Schedule(plan, Graph(plan, manifest.keyed_outliers), folder, listener)
+            schedule = Schedule(plan, Graph(plan, manifest.keyed_outliers), folder, listener, manifest.ensembles_fold)
             damaged += [stage.label for stage in discard_damaged_stages(schedule.runs, folder.stages)]
             publisher = _Publisher(schedule, manifest)
             with listener.watching(plan, out):

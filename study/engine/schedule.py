@@ -23,9 +23,9 @@ TIME_MARGIN = 0.85  # of the time limit that the forecast may fill
 
 
 class Schedule:
-    def __init__(self, plan: Plan, graph: Graph, folder: RunFolder, listener: Listener) -> None:
+    def __init__(self, plan: Plan, graph: Graph, folder: RunFolder, listener: Listener, ensembles_on: int = 0) -> None:
         self.plan, self.folder, self.stages, self.listener = plan, folder, folder.stages, listener
-        self.files, self.runs = Files(plan, folder.path / "data"), variant_runs(plan, graph, folder)
+        self.files, self.runs = Files(plan, folder.path / "data"), variant_runs(plan, graph, folder, ensembles_on)
         # The time limit may lower the budget. It stays lowered, or a resumed run would search on and discard its folds.
         self.asked, earlier = (plan.spec.protocol.trials, plan.spec.protocol.time_limit), folder.progress()
         self.budget = earlier.budget if earlier.asked == self.asked else plan.spec.protocol.trials
@@ -80,13 +80,13 @@ class Schedule:
             yield from self._trial(run, search, trial)
         if not search.can_ask(self.budget):
             return
-        if not all(stage.key in self.stages for stage in run.shared(0)):
-            yield from self._towards(run.shared(0), run)
+        if not all(stage.key in self.stages for stage in run.shared(run.searched_fold)):
+            yield from self._towards(run.shared(run.searched_fold), run)
         elif self._in_time(len(search.trials) + 1) and (fresh := search.ask()):
             yield from self._trial(run, search, fresh)
 
     def _trial(self, run: VariantRun, search: Search, trial: Trial) -> Iterator[Work]:
-        stage = run.model(trial, 0)
+        stage = run.model(trial, run.searched_fold)
         if stage.key in self.stages:  # the driver died between the stage's commit and the trial's
             self._complete(Work(stage, run, search, trial))
         elif failed := self._failure_under(stage):
@@ -134,7 +134,7 @@ class Schedule:
         search = run.search
         if run.parent and search is None:
             return f"its parent failed: {reason}" if (reason := self.failure(run.parent)) else None
-        if self.failures and (failed := self._failure_under(*run.shared(0), *run.predictions())):
+        if self.failures and (failed := self._failure_under(*run.shared(run.searched_fold), *run.predictions())):
             return failed.reason
         if search and not search.best and run.searched(self.budget):
             return f"every trial failed: {search.trials[-1].reason}"

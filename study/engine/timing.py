@@ -63,7 +63,7 @@ class Probe:
         self.device = torch.device("cuda" if torch.cuda.is_available() and plan.spec.resources.gpu != 0 else "cpu")
         split, sets = plan.prepared.split, plan.prepared.sets
         self.training, self.validation = map(len, split.folds[0])
-        self.held_out = {"test": self.validation + len(split.test)} | {
+        self.held_out = {"test": self.validation + len(split.test_of(0))} | {
             name: len(each.rows) for name, each in sets.items()
         }
         sample = replace(split, folds=[(split.folds[0][0][:SAMPLE_ROWS], split.folds[0][1][:SAMPLE_ROWS])])

@@ -1,5 +1,6 @@
-"""One variant's way through the study: its search on fold 0, then its best settings on every fold."""
+"""One variant's way through the study: its search on one fold, then its best settings on every fold."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from analysis.records import Trial
@@ -12,13 +13,20 @@ from study.storage.run_folder import RunFolder
 
 class VariantRun:
     def __init__(
-        self, variant: Variant, parent: "VariantRun | None", plan: Plan, graph: Graph, folder: RunFolder
+        self,
+        variant: Variant,
+        parent: "VariantRun | None",
+        plan: Plan,
+        graph: Graph,
+        folder: RunFolder,
+        folds: Sequence[int],
     ) -> None:
+        """It is searched on the first of `folds`."""
         self.variant, self.parent = variant, parent
         self.plan, self.graph, self.folder = plan, graph, folder
-        self.label = plan.labels[variant.id]
+        self.label = plan.labels[variant.id] + (f", fold {folds[0]}" if plan.spec.protocol.crossed else "")
         self.space = plan.space(variant)
-        self.folds = range(plan.spec.protocol.folds)
+        self.folds, self.searched_fold = folds, folds[0]
         self._definition = plan.definition(variant)
         self._searches: dict[str | None, Search] = {}
         self._stages: dict[Any, Stage] = {}
@@ -26,14 +34,22 @@ class VariantRun:
     @property
     def search(self) -> Search | None:
         """An ensemble's search belongs to its parent's best fit. It has none until there is one."""
-        parent = self.parent.best_model(0) if self.parent else None
+        parent = self.parent.best_model(self.searched_fold) if self.parent else None
         if self.parent and parent is None:
             return None
         key = parent.key if parent else None
         if key not in self._searches:
             spec = self.plan.spec
             self._searches[key] = Search(
-                name=digest([VERSION, self.variant.id, self._definition, key]),
+                name=digest(
+                    [
+                        VERSION,
+                        self.variant.id,
+                        self._definition,
+                        key,
+                        *([self.searched_fold] if self.searched_fold else []),
+                    ]
+                ),
                 space=self.space,
                 sign=self.plan.sign,
                 seed=int(digest([spec.protocol.seed, self.variant.id])[:8], 16),
@@ -71,7 +87,7 @@ class VariantRun:
         return self._stages[key]
 
     def model(self, trial: Trial, fold: int) -> Stage:
-        """The stage that trains a trial's settings on a fold. On fold 0 that is the trial itself."""
+        """The stage that trains a trial's settings on a fold. On the searched fold that is the trial itself."""
         return self._model(trial, fold, self.parent.best_model(fold) if self.parent else None)
 
     def best_model(self, fold: int) -> Stage | None:
@@ -107,8 +123,23 @@ class VariantRun:
         return [stage for model in models for stage in self.predictions_of(model)]
 
 
-def variant_runs(plan: Plan, graph: Graph, folder: RunFolder) -> list[VariantRun]:
-    runs: dict[Variant, VariantRun] = {}
-    for variant in plan.variants.kept:
-        runs[variant] = VariantRun(variant, runs[variant.parent] if variant.parent else None, plan, graph, folder)
-    return list(runs.values())
+def ensembles_fold(plan: Plan) -> int:
+    """Where ensembles are searched. The rows that chose their parent's settings would favour leaving it as it is.
+
+    It takes a third fold, so that one is left on which no search flatters any variant.
+    """
+    return int(plan.spec.protocol.folds > 2 and not (plan.prepared.split.repeats or plan.spec.protocol.crossed))
+
+
+def variant_runs(plan: Plan, graph: Graph, folder: RunFolder, ensembles_on: int = 0) -> list[VariantRun]:
+    """Where every row is tested once, each fold has a search of its own, as no other fold's rows may inform it."""
+    every = list(range(plan.spec.protocol.folds))
+    runs: list[VariantRun] = []
+    for folds in [[fold] for fold in every] if plan.spec.protocol.crossed else [every]:
+        own: dict[Variant, VariantRun] = {}
+        for variant in plan.variants.kept:
+            parent = own[variant.parent] if variant.parent else None
+            order = sorted(folds, key=lambda fold: fold != ensembles_on) if parent else folds
+            own[variant] = VariantRun(variant, parent, plan, graph, folder, order)
+        runs += own.values()
+    return runs

@@ -1,25 +1,35 @@
 """The model card: what the model is, how it scores, what it promises, and on what assumptions."""
 
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from analysis.comparison import subgroups
 from analysis.experiment import Cases, Experiment, VariantResult
 from analysis.formats import number
-from analysis.metrics import guarantees
-from analysis.predictions import Scored
+from analysis.metrics.base import ratio
+from analysis.predictions import Mask, Scored
 from analysis.report.text_table import TextTable, markdown_text
 from search_spaces.errors import count, some
 from study.exporting.options import ExportOptions
 from study.exporting.rules import Outcome, Rules
+from study.exporting.thresholds import Referral
 from study.storage.records import DataRecord
 
+EXACT = "These are exact unless they say otherwise: the model never learned from the calibration rows.\n"
+APPROXIMATE = (
+    "**Coverage, sensitivity and referral are approximate.** They were set on each fold's predictions of its own "
+    "test rows, which stand in for the combined model's, and the scored rows are those same rows. `--fold N` or "
+    "`--calibrate` makes them exact. The rate of false alarms is exact.\n"
+)
 LIMITS = """\
 - **This is not a medical device.** It is a research model, and must not decide anyone's care.
 - Each guarantee assumes that new cases are drawn as the calibration cases were: the same population, devices and \
 way of labelling, one image a group. On other data, calibrate again with `study export --calibrate`.
-- The guarantees are averages over cases. Subgroups and single cases carry none, and coverage is not promised among \
+- The guarantees are averages. Other subgroups and single cases carry none, and coverage is not promised among \
 the accepted cases alone.
 - The check for unfamiliar images bounds false alarms only. It can miss images that differ from the training data.
 - Each export is one use of the calibration rows. Trying many variants or tolerances and keeping the best weakens \
@@ -34,52 +44,106 @@ class Facts:
     folds: list[int]
     options: ExportOptions
     rules: Rules
-    trade_off: guarantees.TradeOff | None
+    referral: Referral | None
+    warnings: Sequence[str]
+    approximate: bool  # its folds' own predictions stood in for the combined model's
     calibration_rows: int
     validation_rows: int
 
 
-def _promises(facts: Facts, scored: Scored, outcome: Outcome) -> list[str]:
+def _promises(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -> Iterator[str]:
     options, rules, task = facts.options, facts.rules, facts.experiment.task
-    covered, accepted = task.covers(scored, rules.conformal).mean(), rules.reasons(outcome) == ""
-    holds, size = map(markdown_text, task.coverage_promise(scored.prediction, rules.conformal))
-    alarms = max(options.false_alarms, 1 / (facts.validation_rows + 1))
-    lines = [
-        f"- **Coverage.** {holds} with probability at least {100 * rules.level:g}% (split conformal). "
-        f"That was so in {covered:.1%} of the scored rows. {size}",
-        f"- **Unfamiliar images** are referred, by their distance in feature space. About {alarms:.1%} of ordinary "
-        f"images are false alarms, as set on {count(facts.validation_rows, 'validation row')}. "
-        f"On the scored rows {1 - rules.familiar(outcome).mean():.1%} were.",
-    ]
-    if facts.trade_off is None or options.risk is None:
-        return [*lines, "- **No case is referred for its uncertainty**, as the export was given no `--risk`."]
-    wrong, mistake = (
-        task.mistakes(scored, options.tolerance)[accepted],
-        markdown_text(task.mistake_name(options.tolerance)),
+    accepted, sure = rules.reasons(outcome) == "", f"With {100 * options.confidence:g}% confidence"
+    _, group, sizes = np.unique(cases.groups, return_inverse=True, return_counts=True)
+    whom = (
+        " This holds for one image drawn from a new group, such as a patient, and not for all images."
+        if facts.data.grouped
+        else ""
     )
-    return [
-        *lines,
-        f"- **Referral.** With {100 * options.confidence:g}% confidence, at most {100 * options.risk:g}% of the "
-        f"accepted cases are {mistake} (Clopper-Pearson, corrected for "
-        f"{count(len(facts.trade_off.thresholds), 'threshold')}). "
-        f"Expect {1 - accepted.mean():.0%} of cases to be referred, as on the scored rows. There, {wrong.sum():,} of "
-        f"the {len(wrong):,} accepted were {mistake}.",
-    ]
+
+    def seen(happened: Mask, among: Any = True) -> str:
+        weights = np.broadcast_to(among, len(group)) * np.array([np.ones(len(group)), 1 / sizes[group]])
+        by_image, by_group = ratio(weights @ happened, weights.sum(axis=1))
+        if math.isnan(by_image):
+            return "no such case"
+        return f"{by_group:.1%} by group and {by_image:.1%} by image" if facts.data.grouped else f"{by_image:.1%}"
+
+    holds, size = map(markdown_text, task.coverage_promise(scored.prediction, rules.conformal))
+    within = (
+        ", for each class"
+        if isinstance(rules.conformal, list)
+        else ", over all classes together"
+        if task.classes
+        else ""
+    )
+    yield (
+        f"- **Coverage.** {holds} with probability at least {100 * rules.level:g}%{within} (split conformal).{whom} "
+        f"On the scored rows: {seen(task.covers(scored, rules.conformal))}. {size}"
+    )
+    alarms = max(options.false_alarms, 1 / (facts.validation_rows + 1))
+    yield (
+        f"- **Unfamiliar images** are referred, by their distance in feature space. About {alarms:.1%} of ordinary "
+        f"images are false alarms, as set on {count(facts.validation_rows, 'validation row')}, one a group. On the "
+        f"scored rows: {seen(~rules.familiar(outcome))}."
+    )
+    if options.sensitivity is not None and rules.positive is not None:
+        caught = ~accepted | (scored.prediction.predicted == rules.positive)
+        yield (
+            f"- **Sensitivity.** {sure}, at least {100 * options.sensitivity:g}% of the cases of "
+            f"'{markdown_text(task.classes[rules.positive])}' are called so or referred.{whom} On the scored rows: "
+            f"{seen(caught, scored.y == rules.positive)}, and {rules.overlooked(outcome).mean():.1%} of all cases "
+            "were referred for this."
+        )
+    if facts.referral is None:
+        yield "- **No case is referred for its uncertainty**, as the export was given no `--risk` or `--refer`."
+        return
+    wrong, mistake = (
+        task.mistakes(scored, facts.referral.tolerance),
+        markdown_text(task.mistake_name(facts.referral.tolerance)),
+    )
+    rough = " It is approximate, as the same rows set the threshold for sensitivity." if options.sensitivity else ""
+    yield (
+        f"- **Referral.** {sure}, at most {100 * facts.referral.risk:g}% of the accepted cases are {mistake} "
+        f"(Clopper-Pearson).{whom}{rough} Expect {1 - accepted.mean():.0%} of cases to be referred, as on the scored "
+        f"rows. There, {wrong[accepted].sum():,} of the {accepted.sum():,} accepted were {mistake}: "
+        f"{seen(wrong, accepted)}."
+    )
 
 
 def _by_subgroup(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -> TextTable:
     experiment, rules = facts.experiment, facts.rules
     covers, referred = experiment.task.covers(scored, rules.conformal), rules.reasons(outcome) != ""
     metric, rows = experiment.task.metrics[experiment.headline], []
+    judged = facts.referral or experiment.task.classes
+    slipped = (
+        [experiment.task.mistakes(scored, facts.referral.tolerance if facts.referral else None) & ~referred]
+        if judged
+        else []
+    )
     for by, levels in ({"all": {"": np.ones(len(cases), bool)}} | subgroups.breakdowns(experiment, cases)).items():
         for level, mask in levels.items():
             if mask.any():
                 score = number(float(metric.resampled(scored, mask[None].astype(np.float64))[0]))
                 rows.append(
-                    [by, level, f"{mask.sum():,}", score, f"{covers[mask].mean():.0%}", f"{referred[mask].mean():.0%}"]
+                    [
+                        by,
+                        level,
+                        f"{mask.sum():,}",
+                        score,
+                        *(f"{each[mask].mean():.0%}" for each in (covers, referred, *slipped)),
+                    ]
                 )
+    header = [
+        "By",
+        "Subgroup",
+        "Cases",
+        metric.label,
+        "Covered",
+        "Referred",
+        *(["Accepted and wrong"] if judged else []),
+    ]
     return TextTable(
-        "Subgroups carry no guarantee.", ["By", "Subgroup", "Cases", metric.label, "Covered", "Referred"], rows, 2
+        "Shares are of each subgroup's cases. Subgroups carry no guarantee but those above.", header, rows, 2
     )
 
 
@@ -90,10 +154,13 @@ def write(facts: Facts, cases: Cases, outcome: Outcome) -> str:
     window = f", window {frame.window[0]:g} to {frame.window[1]:g}" if frame.window else ""
     unit = f" ({task.unit})" if task.unit and f"({task.unit})" not in task.names[0] else ""
     origin = "new labelled data" if facts.options.calibrate else "a seeded half of the test groups"
+    if facts.approximate:
+        origin = "the study, each as the fold that held it out predicted it"
     folds = f"fold {facts.folds[0]}" if len(facts.folds) == 1 else f"{len(facts.folds)} folds combined"
     about = {
         "Variant": f"{result.id}, {folds}",
         "Predicts": some(task.names, 30) + unit,
+        "Positive class": "" if task.positive_index is None else task.classes[task.positive_index],
         "Takes": f"images, resized ({frame.resize}) to {frame.width} x {frame.height}{window}"
         + "".join(f"; {column.name}" for column in facts.data.inputs),
         "Data": experiment.provenance["Data"],
@@ -101,7 +168,7 @@ def write(facts: Facts, cases: Cases, outcome: Outcome) -> str:
             f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in result.settings.items()
         ),
         "Calibrated on": f"{count(facts.calibration_rows, 'row')} of {origin}, one a group",
-        "Scored on": f"{count(len(cases), 'other test row')}: "
+        "Scored on": f"{count(len(cases), 'row' if facts.approximate else 'other test row')}: "
         + ", ".join(
             f"{metric.label} {number(metric(scored))}" for metric in experiment.task.metrics.values() if metric.sign
         ),
@@ -114,7 +181,9 @@ def write(facts: Facts, cases: Cases, outcome: Outcome) -> str:
             f"# Model card: {markdown_text(experiment.name)}\n",
             *(f"- **{name}:** {markdown_text(text)}" for name, text in about.items() if text),
             "\n## Guarantees\n",
-            *_promises(facts, scored, outcome),
+            APPROXIMATE if facts.approximate else EXACT,
+            *_promises(facts, cases, scored, outcome),
+            *(f"- **Warning.** {markdown_text(text)}" for text in facts.warnings),
             "\n## Scores by subgroup\n",
             _by_subgroup(facts, cases, scored, outcome).markdown(),
             "## Limits\n",

@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from analysis.comparison.comparison import Comparison
 from analysis.experiment import Cases, VariantResult
 from analysis.metrics import guarantees
 from analysis.predictions import Integers, Scored
-from search_spaces.errors import InputError, count, suggest
+from search_spaces.errors import InputError, suggest
 from search_spaces.outputs import check_output
 from search_spaces.schema import Spec
 from study.data.dataset import Dataset
@@ -21,6 +22,7 @@ from study.exporting.new_data import load_calibration_data
 from study.exporting.ood_detector import OodDetector, views
 from study.exporting.options import ExportOptions
 from study.exporting.rules import Outcome, Rules, input_ranges
+from study.exporting.thresholds import Calibration
 from study.storage.reader import RunReader
 from study.storage.relocation import data_of_run
 from trainables.data.batches import prediction_rows
@@ -63,42 +65,63 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
     batches = _batches(data, np.random.default_rng([seed, 4]).permutation(training)[:FAMILIAR_ROWS])
     detector = OodDetector.fit([views(data.images[batch], mixture.features(data.images[batch])) for batch in batches])
     seen = _outcome(mixture, detector, data, validation)
-    max_distance = min(guarantees.conformal_threshold(seen.distance, 1 - options.false_alarms), seen.distance.max())
-    candidates = guarantees.candidate_thresholds(seen.prediction.confidence(result.confidence_function))
+    distances = seen.distance[guarantees.halve(data.units[validation], seed, share=1)[0]]  # one row a group
+    max_distance = min(guarantees.conformal_threshold(distances, 1 - options.false_alarms), distances.max())
+
+    # Where every row is tested once, the combined model has trained on each. Its folds' own predictions stand in.
+    stand_in = spec.protocol.crossed and options.fold is None
+
+    def held_out(source: Dataset, rows: Integers) -> Outcome:
+        outcome = _outcome(mixture, detector, source, rows)
+        if not (stand_in and source is data):
+            return outcome
+        order = np.argsort(prepared.split.test)
+        return replace(
+            outcome,
+            prediction=result.scored("test")[0].prediction[
+                order[np.searchsorted(prepared.split.test, rows, sorter=order)]
+            ],
+        )
 
     source, rows, scoring = _calibration_rows(spec, prepared, options)
-    outcome = _outcome(mixture, detector, source, rows)
-    scored = Scored(source.targets[rows], outcome.prediction, result.confidence_function)
-    conformal = guarantees.conformal_threshold(task.nonconformity(scored), options.level)
-    if math.isinf(conformal):
-        raise InputError(
-            f"--level {options.level:g} needs at least {math.ceil(options.level / (1 - options.level) - 1e-6):,} "
-            f"independent calibration rows, and there are {len(rows):,}. Lower it, or give more with --calibrate."
-        )
+    outcome = held_out(source, rows)
+    calibration = Calibration(
+        task, options, Scored(source.targets[rows], outcome.prediction, result.confidence_function), outcome
+    )
     rules = Rules(
         level=options.level,
-        conformal=conformal,
+        conformal=calibration.conformal(),
         confidence_function=result.confidence_function,
         max_distance=max_distance,
         input_ranges=input_ranges(data.input_columns, data.inputs[np.concatenate([training, validation])]),
+        positive=task.positive_index,
+        suspicious_odds=calibration.suspicious_odds(),
     )
-    found = None
-    if options.risk is not None:
-        wrong = task.mistakes(scored, options.tolerance)
-        found = guarantees.trade_off(candidates, scored.confidence, wrong, options.confidence, rules.familiar(outcome))
-        threshold = found.thresholds[_passing(found, options.risk, options.confidence, options.tolerance)]
-        rules.min_confidence = float(threshold) if np.isfinite(threshold) else None
+    own = [result.scored("validation")[fold] for fold in folds]
+    least, referral = calibration.referral(rules, seen.prediction.confidence(result.confidence_function), own)
+    rules.min_confidence = least if math.isfinite(least) else None
 
     subgroups = {name: values[scoring] for name, values in data.subgroups.items()}
     cases = Cases(data.ids[scoring], data.units[scoring], data.targets[scoring], subgroups)
     recorded = reader.manifest.data
     facts = card.Facts(
-        recorded, comparison.experiment, result, folds, options, rules, found, len(rows), len(validation)
+        data=recorded,
+        experiment=comparison.experiment,
+        result=result,
+        folds=folds,
+        options=options,
+        rules=rules,
+        referral=referral,
+        warnings=calibration.warnings,
+        calibration_rows=len(rows),
+        validation_rows=len(distances),
+        approximate=stand_in and source is data,
     )
     description = model_file.ModelDescription(
         variant=result.id,
         task=spec.data.task,
-        names=recorded.names,
+        names=list(task.names),
+        renamed=spec.data.classes,
         unit=spec.data.unit,
         image_column=spec.data.image,
         match_case=spec.data.match_case,
@@ -107,7 +130,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
         inputs=recorded.inputs,
         folds=[fold.config for fold in mixture.folds],
         rules=rules,
-        card=card.write(facts, cases, _outcome(mixture, detector, data, scoring)),
+        card=card.write(facts, cases, held_out(data, scoring)),
         warnings=list(result.notes),
         target_columns=list(spec.data.target),
     )
@@ -141,6 +164,7 @@ def _read_fold(reader: RunReader, result: VariantResult, fold: int) -> FittedMod
                 f"{stages.folder(key) / name}: the weights of fold {fold} are missing or damaged. Copy the whole run "
                 "folder again, or `study run` makes them again."
             )
+    config.calibration = list(result.calibration.get(fold, ()))
     network = stages.folder(keys.network) / NETWORK
     members = stages.folder(keys.model) / MEMBERS if config.ensemble else None
     with rebuilding():
@@ -150,9 +174,16 @@ def _read_fold(reader: RunReader, result: VariantResult, fold: int) -> FittedMod
 def _calibration_rows(spec: Spec, prepared: Prepared, options: ExportOptions) -> tuple[Dataset, Integers, Integers]:
     """The data and its rows to calibrate on, and the study's test rows that are left to score the result."""
     data, test, seed = prepared.data, prepared.split.test, spec.protocol.seed
+    folds = prepared.split.folds if options.fold is None else [prepared.split.folds[options.fold]]
+    if spec.protocol.crossed and options.fold is None:
+        if options.calibrate is None:  # small data has no rows to spare
+            return data, test[guarantees.halve(data.units[test], seed, share=1)[0]], test
+        folds = []
+    test = test if options.fold is None else prepared.split.test_of(options.fold)
     # A copy of an image that the model has learned from is not drawn as new cases are.
-    learned = np.concatenate([rows for fold in prepared.split.folds for rows in fold])
-    fresh = ~np.isin(data.digests[test], data.digests[learned])
+    fresh = ~np.isin(
+        data.digests[test], data.digests[np.concatenate([test[:0], *(rows for fold in folds for rows in fold)])]
+    )
     if options.calibrate is not None:
         new = load_calibration_data(options.calibrate, spec, data)
         return new, guarantees.halve(new.units, seed, share=1)[0], test[fresh] if fresh.any() else test
@@ -163,18 +194,3 @@ def _calibration_rows(spec: Spec, prepared: Prepared, options: ExportOptions) ->
             "--calibrate."
         )
     return data, test[calibration], test[scoring]
-
-
-def _passing(found: guarantees.TradeOff, risk: float, confidence: float, tolerance: float | None) -> int:
-    if (chosen := found.choose(risk)) is not None:
-        return chosen
-    best = int(found.bounds.argmin())
-    needed = math.ceil(math.log((1 - confidence) / len(found.thresholds)) / math.log1p(-risk))  # with no mistake
-    helps = tolerance and found.wrong[best] and needed <= found.rows
-    raise InputError(
-        f"No model was written: no threshold keeps the risk at or below {risk:g} with confidence {confidence:g}. "
-        f"The lowest risk that the {count(found.rows, 'calibration row')} support is "
-        f"{math.ceil(found.bounds[best] * 1000) / 1000:g}, with {1 - found.accepted[best] / found.rows:.0%} of cases "
-        f"referred. Raise --risk{' or --tolerance' if helps else ''}, or give more labelled data with --calibrate."
-        + (f" Even with no mistake, this risk takes {needed:,} rows." if needed > found.rows else "")
-    )

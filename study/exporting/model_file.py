@@ -39,6 +39,7 @@ class ModelDescription(BaseModel):
     rules: Rules
     card: str
     warnings: list[str] = []
+    renamed: dict[str, str] = {}  # from a class in the study's table to its name
     target_columns: list[str] = []  # in the study's table
 
 

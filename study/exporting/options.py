@@ -21,11 +21,25 @@ class ExportOptions:
     false_alarms: float = 0.01
     calibrate: Path | None = None
     data: Path | None = None
+    refer: float | None = None
+    sensitivity: float | None = None
+    coverage: str | None = None  # class or overall
 
     def check(self, task: "Task") -> None:
-        for name in ("level", "risk", "confidence", "false_alarms"):
+        for name in ("level", "risk", "confidence", "false_alarms", "refer", "sensitivity"):
             if (value := getattr(self, name)) is not None and not 0 < value < 1:
                 raise InputError(
                     f"--{name.replace('_', '-')} {value:g}: give a share between 0 and 1, not a percentage."
                 )
-        task.check_tolerance(self.tolerance, needed=self.risk is not None)
+        if self.risk is not None and self.refer is not None:
+            raise InputError("--risk and --refer each set how many cases are referred. Give one of them.")
+        if self.coverage not in (None, "overall", *(["class"] if task.classes else [])):
+            raise InputError(f"--coverage {self.coverage}: write overall, or for a classifier, class.")
+        if self.sensitivity is not None and task.positive_index is None:
+            raise InputError(
+                "--sensitivity needs a classifier with a positive class. Set data.positive in the spec, and run it "
+                "again: nothing is trained."
+            )
+        task.check_tolerance(
+            self.tolerance, needed=self.risk is not None or (self.refer is not None and self.tolerance is not None)
+        )

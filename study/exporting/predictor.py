@@ -50,6 +50,7 @@ class Predictor:
         self._decoding, self._rules, self._all_grey = about.decoding, about.rules, about.all_grey
         self._sources = Sources(about.inputs, about.image_column, about.match_case)
         self._mixture, self._detector = FoldMixture.load(about.folds, tensors), OodDetector.from_tensors(tensors)
+        self._renamed = {cells.name_key(code): name for code, name in about.renamed.items()}
         self._targets = about.target_columns or (about.names if not self._task.classes else [])
         self._shape = about.folds[0].network.shape
         self_check.require_same_answer(self._mixture, tensors, path)
@@ -87,7 +88,10 @@ class Predictor:
             truth = "y" if len(self._targets) == 1 else f"{target}_y"
             if cells.column_key(target) in by_key and cells.column_key(truth) not in by_key:
                 names[truth] = by_key[cells.column_key(target)]
-        return answers.join(pd.DataFrame({new: [item.cells.get(old) for item in batch] for new, old in names.items()}))
+        given = {new: [item.cells.get(old) for item in batch] for new, old in names.items()}
+        if self._renamed and "y" in given:
+            given["y"] = [self._renamed.get(cells.name_key(str(cell)), cell) for cell in given["y"]]
+        return answers.join(pd.DataFrame(given))
 
     def _decode(self, item: Item) -> _Decoded:
         if item.content is None:

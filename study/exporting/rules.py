@@ -15,6 +15,7 @@ from study.exporting.fold_mixture import FoldMixture
 from study.exporting.ood_detector import OodDetector, is_blank
 
 BLANK, UNFAMILIAR, UNCERTAIN = "blank image", "unlike the training images", "too uncertain"
+MAY_BE_POSITIVE = "may be positive"
 FAR_INPUT = "an input unlike those in training"
 INPUT_MARGIN = 0.25  # of an input's range in training, on either side of it
 
@@ -61,12 +62,21 @@ def input_ranges(columns: Sequence[InputColumn], learned: NDArray[Any]) -> list[
 
 class Rules(BaseModel, populate_by_name=True):
     level: float
-    conformal: float  # the largest nonconformity that an interval or a set includes
+    conformal: float | list[float]  # the largest nonconformity that an interval or a set includes; or one a class
     confidence_function: str
     max_distance: float
     min_confidence: float | None = Field(default=None, alias="min_sureness")  # None refers nothing for its uncertainty
 
     input_ranges: list[InputRange] = []
+    positive: int | None = None
+    suspicious_odds: float | None = None  # log odds of that class, from which a case is called positive or referred
+
+    def overlooked(self, outcome: Outcome) -> Mask:
+        """The cases that may be positive, although another class is likelier."""
+        said: Any = outcome.prediction
+        if self.suspicious_odds is None:
+            return np.zeros(len(outcome.blank), bool)
+        return (said.predicted != self.positive) & ~(said.log_odds(self.positive) < self.suspicious_odds)
 
     def familiar(self, outcome: Outcome) -> Mask:
         far = np.any([each.excludes(outcome.inputs) for each in self.input_ranges], axis=0)
@@ -77,7 +87,9 @@ class Rules(BaseModel, populate_by_name=True):
         least = -np.inf if self.min_confidence is None else self.min_confidence
         confident = outcome.prediction.confidence(self.confidence_function) >= least
         reasons = np.select(
-            [outcome.blank, ~self.familiar(outcome), ~confident], [BLANK, UNFAMILIAR, UNCERTAIN], ""
+            [outcome.blank, ~self.familiar(outcome), self.overlooked(outcome), ~confident],
+            [BLANK, UNFAMILIAR, MAY_BE_POSITIVE, UNCERTAIN],
+            "",
         ).astype(object)
         for each in self.input_ranges:
             for row in np.flatnonzero(each.excludes(outcome.inputs)):

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+import search_spaces.tasks
 from search_spaces import cells
 from search_spaces.catalogue import Settings
 from search_spaces.cells import PART_NAMES
 from search_spaces.errors import InputError, some, suggest
-from search_spaces.schema import Source
+from search_spaces.schema import Data, Source
 from search_spaces.text import name_as_text
 from study.data.images.files import ImageIndex
 from study.data.readers import read_listing
@@ -51,6 +52,8 @@ class Guess:
     data: Settings = field(default_factory=dict)
     why: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    fixes_split: bool = False
 
     def settle(self, key: str, value: Any, why: str) -> None:
         self.data[key], self.why[key] = value, why
@@ -70,6 +73,22 @@ def ask(question: str, options: Sequence[str], flag: str) -> str:
 
 
 def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
+    found = _columns(labels, images, given)
+    listing = read_listing(Data.model_validate(found.data))
+    found.fixes_split = bool(found.data.get("split") or listing.split)
+    if search_spaces.tasks.TASKS[found.data["task"]].has_classes:
+        column = (found.data.get("target") or listing.target)[0]
+        found.classes = sorted(set(listing.table.names(column)[~listing.table.blanks(column)]))
+    if len(found.classes) == 2:
+        found.settle(
+            "positive",
+            found.classes[cells.likely_positive(found.classes)],
+            "the class that sensitivity speaks of; check it",
+        )
+    return found
+
+
+def _columns(labels: Path | None, images: Path | None, given: Given) -> Guess:
     if given.task is not None and given.task not in TASKS:
         raise InputError(f"--task: '{given.task}' is unknown. {suggest(given.task, TASKS)}")
     if labels is not None and (labels.is_dir() or labels.suffix.lower() in (".zip", ".npz")):

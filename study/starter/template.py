@@ -10,10 +10,11 @@ from typing import Any
 import jinja2
 
 from study.data.tasks import TASKS
-from study.starter.guessing import Guess
+from study.starter.guessing import MOST_CLASSES, Guess
 
 TEMPLATE = Path(__file__).with_name("spec.yaml.jinja")
-_ORDER = ("task", "labels", "images", "arrays", "image", "target", "split", "group", "subgroups")
+CROSSED_BELOW = 1500  # rows, of which a held-out fifth would be too few to judge by
+_ORDER = ("task", "labels", "images", "arrays", "image", "target", "positive", "split", "group", "subgroups")
 
 
 def _written(value: Any, folder: Path) -> str:
@@ -36,4 +37,16 @@ def spec_text(found: Guess, folder: Path) -> str:
     environment.filters |= {"yaml": partial(_written, folder=folder), "noted": _noted}
     data = {key: found.data[key] for key in _ORDER if key in found.data}
     template = environment.from_string(TEMPLATE.read_text("utf-8"))
-    return template.render(name=found.name, rows=found.rows, data=data, why=found.why, task=TASKS[data["task"]])
+    coded = found.classes if all(map(str.isdigit, found.classes)) and len(found.classes) <= MOST_CLASSES else []
+    crossed = found.rows < CROSSED_BELOW and not found.fixes_split
+    return template.render(
+        name=found.name,
+        classes=found.classes,
+        coded=coded,
+        crossed=crossed,
+        fixes_split=found.fixes_split,
+        rows=found.rows,
+        data=data,
+        why=found.why,
+        task=TASKS[data["task"]],
+    )

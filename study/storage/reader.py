@@ -1,7 +1,8 @@
 """A run folder, read back. This needs neither torch nor Ray, and works while the study runs."""
 
+import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,12 @@ import pandas as pd
 import yaml
 from numpy.typing import NDArray
 
-from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult
+from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult, axes_of
 from analysis.predictions import Floats
 from analysis.records import Note
-from analysis.tasks import TASKS
 from search_spaces.errors import InputError, count
 from search_spaces.schema import Spec
+from study.data.prepared import scoring_task
 from study.storage.records import FoldStages, VariantProgress
 from study.storage.relocation import data_folder
 from study.storage.run_folder import RunFolder
@@ -32,7 +33,7 @@ class RunReader:
         self.folder = RunFolder(path)
         self.manifest, self.progress = self.folder.manifest(), self.folder.progress()
         self.spec, self.running = self.manifest.spec, self.folder.is_running()
-        self.task = TASKS[self.spec.data.task](self.manifest.data.names, self.spec.data.unit)
+        self.task = scoring_task(self.spec.data, self.manifest.data.names)
         if not self.progress.variants:
             raise InputError(f"{self.folder.path}: the study has not started yet.")
 
@@ -68,8 +69,15 @@ class RunReader:
             return Cases(columns["id"][rows], columns["group"][rows], targets[rows], subgroups)
 
         outliers = self._load("data/outliers.parquet")["id"].to_numpy(dtype=object)
-        shared = {"test": pick(self.test_rows)} | ({"ood": Cases(outliers, outliers, None)} if len(outliers) else {})
-        return [{"validation": pick(fold["validation_index"])} | shared for fold in self._folds]
+        shared = {"ood": Cases(outliers, outliers, None)} if len(outliers) else {}
+        shared |= {} if self.spec.protocol.crossed else {"test": pick(self.test_rows)}
+        folds = [{"validation": pick(fold["validation_index"])} | shared for fold in self._folds]
+        for number, fold in enumerate(folds if self.spec.protocol.crossed else ()):
+            fold["test"] = pick(self._load(f"data/test-{number}.npz")["test_index"])
+        folds[0]["train"] = pick(self._folds[0]["train_index"])
+        return [
+            {split: fold[split] for split in ("train", "validation", "test", "ood") if split in fold} for fold in folds
+        ]
 
     def _splits(self, fold: int, stages: FoldStages) -> dict[str, SplitPrediction]:
         arrays: dict[str, Floats] = {}
@@ -86,13 +94,19 @@ class RunReader:
         stages, trials = self.folder.stages, self.folder.trials(variant.search)
         records = [stages[key] for fold in variant.folds.values() for key in fold.lineage]
         folds = len(variant.folds) or np.nan
-        for trial in trials:
+        later = {fold: self.folder.trials(search) for fold, search in variant.later_searches.items()}
+        for trial in itertools.chain(trials, *later.values()):
             if trial.state == "running" and not self.running:
                 trial.state = "interrupted"
-        return VariantResult(
+        protocol = self.spec.protocol
+        # Where each fold tests rows of its own, some folds alone would be another test set than the other variants'.
+        scored = {} if protocol.crossed and len(variant.folds) < protocol.folds else variant.folds
+        result = VariantResult(
+            crossed=protocol.crossed,
+            later_searches=later,
             id=variant.id,
             label=variant.label,
-            folds={fold: self._splits(fold, keys) for fold, keys in variant.folds.items()},
+            folds={fold: self._splits(fold, keys) for fold, keys in scored.items()},
             state=variant.state,
             notes=variant.notes,
             settings=variant.best.settings if variant.best else {},
@@ -103,6 +117,7 @@ class RunReader:
             training_seconds=sum(record.seconds for record in records if record.kind != "predict") / folds,
             seconds_per_image=sum(record.seconds_per_image for record in records) / folds,
         )
+        return result.calibrated(self.task) if protocol.calibrate else result
 
     def _baseline(self) -> VariantResult:
         """What each fold's training targets predict without any image."""
@@ -113,7 +128,7 @@ class RunReader:
             }
             for fold, (arrays, cases) in enumerate(zip(self._folds, self._cases, strict=True))
         }
-        return VariantResult("baseline", self.task.baseline_label, folds)
+        return VariantResult("baseline", self.task.baseline_label, folds, crossed=self.spec.protocol.crossed)
 
     def _notes(self) -> list[Note]:
         texts = []
@@ -137,6 +152,12 @@ class RunReader:
             "Spec": yaml.safe_dump(_shareable(self.spec), sort_keys=False, default_flow_style=None, allow_unicode=True),
         }
 
+    def _searched_folds(self) -> Sequence[int]:
+        if self.spec.protocol.crossed:
+            return range(self.spec.protocol.folds)
+        ensembles = any(axes_of(variant.id)["ensemble"] != "none" for variant in self.progress.variants)
+        return sorted({0, self.manifest.ensembles_fold if ensembles else 0})
+
     def experiment(self) -> Experiment:
         return Experiment(
             name=self.spec.name,
@@ -144,7 +165,9 @@ class RunReader:
             objective=self.spec.objective,
             variants=[self._variant(variant) for variant in self.progress.variants],
             baseline=self._baseline(),
-            searched_fold=0,
+            searched_folds=self._searched_folds(),
+            training=self._cases[0]["train"],
+            left_out=self.manifest.data.dropped,
             grouped=self.manifest.data.grouped,
             repeats=self.manifest.data.repeats,
             seed=self.spec.protocol.seed,

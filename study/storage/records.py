@@ -44,6 +44,7 @@ class Manifest(BaseModel):
     spec: Spec
     fingerprint: dict[str, str]
     keyed_outliers: str = NO_OUTLIERS  # a run that began in format 1 has its outliers' digest in every key
+    ensembles_fold: int = 0  # on which they are searched
     reading: int = READING  # the version of the rules by which its files were read
     environments: list[dict[str, str]]
     variants: dict[str, VariantRecord]
@@ -85,6 +86,7 @@ class VariantProgress(BaseModel):
     state: Literal["waiting", "searching", "fitting", "done", "failed"]
     failure: str | None
     search: str | None
+    later_searches: dict[int, str] = {}  # by fold, if each has its own
     budget: int
     trials: dict[TrialState, int]
     best: BestTrial | None

@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +11,7 @@ from sklearn import metrics as sk
 import analysis
 from analysis.metrics.accuracy import iou
 from analysis.metrics.calibration import crps
-from analysis.metrics.selective import choose_confidence, ood_detection
+from analysis.metrics.selective import choose_confidence
 from analysis.predictions import ClassPrediction, GaussianPrediction, Scored, softmax_response
 from analysis.tasks import TASKS
 
@@ -128,6 +129,9 @@ def test_the_confidence_function_is_the_one_that_ranks_best_and_never_a_constant
 
 
 def test_outlier_detection_by_hand():
-    assert ood_detection(np.array([-1.0, -2]), np.array([-2.0, -3])) == pytest.approx(
-        {"auroc": 3.5 / 4, "aupr_in": 5 / 6, "aupr_out": 5 / 6}
+    table = pd.DataFrame(
+        {"y": "a", "predicted": "a", "split": ["test", "test", "ood", "ood"], "confidence": [-1.0, -2, -2, -3]}
     )
+    table.loc[0, "predicted"] = "b"
+    found = analysis.evaluate(table).summary().loc[0, ["ood_auroc", "auroc", "aupr_in", "aupr_out"]]
+    assert list(found) == pytest.approx([3.5 / 4, 3.5 / 4, 5 / 6, 5 / 6])

@@ -7,7 +7,6 @@ import pytest
 from analysis import aurc
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.subgroups import confident_weights
-from analysis.comparison.verdict import score_interval
 from analysis.foreign_table import from_table
 from tests.analysis.simulated import simulate
 
@@ -35,7 +34,7 @@ def test_validation_chooses_the_winner_even_if_test_disagrees():
 
 
 def test_the_searched_fold_counts_only_when_it_is_alone():
-    experiment = replace(simulate({"a": 1}, np.random.default_rng(0), fit_noise=0.5), searched_fold=0)
+    experiment = replace(simulate({"a": 1}, np.random.default_rng(0), fit_noise=0.5), searched_folds=[0])
     scores = [experiment.task.metrics["crps"](each) for each in experiment.variants[0].scored("validation").values()]
     assert experiment.validation_score(experiment.variants[0]) == pytest.approx(np.mean(scores[1:]))
 
@@ -96,11 +95,11 @@ def test_a_classifiers_interval_keeps_its_level_with_few_mistakes(metric):
     rng = np.random.default_rng(0)
     margins = rng.normal(2, 1, 10**6)
     truth = np.mean(margins > 0) if metric == "accuracy" else aurc(margins <= 0, np.abs(margins))
-    found = [score_interval(classified(rng.normal(2, 1, 120)).resampled, "model", metric) for _ in range(60)]
+    found = [classified(rng.normal(2, 1, 120)).resampled.own("model", metric) for _ in range(60)]
     assert sum(each.low <= truth <= each.high for each in found) >= 56
 
 
 def test_no_mistake_is_not_certainty():
     analysis = classified(np.arange(1.0, 31))
-    assert score_interval(analysis.resampled, "model", "accuracy").low == pytest.approx(1 - 3 / 30)
+    assert analysis.resampled.own("model", "accuracy").low == pytest.approx(1 - 3 / 30)
     assert "They are rough" in str(analysis.verdict)

@@ -34,6 +34,7 @@ class FittedModel:
     def __init__(self, network: Network, ensemble: EnsembleConfig | None = None, noise: Sequence[float] = ()) -> None:
         self.network, self.task, self.ensemble, self.noise = network.eval(), network.task, ensemble, list(noise)
         self.passes = network.output.passes
+        self.calibration: list[float] = []
         self.members = np.empty((1, 0), np.float32)  # (members, weights)
         if ensemble:
             self.method = build_ensemble(ensemble)
@@ -46,6 +47,7 @@ class FittedModel:
         network = Network(config.network)
         network.load_state_dict(weights.under("network/", tensors))
         model = cls(network.place(device), config.ensemble, config.noise)
+        model.calibration = config.calibration
         if "members" in tensors:
             model.members = tensors["members"].numpy()
         return model
@@ -63,7 +65,9 @@ class FittedModel:
 
     @property
     def config(self) -> FittedConfig:
-        return FittedConfig(network=self.network.config, noise=self.noise, ensemble=self.ensemble)
+        return FittedConfig(
+            network=self.network.config, noise=self.noise, ensemble=self.ensemble, calibration=self.calibration
+        )
 
     def tensors(self) -> dict[str, Tensor]:
         members = {"members": torch.tensor(self.members)} if self.ensemble else {}
@@ -82,7 +86,11 @@ class FittedModel:
             features = self.network.latent(pooled, inputs, int(self.ensemble.layers))
         elif (self.ensemble or self.network.output.dropout_rate) and not self.network.encoder.frozen:
             features = images
-        return self.task.with_noise(self._predict_batch(features, inputs), self.noise), pooled
+        return self._finished(self._predict_batch(features, inputs)), pooled
+
+    def _finished(self, prediction: Prediction) -> Prediction:
+        noisy = self.task.with_noise(prediction, self.noise)
+        return noisy.softened(self.calibration) if self.calibration else noisy
 
     @torch.no_grad()
     def predict(self, batches: Batches) -> Prediction:
@@ -91,7 +99,7 @@ class FittedModel:
         prediction = parts[0].concatenate(parts)
         if not all(np.isfinite(values).all() for values in vars(prediction).values()):
             raise TrainingError("the predictions are not finite; try a lower rate")
-        return self.task.with_noise(prediction, self.noise)
+        return self._finished(prediction)
 
     def calibrate(self, validation: Batches) -> Prediction:
         """Fit the constant noise of a model that learns none. Returns the validation prediction with it."""

@@ -50,6 +50,8 @@ def start_fit(context: Context) -> Fit:
     network, fold = Network(context.params.network), context.fold()
     context.start(network.encoder)
     network.adapt(fold.training.rows)
+    if network.settings["class_weights"] == "balanced":
+        network.task.balance(fold.training.rows.targets)
     learner = Fit(network.place(context.device), fold, context.params.objective)
     learner.prepare_output(np.random.default_rng(context.params.seed))
     return learner

@@ -32,6 +32,10 @@ class Task(nn.Module, ABC):
     def adapt(self, targets: NDArray[Any]) -> None:
         """Learn what `encode` needs from the training rows."""
 
+    def balance(self, targets: NDArray[Any]) -> None:
+        """From now on `nll` weighs all classes equally."""
+        raise NotImplementedError(f"{self.name} has no classes to weigh")
+
     def move(self, targets: Tensor, maps: Tensor) -> Tensor:
         """The targets of augmented images."""
         return targets

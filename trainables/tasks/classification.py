@@ -19,6 +19,15 @@ class Classification(Task):
     name = "classification"
     relu_before_output = True
 
+    shares: Tensor | None
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.register_buffer("shares", None, persistent=False)
+
+    def balance(self, targets: NDArray[Any]) -> None:
+        self.shares = torch.tensor(np.bincount(targets, minlength=self.width).clip(1) / len(targets)).float()
+
     def encode(self, targets: Tensor) -> Tensor:
         return targets
 
@@ -26,7 +35,13 @@ class Classification(Task):
         return torch.zeros(len(encoded), self.width, device=encoded.device).scatter_(1, encoded[:, None], 1.0)
 
     def nll(self, outputs: Tensor, encoded: Tensor) -> Tensor:
-        return functional.cross_entropy(outputs, encoded, reduction="none")
+        if self.shares is None:
+            return functional.cross_entropy(outputs, encoded, reduction="none")
+        # Weights teach the odds of a balanced world. The loss sees the outputs less the log prevalence, so the outputs
+        # themselves stay those of the true prevalence, and nothing that uses them later needs a correction.
+        return functional.cross_entropy(
+            outputs - self.shares.log(), encoded, 1 / (self.width * self.shares), reduction="none"
+        )
 
     def residual(self, outputs: Tensor, dense: Tensor) -> Tensor:
         return outputs.softmax(0).sub_(dense)

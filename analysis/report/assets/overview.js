@@ -61,6 +61,7 @@ function drawScores() {
   }
   const header = [...words, [objective.label, "validation"], ...data.columns.map((each) => [each.label, each.unit])];
   fill("results", table("results", header, rows, words.length), caption(`${data.spread} ${data.texts.terms} Tick a variant to draw its curves.`));
+  fill("cohort", data.cohort && [heading("Who is in the study"), ...printed("cohort", data.cohort)]);
   fill("grids", Object.entries(data.grids).map(([backbone, grid]) =>
     element("div", {}, heading(`${backbone}, by transfer and pre-training`), printed(`grid ${backbone}`, grid))));
   fill("effects", data.effects.rows.length && [heading("What each choice is worth, over the whole study"), ...printed("effects", data.effects)]);

@@ -9,13 +9,16 @@ function drawSubgroups(variant) {
     className: row.neglected ? "neglected" : "",
     cells: [
       row.by, numeric(place, row.level), String(row.rows),
-      ...scores.map(([key, [, unit]]) => (unit === "%" ? percent(row[key], 1) : fixed(row[key], column(data.headline).places))),
+      ...scores.map(([key, [, unit]]) => {
+        const [value, low, high] = ["", "_low", "_high"].map((end) => (unit === "%" ? percent(row[key + end], 1) : fixed(row[key + end], column(data.headline).places)));
+        return numeric(row[key], [value, low && high ? element("small", {}, ` (${low} to ${high})`) : null]);
+      }),
       percent(row.share_of_all), percent(row.share_of_confident),
       numeric(row.share_of_confident / row.share_of_all, element("span", { className: "shares" }, bar(row.share_of_all), bar(row.share_of_confident, look(variant).colour))),
     ],
   }));
-  const header = ["By", "Subgroup", "Cases", ...scores.map(([, words]) => words), ["Share", "of all cases"], ["Share", "of the surest 20%"], ["Both shares", "all in grey"]];
-  fill("subgroups", heading("Subgroups"), variant.neglected.map(note), table("subgroups", header, rows, 2), caption("Test cases; means over folds. Small subgroups give rough figures."));
+  const header = ["By", "Subgroup", "Cases", ...scores.map(([, words]) => words), ["Share", "of all cases"], ["Share", "of the most confident 20%"], ["Both shares", "all in grey"]];
+  fill("subgroups", heading("Subgroups"), variant.neglected.map(note), table("subgroups", header, rows, 2), caption("Test cases; means over folds, with 95% intervals."));
 }
 
 function card(cases, place) {
@@ -64,7 +67,7 @@ function drawReferral(variant) {
   plot("referral", {
     title: "What referral can promise", traces, layout: { showlegend: true },
     x: { title: "Cases referred to a person (%)", range: [-2, 100] }, y: { title: "Mistakes among the cases accepted (%)", rangemode: "tozero" },
-    text: `Solid: bounds that hold together with 95% confidence. Dotted: the rate seen. Fold ${variant.referral.fold}, on the ${variant.referral.rows} test cases that study export calibrates on. Bounds rise again where few cases are left.`,
+    text: `Solid: bounds that hold together with 95% confidence. Dotted: the rate seen. Fold ${variant.referral.fold}, on the ${variant.referral.rows} test cases that study export calibrates on. Thresholds are tested from right to left.`,
   });
 }
 
@@ -108,7 +111,7 @@ function drawSearch(variant) {
   plot("history", {
     title: "The search", height: 320, x: { title: "Trial", dtick: Math.ceil(trials.length / 15) }, y: { title: `Validation ${axisTitle(data.objective)}` },
     traces: [{ ...reference("best so far", of("complete").map((t) => t.number), sofar), line: { color: GREY, shape: "hv", width: 1.3 } }, dots("complete", marker(variant, 9)), dots("pruned", { color: GREY, symbol: "circle-open", size: 8 })],
-    text: "Fold 0. A pruned trial shows its best score when it was stopped.",
+    text: "On one fold's validation rows. A pruned trial shows its best score when it was stopped.",
   });
   const names = Object.keys(importances).reverse();
   plot("importances", {
@@ -152,5 +155,5 @@ function drawVariant() {
   const settings = Object.entries(variant.settings).map(([name, value]) => `${name} ${brief(value)}`).join(", ");
   const edges = variant.search.edges.map((text) => `Consider a wider range: ${text}.`);
   fill("about", caption(`${variant.id}${settings && `. Best settings: ${settings}.`}`), [...variant.notes, ...edges].map(note));
-  for (const draw of [drawSubgroups, drawCases, drawReferral, drawHistogram, drawTraining, drawSearch]) draw(variant);
+  for (const draw of [drawPaper, drawSubgroups, drawCases, drawReferral, drawHistogram, drawTraining, drawSearch]) draw(variant);
 }

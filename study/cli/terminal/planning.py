@@ -1,17 +1,20 @@
 """What `study plan` prints."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from rich.console import Console
 
+from analysis.comparison.verdict import detectable_difference
 from search_spaces.distributions import Choice, Distribution
 from search_spaces.errors import count
 from study.cli.terminal.contact_sheet import write_sheet
 from study.cli.terminal.live import show_findings
 from study.cli.terminal.text import duration, table
 from study.data.cache import cores
+from study.data.prepared import scoring_task
 from study.data.tasks import TASKS
 from study.engine.costs import Pending, pending_stages, wall_seconds
 from study.engine.graph import Graph
@@ -47,15 +50,22 @@ def _show_data(plan: Plan, console: Console) -> None:
     )
     grouped = f" in {count(len(set(data.groups)), 'group')}" if data.groups is not None else ""
     console.print(f"Data: {count(len(data), 'image')}{grouped}; {kind}")
-    console.print(
-        f"Target ({spec.data.task}): {TASKS[spec.data.task].describe(data.named_targets)} {spec.data.unit}".rstrip()
-    )
+    task = scoring_task(spec.data, data.names)
+    targets = TASKS[spec.data.task].describe(replace(data.named_targets, names=task.names))
+    positive = "" if task.positive_index is None else f"; '{task.classes[task.positive_index]}' is positive"
+    console.print(f"Target ({spec.data.task}): {targets}{positive} {spec.data.unit}".rstrip())
     training, validation = split.folds[0]
     repeats = ", the same rows with another seed in each" if split.repeats else ""
     console.print(
         f"Split: {len(split.test):,} test rows; {count(len(split.folds), 'fold')} of about {len(training):,} "
         f"training and {len(validation):,} validation rows{repeats}"
     )
+    if spec.protocol.crossed:
+        console.print(
+            "Every row is tested once, so each fold has a search of its own: "
+            f"{spec.protocol.trials * spec.protocol.folds:,} fits a variant, where `test: holdout` takes "
+            f"{spec.protocol.trials + spec.protocol.folds - 1:,}."
+        )
     if outliers := prepared.sets.get("ood"):
         console.print(f"Out of distribution: {count(len(outliers.rows), 'image')}")
     show_findings(plan, console)
@@ -71,6 +81,29 @@ def _show_variants(plan: Plan, console: Console) -> None:
         rows.append([plan.labels[variant.id], ", ".join(searched) or "nothing", str(trials)])
     console.print()
     console.print(table(["Variant", "Searched", "Trials"], rows, left=2))
+
+
+def _show_power(plan: Plan, console: Console) -> None:
+    data, protocol, variants = plan.prepared.data, plan.spec.protocol, len(plan.variants.kept)
+    task, groups = scoring_task(plan.spec.data, data.names), len(set(data.units[plan.prepared.split.test]))
+    if variants < 2:
+        return
+
+    def found(
+        variants: int = variants, folds: int = protocol.folds, groups: int = groups, crossed: bool = protocol.crossed
+    ) -> float:
+        return 100 * detectable_difference(task, variants, folds, groups, crossed)
+
+    ways = {f"{(folds := max(5, 2 * protocol.folds))} folds": found(folds=folds)} if protocol.folds > 1 else {}
+    ways |= {"two variants": found(variants=2)} if variants > 2 else {}
+    if not protocol.crossed and data.parts is None:
+        ways["`test: cross`"] = found(folds=max(protocol.folds, 5), groups=len(set(data.units)), crossed=True)
+    sharper = "; ".join(f"{way}: {value:.2g}" for way, value in ways.items() if value < 0.95 * found())
+    subject = "fits" if protocol.folds == 1 else "variants"
+    console.print(
+        f"Verdict: expect it to tell {subject} apart that differ by about {found():.2g}{task.usual_noise.unit}."
+        + (f" To sharpen it, {sharper}." if sharper else "")
+    )
 
 
 def _show_time(plan: Plan, pending: list[Pending], probe: Probe, console: Console) -> None:
@@ -104,5 +137,6 @@ def show_plan(plan: Plan, sheet: Path | None, estimate: bool, console: Console) 
         if totals["pretrain"] or totals["extract"]:
             console.print("Pre-trainings and features are computed once, and shared by all trials that need them.")
         console.print(f"Objective: {plan.spec.objective} on validation rows.")
+        _show_power(plan, console)
         if estimate:
             _show_time(plan, pending, Probe(plan, Path(empty)), console)

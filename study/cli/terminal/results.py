@@ -7,14 +7,31 @@ from rich.console import Console
 
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.summary import shown_columns
-from analysis.report import tables
+from analysis.report import paper_tables, tables
 from analysis.report.searches import edge_warnings
 from search_spaces.errors import some
 from study.cli.terminal.text import make_console, table
 from study.reporting.report import write_run_report
 from study.storage.reader import RunReader
 
-_BRIEF = ("rmse", "accuracy", "qp20", "crps", "aurc", "iou", "nll", "auroc", "ece", "coverage90")
+_BRIEF = (
+    "rmse",
+    "mae",
+    "accuracy",
+    "roc_auc",
+    "sensitivity",
+    "specificity",
+    "kappa",
+    "qp20",
+    "crps",
+    "aurc",
+    "iou",
+    "ood_auroc",
+    "nll",
+    "ece",
+    "r2",
+    "coverage90",
+)
 _NOTHING_LEARNED = (
     "Even the winner may have learned nothing. Look at the images (`study plan SPEC --preview preview.png`), and try a "
     "new run with more epochs, a smaller batch_size, a larger data.size, or resnet18 with transfer: finetune."
@@ -23,24 +40,38 @@ _NOTHING_LEARNED = (
 
 def _show_scores(comparison: Comparison, console: Console) -> None:
     columns = shown_columns(comparison.experiment, comparison.summary)
-    names = [name for name in _BRIEF if name in columns]
+    always = (comparison.experiment.objective, comparison.experiment.headline, "mae")
+    names = [name for name in dict.fromkeys((*_BRIEF, *always)) if name in columns]
     while True:  # a narrow terminal gets fewer columns; the files have all
         text = tables.results(comparison, names)
         width = sum(max(map(len, column)) + 2 for column in zip(text.header, *text.rows, strict=True))
-        if width <= console.width or len(names) <= 2:
+        if width <= console.width or set(names) <= set(always):
             break
-        names.remove(next(name for name in reversed(names) if name != comparison.experiment.objective))
+        names.remove(next(name for name in reversed(names) if name not in always))
     console.print()
     console.print(table(text.header, text.rows, text.left))
-    meanings = "; ".join(f"{columns[name].label} is {columns[name].meaning}" for name in names if columns[name].meaning)
-    console.print(f"{text.caption} {meanings}. Lower is better for these." if meanings else text.caption, style="dim")
+    meanings = [
+        f"{each.label} ({'lower' if each.sign > 0 else 'higher'} is better) is {each.meaning}."
+        for each in map(columns.__getitem__, names)
+        if each.meaning
+    ]
+    console.print(" ".join([text.caption, *meanings]), style="dim")
+    if comparison.winner and (
+        points := paper_tables.operating(comparison, comparison.winner, ("sensitivity", "specificity"))
+    ):
+        kept = [0, 1, 4, 5]
+        console.print()
+        console.print(
+            table([points.header[each] for each in kept], [[row[each] for each in kept] for row in points.rows], 1)
+        )
+        console.print(points.caption, style="dim")
 
 
 def show_results(comparison: Comparison, console: Console) -> None:
     experiment = comparison.experiment
     if experiment.tested:
         _show_scores(comparison, console)
-    console.print(f"\n{comparison.verdict}\n")
+    console.print("", *comparison.verdict.sentences, "", sep="\n")
     troubled = defaultdict(list)
     for result in experiment.variants:
         for note in (*result.notes, *edge_warnings(result.trials, experiment.sign)):

@@ -1,0 +1,144 @@
+"""A classifier as a diagnostic test. Definitions are scikit-learn's; a class of None stands for the macro average."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit
+
+from analysis.metrics import weighted
+from analysis.metrics.accuracy import ANYWHERE
+from analysis.metrics.base import Metric, ratio, shared
+from analysis.predictions import Floats, Mask, Scored
+
+NEWTON_STEPS = 30
+_LABELS = {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV", "f1": "F1"}
+
+
+@shared
+def _rates(scored: Scored, counts: Floats) -> dict[str, tuple[Floats, Floats]]:
+    """Each rate's numerator and denominator, as (classes, resamples), for the likeliest class."""
+    classes, said, rows = scored.prediction.log_probabilities.shape[1], scored.prediction.predicted, counts.sum(axis=1)
+    true, called = (weighted.sums_by(each, classes, counts) for each in (scored.y, said))
+    hits = weighted.sums_by(said, classes, counts, said == scored.y)
+    rejections = rows - true - called + hits
+    return {
+        "sensitivity": (hits, true),
+        "specificity": (rejections, rows - true),
+        "ppv": (hits, called),
+        "npv": (rejections, rows - called),
+        "f1": (hits, (true + called) / 2),
+    }
+
+
+def _macro_support(sizes: Floats) -> Floats:
+    """A mean of shares is about as sure as one share of this many cases."""
+    return ratio((sizes > 0).sum(axis=0) ** 2.0, ratio(np.ones_like(sizes), sizes, 0).sum(axis=0))
+
+
+def rate(name: str, index: int | None, averaged_over: str = "f1") -> Metric:
+    """The macro average runs over the classes for which the rate `averaged_over` has a denominator."""
+
+    def resampled(scored: Scored, counts: Floats) -> Floats:
+        top, bottom = _rates(scored, counts)[name]
+        if index is not None:
+            return ratio(top[index], bottom[index])
+        present = _rates(scored, counts)[averaged_over][1] > 0
+        return (ratio(top, bottom, 0) * present).sum(axis=0) / present.sum(axis=0)
+
+    def support(scored: Scored, counts: Floats) -> Floats:
+        sizes = _rates(scored, counts)[name][1]
+        return _macro_support(sizes) if index is None else sizes[index]
+
+    return Metric(_LABELS[name], resampled, support, sign=-1, bounds=(0, 1))
+
+
+def rates(index: int | None) -> dict[str, Metric]:
+    return {name: rate(name, index) for name in _LABELS}
+
+
+@shared
+def _rankings(scored: Scored, counts: Floats) -> Floats:
+    """(classes, 2, resamples): each class against the rest."""
+    logs = scored.prediction.log_probabilities
+    scores = logs - logs[:, ::-1] if logs.shape[1] == 2 else logs  # log odds keep their order where p rounds to 1
+    return np.array([weighted.ranking(scored.y == index, score, counts) for index, score in enumerate(scores.T)])
+
+
+def _ranking(label: str, part: int, index: int | None, worth: float, meaning: str = "") -> Metric:
+    def resampled(scored: Scored, counts: Floats) -> Floats:
+        each = _rankings(scored, counts)[:, part]
+        return ratio(np.nansum(each, axis=0), np.isfinite(each).sum(axis=0)) if index is None else each[index]
+
+    def support(scored: Scored, counts: Floats) -> Floats:
+        true = _rates(scored, counts)["sensitivity"][1]
+        sizes = np.minimum(true, counts.sum(axis=1) - true) if part == 0 else true
+        return worth * (
+            sizes[index] if index is not None else sizes.min(axis=0) if len(sizes) == 2 else _macro_support(sizes)
+        )
+
+    return Metric(label, resampled, support, sign=-1, bounds=(0, 1), meaning=meaning)
+
+
+def roc_auc(index: int | None = None) -> Metric:
+    """A case of the rarer kind is compared with many others, so it counts as up to three."""
+    return _ranking("ROC AUC", 0, index, 3, "the chance that a case of a class outranks one of another")
+
+
+def average_precision(index: int | None) -> Metric:
+    return _ranking("Average precision", 1, index, 1.5)
+
+
+def quadratic_kappa(grades: Sequence[int]) -> Metric:
+    """`grades` gives each class its place in the order."""
+
+    def resampled(scored: Scored, counts: Floats) -> Floats:
+        true, said = (np.array(grades, float)[each] for each in (scored.y, scored.prediction.predicted))
+        by_chance = weighted.mean(true**2 + said**2, counts) - 2 * weighted.mean(true, counts) * weighted.mean(
+            said, counts
+        )
+        return 1 - ratio(weighted.mean((true - said) ** 2, counts), by_chance.round(12))
+
+    return Metric("Quadratic kappa", resampled, sign=-1, bounds=(-1, 1))
+
+
+def _logistic_fit(hit: Mask, terms: Floats, offset: Floats | float, counts: Floats) -> Floats:
+    """(resamples, terms) by Newton's method, or NaN where it does not settle, as when the classes are separated."""
+    weights, width = np.zeros((len(counts), terms.shape[1])), terms.shape[1]
+    products = (terms[:, :, None] * terms[:, None]).reshape(len(terms), -1)
+    if len(counts) > 1:  # each resample lies near their mean, which spares most steps
+        weights += np.nan_to_num(_logistic_fit(hit, terms, offset, counts.mean(axis=0, keepdims=True)))
+    moving = np.arange(len(counts))
+    for _ in range(NEWTON_STEPS):
+        p, drawn = expit(weights[moving] @ terms.T + offset), counts[moving]
+        hessian = ((drawn * p * (1 - p)) @ products).reshape(-1, width, width) + 1e-12 * np.eye(width)
+        step = (np.linalg.pinv(hessian) @ ((drawn * (hit - p)) @ terms)[..., None])[..., 0]
+        size = np.abs(step).max(axis=1)
+        weights[moving] += step / np.maximum(size, 1)[:, None]
+        if not len(moving := moving[size > 1e-3]):
+            break
+    weights[moving] = np.nan
+    return weights
+
+
+def calibration_line(index: int) -> dict[str, Metric]:
+    """The truth, regressed on the log odds. The intercept is fitted with the slope held at 1."""
+
+    def slope(scored: Scored, counts: Floats) -> Floats:
+        odds, hit = scored.prediction.log_odds(index), scored.y == index
+        overlap = hit.any() and not hit.all() and odds[hit].min() < odds[~hit].max()
+        terms = np.c_[np.ones(len(odds)), odds]
+        return _logistic_fit(hit, terms, 0, counts)[:, 1] if overlap else np.full(len(counts), np.nan)
+
+    def intercept(scored: Scored, counts: Floats) -> Floats:
+        if np.ptp((hit := scored.y == index).astype(int)) == 0:
+            return np.full(len(counts), np.nan)
+        return _logistic_fit(hit, np.ones((len(hit), 1)), scored.prediction.log_odds(index), counts)[:, 0]
+
+    return {
+        "calibration_slope": Metric("Calibration slope", slope, sign=0, bounds=ANYWHERE),
+        "calibration_intercept": Metric("Calibration intercept", intercept, sign=0, bounds=ANYWHERE),
+    }
+
+
+BALANCED_ACCURACY = replace(rate("sensitivity", None, averaged_over="sensitivity"), label="Balanced accuracy")

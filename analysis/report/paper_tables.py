@@ -1,0 +1,213 @@
+"""The tables that a journal asks for: who is in the study, every score with its interval, and a test's decisions."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from analysis.comparison import subgroups
+from analysis.comparison.comparison import Comparison
+from analysis.comparison.intervals import Interval
+from analysis.comparison.operating_points import RATES, operating_points
+from analysis.comparison.summary import OOD_METRICS
+from analysis.experiment import VariantResult
+from analysis.formats import decimals, number
+from analysis.metrics.base import Metric
+from analysis.predictions import Scored
+from analysis.report import tables
+from analysis.report.text_table import TextTable
+
+MOST_COLUMNS = 6  # variants, side by side
+MOST_CLASSES = 20
+
+
+def with_interval(each: Interval, places: int | None = None) -> str:
+    if math.isnan(each.estimate):
+        return ""
+    places = decimals([each.estimate, (each.high - each.low) * 10]) if places is None else places
+    return f"{number(each.estimate, places)} ({number(each.low, places)} to {number(each.high, places)})"
+
+
+def _cell(each: Interval, metric: Metric) -> str:
+    return with_interval(each, 3 if metric.support or metric.bounds == (-1, 1) else None)
+
+
+def _note(comparison: Comparison) -> str:
+    return f"In brackets: 95% intervals that allow for {comparison.resampled.what_varies}."
+
+
+def cohort(comparison: Comparison) -> TextTable:
+    experiment, result = comparison.experiment, comparison.experiment.tested[0]
+    parts = {
+        split: next(iter(result.parts(split).values())).cases for split in ("validation", "ood") if result.parts(split)
+    }
+    splits = {
+        "Training": experiment.training,
+        "Validation": parts.get("validation"),
+        "Test": experiment.test_cases,
+        "Out of distribution": parts.get("ood"),
+    }
+    classes = experiment.task.classes if len(experiment.task.classes) <= MOST_CLASSES else []
+    rows = [
+        [
+            name,
+            f"{len(cases):,}",
+            f"{len(set(cases.groups)):,}",
+            *(
+                "" if cases.y is None else f"{(cases.y == index).sum():,} ({(cases.y == index).mean():.0%})"
+                for index in range(len(classes))
+            ),
+        ]
+        for name, cases in splits.items()
+        if cases
+    ]
+    caption = "Training and validation rows are the first fold's. " if len(result.folds) > 1 else ""
+    caption += "Every image is tested once, by a model that never saw its group. " if experiment.crossed else ""
+    left_out = "; ".join(f"{number:,} ({reason})" for reason, number in experiment.left_out.items())
+    return TextTable(f"{caption}Rows left out: {left_out or 'none'}.", ["Split", "Images", "Groups", *classes], rows)
+
+
+def _labelled(comparison: Comparison) -> dict[str, Metric]:
+    """The scores that are worth printing, but for those of single classes."""
+    task = comparison.experiment.task
+    own = tuple(f"[{name}]" for name in task.classes)
+    return {
+        name: each for name, each in (task.every_metric | OOD_METRICS).items() if each.label and not name.endswith(own)
+    }
+
+
+def intervals(comparison: Comparison, results: Sequence[VariantResult]) -> TextTable:
+    """A column for each variant, and for a single one also as it was before calibration."""
+    task, columns = comparison.experiment.task, {result.label: comparison.intervals(result.id) for result in results}
+    caption = f"Test scores. {_note(comparison)} {task.conventions(list(results[0].scored('test').values()))}"
+    if len(results) == 1 and (before := results[0].uncalibrated):
+        moved = {name: each for name, each in task.every_metric.items() if name in _MOVED_BY_CALIBRATION}
+        resampler = comparison.resampled.resampler
+        columns["Before calibration"] = subgroups.within(before, slice(None), resampler, moved, task.unseen_mistakes)
+        factors = np.mean(list(results[0].calibration.values()))
+        caption += (
+            f" Calibration, fitted on validation rows, softened its confidence by a mean factor of {factors:.2f}."
+        )
+    rows = [
+        [metric.label, *(_cell(each[name], metric) if name in each else "" for each in columns.values())]
+        for name, metric in _labelled(comparison).items()
+        if any(name in each for each in columns.values())
+    ]
+    return TextTable(caption, ["Score", *columns], rows)
+
+
+_MOVED_BY_CALIBRATION = (
+    "nll",
+    "brier",
+    "ece",
+    "calibration_slope",
+    "calibration_intercept",
+    "crps",
+    "coverage90",
+    "width90",
+)
+
+
+def operating(comparison: Comparison, result: VariantResult, rates: Sequence[str] = RATES) -> TextTable | None:
+    task = comparison.experiment.task
+    if task.positive_index is None:
+        return None
+    rows = [
+        [
+            point.name,
+            number(point.threshold, 3),
+            *(number(each, 3) for each in point.validation.values()),
+            *(with_interval(point.test[name], 3) for name in rates),
+        ]
+        for point in operating_points(result, task.positive_index, comparison.resampled.resampler)
+    ]
+    caption = (
+        f"{result.label}, with '{task.classes[task.positive_index]}' as positive. Each fold chose its threshold on "
+        f"validation rows; the columns with intervals are what it did on test. {_note(comparison)}"
+    )
+    return TextTable(
+        caption,
+        ["Chosen for", "Threshold", "Val. sens.", "Val. spec.", *(task.clinical[name].label for name in rates)],
+        rows,
+    )
+
+
+def by_class(comparison: Comparison, result: VariantResult) -> TextTable | None:
+    task, scores = comparison.experiment.task, comparison.intervals(result.id)
+    keys = [
+        key
+        for key in ("roc_auc", "average_precision", *RATES, "f1")
+        if task.classes and f"{key}[{task.classes[0]}]" in scores
+    ]
+    rows = [[name, *(with_interval(scores[f"{key}[{name}]"], 3) for key in keys)] for name in task.classes]
+    caption = f"{result.label}: each class against the rest, on test. {_note(comparison)}"
+    return TextTable(caption, ["Class", *(task.every_metric[key].label for key in keys)], rows) if keys else None
+
+
+def confusion(comparison: Comparison, result: VariantResult) -> TextTable | None:
+    classes, folds = comparison.experiment.task.classes, list(result.scored("test").values())
+    if not 0 < len(classes) <= MOST_CLASSES:
+        return None
+    pooled, size = Scored.pooled(folds), len(classes)
+    matrix = np.bincount(pooled.y * size + pooled.prediction.predicted, minlength=size**2).reshape(size, size) / len(
+        folds
+    )
+    rows = [
+        [name, *(number(cell, int(len(folds) > 1)) for cell in row)] for name, row in zip(classes, matrix, strict=True)
+    ]
+    caption = (
+        f"{result.label}: test cases by their true class (rows) and the likeliest "
+        f"(columns){', as means over folds' if len(folds) > 1 else ''}."
+    )
+    return TextTable(caption, ["Truth", *(f"said {name}" for name in classes)], rows)
+
+
+def by_subgroup(comparison: Comparison, result: VariantResult) -> TextTable | None:
+    """Every score, for the user's own subgroups."""
+    experiment, resampler = comparison.experiment, comparison.resampled.resampler
+    metrics = {name: each for name, each in _labelled(comparison).items() if name not in OOD_METRICS}
+    rows = []
+    for by, level, own in subgroups.levels_of(experiment):
+        if experiment.test_cases and by in experiment.test_cases.subgroups:
+            scores = subgroups.within(result, own, resampler.within(own), metrics, experiment.task.unseen_mistakes)
+            rows.append(
+                [by, level, f"{own.sum():,}", *(_cell(scores[name], metric) for name, metric in metrics.items())]
+            )
+    caption = f"{result.label} on test. The 95% intervals are each for itself, so some of many will miss."
+    return (
+        TextTable(caption, ["By", "Subgroup", "Cases", *(each.label for each in metrics.values())], rows, 2)
+        if rows
+        else None
+    )
+
+
+TITLES = {
+    "scores": "Every score, with its interval",
+    "operating-points": "Operating points",
+    "confusion": "Confusion matrix",
+    "classes": "By class",
+    "subgroups": "Every score by subgroup",
+}
+
+
+def of_variant(comparison: Comparison, result: VariantResult) -> dict[str, TextTable]:
+    """By the keys of TITLES. Every score by subgroup is costly, so only the winner has that table."""
+    found = {
+        "scores": intervals(comparison, [result]),
+        "operating-points": operating(comparison, result),
+        "confusion": confusion(comparison, result),
+        "classes": by_class(comparison, result),
+        "subgroups": by_subgroup(comparison, result) if result is comparison.winner else None,
+    }
+    return {name: table for name, table in found.items() if table}
+
+
+def for_files(comparison: Comparison) -> dict[str, TextTable]:
+    finished = comparison.resampled.variants
+    if not (best := [finished[each] for each in tables.ranked(comparison)["variant"] if each in finished]):
+        return {}
+    found = {"cohort": cohort(comparison), "intervals": intervals(comparison, best[:MOST_COLUMNS])}
+    return found | {
+        f"winner-{name}": table
+        for name, table in (of_variant(comparison, comparison.winner) if comparison.winner else {}).items()
+    }

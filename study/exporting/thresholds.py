@@ -1,0 +1,122 @@
+"""Sets the rules of a model on its calibration rows, from candidates that other rows have fixed."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from analysis.metrics import guarantees
+from analysis.predictions import Floats, Scored
+from analysis.tasks.base import Task
+from search_spaces.errors import InputError, count, some
+from study.exporting.options import ExportOptions
+from study.exporting.rules import Outcome, Rules
+
+
+@dataclass(frozen=True)
+class Referral:
+    """At the export's confidence, at most `risk` of the accepted cases are mistakes."""
+
+    risk: float
+    tolerance: float | None
+
+
+@dataclass
+class Calibration:
+    """`scored` and `outcome` are the calibration rows, one a group."""
+
+    task: Task
+    options: ExportOptions
+    scored: Scored
+    outcome: Outcome
+    warnings: list[str] = field(default_factory=list)
+
+    def conformal(self) -> float | list[float]:
+        scores, level, classes = self.task.nonconformity(self.scored), self.options.level, self.task.classes
+        if len(scores) < (needed := guarantees.rows_for_level(level)):
+            raise InputError(
+                f"--level {level:g} needs at least {needed:,} independent calibration rows, and there are "
+                f"{len(scores):,}. Lower it, or give more with --calibrate."
+            )
+        if not classes or self.options.coverage == "overall":
+            return guarantees.conformal_threshold(scores, level)
+        thresholds, few = guarantees.thresholds_by_class(scores, self.scored.y, len(classes), level)
+        if few.any():
+            result = (
+                "every set holds them"
+                if np.isinf(thresholds).any()
+                else "coverage holds for those together, and not for each"
+            )
+            self.warnings.append(
+                f"Some classes have fewer than the {needed} calibration rows that their own coverage takes "
+                f"({some(list(itertools.compress(classes, few)))}), so {result}."
+            )
+        return thresholds.tolist()
+
+    def suspicious_odds(self) -> float | None:
+        wanted, confidence, positive = self.options.sensitivity, self.options.confidence, self.task.positive_index
+        if wanted is None or positive is None:
+            return None
+        odds = self.scored.prediction.log_odds(positive)[self.scored.y == positive]
+        if (threshold := guarantees.sensitivity_threshold(odds, wanted, confidence)) is None:
+            most = math.floor(1000 * (1 - confidence) ** (1 / len(odds))) / 1000 if len(odds) else 0
+            raise InputError(
+                f"No model was written: a sensitivity of {wanted:g} with confidence {confidence:g} takes "
+                f"{math.ceil(math.log(1 - confidence) / math.log(wanted)):,} calibration rows of "
+                f"'{self.task.classes[positive]}', and there are {len(odds):,}. They support {most:g}. Lower "
+                "--sensitivity, or give more labelled data with --calibrate."
+            )
+        return threshold
+
+    def referral(self, rules: Rules, seen: Floats, validation: Sequence[Scored]) -> tuple[float, Referral | None]:
+        """The least confidence to accept. `seen` is the whole model on validation rows; `validation` is each fold."""
+        task, options, confidence = self.task, self.options, self.scored.confidence
+        eligible = rules.familiar(self.outcome) & ~rules.overlooked(self.outcome)
+        if options.refer is not None:
+            tolerance = options.tolerance or task.usual_tolerances(validation[0])[-1]
+            threshold = guarantees.share_threshold(confidence, eligible, options.refer)
+            found = guarantees.trade_off(
+                np.array([threshold]), confidence, task.mistakes(self.scored, tolerance), options.confidence, eligible
+            )
+            if abs((share := 1 - found.accepted[0] / found.rows) - options.refer) > 0.05:
+                self.warnings.append(
+                    f"{share:.0%} of the calibration rows are referred, which is the nearest to --refer that this "
+                    "model can come."
+                )
+            return threshold, self._checked(Referral(math.ceil(found.bounds[0] * 1000) / 1000, tolerance))
+        if options.risk is None:
+            return -math.inf, None
+        before = [(task.mistakes(each, options.tolerance), each.confidence) for each in validation]
+        thresholds = guarantees.threshold_sequence(seen, before, len(confidence), options.confidence)
+        found = guarantees.trade_off(
+            thresholds, confidence, task.mistakes(self.scored, options.tolerance), options.confidence, eligible
+        )
+        if (chosen := found.choose(options.risk)) is None:
+            raise InputError(self._refusal(found, options.risk))
+        return float(found.thresholds[chosen]), self._checked(Referral(options.risk, options.tolerance))
+
+    def _checked(self, referral: Referral) -> Referral:
+        shares = {name: np.mean(self.scored.y == index) for index, name in enumerate(self.task.classes)}
+        if rare := [f"'{name}' ({share:.1%})" for name, share in shares.items() if share <= referral.risk]:
+            self.warnings.append(
+                f"The risk of {100 * referral.risk:g}% exceeds the share of {some(rare)}. It could hold although "
+                "every such case is missed: see the table by class, and use --sensitivity."
+            )
+        return referral
+
+    def _refusal(self, found: guarantees.TradeOff, risk: float) -> str:
+        confidence = self.options.confidence
+        needed = math.ceil(math.log(1 - confidence) / math.log1p(-risk))  # with no mistake
+        helps = self.options.tolerance and found.wrong[-1] and needed <= found.rows
+        best = int(found.bounds.argmin())
+        return (
+            f"No model was written: no threshold keeps the risk at or below {risk:g} with confidence {confidence:g}. "
+            f"The lowest risk that the {count(found.rows, 'calibration row')} support is "
+            f"{math.ceil(found.bounds[best] * 1000) / 1000:g}, with {1 - found.accepted[best] / found.rows:.0%} of "
+            "cases referred. "
+            f"Raise --risk{' or --tolerance' if helps else ''}, give more labelled data with --calibrate, or choose "
+            "the share to refer with --refer."
+            + (f" Even with no mistake, this risk takes {needed:,} rows." if needed > found.rows else "")
+        )
