@@ -8,7 +8,8 @@ import numpy as np
 from analysis.comparison.intervals import BootstrapScores, t_factor
 from analysis.comparison.resampling import combined
 from analysis.comparison.verdict import decide, detectable_difference
-from tests.analysis.simulated import simulate_study
+from analysis.metrics import guarantees
+from tests.analysis.simulated import referral_on, simulate_study
 
 SIZES = ((6, 5), (6, 3), (24, 5))
 
@@ -33,9 +34,23 @@ def separations(rng: np.random.Generator, draws: int, worse: float, variants: in
     return np.mean(found, axis=0)
 
 
-def main(draws: int = 1000, seed: int = 2026) -> None:
+def old_threshold(seen: np.ndarray, confidence: np.ndarray, wrong: np.ndarray) -> float | None:
+    """For referral: the most lenient whose bound passes, with Bonferroni's correction for all."""
+    thresholds = guarantees.candidate_thresholds(seen)
+    accepts = confidence >= thresholds[:, None]
+    bounds = guarantees.upper_bound((accepts & wrong).sum(axis=1), accepts.sum(axis=1), 1 - 0.05 / len(thresholds))
+    return next(iter(thresholds[bounds <= 0.05]), None)
+
+
+def main(draws: int = 600, seed: int = 2026) -> None:
     rng = np.random.default_rng(seed)
     print(f"{draws:,} studies each, with 1,000 test rows. Old rule, then new.")
+    for rows in (300, 630):
+        old, new = (np.array([referral_on(rng, rows, rule) for _ in range(draws)]).T for rule in (old_threshold, None))
+        print(
+            f"referral at 5% risk, {rows} rows: accepts {old[0].mean():.1%}, {new[0].mean():.1%}; violations "
+            f"{np.mean(old[1] > 0.05):.1%}, {np.mean(new[1] > 0.05):.1%}"
+        )
     for variants, folds in SIZES:
         old, new = separations(rng, draws, 0.1, variants, folds)
         planned = detectable_difference(simulate_study(rng, [1], 1).task, variants, folds, 1000, False)

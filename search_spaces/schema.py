@@ -184,12 +184,13 @@ class Protocol(Block):
 
     @property
     def crossed(self) -> bool:
-        return self.test == "cross"
+        """One fold cannot test every row, so a quick trial with `folds: 1` holds some out."""
+        return self.test == "cross" and self.folds > 1
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:
-        if self.crossed and (self.folds < 3 or self.validation_share + 1 / self.folds >= 0.9):
-            raise ValueError("test: cross needs at least 3 folds, and a validation_share that leaves rows to train on")
+        if self.crossed and self.validation_share + 1 / self.folds >= 1:
+            raise ValueError("each fold's test rows and validation_share leave no rows to train on")
         if self.folds == 1 and self.test_share + self.validation_share >= 1:
             raise ValueError("test_share and validation_share leave no rows to train on")
         return self

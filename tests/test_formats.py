@@ -75,7 +75,9 @@ def test_a_run_of_each_task_keeps_its_figures_resumes_and_extends(tmp_path, task
     assert_frames_agree(study.load(run).summary(), RUNS[task]["summary"], rel=1e-8, abs=1e-11)
     images, table = squares(4, seed=2)
     variant = study.load(run).summary()["variant"].iloc[-1]
-    again = study.export(run, tmp_path / "model", variant=variant, level=0.8, data=tmp_path / "data")
+    again = study.export(
+        run, tmp_path / "model", variant=variant, level=0.8, coverage="overall", data=tmp_path / "data"
+    )
     for model in (FORMAT_1 / f"{task}-run.model", again):
         answers = study.load_predictor(model).predict(table[["sex"]], images=images)
         assert_frames_agree(answers, RUNS[task]["answers"], rel=1e-3, abs=1e-4)

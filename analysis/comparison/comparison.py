@@ -80,8 +80,8 @@ class Comparison:
         ]
         if alike:
             found.append(
-                f"{listing(alike)}: the members barely differ, so this is nearly a single network. A higher lowest lr "
-                "in its search makes them differ."
+                f"{listing(alike)}: the members barely differ, so this is nearly a single network. To make "
+                "them differ, raise the low end of the range of their lr."
             )
         return found
 

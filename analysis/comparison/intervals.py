@@ -1,12 +1,12 @@
 """95% intervals that allow for the test sample and for chance in training. docs/report.md has the rule in words."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
-from scipy.special import betaincinv, ndtri, stdtrit
+from scipy.special import betaincinv, chdtri, ndtr, ndtri, stdtrit
 
 from analysis.comparison.resampling import RESAMPLES, Resampled, Resampler, combined
 from analysis.experiment import Experiment
@@ -14,6 +14,7 @@ from analysis.metrics.base import Metric
 from analysis.predictions import Floats
 
 LEVEL = 0.95
+FEWEST_FOR_SATTERTHWAITE = 4  # degrees of freedom. With fewer its rate fails, and each part takes its own t (Banerjee).
 POOLED_VARIANTS = 2  # the most that the other variants may add to the degrees of freedom, as their fits may differ
 
 
@@ -32,11 +33,26 @@ class Interval:
 class Variance:
     of_rows: float
     of_fits: float  # beyond what the rows explain
-    freedom: float
+    between_folds: float  # of which `of_fits` is a part
+    row_freedom: int
+    fit_freedom: int = 0
 
-    @property
-    def sd(self) -> float:
-        return math.sqrt(self.of_rows + self.of_fits)
+    def half_width(self, factor: Callable[[float], float]) -> float:
+        """`factor` gives the critical value for some degrees of freedom."""
+        whole = self.of_rows + self.of_fits
+        if not self.between_folds:
+            return factor(self.row_freedom) * math.sqrt(whole)
+        if self.fit_freedom < FEWEST_FOR_SATTERTHWAITE:
+            of_rows_alone = max(whole - self.between_folds, 0)
+            return math.sqrt(
+                factor(self.row_freedom) ** 2 * of_rows_alone + factor(self.fit_freedom) ** 2 * self.between_folds
+            )
+        freedom = whole**2 / (self.of_rows**2 / self.row_freedom + self.between_folds**2 / self.fit_freedom)
+        return factor(max(freedom, min(self.fit_freedom, self.row_freedom))) * math.sqrt(whole)
+
+
+def fit_freedom(variants: int, folds: int) -> int:
+    return min(max(variants - 1, 1), POOLED_VARIANTS) * (folds - 1)
 
 
 def _variance(values: Floats) -> float:
@@ -51,7 +67,7 @@ def variance_of(score: Resampled, pooled: float = 0.0, variants: int = 2) -> Var
     mean = by_draw.mean(axis=0)
     of_rows, row_freedom = inflation * _variance(mean), min(score.groups, len(mean)) - 1
     if folds < 2:
-        return Variance(of_rows, 0.0, row_freedom)
+        return Variance(of_rows, 0.0, 0.0, row_freedom)
     # The folds also differ because each errs on rows of its own. The resamples hold that part already.
     in_both = (
         of_rows
@@ -59,10 +75,7 @@ def variance_of(score: Resampled, pooled: float = 0.0, variants: int = 2) -> Var
         else inflation * np.mean([_variance(each - mean) for each in by_draw]) / (folds - 1)
     )
     between = max(_variance(score.by_fold), pooled) / folds
-    of_fits, fit_freedom = max(between - float(in_both), 0.0), min(max(variants - 1, 1), POOLED_VARIANTS) * (folds - 1)
-    spread = of_rows**2 / row_freedom + between**2 / fit_freedom
-    satterthwaite = (of_rows + of_fits) ** 2 / spread if spread else row_freedom
-    return Variance(of_rows, of_fits, max(satterthwaite, min(fit_freedom, row_freedom)))
+    return Variance(of_rows, max(between - float(in_both), 0.0), between, row_freedom, fit_freedom(variants, folds))
 
 
 def t_factor(freedom: float, comparisons: int = 1) -> float:
@@ -72,18 +85,22 @@ def t_factor(freedom: float, comparisons: int = 1) -> float:
 
 def range_factor(freedom: float, variants: int) -> float:
     """Tukey's: its level holds for all pairs of that many variants."""
-    step = math.floor(math.log(freedom, 1.05) + 1e-9)  # rounded down, so that few are computed
-    return t_factor(freedom) if variants < 3 else _studentised_range(1.05**step, variants) / math.sqrt(2)
+    if variants < 3:
+        return t_factor(freedom)
+    # SciPy's studentized_range takes a sixth of a second a call, and a verdict makes one for each variant.
+    ranges, below = _range_distribution(variants)
+    scales = np.sqrt(chdtri(freedom, (np.arange(1000) + 0.5) / 1000) / freedom)
+    candidates = np.geomspace(t_factor(freedom), t_factor(freedom, math.comb(variants, 2)), 200)
+    levels = np.interp(math.sqrt(2) * np.outer(candidates, scales), ranges, below).mean(axis=1)
+    return float(np.interp(LEVEL, levels, candidates))
 
 
 @cache
-def _studentised_range(freedom: float, variants: int) -> float:
-    """SciPy's own quantile takes ten times as long, as it knows no bounds."""
-    from scipy.optimize import brentq
-    from scipy.stats import studentized_range
-
-    bounds = (math.sqrt(2) * t_factor(freedom, pairs) for pairs in (1, math.comb(variants, 2)))
-    return brentq(lambda q: studentized_range.cdf(q, variants, freedom) - LEVEL, *bounds, xtol=1e-3)
+def _range_distribution(variants: int) -> tuple[Floats, Floats]:
+    """The probability that the range of that many standard normal values is at most each of some widths."""
+    ranges, top = np.linspace(0, 12, 601), np.linspace(-8, 8, 321)
+    others_within = (ndtr(top) - ndtr(top - ranges[:, None])) ** (variants - 1)
+    return ranges, variants * np.trapezoid(others_within * np.exp(-(top**2) / 2), top) / math.sqrt(2 * math.pi)
 
 
 def own_interval(score: Resampled, metric: Metric, unseen_mistakes: int = 0) -> Interval:
@@ -98,8 +115,7 @@ def own_interval(score: Resampled, metric: Metric, unseen_mistakes: int = 0) -> 
         return Interval(value, value, value)
     if score.groups < 2:
         return Interval(value, least, most)
-    variance, tail = variance_of(score), (1 - LEVEL) / 2
-    half = t_factor(variance.freedom) * variance.sd
+    half, tail = variance_of(score).half_width(t_factor), (1 - LEVEL) / 2
     if score.support:
         rows, groups = score.support
         share = min(max(value, 0.0), 1.0)
@@ -108,7 +124,7 @@ def own_interval(score: Resampled, metric: Metric, unseen_mistakes: int = 0) -> 
         high = betaincinv(cases * share + 1, cases * (1 - share), 1 - tail) if share < 1 else 1.0
         return Interval(value, float(low), float(high))
     room = metric.sign * unseen_mistakes / score.groups
-    return Interval(value, max(value - half + min(room, 0), least), min(value + half + max(room, 0), most))
+    return Interval(value, max(value - half - score.bias + min(room, 0), least), min(value + half + max(room, 0), most))
 
 
 class BootstrapScores:
@@ -152,19 +168,19 @@ class BootstrapScores:
         """The sum of weight x score, for weights that sum to 0."""
         score = combined([(weight, self.scores(variant, metric)) for variant, weight in weights.items()])
         if self.groups < 2 or math.isnan(score.estimate):
-            return score.estimate, Variance(math.inf, 0.0, 1)
+            return score.estimate, Variance(math.inf, 0.0, 0.0, 1)
         pooled = self._fit_variance(metric) * sum(weight**2 for weight in weights.values())
         return score.estimate, variance_of(score, pooled, len(self.variants))
 
     def interval(self, weights: Mapping[str, float], metric: str, comparisons: int | None = None) -> Interval:
         """Of a contrast. The level holds for that many `comparisons` at once, or else for all pairs of variants."""
         estimate, variance = self.contrast(weights, metric)
-        factor = (
-            t_factor(variance.freedom, comparisons)
+        half = variance.half_width(
+            partial(t_factor, comparisons=comparisons)
             if comparisons
-            else range_factor(variance.freedom, len(self.variants))
+            else partial(range_factor, variants=len(self.variants))
         )
-        return Interval(estimate, estimate - factor * variance.sd, estimate + factor * variance.sd)
+        return Interval(estimate, estimate - half, estimate + half)
 
     @property
     def what_varies(self) -> str:

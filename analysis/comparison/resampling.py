@@ -26,6 +26,7 @@ class Resampled:
     by_draw: Floats  # (folds, resamples)
     groups: int
     support: tuple[float, float] | None = None  # of a share: the rows that it is a share of, and their groups
+    bias: float = 0.0  # by which chance alone may have raised it
 
 
 def combined(terms: Sequence[tuple[float, Resampled]]) -> Resampled:
@@ -85,6 +86,7 @@ class Resampler:
                 by_draw[place],
                 self.groups,
                 tuple(np.mean([each[place] for each in supports], axis=0)) if metric.support else None,
+                metric.floor(folds[0]) * math.sqrt(rows / self.groups) if metric.floor else 0.0,
             )
             for place, (name, metric) in enumerate(metrics.items())
         }

@@ -28,8 +28,10 @@ def shown_columns(experiment: Experiment, summary: pd.DataFrame) -> dict[str, Co
     """The summary's scores that are worth printing."""
     optional = experiment.task.details | {"aurc_normalised": Column("AURC / point estimate")} | OOD_METRICS
     filled = set(summary.dropna(axis=1, how="all"))
-    optional = {name: experiment.task.clinical[name] for name in experiment.task.prominent} | optional
-    return experiment.task.metrics | {name: each for name, each in optional.items() if each.label and name in filled}
+    metrics = list(experiment.task.metrics.items())
+    prominent = [(name, experiment.task.clinical[name]) for name in experiment.task.prominent]
+    shown = [(name, each) for name, each in optional.items() if each.label and name in filled]
+    return dict([*metrics[:3], *prominent, *metrics[3:], *shown])
 
 
 def _with_outliers(result: VariantResult) -> list[Scored]:

@@ -6,7 +6,13 @@ from dataclasses import dataclass, field
 
 from scipy.special import stdtrit
 
-from analysis.comparison.intervals import POOLED_VARIANTS, BootstrapScores, Interval, range_factor
+from analysis.comparison.intervals import (
+    BootstrapScores,
+    Interval,
+    Variance,
+    fit_freedom,
+    range_factor,
+)
 from analysis.experiment import Experiment, VariantResult
 from analysis.tasks.base import Task
 
@@ -65,11 +71,8 @@ def detectable_difference(task: Task, variants: int, folds: int, groups: int, cr
     of_rows = (noise.of_a_variant + noise.of_a_fit / (1 if crossed else folds)) / groups
     of_fits = 2 * noise.luck**2 / folds if folds > 1 else 0.0
     between = of_fits + (of_rows if crossed else noise.of_a_fit / folds / groups)
-    fit_freedom = min(variants - 1, POOLED_VARIANTS) * (folds - 1)
-    freedom = (
-        max((of_rows + of_fits) ** 2 / (of_rows**2 / groups + between**2 / fit_freedom), fit_freedom)
-        if folds > 1
-        else groups
+    variance = Variance(
+        of_rows, of_fits, between if folds > 1 else 0.0, max(groups - 1, 1), fit_freedom(variants, folds)
     )
-    # The rule takes the larger of two estimates of the fits' variance, which costs about a tenth.
-    return 1.1 * (range_factor(freedom, variants) + float(stdtrit(freedom, 0.8))) * math.sqrt(of_rows + of_fits)
+    half = variance.half_width(lambda freedom: range_factor(freedom, variants) + float(stdtrit(freedom, 0.8)))
+    return 1.1 * half  # the rule takes the larger of two estimates of the fits' variance, which costs about a tenth

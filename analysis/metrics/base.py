@@ -33,6 +33,7 @@ class Metric(Column):
 
     resampled: Resampling
     support: Resampling | None = None
+    floor: Callable[[Scored], float] | None = None  # what a perfect model would score on these rows, if not 0
 
     def __call__(self, scored: Scored) -> float:
         return float(self.resampled(scored, np.ones((1, len(scored.y))))[0])

@@ -19,6 +19,7 @@ from analysis.report.text_table import TextTable
 
 MOST_COLUMNS = 6  # variants, side by side
 MOST_CLASSES = 20
+SHIFT = 0.1  # by which a rate on validation rows lies above its whole interval on test
 
 
 def with_interval(each: Interval, places: int | None = None) -> str:
@@ -112,6 +113,7 @@ def operating(comparison: Comparison, result: VariantResult, rates: Sequence[str
     task = comparison.experiment.task
     if task.positive_index is None:
         return None
+    points = operating_points(result, task.positive_index, comparison.resampled.resampler)
     rows = [
         [
             point.name,
@@ -119,12 +121,17 @@ def operating(comparison: Comparison, result: VariantResult, rates: Sequence[str
             *(number(each, 3) for each in point.validation.values()),
             *(with_interval(point.test[name], 3) for name in rates),
         ]
-        for point in operating_points(result, task.positive_index, comparison.resampled.resampler)
+        for point in points
     ]
     caption = (
         f"{result.label}, with '{task.classes[task.positive_index]}' as positive. Each fold chose its threshold on "
         f"validation rows; the columns with intervals are what it did on test. {_note(comparison)}"
     )
+    if any(seen - points[0].test[name].high > SHIFT for name, seen in points[0].validation.items()):
+        caption += (
+            " It does far worse on test than on validation. The two may come from different sources, and then no "
+            "threshold carries over."
+        )
     return TextTable(
         caption,
         ["Chosen for", "Threshold", "Val. sens.", "Val. spec.", *(task.clinical[name].label for name in rates)],

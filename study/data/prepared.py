@@ -76,6 +76,8 @@ def prepare(spec: Spec, source: str = "spec", progress: cache.OnProgress | None 
         findings.problems += [f"data.ood: {problem}" for problem in second.problems]
         findings.warnings += [Note(text=f"In data.ood, {note.text}", details=note.details) for note in second.warnings]
         findings.dropped |= {f"data.ood: {reason}": rows for reason, rows in second.dropped.items()}
+    if spec.protocol.test == "cross" and not spec.protocol.crossed:
+        findings.warn("One fold cannot test every row, so protocol.test_share of them are held out")
     with findings.gathering():
         task.check_counts(
             data.named_targets, data.groups, spec.protocol.folds if data.parts is None else None, findings

@@ -43,7 +43,6 @@ _PRIVATE_ENVIRONMENT = {
     "RAY_raylet_start_wait_time_s": "120",  # a busy machine needs more than Ray allows
     "RAY_agent_register_timeout_ms": "120000",
     "RAY_worker_register_timeout_seconds": "240",
-    "RAY_BACKEND_LOG_LEVEL": "fatal",  # its C++ errors would go to the terminal
     "RAY_worker_niceness": "0",  # at Ray's own 15, any other busy program starves the trials
 }
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}

@@ -1,8 +1,10 @@
 """Predictions whose true quality is known."""
 
 import numpy as np
+from scipy.special import expit, ndtr
 
 from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult, short_labels
+from analysis.metrics import guarantees
 from analysis.predictions import GaussianPrediction
 from analysis.tasks import TASKS
 
@@ -67,3 +69,20 @@ def simulate_study(rng, scales, folds, rows=1000, luck=0.02, families=1):
         for v in range(len(scales))
     ]
     return Experiment("simulated", TASKS["regression"](["y"]), "crps", results, searched_folds=[0])
+
+
+def referral_on(rng, rows, choose=None):
+    """For a classifier with 10% errors, and a wanted risk of 5%: the share accepted, and its true risk."""
+    seen, confidence = (np.abs(rng.normal(1.2816, 1, size)) for size in (2 * rows, rows))
+    wrong_seen, wrong = (rng.random(len(each)) < expit(-2.5632 * each) for each in (seen, confidence))
+    if choose:
+        threshold = choose(seen, confidence, wrong)
+    else:
+        found = guarantees.trade_off(
+            guarantees.threshold_sequence(seen, [(wrong_seen, seen)], rows, 0.95), confidence, wrong, 0.95
+        )
+        threshold = None if (chosen := found.choose(0.05)) is None else found.thresholds[chosen]
+    if threshold is None:
+        return 0.0, 0.0
+    right, mistaken = ndtr(1.2816 - max(threshold, 0)), ndtr(-1.2816 - max(threshold, 0))
+    return right + mistaken, mistaken / (right + mistaken)

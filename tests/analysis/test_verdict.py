@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -6,9 +7,11 @@ import pytest
 
 from analysis import aurc
 from analysis.comparison.comparison import Comparison
+from analysis.comparison.intervals import BootstrapScores
 from analysis.comparison.subgroups import confident_weights
+from analysis.comparison.verdict import decide
 from analysis.foreign_table import from_table
-from tests.analysis.simulated import simulate
+from tests.analysis.simulated import simulate, simulate_study
 
 
 @pytest.mark.parametrize(
@@ -19,6 +22,35 @@ def test_equal_methods_are_called_different_at_no_more_than_the_stated_rate(vari
     verdicts = (Comparison(simulate(equal, rng, folds, 80, fit_noise, group_size)).verdict for _ in range(draws))
     alarms = sum(len(verdict.ties) < variants - 1 for verdict in verdicts)
     assert alarms / draws <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / draws)
+
+
+@pytest.mark.parametrize("noise", [{"luck": [0.05, 0.01, 0.01] * 2}, {"luck": 0.05, "families": 3}])
+def test_uneven_fits_and_families_are_not_called_different(noise):
+    rng = np.random.default_rng(0)
+    experiments = (simulate_study(rng, [1] * 6, 5, rows=200, **noise) for _ in range(200))
+    assert sum(len(decide(each, BootstrapScores(each)).ties) < 5 for each in experiments) <= 14
+
+
+def test_a_variant_that_is_a_tenth_worse_is_found_among_six():
+    rng = np.random.default_rng(0)
+    experiments = (simulate_study(rng, [1] * 5 + [1.1], 5) for _ in range(40))
+    assert sum(decide(each, BootstrapScores(each)).standing["5"] == "worse" for each in experiments) >= 34
+
+
+def test_a_tie_states_what_the_data_allow_and_names_a_winner_that_is_worse_calibrated():
+    experiment = replace(
+        simulate({"a": 1, "b": 1}, np.random.default_rng(1), 5, validation_errors={"a": 1, "b": 2}), objective="rmse"
+    )
+    for fold, own in experiment.variants[0].folds.items():
+        other = experiment.variants[1].folds[fold]
+        said = other["test"].prediction
+        jittered = replace(said, mean=said.mean + (said.mean - other["test"].cases.y) * 0.05 * (fold - 2))
+        own["test"] = replace(other["test"], prediction=jittered.softened([0.3]))
+    verdict = Comparison(experiment).verdict
+    assert float(re.search("better by (.*?) years", str(verdict))[1]) == pytest.approx(
+        -verdict.differences["b"].low, abs=0.01
+    )
+    assert "a is clearly worse calibrated than b" in str(verdict)
 
 
 def test_a_planted_difference_is_found():

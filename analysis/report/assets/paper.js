@@ -16,6 +16,6 @@ function drawPaper(variant) {
       const style = { color, width: order && !byClass ? 1 : 2.2, dash: order < COLOURS.length ? "solid" : "dash" };
       return { x: each.x, y: each.y, name: inert(each.name), mode: each.style === "points" ? "lines+markers" : "lines", line: style };
     });
-    plot(id, { title: texts.title, text: texts.note, traces, height: 420, x: { title: texts.x }, y: { title: texts.y, range } });
+    plot(id, { title: texts.title, text: texts.note, traces, height: 420, x: { title: texts.x }, y: { title: texts.y, ...(range && { range }) } });
   });
 }

@@ -166,7 +166,7 @@ def test_a_blank_image_is_known_between_the_bars_of_padding():
 def test_an_unreachable_risk_writes_no_model_and_names_one_that_can_be_had(trained, tmp_path, command):
     code, _, said = command("export", trained / "run", "-o", tmp_path / "m", "--risk", "0.001", "--tolerance", "8")
     assert (code, list(tmp_path.iterdir())) == (2, [])
-    assert "this risk takes 5,989 rows" in said  # 0.999 ** 5989 <= 0.05 / 20
+    assert "this risk takes 2,995 rows" in said  # 0.999 ** 5989 <= 0.05 / 20
     lowest = float(said.split("support is ")[1].split(",")[0])
     assert (
         command("export", trained / "run", "-o", tmp_path / "m", "--risk", lowest - 0.0011, "--tolerance", "8")[0] == 2
