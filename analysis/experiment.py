@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from analysis.metrics.selective import choose_confidence
 from analysis.predictions import Integers, Scored
-from analysis.records import History, Note, Trial
+from analysis.records import History, Note, Trial, best_trial
 from analysis.tasks.base import Task
 
 AXES = ("backbone", "transfer", "pretraining", "output", "ensemble", "layers")
@@ -90,6 +90,10 @@ class VariantResult:
     later_searches: Mapping[int, Sequence[Trial]] = field(default_factory=dict)  # by fold, if each has its own
     calibration: Mapping[int, Sequence[float]] = field(default_factory=dict)  # each fold's factors
     uncalibrated: "VariantResult | None" = None
+
+    def settings_of(self, fold: int, sign: int) -> Mapping[str, Any]:
+        best = best_trial(self.later_searches.get(fold, ()), sign)
+        return best.settings if best else self.settings
 
     def calibrated(self, task: Task) -> "VariantResult":
         """With each fold's predictions softened by what its validation rows ask for."""

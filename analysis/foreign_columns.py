@@ -75,6 +75,12 @@ def _one_spelling(column: pd.Series) -> pd.Series:
     return text.map(cells.commonest_spellings(Counter(text)))
 
 
+def _tells_the_same(column: pd.Series, truth: pd.Series) -> bool:
+    """The target's own column, perhaps with codes in the place of the classes' names."""
+    pairs = len(set(zip(column, truth, strict=True)))
+    return column.equals(truth) or pairs == column.nunique() == truth.nunique() < len(truth) / 4
+
+
 def _from_answers(found: ForeignColumns) -> None:
     """What `study predict` wrote: a row per image, and columns for each target."""
     table = found.table
@@ -82,9 +88,9 @@ def _from_answers(found: ForeignColumns) -> None:
     wide = [f"{target}_{part}" for target in targets for part in ("y", *GAUSSIAN, "low", "high")]
     found.leave_out(pd.to_numeric(table["distance"], errors="coerce").isna(), "with no prediction")
     # The user's own table came through, and its columns called target or fold mean something else.
-    unused = ["low", "high", "distance", "reason", "set", "probability", "target", *wide, *targets]
+    unused = ["low", "high", "distance", "refer", "reason", "set", "probability", "target", *wide, *targets]
     unused += [] if table["image"].duplicated().any() else ["fold"]
-    truths = [name for name in table if name != "y" and "y" in table and table[name].equals(table["y"])]
+    truths = [name for name in table if name != "y" and "y" in table and _tells_the_same(table[name], table["y"])]
     table, rest = (
         found.table,
         found.table.drop(columns=unused + [each for each in truths if each not in RESERVED], errors="ignore"),

@@ -26,7 +26,7 @@ def _parts(folds: Folds, split: str) -> list[tuple[str, int, SplitPrediction]]:
     return [(name, k, parts[split]) for name, each in folds.items() for k, parts in each.items() if split in parts]
 
 
-def _is_crossed(folds: Folds) -> bool:
+def _is_crossed(folds: Folds, named: bool) -> bool:
     """Whether each fold has test rows of its own. Else all must have the same."""
     if not (parts := _parts(folds, "test")):
         raise InputError("no row has the split 'test'.")
@@ -38,6 +38,7 @@ def _is_crossed(folds: Folds) -> bool:
             raise InputError(
                 f"variant '{variant}', fold {fold} has other test ids, groups or y than the first. Every variant and "
                 "fold must predict the same test rows, or each group must be tested in one fold."
+                + ("" if named else " That takes an id column, to tell the rows apart.")
             )
     return crossed
 
@@ -123,7 +124,7 @@ def from_table(
         about = {column: first[column].to_numpy(dtype=object) for column in ("id", "group", *columns.subgroups)}
         cases = Cases(about.pop("id"), about.pop("group"), y, about)
         folds[variant].setdefault(int(fold), {})[split] = SplitPrediction(cases, prediction)
-    crossed = _is_crossed(folds)
+    crossed = _is_crossed(folds, columns.named)
     _check_alike(folds)
     _check_validation(folds, columns.named)
     results = [

@@ -42,7 +42,7 @@ def old_threshold(seen: np.ndarray, confidence: np.ndarray, wrong: np.ndarray) -
     return next(iter(thresholds[bounds <= 0.05]), None)
 
 
-def main(draws: int = 600, seed: int = 2026) -> None:
+def main(draws: int = 600, seed: int = 2027) -> None:
     rng = np.random.default_rng(seed)
     print(f"{draws:,} studies each, with 1,000 test rows. Old rule, then new.")
     for rows in (300, 630):

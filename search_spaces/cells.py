@@ -93,7 +93,10 @@ def truth_key(key: str) -> str:
 
 def likely_positive(names: Sequence[str]) -> int:
     """Of two classes, the one that is not named as health or absence is. If the names do not tell, the second."""
-    absent = [bool(_NEGATIVE.fullmatch(name_key(name))) for name in names]
+    first, second = map(column_key, names)
+    if re.fullmatch(f"(no|non|not|un){re.escape(first)}", second):
+        return 0
+    absent = [bool(_NEGATIVE.fullmatch(name_key(name)) or re.match("Non?[A-Z]|non?[A-Z]", name)) for name in names]
     present = [bool(_POSITIVE.match(name_key(name))) for name in names]
     return 0 if absent == [False, True] or (not any(absent) and present == [True, False]) else 1
 

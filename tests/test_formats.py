@@ -132,3 +132,33 @@ def test_a_released_run_resumes_after_settings_are_added(tmp_path, monkeypatch, 
         block.update(change)
         with pytest.raises(study.InputError, match=message):
             run_inline(spec, run)
+
+
+def test_a_released_run_whose_files_now_read_otherwise_opens_and_says_why_it_cannot_resume(tmp_path):
+    run, spec = released_run(tmp_path, "box")
+    (tmp_path / "data/images/0000.png").write_bytes((tmp_path / "data/images/0001.png").read_bytes())
+    assert study.load(run).complete
+    with pytest.raises(study.InputError, match=r"pixels.*an earlier uq-study, which misread"):
+        run_inline(spec, run)
+
+
+FORMAT_2 = CHECKOUT / "tests/fixtures/format-2"
+
+
+@pytest.mark.filterwarnings("ignore:the study warned")
+@pytest.mark.parametrize("name", ["cross", "holdout"])
+def test_a_run_and_a_model_of_format_2_keep_their_figures_and_the_run_extends(tmp_path, name):
+    expected = json.loads((FORMAT_2 / "expected.json").read_text())[name]
+    run = shutil.copytree(FORMAT_2 / name, tmp_path / "run")
+    write_data(tmp_path / "data", "classification", rows=120)
+    spec = json.loads((run / "run.json").read_text().replace("/data/squares", str(tmp_path / "data")))["spec"]
+    assert_frames_agree(study.load(run).summary(), expected["summary"], rel=1e-5, abs=1e-8)
+    images, table = squares(4, seed=2)
+    again = study.export(run, tmp_path / "model", data=tmp_path / "data", **expected["options"])
+    for model in (FORMAT_2 / f"{name}.model", again):
+        answers = study.load_predictor(model).predict(table[["kind"]].assign(x1=[1, 2, 3, 99]), images=images)
+        assert_frames_agree(answers, expected["answers"], rel=1e-3, abs=1e-4)
+    assert run_inline(spec, run) == []
+    spec["protocol"]["trials"] += 1
+    assert run_inline(spec, run)
+    assert study.load(run).complete

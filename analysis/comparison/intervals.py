@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -14,8 +14,9 @@ from analysis.metrics.base import Metric
 from analysis.predictions import Floats
 
 LEVEL = 0.95
-FEWEST_FOR_SATTERTHWAITE = 4  # degrees of freedom. With fewer its rate fails, and each part takes its own t (Banerjee).
-POOLED_VARIANTS = 2  # the most that the other variants may add to the degrees of freedom, as their fits may differ
+FEWEST_FOR_SATTERTHWAITE = 3.5  # degrees of freedom. With fewer it fails, and each part takes its own t (Banerjee).
+# The most by which pooling multiplies the degrees of freedom. At 2, families that share a parent broke the 5% rate.
+POOLED_VARIANTS = 1.75
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Variance:
     of_fits: float  # beyond what the rows explain
     between_folds: float  # of which `of_fits` is a part
     row_freedom: int
-    fit_freedom: int = 0
+    fit_freedom: float = 0
 
     def half_width(self, factor: Callable[[float], float]) -> float:
         """`factor` gives the critical value for some degrees of freedom."""
@@ -51,7 +52,7 @@ class Variance:
         return factor(max(freedom, min(self.fit_freedom, self.row_freedom))) * math.sqrt(whole)
 
 
-def fit_freedom(variants: int, folds: int) -> int:
+def fit_freedom(variants: int, folds: int) -> float:
     return min(max(variants - 1, 1), POOLED_VARIANTS) * (folds - 1)
 
 
@@ -115,7 +116,10 @@ def own_interval(score: Resampled, metric: Metric, unseen_mistakes: int = 0) -> 
         return Interval(value, value, value)
     if score.groups < 2:
         return Interval(value, least, most)
-    half, tail = variance_of(score).half_width(t_factor), (1 - LEVEL) / 2
+    variance, tail = variance_of(score), (1 - LEVEL) / 2
+    if len(score.by_draw) < len(score.by_fold):  # each row is tested once, so only the folds' excess is in doubt
+        variance = replace(variance, between_folds=variance.of_fits)
+    half = variance.half_width(t_factor)
     if score.support:
         rows, groups = score.support
         share = min(max(value, 0.0), 1.0)

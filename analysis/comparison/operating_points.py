@@ -65,7 +65,7 @@ def operating_points(result: VariantResult, positive: int, resampler: Resampler)
         scores = resampler.score([Scored.pooled(tested)] if result.crossed else tested, metrics)
         points.append(
             OperatingPoint(
-                name,
+                name + (" (only by one answer for all)" if np.isinf([cut or 0 for cut in cuts.values()]).any() else ""),
                 finite_mean([math.nan if cut is None else expit(cut) for cut in cuts.values()]),
                 {rate: finite_mean([metrics[rate](each) for each in seen]) for rate in RATES[:2]},
                 {rate: own_interval(scores[rate], metrics[rate]) for rate in RATES},

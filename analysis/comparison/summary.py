@@ -29,7 +29,7 @@ def shown_columns(experiment: Experiment, summary: pd.DataFrame) -> dict[str, Co
     optional = experiment.task.details | {"aurc_normalised": Column("AURC / point estimate")} | OOD_METRICS
     filled = set(summary.dropna(axis=1, how="all"))
     metrics = list(experiment.task.metrics.items())
-    prominent = [(name, experiment.task.clinical[name]) for name in experiment.task.prominent]
+    prominent = [(name, experiment.task.clinical[name]) for name in experiment.task.prominent if name in filled]
     shown = [(name, each) for name, each in optional.items() if each.label and name in filled]
     return dict([*metrics[:3], *prominent, *metrics[3:], *shown])
 

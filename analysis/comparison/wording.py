@@ -76,9 +76,14 @@ class _Words:
         if ties := [self.decision.differences[each] for each in self.decision.ties]:
             ends = np.array([[gap.low, gap.high] for gap in ties]) * self.experiment.sign
             places = decimals([np.abs(ends).max()], digits=2)
+            same = f"It is a tie with {self.named('tie')}: their test scores are the same."
             yield (
-                f"It is a tie with {self.named('tie')}: the data still allow one of them to be better by "
-                f"{self.amount(-ends.min(), places)}, or worse by {self.amount(ends.max(), places)}."
+                same
+                if not ends.any()
+                else (
+                    f"It is a tie with {self.named('tie')}: the data still allow one of them to be better by "
+                    f"{self.amount(-ends.min(), places)}, or worse by {self.amount(ends.max(), places)}."
+                )
             )
         if better := self.named("better"):
             yield f"On test it is worse than {better}, but test rows do not choose the winner."
@@ -118,8 +123,15 @@ class _Words:
             self.resampled.contrast({each.id: 1, self.winner.id: -1}, self.experiment.objective)[1] for each in ties
         ]
         few_fits = len(self.resampled.folds) < 5 or sum(each.of_fits - each.of_rows for each in variances) > 0
+        few_fits = few_fits and not self._few_mistakes()
         more = "more folds" if few_fits else "more data" if self.experiment.crossed else "more test cases"
         yield f"{choice}. To break the tie, the study needs {more}."
+
+    def _most_mistakes(self) -> float:
+        return max(each.errors.sum() for each in self.winner.scored("test").values())
+
+    def _few_mistakes(self) -> bool:
+        return bool(self.experiment.task.unseen_mistakes) and self._most_mistakes() < FEW_MISTAKES
 
     def limits(self) -> Iterator[str]:
         experiment, finished = self.experiment, len(self.resampled.variants)
@@ -129,8 +141,8 @@ class _Words:
             else ""
         )
         yield f"Intervals allow for {self.resampled.what_varies}{corrected}."
-        most = max(each.errors.sum() for each in self.winner.scored("test").values())
-        if experiment.task.unseen_mistakes and most < FEW_MISTAKES:
+        if self._few_mistakes():
+            most = self._most_mistakes()
             yield (
                 f"They are rough, as {self.winner.label} gets at most {most:.0f} of the test rows wrong, and have "
                 f"room for {experiment.task.unseen_mistakes} mistakes that this sample may have missed."

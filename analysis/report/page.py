@@ -83,7 +83,9 @@ def _referral(experiment: Experiment, result: VariantResult) -> Columns | None:
 
 def _variant(comparison: Comparison, result: VariantResult, scores: Columns, identified: bool) -> Columns:
     experiment, verdict = comparison.experiment, comparison.verdict
-    found = {name: getattr(result, name) for name in ("id", "label", "axes", "state", "notes", "settings")} | {
+    found = {
+        name: getattr(result, name) for name in ("id", "label", "axes", "state", "notes", "settings", "crossed")
+    } | {
         "scores": scores,
         "standing": verdict.standing_of(result.id) or None,
         "difference": asdict(verdict.differences[result.id]) if result.id in verdict.differences else None,

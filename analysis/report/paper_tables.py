@@ -127,6 +127,8 @@ def operating(comparison: Comparison, result: VariantResult, rates: Sequence[str
         f"{result.label}, with '{task.classes[task.positive_index]}' as positive. Each fold chose its threshold on "
         f"validation rows; the columns with intervals are what it did on test. {_note(comparison)}"
     )
+    if len(points) == 1:
+        caption = f"{result.label}. Other thresholds take validation rows of both kinds. {_note(comparison)}"
     if any(seen - points[0].test[name].high > SHIFT for name, seen in points[0].validation.items()):
         caption += (
             " It does far worse on test than on validation. The two may come from different sources, and then no "

@@ -1,7 +1,6 @@
 """One class an image."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,42 +9,29 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.columns import CONFIDENCES, numbers_in, require, text_of
-from analysis.formats import number
 from analysis.levels import Levels, by_name
-from analysis.metrics import diagnostic
-from analysis.metrics.accuracy import ACCURACY, ERROR_RATE
-from analysis.metrics.base import Metric, finite_mean
+from analysis.metrics.accuracy import ERROR_RATE
+from analysis.metrics.base import Metric
 from analysis.metrics.calibration import (
-    BRIER,
-    CLASS_NLL,
-    ECE,
     OVERCONFIDENCE,
     class_nll,
-    perfect_ece,
     probability_bins,
     temperature,
 )
-from analysis.metrics.selective import AUGRC, AURC, EXCESS_AURC, aurc_by, selective_risk
+from analysis.metrics.selective import selective_risk
 from analysis.predictions import ClassPrediction, Floats, Integers, Mask, Scored
-from analysis.tasks import diagnostic_plots
-from analysis.tasks.base import COVERAGES, CasePlot, Columns, Figure, PageTexts, Plot, Task, UsualNoise
-from search_spaces import cells
-from search_spaces.errors import InputError, some, suggest
+from analysis.tasks.base import COVERAGES, CasePlot, Columns, Figure, PageTexts, UsualNoise
+from analysis.tasks.class_scores import ClassScores
+from search_spaces.errors import some
 
 MOST_PROBABILITIES = 100  # classes, past which an answer has no p_ columns
 PROBABILITY_FLOOR = 1e-12  # other tools often round probabilities to 0
-MOST_BY_CLASS = 20  # classes, past which scores are only averaged
 RELIABILITY_BINS = 10
 HISTOGRAM_EDGES = np.linspace(0, 1, 21)
 
 
 @dataclass(frozen=True)
-class Classification(Task):
-    probabilities: bool = True  # false for a table that has classes and confidences only
-
-    positive: int | None = None  # the class that sensitivity speaks of; without one, scores are macro averages
-    grades: Sequence[int] = ()  # each class's place, if they have an order
-
+class Classification(ClassScores):
     prediction_type = ClassPrediction
     calibration_scores = ("ece", "nll")
     usual_noise = UsualNoise(0.01, 0.04, 0.004, " points of accuracy, if two fits disagree on 5% of the cases")
@@ -53,153 +39,11 @@ class Classification(Task):
     default_objective = "aurc"
     unseen_mistakes = 3
 
-    def described(self, classes: Mapping[str, str], positive: str | None, ordered: bool) -> Self:
-        """`classes` renames, and gives the order. With two classes one is always positive."""
-        codes = [cells.name_key(name) for name in self.names]
-        given = {cells.name_key(code): name for code, name in classes.items()}
-        names = [classes.get(name, given.get(code, name)) for name, code in zip(self.names, codes, strict=True)]
-        if len(set(names)) < len(names):
-            raise InputError(f"classes: two classes would have one name: {some(names, 10)}.")
-        index = cells.likely_positive(names) if len(names) == 2 else None
-        if positive is not None:
-            key = cells.truth_key(cells.name_key(positive))
-            fitting = [
-                place
-                for each in (names, self.names)
-                for place, name in enumerate(each)
-                if cells.truth_key(cells.name_key(name)) == key
-            ]
-            if not fitting:
-                raise InputError(f"positive: there is no class '{positive}'. {suggest(positive, names)}")
-            index = names.index(positive) if positive in names else fitting[0]
-        places = (
-            [list(given).index(code) for code in codes]
-            if set(codes) <= set(given)
-            else cells.to_numbers(self.names, ".")
-        )
-        if ordered and not np.isfinite(places).all():
-            raise InputError(
-                f"ordered: the order of {some(names, 10)} is not known. List all of them from the lowest, in "
-                "data.classes or after --ordered."
-            )
-        return replace(
-            self, names=names, positive=index, grades=np.argsort(np.argsort(places)).tolist() if ordered else ()
-        )
-
-    @property
-    def _ranks(self) -> bool:
-        return self.probabilities and len(self.names) <= MOST_PROBABILITIES
-
-    @cached_property
-    def metrics(self) -> dict[str, Metric]:
-        found = {"accuracy": ACCURACY, "balanced_accuracy": diagnostic.BALANCED_ACCURACY}
-        found |= {"roc_auc": diagnostic.roc_auc()} if self._ranks else {}
-        found |= {"aurc": AURC, "excess_aurc": EXCESS_AURC}
-        return found | ({"nll": CLASS_NLL, "brier": BRIER, "ece": ECE} if self.probabilities else {})
-
-    def _of_class(self, index: int | None) -> dict[str, Metric]:
-        return diagnostic.rates(index) | (
-            {"average_precision": diagnostic.average_precision(index)} if self._ranks else {}
-        )
-
-    @cached_property
-    def clinical(self) -> dict[str, Metric]:
-        found = self._of_class(self.positive) | {"augrc": AUGRC}
-        found |= {"kappa": diagnostic.quadratic_kappa(self.grades)} if self.grades else {}
-        found |= {} if self.positive_index is None else diagnostic.calibration_line(self.positive_index)
-        for index, name in enumerate(self.names if 2 < len(self.names) <= MOST_BY_CLASS else ()):
-            own = self._of_class(index) | ({"roc_auc": diagnostic.roc_auc(index)} if self._ranks else {})
-            found |= {f"{key}[{name}]": metric for key, metric in own.items()}
-        return found
-
-    @property
-    def prominent(self) -> Sequence[str]:
-        return [
-            *(("sensitivity", "specificity") if self.positive is not None else ()),
-            *(["kappa"] if self.grades else []),
-        ]
-
-    @property
-    def positive_index(self) -> int | None:
-        return self.positive if self.probabilities else None
-
-    def findings(self, scores: Mapping[str, tuple[float, float, float]]) -> list[str]:
-        def shown(name: str) -> str:
-            return "{:.1%} ({:.1%} to {:.1%})".format(*scores[name])
-
-        if self.positive is not None and np.isfinite([scores["sensitivity"], scores["specificity"]]).all():
-            missed = 1 - scores["sensitivity"][0]
-            return [
-                f"The positive class is '{self.names[self.positive]}'. Answering with the likeliest class, it misses "
-                f"{missed:.1%} of those: sensitivity {shown('sensitivity')}, specificity {shown('specificity')}."
-            ]
-        found = {
-            name: scores[key][0]
-            for name in self.names
-            if np.isfinite(scores.get(key := f"sensitivity[{name}]", np.nan)).all()
-        }
-        weakest = min(found, key=found.__getitem__, default=None)
-        return (
-            [f"Its weakest class is '{weakest}', of which it finds {shown(f'sensitivity[{weakest}]')}."]
-            if weakest
-            else []
-        )
-
-    def conventions(self, folds: Sequence[Scored]) -> str:
-        speaks = (
-            "are macro averages over the classes"
-            if self.positive is None
-            else f"take '{self.names[self.positive]}' as positive"
-        )
-        text = f"Sensitivity, specificity, PPV, NPV and F1 are for the likeliest class, and {speaks}."
-        if not self.probabilities:
-            return text
-        text += " ROC AUC is the mean of each class against the rest." if len(self.names) > 2 and self._ranks else ""
-        return (
-            f"{text} Brier is summed over the classes, from 0 to "
-            f"2{'; halve it for the usual one of two classes' if len(self.names) == 2 else ''}. "
-            "A perfectly calibrated model would have an ECE of "
-            f"{number(float(np.mean(list(map(perfect_ece, folds)))))} on this many cases."
-        )
-
     def fit_calibration(self, validation: Scored) -> list[float]:
         return [temperature(validation)]
 
     def members_spread(self, prediction: ClassPrediction) -> float:
         return float(-prediction.confidence_std.mean() / max(np.exp(-prediction.confidence_sr).mean(), 1e-300))
-
-    def plots(self, folds: list[Scored]) -> list[Plot]:
-        shown = (
-            [self.positive]
-            if self.positive is not None
-            else range(len(self.names))
-            if len(self.names) <= MOST_BY_CLASS
-            else []
-        )
-        classes = {
-            self.names[index]: [(scored.y == index, scored.prediction.log_odds(index)) for scored in folds]
-            for index in shown
-            if self.probabilities and len(set(folds[0].y == index)) == 2
-        }
-        found = diagnostic_plots.ranking_plots(classes) if classes else []
-        if classes and self.positive is not None:
-            name = self.names[self.positive]
-            slope, intercept = (
-                finite_mean(list(map(each, folds))) for each in diagnostic.calibration_line(self.positive).values()
-            )
-            found += [
-                diagnostic_plots.calibration_plot(name, classes[name], slope, intercept),
-                diagnostic_plots.decision_plot(classes[name]),
-            ]
-        return found
-
-    @property
-    def details(self) -> dict[str, Metric]:
-        return {f"aurc_{name}": replace(aurc_by(name), label="") for name in ClassPrediction.confidence_functions}
-
-    @property
-    def classes(self) -> list[str]:
-        return list(self.names)
 
     @cached_property
     def _labels(self) -> NDArray[np.object_]:

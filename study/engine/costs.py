@@ -40,13 +40,10 @@ def pending_stages(runs: Sequence[VariantRun], budget: int) -> list[Pending]:
 def wall_seconds(
     pending: Sequence[Pending], seconds_of: Callable[[Pending], float], slots: int, running: Iterable[Work] = ()
 ) -> float:
-    seconds, under_way = (
-        [seconds_of(each) + OVERHEAD_SECONDS for each in pending],
-        [work for work in running if work.share],
-    )
-    total = sum(each.times * own for each, own in zip(pending, seconds, strict=True)) - sum(
-        work.seconds for work in under_way
-    )
+    seconds = [seconds_of(each) + OVERHEAD_SECONDS for each in pending]
+    under_way = [work for work in running if work.share]
+    total = sum(each.times * own for each, own in zip(pending, seconds, strict=True))
+    total -= sum(work.seconds for work in under_way)
     longest = [work.seconds * (1 / work.share - 1) for work in under_way] or seconds
     return max([total / max(slots, 1), 0.0, *longest])
 

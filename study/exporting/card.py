@@ -46,7 +46,8 @@ class Facts:
     rules: Rules
     referral: Referral | None
     warnings: Sequence[str]
-    approximate: bool  # its folds' own predictions stood in for the combined model's
+    stand_in: bool  # on the scored rows, its folds' own predictions stood in for the combined model's
+    approximate: bool  # and so they did on the calibration rows
     calibration_rows: int
     validation_rows: int
 
@@ -164,11 +165,19 @@ def write(facts: Facts, cases: Cases, outcome: Outcome) -> str:
         "Takes": f"images, resized ({frame.resize}) to {frame.width} x {frame.height}{window}"
         + "".join(f"; {column.name}" for column in facts.data.inputs),
         "Data": experiment.provenance["Data"],
-        "Settings": ", ".join(
-            f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in result.settings.items()
-        ),
+        **{
+            f"Settings of fold {fold}" if result.crossed else "Settings": ", ".join(
+                f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}"
+                for k, v in result.settings_of(fold, experiment.sign).items()
+            )
+            for fold in facts.folds
+        },
         "Calibrated on": f"{count(facts.calibration_rows, 'row')} of {origin}, one a group",
-        "Scored on": f"{count(len(cases), 'row' if facts.approximate else 'other test row')}: "
+        "Scored on": (
+            f"{count(len(cases), 'row')} of the study, each by the one fold that held it out: "
+            if facts.stand_in
+            else f"{count(len(cases), 'other test row')}: "
+        )
         + ", ".join(
             f"{metric.label} {number(metric(scored))}" for metric in experiment.task.metrics.values() if metric.sign
         ),

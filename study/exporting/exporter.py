@@ -116,7 +116,13 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
         calibration_rows=len(rows),
         validation_rows=len(distances),
         approximate=stand_in and source is data,
+        stand_in=stand_in,
     )
+    if facts.approximate and rules.min_confidence is not None:
+        # A mixture is less confident than its folds are, so it gets the threshold that refers the same share.
+        own_scale = _outcome(mixture, detector, data, rows).prediction.confidence(result.confidence_function)
+        below = np.mean(calibration.scored.confidence < least)
+        rules = rules.model_copy(update={"min_confidence": float(np.quantile(own_scale, below))})
     description = model_file.ModelDescription(
         variant=result.id,
         task=spec.data.task,

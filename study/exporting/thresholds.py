@@ -81,9 +81,13 @@ class Calibration:
                 np.array([threshold]), confidence, task.mistakes(self.scored, tolerance), options.confidence, eligible
             )
             if abs((share := 1 - found.accepted[0] / found.rows) - options.refer) > 0.05:
+                cause = (
+                    "--sensitivity and unfamiliar images come first"
+                    if options.sensitivity
+                    else "that is the nearest that this model can come"
+                )
                 self.warnings.append(
-                    f"{share:.0%} of the calibration rows are referred, which is the nearest to --refer that this "
-                    "model can come."
+                    f"{share:.0%} of the calibration rows are referred, not {options.refer:.0%}: {cause}."
                 )
             return threshold, self._checked(Referral(math.ceil(found.bounds[0] * 1000) / 1000, tolerance))
         if options.risk is None:
@@ -99,10 +103,12 @@ class Calibration:
 
     def _checked(self, referral: Referral) -> Referral:
         shares = {name: np.mean(self.scored.y == index) for index, name in enumerate(self.task.classes)}
+        if self.options.sensitivity:
+            del shares[self.task.classes[self.task.positive_index or 0]]
         if rare := [f"'{name}' ({share:.1%})" for name, share in shares.items() if share <= referral.risk]:
             self.warnings.append(
                 f"The risk of {100 * referral.risk:g}% exceeds the share of {some(rare)}. It could hold although "
-                "every such case is missed: see the table by class, and use --sensitivity."
+                "every such case is missed: see the table by class."
             )
         return referral
 

@@ -188,3 +188,27 @@ def test_grades_with_names_need_their_order():
         analysis.evaluate(table, ordered=True)
     expected = reference.cohen_kappa_score([0, 1, 2], [1, 1, 2], weights="quadratic")
     assert analysis.evaluate(table, ordered=["none", "mild", "severe"]).summary()["kappa"][0] == pytest.approx(expected)
+
+
+def test_a_listed_grade_that_does_not_occur_keeps_its_place():
+    table = pd.DataFrame({"y": [0, 1, 4, 4], "predicted": [1, 1, 4, 1], "confidence": 1.0})
+    expected = reference.cohen_kappa_score(table["y"], table["predicted"], weights="quadratic", labels=range(5))
+    assert analysis.evaluate(table, ordered=range(5)).summary()["kappa"][0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("Demented", "NonDemented"),
+        ("glaucoma", "nonglaucoma"),
+        ("DR", "No_DR"),
+        ("abnormal", "normal"),
+        ("malignant", "benign"),
+        ("1", "0"),
+        ("+", "-"),
+        ("COVID", "NonCovid19"),
+    ],
+)
+def test_the_positive_class_is_guessed_from_the_names_in_either_order(names):
+    for order in (names, names[::-1]):
+        assert order[Classification(order).described({}, None, False).positive] == names[0]

@@ -148,6 +148,33 @@ def test_cross_tests_every_row_once_by_a_model_that_never_saw_its_group(tmp_path
         assert "by group and" in card
 
 
+def test_after_cross_the_combined_model_refers_about_the_share_that_was_asked_for(tmp_path):
+    spec = disease_spec(protocol={"test": "cross", "folds": 3, "trials": 2}, search={"epochs": 3})
+    run_inline(spec, tmp_path / "run")
+    predictor = study.load_predictor(study.export(tmp_path / "run", tmp_path / "m", refer=0.3))
+    assert predictor.predict(rare_disease(5000, seed=1)[0])["refer"].mean() == pytest.approx(0.3, abs=0.04)
+    assert "Settings of fold 2" in predictor.card
+
+
+@pytest.mark.parametrize("test", ["holdout", "cross"])
+@pytest.mark.parametrize("stages", [1, 3])
+def test_a_half_finished_study_has_a_report(tmp_path, test, stages):
+    done = []
+
+    def some_then_stop(*job):
+        if len(done) == stages:
+            raise KeyboardInterrupt
+        done.append(execute(*job))
+
+    with pytest.raises(KeyboardInterrupt):
+        run_inline(
+            disease_spec(search={"epochs": 1}, protocol={"test": test, "folds": 3, "calibrate": True}),
+            tmp_path,
+            some_then_stop,
+        )
+    assert "no verdict" in study.load(tmp_path).report().read_text()
+
+
 def test_init_proposes_the_positive_class_calibration_and_cross_for_small_data(tmp_path, command, monkeypatch):
     data = write_data(tmp_path, rows=60)
     table = pd.read_csv(data["labels"], dtype=str)

@@ -15,6 +15,7 @@ from analysis.records import Trial
 from study.storage.run_folder import RunFolder
 from tests.inline import run_inline
 from tests.samples import CHECKOUT, small_spec, squares, write_data
+from trainables.messages import Chunk
 
 pytestmark = pytest.mark.filterwarnings("ignore:the study warned")
 
@@ -136,6 +137,16 @@ def test_damage_stops_an_export_and_a_run_mends_it(finished, tmp_path, file, har
     assert len(run_inline(finished[1], run)) <= 5
     pd.testing.assert_frame_equal(study.load(run).predictions(), before)
     assert study.export(run, tmp_path / "m", variant="sgd", level=0.8).exists()
+
+
+@pytest.mark.parametrize(("name", "harm"), [("snapshot", punch_hole), ("kept", cut), ("kept", lambda path: None)])
+def test_only_a_damaged_snapshot_is_discarded(tmp_path, name, harm):
+    stages = RunFolder(tmp_path).stages
+    for file in ("kept", "snapshot"):
+        stages.receive("fit-1", Chunk(file, bytes(200), 0, True))
+    harm(stages.snapshot("fit-1", name))
+    stages.discard_damaged_snapshots()
+    assert stages.snapshot("fit-1").exists() == (harm not in (punch_hole, cut))
 
 
 def test_a_record_keeps_an_infinite_setting(tmp_path):

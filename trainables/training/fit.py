@@ -55,9 +55,8 @@ class Fit(Learner):
         model = FittedModel(self.module)
         model.passes = min(model.passes, VALIDATION_PASSES)
         prediction, y = model.calibrate(self.fold.validation), self.fold.validation.rows.targets
-        return self.scoring.validation_score(self.objective, y, prediction), self.scoring.validation_score(
-            "nll", y, prediction
-        )
+        score = self.scoring.validation_score(self.objective, y, prediction)
+        return score, self.scoring.validation_score("nll", y, prediction)
 
     @torch.no_grad()
     def health_warnings(self) -> list[str]:

@@ -154,6 +154,6 @@ function drawVariant() {
   $("focus").replaceChildren(...variants.map((each) => element("option", { value: each.id, selected: each === variant }, each.label)));
   const settings = Object.entries(variant.settings).map(([name, value]) => `${name} ${brief(value)}`).join(", ");
   const edges = variant.search.edges.map((text) => `Consider a wider range: ${text}.`);
-  fill("about", caption(`${variant.id}${settings && `. Best settings: ${settings}.`}`), [...variant.notes, ...edges].map(note));
+  fill("about", caption(`${variant.id}${settings && `. Best settings${variant.crossed ? " of fold 0, as each fold has its own search" : ""}: ${settings}.`}`), [...variant.notes, ...edges].map(note));
   for (const draw of [drawPaper, drawSubgroups, drawCases, drawReferral, drawHistogram, drawTraining, drawSearch]) draw(variant);
 }
