@@ -17,7 +17,7 @@ _PATIENT = re.compile(
     "patient|subject|participant|person|donor|^pid$|^mrn|^(pat|pt|subj|case|lesion|group)(id|no|nr|num|number)$|^case$|^group$"
 )
 _RECORD = re.compile(
-    "uid$|^accession|^(study|exam|series|visit|scan|record|sample|slide|image|file)?(id|no|nr|number|name|path)$|^(first|last|sur|full)name$|birth|^dob$|^ssn$|^nhs"
+    "^(file|image)$|uid$|^accession|^(study|exam|series|visit|scan|record|sample|slide|image|file)?(id|no|nr|number|name|path)$|^(first|last|sur|full)name$|birth|^dob$|^ssn$|^nhs"
 )
 _TRAIT = re.compile(
     "age$|^age|age(years|months|at)|sex|gender|weight|height|race|ethnic|position|orientation|type$|class|status|size"

@@ -36,7 +36,7 @@ def progress_table(progress: Progress, spec: Spec, most: int | None = None, stop
         for each in progress.variants
         if each.id in shown
     ]
-    header = ["Variant", "State", "Trials", "Pruned", "Failed", "Folds", f"Best {spec.objective} on fold 0"]
+    header = ["Variant", "State", "Trials", "Pruned", "Failed", "Folds", f"Best {spec.objective} of its search"]
     lines = [f"and {hidden} more variants"] if (hidden := len(progress.variants) - len(shown)) else []
     lines += [f"  {stage.share:4.0%}  {stage.label}" for stage in progress.running[:MOST_STAGES]]
     if len(progress.running) > MOST_STAGES:
