@@ -1,4 +1,4 @@
-"""The power and the false separations of the verdict's rule and of format 1's, on simulated studies. [DRAWS] [SEED]"""
+"""The power and false separations of the verdict and of a simpler rule, on simulated studies. [DRAWS] [SEED]"""
 
 import math
 import sys

@@ -88,6 +88,23 @@ def test_coverage_holds_for_a_class_of_3_percent(rows):
     assert (np.mean(coverages, axis=0) >= 0.895).all()
 
 
+def test_with_groups_coverage_holds_for_a_patient_and_not_for_an_image():
+    """A fifth of the patients are hard, and have ten images each."""
+    rng, found = np.random.default_rng(0), []
+    for seed in range(300):
+        hard = rng.random(200) < 0.2
+        groups = np.repeat(np.arange(200), np.where(hard, 10, 1))
+        scores = rng.normal(3 * hard[groups])
+        found.append(
+            stats.norm.cdf(
+                guarantees.conformal_threshold(scores[guarantees.halve(groups, seed)[0]], 0.9) - np.array([0, 3])
+            )
+        )
+    easy, difficult = np.mean(found, axis=0)
+    assert 0.8 * easy + 0.2 * difficult >= 0.895
+    assert (0.8 * easy + 2 * difficult) / 2.8 < 0.75
+
+
 def test_calibration_takes_one_row_from_each_of_half_the_groups():
     groups = np.repeat(np.arange(20), 3)
     calibration, scoring = guarantees.halve(groups, seed=0)

@@ -100,6 +100,16 @@ def test_an_axis_is_judged_by_pairs_that_differ_in_it_alone():
     assert effects.loc["finetune", ["pairs", "pairs_better"]].tolist() == [2, 2]
 
 
+def test_fine_tuning_is_set_against_a_frozen_backbone_too():
+    errors = {f"resnet18/{transfer}/none/linear/none/none": 1 for transfer in ("frozen", "finetune", "none")}
+    effects = Comparison(simulate(errors, np.random.default_rng(0))).effects
+    assert set(zip(effects["value"], effects["against"], strict=True)) == {
+        ("frozen", "none"),
+        ("finetune", "none"),
+        ("finetune", "frozen"),
+    }
+
+
 def test_a_range_that_is_missing_from_the_confident_cases_is_named():
     experiment = simulate({"a": 1}, np.random.default_rng(0), folds=1, rows=1000)
     part = experiment.variants[0].folds[0]["test"]

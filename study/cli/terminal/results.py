@@ -1,5 +1,6 @@
 """A comparison's table, verdict and notes in the terminal."""
 
+import shlex
 from collections import defaultdict
 from pathlib import Path
 
@@ -92,6 +93,11 @@ def report_run(run: Path, include_images: bool = False, data: Path | None = None
     comparison = Comparison(reader.experiment())
     page = write_run_report(reader, comparison, run, include_images, data)
     show_results(comparison, console)
+    if comparison.winner and reader.progress.complete:
+        console.print(
+            f"Next: `study export {shlex.quote(str(run))} -o MODEL` makes a model of {comparison.winner.label}.",
+            soft_wrap=True,
+        )
     if data and not include_images:
         console.print("Note: --data has no effect without --include-images: only images need the data.", style="yellow")
     console.print(

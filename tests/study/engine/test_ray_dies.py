@@ -20,3 +20,19 @@ def test_a_study_goes_on_or_says_why_it_stopped(tmp_path, part):
     if part == "raylet":
         assert (code, "starting Ray again" in out) == (0, True)
     assert study.load(tmp_path / "run").complete if code == 0 else "Stopped: Ray's head has died" in errors
+
+
+def test_a_start_that_times_out_is_tried_three_times_and_then_named(tmp_path, monkeypatch, command):
+    attempts = []
+
+    def time_out(*_):
+        attempts.append(1)
+        raise TimeoutError("The current node timed out during startup")
+
+    monkeypatch.setattr("study.engine.ray_session._start", time_out)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    code, _, errors = command(
+        "run", write_spec(tmp_path / "s.yaml", small_spec(write_data(tmp_path))), "--out", tmp_path / "run"
+    )
+    assert (code, len(attempts)) == (1, 3)
+    assert errors.startswith("Stopped: Ray did not start (The current node timed out")
