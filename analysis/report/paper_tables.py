@@ -16,9 +16,9 @@ from analysis.metrics.base import Metric
 from analysis.predictions import Scored
 from analysis.report import tables
 from analysis.report.text_table import TextTable
+from analysis.tasks.class_scores import MOST_BY_CLASS
 
 MOST_COLUMNS = 6  # variants, side by side
-MOST_CLASSES = 20
 SHIFT = 0.1  # by which a rate on validation rows lies above its whole interval on test
 
 
@@ -48,7 +48,7 @@ def cohort(comparison: Comparison) -> TextTable:
         "Test": experiment.test_cases,
         "Out of distribution": parts.get("ood"),
     }
-    classes = experiment.task.classes if len(experiment.task.classes) <= MOST_CLASSES else []
+    classes = experiment.task.classes if len(experiment.task.classes) <= MOST_BY_CLASS else []
     rows = [
         [
             name,
@@ -155,7 +155,7 @@ def by_class(comparison: Comparison, result: VariantResult) -> TextTable | None:
 
 def confusion(comparison: Comparison, result: VariantResult) -> TextTable | None:
     classes, folds = comparison.experiment.task.classes, list(result.scored("test").values())
-    if not 0 < len(classes) <= MOST_CLASSES:
+    if not 0 < len(classes) <= MOST_BY_CLASS:
         return None
     pooled, size = Scored.pooled(folds), len(classes)
     matrix = np.bincount(pooled.y * size + pooled.prediction.predicted, minlength=size**2).reshape(size, size) / len(
