@@ -12,6 +12,7 @@ from analysis.metrics.selective import choose_confidence
 from analysis.predictions import Integers, Scored
 from analysis.records import History, Note, Trial, best_trial
 from analysis.tasks.base import Task
+from search_spaces.grid import TIMM_HUB, TRANSFORMERS
 
 AXES = ("backbone", "transfer", "pretraining", "output", "ensemble", "layers")
 
@@ -19,6 +20,8 @@ AXES = ("backbone", "transfer", "pretraining", "output", "ensemble", "layers")
 def axes_of(variant: str) -> dict[str, str]:
     """The six values in a variant's id. Another tool's names have none."""
     values = variant.split("/")
+    if values[0].startswith((TRANSFORMERS, TIMM_HUB)):
+        values[0] = values[0].replace("--", "/")
     return dict(zip(AXES, values, strict=True)) if len(values) == len(AXES) else {}
 
 

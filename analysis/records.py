@@ -24,7 +24,9 @@ class Trial(BaseModel):
     state: TrialState = "running"
     value: float = math.nan  # on validation rows; a pruned trial has its best so far
     seconds: float = 0.0
-    curve: list[tuple[int, float]] = []  # the percent of training that was done, and the score then
+    curve: list[tuple[int, float]] = []  # a step of its pruner's (see docs/run-folder.md), and the score then
+    best_epoch: int = 0  # of a complete fit
+    part_scores: list[float] = []  # of a complete one, on each of some parts of the validation rows
     stage: str = ""  # its key, once the trial is complete
     reason: str = ""
     cause: Cause = "settings"
@@ -61,11 +63,16 @@ def best_trial(trials: Iterable[Trial], sign: int) -> Trial | None:
     return min(complete, key=lambda trial: (sign * trial.value, trial.number), default=None)
 
 
+def state_in_words(state: str) -> str:
+    """A variant's."""
+    return "stopped early" if state == "stopped" else state
+
+
 class History(BaseModel):
     """A value for each epoch."""
 
     loss: list[float]
-    score: list[float]
+    score: list[float | None]  # a fit whose length another fold chose is scored only at its end
     best_epoch: int  # counted from 1
 
 

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
-from search_spaces.schema import Augment
+from search_spaces.augmentation import Augment
 from trainables.configs import ModelConfig
 from trainables.data.batches import Batches, Rows
 from trainables.data.fold import Fold

@@ -58,6 +58,7 @@ def bare_loops(networks: list[ModelConfig], epochs: float) -> float:
 
 def main(folder: Path) -> None:
     spec = {
+        "recipe": "classic",
         "data": data_block(),
         "search": {"batch_size": BATCH} | {gp: {"inducing_points": 128} for gp in ("svgp", "ppgp")},
         "protocol": {"trials": TRIALS, "folds": 1, "pruning": False},

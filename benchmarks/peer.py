@@ -36,6 +36,7 @@ def ours(folder: Path) -> tuple[float, float]:
     spec = {
         "data": data_block(limit=2500),
         "variants": {"output": "svgp"},
+        "recipe": "classic",
         "search": search,
         "protocol": {"trials": 1, "folds": 1, "objective": "rmse"},
     }

@@ -24,6 +24,7 @@ def trained(folder: Path) -> tuple[dict[str, Network], Batches]:
     spec = {
         "data": data_block(limit=2000),
         "variants": {"backbone": "densenet121", "output": ["ppgp", "mc_dropout"]},
+        "recipe": "classic",
         "search": {"epochs": 3, "lr": 1e-3, "batch_size": 32, "ppgp": {"inducing_points": 1280}},
         "protocol": {"trials": 1, "folds": 1},
     }

@@ -1,19 +1,33 @@
-"""A study against two Ray Tune and OptunaSearch scripts that run the same 36 trials on the same rows.
+"""The time that a study needs to reach the score of two Ray Tune and OptunaSearch scripts, on the same rows.
 
-1,000 bone-age images at 64 px, small_cnn, 3 pre-trainings x 3 outputs x 4 trials, 5 epochs of each stage, no pruning.
-Each side is timed as a whole command. The study and the careful script take two turns each, and the tutorial one.
+1,000 bone-age images at 64 px, small_cnn, 3 pre-trainings x 3 outputs, 5 epochs of each stage. The scripts run the 4
+first trials that the classic recipe draws for each variant. The study is extended by one trial a variant until the
+variants' best validation CRPS has a mean as low as the careful script's, and all its commands count. The tutorial
+script runs with the first seed only.
 """
 
 import json
+import math
+import os
 import tempfile
 import zipfile
+from collections import defaultdict
 from pathlib import Path
 from statistics import mean
+from unittest import mock
 
 import pandas as pd
 
 import study
 from benchmarks.bone_age import data_block, timed_module, timed_study
+from benchmarks.timing import SEEDS
+from search_spaces.loading import load_spec
+from study.engine.graph import Graph
+from study.engine.plan import make_plan
+from study.engine.variant_run import variant_runs
+from study.storage.run_folder import RunFolder
+
+TRIALS = 4
 
 
 def write_images(folder: Path) -> pd.DataFrame:
@@ -28,45 +42,52 @@ def write_images(folder: Path) -> pd.DataFrame:
     return table
 
 
-def quality(trials: pd.DataFrame) -> str:
-    best = trials.groupby(["pretraining", "output"])["value"].min()
-    return f"{len(trials)} trials; the variants' best validation CRPS has the mean {best.mean():.2f} months"
+def hand_over(folder: Path, table: pd.DataFrame, spec: dict) -> None:
+    """Write the study's rows and the classic recipe's trials for the scripts."""
+    with mock.patch.dict(os.environ, STUDY_CACHE=str(folder / "own-cache")), tempfile.TemporaryDirectory() as scratch:
+        plan = make_plan(load_spec(spec | {"recipe": "classic"}))
+        trials = [
+            run.search.ask().settings | {"pretraining": run.variant.pretraining, "output": run.variant.output}
+            for run in variant_runs(plan, Graph(plan), RunFolder(scratch))
+            for _ in range(TRIALS)
+        ]
+    for name, rows in zip(("train", "validation"), plan.prepared.split.folds[0], strict=True):
+        table[table["id"].isin(plan.prepared.data.ids[rows])].to_csv(folder / f"{name}.csv")
+    (folder / "trials.json").write_text(json.dumps(trials))
 
 
-def hand_over(folder: Path, table: pd.DataFrame, run: Path) -> pd.DataFrame:
-    """Write the study's rows and trials for the scripts. Returns its trials."""
-    results = study.load(run)
-    trials, held = (
-        results.trials().merge(results.summary()[["variant", "pretraining", "output"]]),
-        results.predictions(),
-    )
-    table[~table["id"].isin(held["id"])].to_csv(folder / "train.csv")
-    table[table["id"].isin(held.query("split == 'validation'")["id"])].to_csv(folder / "validation.csv")
-    same = [row.settings | {"pretraining": row.pretraining, "output": row.output} for row in trials.itertuples()]
-    (folder / "trials.json").write_text(json.dumps(same))
-    return trials
+def script(name: str, folder: Path) -> tuple[float, float]:
+    taken = timed_module(folder, "benchmarks.scripts.search", name, folder)
+    return taken, pd.read_json(folder / "scores.json").groupby(["pretraining", "output"])["value"].min().mean()
+
+
+def until(target: float, spec: dict, folder: Path) -> tuple[float, float]:
+    taken = 0.0
+    for trials in range(1, 21):
+        taken += timed_study(spec | {"protocol": spec["protocol"] | {"trials": trials}}, folder)
+        if (score := study.load(folder / "run").summary()["validation"].mean()) <= target:
+            return taken, score
+    return math.inf, score
 
 
 def main(folder: Path) -> None:
-    table = write_images(folder)
-    spec = {
-        "data": data_block(labels=str(folder / "labels.csv"), images=str(folder / "images")),
-        "variants": {"pretraining": ["none", "dml", "cae"], "output": ["linear", "svgp", "ppgp"]},
-        "search": {"epochs": 5, "dml": {"epochs": 5}, "cae": {"epochs": 5}},
-        "protocol": {"trials": 4, "folds": 1, "pruning": False},
-    }
-    times: dict[str, list[float]] = {"uq-study": [], "careful": [], "tutorial": []}
-    for turn, side in enumerate(["uq-study", "careful", "uq-study", "careful", "tutorial"]):
-        if side == "uq-study":
-            times[side].append(timed_study(spec, folder / str(turn)))
-            trials = hand_over(folder, table, folder / str(turn) / "run")
-        else:
-            times[side].append(timed_module(folder, "benchmarks.scripts.search", side, folder))
-            trials = pd.read_json(folder / "scores.json")
-        print(f"{side}: {times[side][-1]:.0f} s; {quality(trials)}", flush=True)
-    ours, careful, tutorial = map(mean, times.values())
-    print(f"against the tutorial script: {tutorial / ours:.2f}x")
-    print(f"ratio: {careful / ours:.2f}")
+    table, times = write_images(folder), defaultdict(list)
+    for seed in SEEDS:
+        spec = {
+            "data": data_block(labels=str(folder / "labels.csv"), images=str(folder / "images")),
+            "variants": {"pretraining": ["none", "dml", "cae"], "output": ["linear", "svgp", "ppgp"]},
+            "search": {"epochs": 5, "dml": {"epochs": 5}, "cae": {"epochs": 5}},
+            "protocol": {"folds": 1, "seed": seed},
+        }
+        hand_over(folder, table, spec)
+        found = {"careful": script("careful", folder)}
+        found["uq-study"] = until(found["careful"][1], spec, folder / str(seed))
+        found |= {"tutorial": script("tutorial", folder)} if seed == SEEDS[0] else {}
+        for side, (taken, score) in found.items():
+            times[side].append(taken)
+            print(f"seed {seed}, {side}: {taken:.0f} s, mean best validation CRPS {score:.2f}", flush=True)
+    print(f"against the tutorial script: {times['tutorial'][0] / times['uq-study'][0]:.2f}x")
+    print(f"ratio: {mean(times['careful']) / mean(times['uq-study']):.2f}")
 
 
 if __name__ == "__main__":

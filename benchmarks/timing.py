@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+SEEDS = (0, 1, 2)
+
 
 def seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()

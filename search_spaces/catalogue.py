@@ -61,13 +61,14 @@ class Method:
 class BackboneTraits:
     transferable: bool  # ImageNet weights exist for it
     trainable: bool = True  # it has weights at all
+    fine_tuning: Mapping[str, Setting] = field(default_factory=dict)  # its own settings for that, under the fast recipe
 
 
 @dataclass(frozen=True)
 class Catalogue:
-    """Every registered name. `fit` holds the settings of the main fit, by kind of transfer."""
+    """Every registered name. `fit` holds the settings of the main fit, by recipe and kind of transfer."""
 
-    fit: Mapping[str, Mapping[str, Setting]]
+    fit: Mapping[str, Mapping[str, Mapping[str, Setting]]]
     backbones: Mapping[str, BackboneTraits]
     pretrainings: Mapping[str, Method]
     outputs: Mapping[str, Method]

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field, replace
 
 from search_spaces.catalogue import Catalogue
@@ -12,6 +13,12 @@ from search_spaces.space import fit_space, search_problems
 from search_spaces.tasks import TASKS
 
 MAX_CELLS = 10_000
+TRANSFORMERS, TIMM_HUB = "hf:", "hf-hub:"  # before a backbone's name on the Hugging Face hub
+
+
+def variant_id(axes: Iterable[str]) -> str:
+    """A slash within a hub's name is written as two hyphens, which the hub allows in no name."""
+    return "/".join(value.replace("/", "--") for value in axes)
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,7 @@ class Variant:
 
     @property
     def id(self) -> str:
-        return "/".join(astuple(self))
+        return variant_id(astuple(self))
 
     @property
     def parent(self) -> "Variant | None":
@@ -72,7 +79,7 @@ def _axes(grid: Grid, spec: Spec) -> dict[str, list[str]]:
 def _name_problems(spec: Spec, grids: list[dict[str, list[str]]], catalogue: Catalogue) -> list[str]:
     valid = {
         "backbone": catalogue.backbones,
-        "transfer": catalogue.fit,
+        "transfer": catalogue.fit[spec.recipe],
         "pretraining": {"none": None, **catalogue.pretrainings},
         "output": catalogue.outputs,
         "ensemble": {"none": None, **catalogue.ensembles},

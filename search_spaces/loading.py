@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import typing
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from search_spaces import yaml_reader
 from search_spaces.errors import InputError, raise_all, suggest
+from search_spaces.grid import TIMM_HUB, TRANSFORMERS
 from search_spaces.schema import Data, Grid, Protocol, Spec
 from search_spaces.text import decode_text, name_as_text
 
@@ -140,10 +142,32 @@ def _anchor(tree: dict[str, Any], folder: Path, data_folder: Path | None) -> Non
         for key in {"labels", "images", "arrays"} & set(block):
             block[key] = anchored(block[key], data_folder or folder)
         block = block.get("ood")
+    grids = tree.get("variants")
+    for grid in grids if isinstance(grids, list) else [grids]:
+        if isinstance(grid, dict) and isinstance(names := grid.get("backbone"), list | str):
+            named = [_folder_by_name(name, folder, tree) for name in ([names] if isinstance(names, str) else names)]
+            grid["backbone"] = named[0] if isinstance(names, str) else named
     if "plugins" in tree:
         tree["plugins"] = anchored(tree["plugins"], folder)
     if isinstance(tree.get("weights"), dict):
         tree["weights"] = {name: anchored(path, folder) for name, path in tree["weights"].items()}
+
+
+def _folder_by_name(backbone: Any, folder: Path, tree: dict[str, Any]) -> Any:
+    """`hf:PATH` becomes `hf:` and the folder's name, with the path under `weights`. So no id holds a path."""
+    prefix, _, place = str(backbone).partition(":")
+    path, weights = folder / Path(place).expanduser(), tree.get("weights") or {}
+    if f"{prefix}:" not in (TRANSFORMERS, TIMM_HUB) or not isinstance(weights, dict) or backbone in weights:
+        return backbone
+    if not (path.is_dir() or place.startswith(("/", ".", "~"))):
+        return backbone
+    name = f"{prefix}:" + re.sub(r"[^\w.]+", "-", path.resolve().name).lower()
+    if not path.is_dir():
+        raise InputError(f"variants.backbone: {path} is not a folder.")
+    if weights.get(name, path) != path:
+        raise InputError(f"variants.backbone: two models' folders are both called {path.name}. Rename one.")
+    tree["weights"] = weights | {name: path}
+    return name
 
 
 def _block_in(annotation: Any) -> type[BaseModel] | None:

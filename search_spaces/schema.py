@@ -5,8 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
 
+from search_spaces.augmentation import MODERATE, Augment
 from search_spaces.tasks import TASKS
 
 MAX_SIZE = 4096
@@ -43,6 +53,16 @@ def _as_seconds(value: Any) -> Any:
     return sum(float(number) * units[unit] for number, unit in re.findall(part, value))
 
 
+def _as_augment(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().lower() != "auto":
+        raise ValueError(f"'{value}' will not do. Write auto, or keys as in {{flip: true, rotate: 15}}")
+    return "auto" if isinstance(value, str) else Augment.model_validate(value)
+
+
+def _augment_as_written(value: Any) -> Any:
+    return value if value == "auto" else value.model_dump()
+
+
 Many = Annotated[list[T], BeforeValidator(_as_list)]
 Text = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[Many[Annotated[str, BeforeValidator(_as_name)]], Field(min_length=1)]
@@ -50,35 +70,6 @@ Names = Annotated[Many[Annotated[str, BeforeValidator(_as_name)]], Field(min_len
 
 class Block(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Augment(Block):
-    flip: bool = False
-    rotate: float = Field(default=0, ge=0, le=180)  # degrees, either way
-    crop: float = Field(default=1, gt=0, le=1)  # share of the side that is kept
-    shift: float = Field(default=0, ge=0, lt=1)  # share of the side, either way
-    probability: float = Field(default=1, gt=0, le=1)  # of each of rotate, crop and shift
-
-    @field_validator("rotate", "crop", "shift", mode="before")
-    @classmethod
-    def _switch(cls, value: Any, info: Any) -> Any:
-        if not isinstance(value, bool):
-            return value
-        return {"rotate": (0, 15), "crop": (1, 0.9), "shift": (0, 0.1)}[info.field_name][value]
-
-    def keyed(self) -> dict[str, Any]:
-        """What enters a stage's key: the first five keys always, and any later one only if it is not at its default."""
-        return self.model_dump(include={"flip", "rotate", "crop", "shift", "probability"}) | self.model_dump(
-            exclude_defaults=True
-        )
-
-    @property
-    def warps(self) -> bool:
-        return bool(self.rotate or self.shift or self.crop < 1)
-
-    @property
-    def active(self) -> bool:
-        return self.flip or self.warps
 
 
 class Source(Block):
@@ -137,7 +128,9 @@ class Data(Source):
     size: int | None = Field(default=None, ge=4, le=MAX_SIZE)
     resize: Literal["stretch", "pad"] = "stretch"
     channels: Literal[1, 3] | None = None
-    augment: Augment = Augment()
+    augment: Annotated[Augment | Literal["auto"], PlainValidator(_as_augment), PlainSerializer(_augment_as_written)] = (
+        Augment()
+    )
     split: Text | None = None
     group: Text | None = None
     inputs: Many[Text] = []
@@ -151,6 +144,17 @@ class Data(Source):
         if self.ood and self.ood.classes and not TASKS[self.task].has_classes:
             raise ValueError("ood.classes needs task: classification. Name a second data set instead")
         return self
+
+    @property
+    def searches_augmentation(self) -> bool:
+        return self.augment == "auto" and TASKS[self.task].augmentation_may_spoil
+
+    @property
+    def fixed_augmentation(self) -> Augment:
+        """What every trial and every pre-training gets."""
+        if isinstance(self.augment, Augment):
+            return self.augment
+        return Augment() if self.searches_augmentation else MODERATE
 
 
 class Grid(Block):
@@ -180,6 +184,7 @@ class Protocol(Block):
     seed: int = Field(default=0, ge=0)
     objective: str | None = None
     pruning: bool = True
+    racing: bool = False
     time_limit: Annotated[float | None, Field(gt=0), BeforeValidator(_as_seconds)] = None
 
     @property
@@ -216,12 +221,13 @@ class Spec(Block):
 
     name: Text = "study"
     description: str = ""
+    recipe: Annotated[Literal["fast", "classic"], BeforeValidator(_as_name)] = "fast"
     data: Data
     variants: Annotated[Many[Grid], Field(min_length=1)] = [Grid()]
     search: dict[str, Any] = {}
     protocol: Protocol = Protocol()
     resources: Resources = Resources()
-    weights: dict[str, Path] = {}
+    weights: dict[Annotated[str, BeforeValidator(_as_name)], Path] = {}
     plugins: Many[Path] = []
 
     @model_validator(mode="after")

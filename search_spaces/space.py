@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from search_spaces import distributions
+from search_spaces.augmentation import FAMILIES
 from search_spaces.catalogue import Catalogue, Setting, Settings
 from search_spaces.distributions import Choice, Distribution, fixed, is_fixed
 from search_spaces.errors import InputError, suggest
@@ -74,8 +75,12 @@ def _overlay(settings: Mapping[str, Setting], *blocks: Mapping[str, Any]) -> Spa
     return Space(keyed, settings, conditional)
 
 
-def fit_space(spec: Spec, catalogue: Catalogue, transfer: str, output: str) -> Space:
-    shared = dict(catalogue.fit[transfer])
+def fit_space(spec: Spec, catalogue: Catalogue, transfer: str, output: str, backbone: str = "") -> Space:
+    shared = dict(catalogue.fit[spec.recipe][transfer])
+    if backbone and (spec.recipe, transfer) == ("fast", "finetune"):
+        shared |= catalogue.backbones[backbone].fine_tuning
+    if spec.data.searches_augmentation and transfer != "frozen":  # whose stored views could not follow a search
+        shared |= {name: replace(shared[name], search=Choice((0.0, 0.5, 1.0, 1.5))) for name in FAMILIES}
     shared["hidden"] = replace(shared["hidden"], default=list(TASKS[spec.data.task].hidden))
     general = {key: value for key, value in spec.search.items() if key in shared or key == CONDITIONAL}
     return _overlay({**shared, **catalogue.outputs[output].settings}, general, spec.search.get(output, {}))
@@ -91,7 +96,7 @@ def pretraining_settings(spec: Spec, catalogue: Catalogue, pretraining: str) -> 
 
 def search_problems(spec: Spec, catalogue: Catalogue) -> list[str]:
     """Everything that is wrong in the `search` block, also under methods that the grid does not use."""
-    shared = catalogue.fit["none"]
+    shared = catalogue.fit[spec.recipe]["none"]
     blocks = {name: {**shared, **method.settings} for name, method in catalogue.outputs.items()}
     blocks |= {
         name: dict(method.settings) for name, method in {**catalogue.pretrainings, **catalogue.ensembles}.items()

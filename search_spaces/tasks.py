@@ -9,10 +9,13 @@ class TaskDefaults:
     outputs: tuple[str, ...]
     hidden: tuple[int, ...]
     has_classes: bool = False  # so that some can be held out
+    augmentation_may_spoil: bool = False  # its target could be an angle, a place, a size or a brightness
 
 
 TASKS = {
-    "regression": TaskDefaults(("crps", "rmse", "mae", "nll", "qp20"), ("linear", "svgp", "ppgp"), (50,)),
+    "regression": TaskDefaults(
+        ("crps", "rmse", "mae", "nll", "qp20"), ("linear", "svgp", "ppgp"), (50,), augmentation_may_spoil=True
+    ),
     "box": TaskDefaults(("crps", "rmse", "mae", "nll", "qp20", "iou"), ("linear", "svgp", "ppgp"), (50,)),
     "classification": TaskDefaults(
         ("aurc", "accuracy", "nll", "brier", "ece", "roc_auc", "balanced_accuracy"), ("linear",), (), has_classes=True

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from search_spaces.schema import Spec
     from study.api import export, load, load_dataset, load_predictor, run, search_space, trainable
     from trainables.ensembles.base import Ensemble
-    from trainables.models.backbones import Backbone
+    from trainables.models.backbone import Backbone
     from trainables.outputs.base import Output
     from trainables.registry import register
     from trainables.tasks.regression import Gaussian
@@ -41,7 +41,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Backbone": "trainables.models.backbones",
+    "Backbone": "trainables.models.backbone",
     "Choice": "search_spaces.distributions",
     "Ensemble": "trainables.ensembles.base",
     "Gaussian": "trainables.tasks.regression",

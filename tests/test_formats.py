@@ -113,7 +113,7 @@ def test_a_released_run_resumes_after_settings_are_added(tmp_path, monkeypatch, 
     for module in ("study.storage.run_folder", "study.engine.manifest"):
         monkeypatch.setattr(f"{module}.Manifest", LaterManifest)
     ensemble = {"box": "laplace", "classification": "bootstrap"}[task]
-    for settings in (FIT_SETTINGS["none"], registry.methods("ensemble")[ensemble].settings):
+    for settings in (FIT_SETTINGS["classic"]["none"], registry.methods("ensemble")[ensemble].settings):
         monkeypatch.setitem(settings, "made_up", study.Setting(float, 0.5, neutral=0.5))
     run, spec = released_run(tmp_path, task)
     assert run_inline(spec, run) == []

@@ -35,7 +35,9 @@ def keys_of_every_kind_of_stage(folder):
     for task, augment in (("regression", {}), ("box", {"flip": True, "rotate": 10}), ("classification", {})):
         data = write_data(folder / task, task, rows=60) | {"augment": augment, "group": "patient", "inputs": "sex"}
         files = {"weights": {"mlp": str(folder / "w.safetensors")}, "plugins": str(folder / "plugin.py")}
-        spec = small_spec(data, variants=grids, search={"deep": {"samples": 2}}, protocol={"folds": 2}, **files)
+        spec = small_spec(
+            data, variants=grids, search={"deep": {"samples": 2}}, protocol={"folds": 2}, recipe="classic", **files
+        )
         run_inline(spec, run := folder / task / "run", pretend)
         found[task] = {kind: sorted(path.name for path in (run / kind).iterdir()) for kind in ("stages", "trials")}
     return found

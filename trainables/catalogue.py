@@ -1,19 +1,33 @@
 """The registered methods, described in the terms that `search_spaces` checks specs against."""
 
 import functools
+import re
 from collections.abc import Iterator, Mapping
 
-from search_spaces.catalogue import BackboneTraits, Catalogue, Method
+from search_spaces.catalogue import BackboneTraits, Catalogue, Method, Positive, Setting
+from search_spaces.distributions import Range
+from search_spaces.grid import TIMM_HUB, TRANSFORMERS
 from trainables import registry
 from trainables.configs import FIT_SETTINGS
+
+# Transformers, and other networks without BatchNorm, forget their pre-training at a ResNet's rate.
+_GENTLE = {"lr": Setting(Positive, 3e-5, Range(3e-6, 3e-4, log=True))}
+_NEEDS_GENTLE = re.compile("vit|dino|swin|deit|beit|eva|clip|siglip|convnext|mixer|xcit|cait|former")
+_HAS_BATCH_NORM = re.compile("resnet|regnet|efficientnet|mobilenet")
+_ON_THE_HUB = re.compile(rf"({TRANSFORMERS}|{TIMM_HUB})[\w. -]+(/[\w.-]+)?")
+
+
+def _traits(name: str, transferable: bool) -> BackboneTraits:
+    gentle = not _HAS_BATCH_NORM.search(name) if name.startswith(TRANSFORMERS) else _NEEDS_GENTLE.search(name)
+    return BackboneTraits(transferable, fine_tuning=_GENTLE if gentle else {})
 
 
 @functools.cache
 def _timm_backbones() -> dict[str, BackboneTraits]:
     import timm
 
-    untagged = {name: BackboneTraits(timm.is_model_pretrained(name)) for name in timm.list_models()}
-    return untagged | dict.fromkeys(timm.list_pretrained(), BackboneTraits(True))
+    untagged = {name: _traits(name, timm.is_model_pretrained(name)) for name in timm.list_models()}
+    return untagged | {name: _traits(name, True) for name in timm.list_pretrained()}
 
 
 class _Backbones(Mapping[str, BackboneTraits]):
@@ -26,6 +40,8 @@ class _Backbones(Mapping[str, BackboneTraits]):
         }
 
     def __getitem__(self, name: str) -> BackboneTraits:
+        if _ON_THE_HUB.fullmatch(name):
+            return _traits(name, True)
         return self._own.get(name) or _timm_backbones()[name]
 
     def __iter__(self) -> Iterator[str]:

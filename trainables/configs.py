@@ -1,31 +1,42 @@
 """What a stage is told, and what is stored to build its model again. It imports no heavy library."""
 
-from typing import Literal
+from dataclasses import replace
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 from pydantic.dataclasses import dataclass
 
+from search_spaces.augmentation import FAMILIES, Augment
+from search_spaces.budget import USUAL_EPOCHS
 from search_spaces.catalogue import Count, NonNegative, Positive, Setting, Settings, Whole
 from search_spaces.distributions import Range
-from search_spaces.schema import Augment
 
 StageKind = Literal["pretrain", "extract", "fit", "ensemble", "predict"]
-_SHARED = {
-    "epochs": Setting(Count, 15),
+_CLASSIC = {
+    "epochs": Setting(Count | Literal["auto"], USUAL_EPOCHS),
     "batch_size": Setting(Count, 64),
     "lr": Setting(Positive, 3e-3, Range(3e-4, 1e-2, log=True)),
     "head_lr": Setting(Positive, 1e-2, Range(1e-3, 5e-2, log=True)),
     "weight_decay": Setting(NonNegative, 1e-5, Range(1e-6, 1e-3, log=True)),
     "hidden": Setting(Count | list[Count], []),  # its default comes from the task
-    "optimizer": Setting(Literal["adam", "sgd"], "adam"),
-    "schedule": Setting(Literal["one_cycle", "constant", "halving"], "one_cycle"),
+    "optimizer": Setting(Literal["adam", "sgd", "muon"], "adam"),
+    "schedule": Setting(Literal["one_cycle", "constant", "warm_up", "halving"], "one_cycle"),
+    "averaging": Setting(bool, False, neutral=False),
     "patience": Setting(Whole, 0),
     "class_weights": Setting(Literal["none", "balanced"], "none", neutral="none"),
-}
+} | dict.fromkeys(FAMILIES, Setting(Annotated[float, Field(ge=0, le=4)], 0.0, neutral=0.0))
+
+
+def _with_defaults(settings: dict[str, Setting], **defaults: Any) -> dict[str, Setting]:
+    return settings | {name: replace(settings[name], default=value) for name, value in defaults.items()}
+
+
+_FAST = _with_defaults(_CLASSIC, epochs="auto", schedule="warm_up", averaging=True)
+_FINE_TUNING = {"lr": Setting(Positive, 1e-3, Range(3e-5, 3e-3, log=True))}
+# By recipe and kind of transfer.
 FIT_SETTINGS = {
-    "none": _SHARED,
-    "finetune": _SHARED | {"lr": Setting(Positive, 1e-3, Range(3e-5, 3e-3, log=True))},
-    "frozen": _SHARED,
+    "classic": {"none": _CLASSIC, "finetune": _CLASSIC | _FINE_TUNING, "frozen": _CLASSIC},
+    "fast": {"none": _with_defaults(_FAST, optimizer="muon"), "finetune": _FAST | _FINE_TUNING, "frozen": _FAST},
 }
 
 
@@ -42,6 +53,8 @@ class ModelConfig:
     transfer: str
     output: str  # empty for an encoder alone
     settings: Settings
+    enlarged: tuple[int, ...] = ()  # the height and width that the backbone sees, if they are not the image's
+    architecture: str = ""  # of a backbone from the hub, as JSON
 
 
 class EnsembleConfig(BaseModel):
@@ -69,6 +82,8 @@ class StageParams(BaseModel, populate_by_name=True, frozen=True):
     method: str = ""  # a pre-training or an ensemble
     values: Settings | None = None  # that method's
     layers: str = ""
+    last_epoch: int = 0  # of a fit whose length another fold chose
+    views: int = 0  # augmented copies of each image, whose features are stored
 
     def keyed(self) -> Settings:
         """The form that is hashed. Whatever is at its default is left out, so a new field changes no earlier key."""

@@ -59,6 +59,7 @@ class Step:
 
     share: float
     score: float | None
+    epochs: float = 0.0  # that it has trained for
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class StageResult(BaseModel):
     """What a finished stage found, and where it ran. Each kind of stage fills only some."""
 
     value: float | None = None  # the objective on validation rows
+    part_scores: list[float] = []  # the same on each of some parts of them, if every part has one
     noise: list[float] = []
     warnings: list[str] = []
     history: History | None = None

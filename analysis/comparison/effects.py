@@ -6,6 +6,7 @@ import pandas as pd
 
 from analysis.comparison.intervals import BootstrapScores
 from analysis.experiment import AXES, Experiment
+from search_spaces.grid import variant_id
 
 COLUMNS = ["axis", "value", "against", "metric", "pairs", "pairs_better", "change", "low", "high", "finding"]
 _PLAIN = ("none", "linear", "1")  # the value that the others of an axis are set against, where there is one
@@ -26,7 +27,7 @@ def _pairs(resampled: BootstrapScores) -> dict[tuple[str, str, str], list[tuple[
             for against in ordered[:place]:
                 changed = {axis: against} | ({"layers": "none"} if (axis, against) == ("ensemble", "none") else {})
                 others = {
-                    variant: "/".join((axes | changed).values())
+                    variant: variant_id((axes | changed).values())
                     for variant, axes in every.items()
                     if axes[axis] == value
                 }

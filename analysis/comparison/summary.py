@@ -12,6 +12,7 @@ from analysis.experiment import AXES, Experiment, VariantResult
 from analysis.metrics import diagnostic
 from analysis.metrics.base import Column, finite_mean
 from analysis.predictions import ClassPrediction, Scored
+from search_spaces.grid import variant_id
 
 OOD_METRICS = {
     "ood_auroc": replace(
@@ -88,7 +89,7 @@ def mean_scores(experiment: Experiment, result: VariantResult) -> dict[str, floa
 
 def point_estimate(result: VariantResult) -> str:
     """The id of the plain network with the same backbone, transfer and pre-training."""
-    return "/".join([*list(result.axes.values())[:3], "linear", "none", "none"])
+    return variant_id([*list(result.axes.values())[:3], "linear", "none", "none"])
 
 
 def summarise(experiment: Experiment) -> pd.DataFrame:

@@ -62,7 +62,8 @@ class _Words:
     def opening(self) -> str:
         score, label = self.resampled.own(self.winner.id, self.experiment.objective), self.metric.label
         places = decimals([score.estimate])
-        won = f"won on validation {label}" if self.decision.standing else "is the only finished variant"
+        raced = any(each.state == "stopped" for each in self.experiment.variants)
+        won = f"won on validation {label}" if self.decision.standing or raced else "is the only finished variant"
         whose = "This fit's" if len(self.resampled.folds) == 1 else "Its"
         return (
             f"{self.winner.label} {won}. {whose} test {label} is {self.amount(score.estimate, places)} ({LEVEL:.0%} "
@@ -154,7 +155,12 @@ class _Words:
                 "One fold's validation rows are another's test rows, so the choice of a winner flatters it a little. "
                 f"Letting each fold choose its own gives {self.amount(self._nested_score())}."
             )
-        if (missing := len(experiment.variants) - finished) > 0:
+        if stopped := [each.label for each in experiment.variants if each.state == "stopped"]:
+            yield (
+                f"Racing stopped {listing(stopped)} early, for being clearly behind on validation rows. With less "
+                "of a search, they are not compared on test rows."
+            )
+        if (missing := len(experiment.variants) - finished - len(stopped)) > 0:
             yield f"It leaves out {missing} of the {len(experiment.variants)} variants, which failed or are not done."
 
     def _nested_score(self) -> float:

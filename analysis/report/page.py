@@ -17,7 +17,7 @@ from analysis.comparison.summary import mean_scores, shown_columns
 from analysis.experiment import AXES, Experiment, VariantResult
 from analysis.metrics import guarantees
 from analysis.predictions import Scored
-from analysis.records import Trial, best_trial
+from analysis.records import Trial, best_trial, state_in_words
 from analysis.report import paper_tables, searches, tables
 from analysis.report.cases import Pictures, single_cases
 from analysis.tasks.base import Columns, Task
@@ -83,9 +83,8 @@ def _referral(experiment: Experiment, result: VariantResult) -> Columns | None:
 
 def _variant(comparison: Comparison, result: VariantResult, scores: Columns, identified: bool) -> Columns:
     experiment, verdict = comparison.experiment, comparison.verdict
-    found = {
-        name: getattr(result, name) for name in ("id", "label", "axes", "state", "notes", "settings", "crossed")
-    } | {
+    found = {name: getattr(result, name) for name in ("id", "label", "axes", "notes", "settings", "crossed")} | {
+        "state": state_in_words(result.state),
         "scores": scores,
         "standing": verdict.standing_of(result.id) or None,
         "difference": asdict(verdict.differences[result.id]) if result.id in verdict.differences else None,

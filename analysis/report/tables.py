@@ -8,6 +8,7 @@ import pandas as pd
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.summary import mean_scores, shown_columns
 from analysis.formats import decimals, number, with_sd
+from analysis.records import state_in_words
 from analysis.report.text_table import TextTable
 
 
@@ -54,7 +55,9 @@ def results(comparison: Comparison, names: Sequence[str] | None = None) -> TextT
 
     rows = []
     for _, row in ranked(comparison).iterrows():
-        standing = comparison.verdict.standing_of(row["variant"]) or ("" if row["state"] == "done" else row["state"])
+        standing = comparison.verdict.standing_of(row["variant"]) or (
+            "" if row["state"] == "done" else state_in_words(row["state"])
+        )
         rows.append([labels[row["variant"]], standing, *cells(row)])
     if experiment.baseline and experiment.tested:
         rows.append([experiment.baseline.label, "baseline", *cells(mean_scores(experiment, experiment.baseline))])
@@ -71,7 +74,11 @@ def grids(comparison: Comparison, metric: str) -> dict[str, TextTable]:
         cells = {}
         for _, row in own.iterrows():
             method = row["output"] if row["ensemble"] == "none" else f"{row['ensemble']} (layers: {row['layers']})"
-            cell = with_sd(row[metric], row[f"{metric}_sd"], places) if row["state"] == "done" else row["state"]
+            cell = (
+                with_sd(row[metric], row[f"{metric}_sd"], places)
+                if row["state"] == "done"
+                else state_in_words(row["state"])
+            )
             cells[method, row["transfer"], row["pretraining"]] = cell
         across = list(dict.fromkeys(own["pretraining"]))
         down = sorted(dict.fromkeys(key[:2] for key in cells), key=lambda key: key[1] == "none")

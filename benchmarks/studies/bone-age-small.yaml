@@ -1,4 +1,5 @@
 # Three outputs on all 12,611 X-rays, at their default settings. --data is the folder of the download.
+recipe: classic
 data:
   task: regression
   labels: boneage-training-dataset.csv

@@ -1,4 +1,5 @@
 # Last-layer ensembles on a frozen ImageNet ResNet18.
+recipe: classic
 data: {task: classification, arrays: cifar10.npz, size: 64}
 variants:
   backbone: resnet18

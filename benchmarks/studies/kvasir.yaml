@@ -1,4 +1,5 @@
 # Polyp boxes in Kvasir-SEG's 945 images that have exactly one.
+recipe: classic
 data:
   task: box
   labels: single_polyp_boxes.csv

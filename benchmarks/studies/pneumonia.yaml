@@ -1,4 +1,5 @@
 # PneumoniaMNIST, with its official split: what `study init` writes, with the classes named.
+recipe: classic
 data:
   task: classification
   arrays: pneumoniamnist.npz

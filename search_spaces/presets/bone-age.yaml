@@ -1,3 +1,4 @@
+recipe: classic
 description: >-
   Wu et al.'s grid on hand X-rays. Get the RSNA Pediatric Bone Age Challenge (2017) from rsna.org, or "rsna-bone-age"
   from Kaggle; --data is its folder. Non-commercial use.

@@ -1,3 +1,4 @@
+recipe: classic
 description: >-
   Brosse et al.'s ensembles on 1 to 3 dense layers over a frozen NASNet. Get ILSVRC 2012 from image-net.org (train and
   val, a folder per class) or from Kaggle's object localization challenge; --data is its folder. The decoded images

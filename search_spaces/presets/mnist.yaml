@@ -1,3 +1,4 @@
+recipe: classic
 description: >-
   Brosse et al.'s ensembles on MNIST. Get the four IDX files from yann.lecun.com/exdb/mnist; --data is their
   folder. Or add --set data.options.download=true.

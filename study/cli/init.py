@@ -1,12 +1,13 @@
+import math
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from search_spaces.errors import InputError
+from search_spaces.errors import InputError, count, some
 from search_spaces.files import write_atomically
 from study.cli.options import option
-from study.cli.terminal.text import make_console
+from study.cli.terminal.text import duration, make_console
 
 
 def init(
@@ -17,18 +18,40 @@ def init(
     target: Annotated[list[str] | None, option("A column to predict; repeat it for several.", metavar="COLUMN")] = None,
     task: Annotated[str | None, option("regression, box or classification.", "--task", metavar="TASK")] = None,
     group: Annotated[str | None, option("The patient column, or none.", metavar="COLUMN")] = None,
+    minutes: Annotated[
+        float | None, option("The time that the study may take here; about 60 by default.", metavar="N")
+    ] = None,
 ) -> None:
     """Write a commented spec for your own data."""
+    from study.starter import sizing
     from study.starter.guessing import Given, guess
     from study.starter.template import spec_text
 
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise InputError(f"--minutes {minutes:g}: give a number above 0.")
     found, console = guess(labels, images, Given(image, target or [], task, group)), make_console()
     if out.exists():
         raise InputError(f"{out} exists already. Remove it, or name another file with --out.")
-    write_atomically(out, spec_text(found, out.absolute().parent).encode())
+    study, seconds = sizing.choose(found, minutes or sizing.USUAL_MINUTES)
+    write_atomically(out, spec_text(found, study, minutes, out.absolute().parent).encode())
     for key, why in found.why.items():
         value = found.data[key]
         console.print(f"{key}: {', '.join(value) if isinstance(value, list) else value} ({why})")
+    size = f"{min(study.size, found.side)} px, " if found.side > 1 else ""
+    console.print(
+        f"Study: {size}{count(study.trials, 'trial')} a variant, {count(study.folds, 'fold')}; roughly "
+        f"{duration(seconds)} here. --minutes N makes it smaller or larger."
+    )
+    if pretrained := dict.fromkeys([sizing.frozen_backbone()] * study.frozen + ["resnet18"] * bool(study.fine_tuned)):
+        names = " and ".join(sizing.DOWNLOADS[name] for name in pretrained)
+        console.print(f"`study plan` or `study run` will download the weights {names} from huggingface.co, once.")
+    if found.possible_inputs:
+        found.warnings.append(
+            f"The model could also be given {some(found.possible_inputs, 8)}. Switch on data.inputs for those that are "
+            "known before the label is."
+        )
+    if seconds > 60 * (minutes or math.inf):
+        found.warnings.append("Even the smallest study takes longer than --minutes. data.limit uses fewer rows.")
     if "group" not in found.data:
         found.warnings.append("No patient column was found. If one patient has several images, set data.group.")
     for warning in found.warnings:

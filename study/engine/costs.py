@@ -8,6 +8,7 @@ from study.engine.graph import Stage
 from study.engine.variant_run import VariantRun
 from study.engine.work import Work
 
+START_SECONDS = 20  # of imports, Ray's start and the report
 OVERHEAD_SECONDS = 0.4  # of starting a stage and storing its result
 RECENT = 20  # trials that stand for a search
 
@@ -27,7 +28,7 @@ def pending_stages(runs: Sequence[VariantRun], budget: int) -> list[Pending]:
     found: dict[str, Pending] = {}
     for run in runs:
         if not run.searched(budget):
-            left = int(min(budget, run.space.size)) - sum(trial.state != "running" for trial in run.trials)
+            left = int(min(run.allowed(budget), run.space.size)) - sum(trial.state != "running" for trial in run.trials)
             first = run.expected_model(run.searched_fold, budget)
             found[first.key] = Pending(first, run, max(left, 1))
         for fold in run.folds:

@@ -43,7 +43,9 @@ class Files:
     def __init__(self, plan: Plan, folder: Path) -> None:
         data, split = plan.prepared.data, plan.prepared.split
         self.plugins, self.precision = plan.plugins, plan.spec.resources.precision
-        self.imagenet = {name: _driver_file(each.path, each.digest) for name, each in plan.weights.items()}
+        self.imagenet = {
+            cell: _driver_file(each.weights, each.digest) for cell, each in plan.backbones.items() if each.weights
+        }
         self.folds = [
             _rows_file(folder / f"fold-{fold}.npz", data, with_targets=True, train=training, validation=validation)
             for fold, (training, validation) in enumerate(split.folds)
@@ -64,9 +66,10 @@ class Files:
             files["rows"] = self.folds[stage.fold]
         if stage.kind in ("extract", "predict") and stage.held_out in self.held_out:
             crossed = self.own_tests and stage.held_out == "test"
-            files["held_out"] = self.own_tests[stage.fold] if crossed else self.held_out[stage.held_out]
+            if crossed or not stage.params.views:  # only rows that some fold trains on need views
+                files["held_out"] = self.own_tests[stage.fold] if crossed else self.held_out[stage.held_out]
         if stage.variant.transfer != "none" and not {"encoder", "network"} & set(stage.needs):
-            files["imagenet"] = self.imagenet[stage.variant.backbone]
+            files["imagenet"] = self.imagenet[stage.variant.backbone, stage.variant.transfer]
         for name, (maker, file) in stage.needs.items():
             # The same key in another run folder may hold other weights, as a GPU's sums are not repeatable.
             path = stages.folder(maker.key) / file

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from search_spaces.augmentation import Augment
 from search_spaces.catalogue import Settings
 from search_spaces.grid import Variant
 from search_spaces.space import pretraining_settings
@@ -15,6 +16,7 @@ from trainables.configs import EnsembleConfig, ModelConfig, StageKind, StagePara
 from trainables.messages import ENCODER, FEATURES, MEMBERS, NETWORK, StageResult
 from trainables.models.fitted import build_ensemble
 
+VIEWS = 3  # augmented copies of each image that a frozen backbone sees under the fast recipe
 VERSION = 1  # of the stages' arithmetic. Raising it makes old results count as not done.
 
 
@@ -72,7 +74,11 @@ class Graph:
         pretrainings = {variant.pretraining for variant in variants} - {"none"}
         self._pretraining = {name: pretraining_settings(spec, plan.catalogue, name) for name in pretrainings}
         self._data_shape = (len(data.names), data.images.shape[1:], data.inputs.shape[1])
-        self._rows = [len(training) for training, _ in plan.prepared.split.folds]
+        self._backbones = {cell: (each.enlarged, each.architecture) for cell, each in plan.backbones.items()}
+        # Feature vectors have nothing to augment.
+        on_vectors = spec.data.augment == "auto" and data.images.shape[2:] == (1, 1)
+        self._augment = Augment() if on_vectors else spec.data.fixed_augmentation
+        self.rows = [len(training) for training, _ in plan.prepared.split.folds]
 
     def _seed(self, *purpose: object) -> int:
         return int(digest([self.spec.protocol.seed, *purpose])[:15], 16)
@@ -83,11 +89,12 @@ class Graph:
         return ModelConfig(
             self.spec.data.task,
             *self._data_shape,
-            self._rows[fold],
+            self.rows[fold],
             variant.backbone,
             variant.transfer,
             output,
             settings or {},
+            *self._backbones[variant.backbone, variant.transfer],
         )
 
     def _stage(
@@ -123,28 +130,45 @@ class Graph:
         params, label = StageParams(network=self._network(variant, 0)), f"{variant.backbone} features"
         return self._in_place_of_images(self._stage("extract", label, variant, 0, params, {}, held_out))
 
-    def shared_by_fits(self, variant: Variant, fold: int) -> Needs:
+    def _stored_views(self, variant: Variant, augment: Augment) -> Needs:
+        params = StageParams(network=self._network(variant, 0), augment=augment, views=VIEWS, seed=self._seed("views"))
+        return {
+            "views": (
+                self._stage("extract", f"{variant.backbone} augmented features", variant, 0, params, {}),
+                FEATURES,
+            )
+        }
+
+    def shared_by_fits(self, variant: Variant, settings: Settings, fold: int) -> Needs:
         if variant.pretraining == "none":
-            return {} if self.spec.data.augment.active else self._frozen_features(variant)
+            augment = self._augment.strengthened(settings)
+            if not (augment.active and variant.transfer == "frozen"):
+                return self._frozen_features(variant)
+            return (
+                self._frozen_features(variant) | self._stored_views(variant, augment)
+                if self.spec.recipe == "fast"
+                else {}
+            )
         params = StageParams(
             network=self._network(variant, fold),
             method=variant.pretraining,
             values=self._pretraining[variant.pretraining],
-            augment=self.spec.data.augment,
+            augment=self._augment,
             seed=self._seed("pretrain", fold),
         )
         label = f"{variant.backbone}/{variant.transfer}/{variant.pretraining} pre-training, fold {fold}"
         return {"encoder": (self._stage("pretrain", label, variant, fold, params, {}), ENCODER)}
 
-    def fit(self, variant: Variant, settings: Settings, fold: int, repeat: int = 0) -> Stage:
+    def fit(self, variant: Variant, settings: Settings, fold: int, repeat: int = 0, last_epoch: int = 0) -> Stage:
         params = StageParams(
             network=self._network(variant, fold, settings),
-            augment=self.spec.data.augment,
+            augment=self._augment.strengthened(settings),
+            last_epoch=last_epoch,
             objective=self.spec.objective,
             seed=self._seed("fit", fold, repeat),
         )
         label = f"{self.labels[variant.id]}, fold {fold}" + (f", network {repeat + 1}" if repeat else "")
-        return self._stage("fit", label, variant, fold, params, self.shared_by_fits(variant, fold))
+        return self._stage("fit", label, variant, fold, params, self.shared_by_fits(variant, settings, fold))
 
     def trained_inputs(self, variant: Variant, fit: Stage, held_out: str = "test") -> Needs:
         """A fit's weights, and any features that stand in for the images when `variant` builds on it or predicts."""
@@ -160,7 +184,7 @@ class Graph:
         own = EnsembleConfig(method=variant.ensemble, values=values, layers=variant.layers)
         for number in range(build_ensemble(own).refits):
             needs[f"refit{number}"] = (
-                self.fit(parent.variant, parent.params.network.settings, fold, number + 1),
+                self.fit(parent.variant, parent.params.network.settings, fold, number + 1, parent.params.last_epoch),
                 NETWORK,
             )
         params = parent.params.model_copy(update={**dict(own), "seed": self._seed("ensemble", fold)})

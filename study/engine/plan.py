@@ -1,34 +1,27 @@
 """All that is settled before any training: the spec is checked, the data is ready, the weights are at hand."""
 
 import functools
-import hashlib
-import importlib.metadata
 import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import optuna
-import torch
 
 from analysis.experiment import short_labels
 from analysis.tasks import TASKS
 from search_spaces.catalogue import Catalogue, Settings
-from search_spaces.errors import InputError, raise_all
-from search_spaces.files import write_atomically
 from search_spaces.grid import Variant, Variants, enumerate_variants
 from search_spaces.schema import Spec
 from search_spaces.space import Space, ensemble_space, fit_space, pretraining_settings
 from study.data import cache
 from study.data.prepared import Prepared, prepare
+from study.engine.backbones import ReadyBackbone, prepare_backbones
 from study.engine.search import draw
 from trainables import plugins, registry
 from trainables.caller_methods import CallerMethod, is_built_in
 from trainables.catalogue import catalogue
-from trainables.models import weights
-from trainables.models.encoder import Encoder
 from trainables.plugins import Plugin
 from trainables.registry import METHOD_KINDS
 
@@ -38,12 +31,6 @@ SOURCE_NAMES = {kind: f"the plug-in of its {kind}" for kind in (*METHOD_KINDS, "
 }
 
 
-@dataclass(frozen=True)
-class Weights:
-    path: Path
-    digest: str
-
-
 @dataclass(frozen=True, eq=False)
 class Plan:
     spec: Spec
@@ -51,7 +38,7 @@ class Plan:
     variants: Variants
     prepared: Prepared
     plugins: Sequence[Plugin | CallerMethod]
-    weights: Mapping[str, Weights]  # by backbone
+    backbones: Mapping[tuple[str, str], ReadyBackbone]  # by name and transfer
     began: float
 
     @functools.cached_property
@@ -83,7 +70,7 @@ class Plan:
                 and (each.kind, each.name) not in plugins.imported
             ):
                 found[each.kind] = each.digest
-        found["weights"] = None if variant.transfer == "none" else self.weights[variant.backbone].digest
+        found["weights"] = self.backbones[variant.backbone, variant.transfer].digest
         return {kind: source for kind, source in found.items() if source}
 
     def definition(self, variant: Variant) -> Settings:
@@ -103,7 +90,7 @@ def _method_names(variant: Variant) -> dict[str, Any]:
 def space_of(spec: Spec, known: Catalogue, variant: Variant) -> Space:
     if variant.parent:
         return ensemble_space(spec, known, variant.ensemble)
-    return fit_space(spec, known, variant.transfer, variant.output)
+    return fit_space(spec, known, variant.transfer, variant.output, variant.backbone)
 
 
 def _caller_methods(variants: Sequence[Variant]) -> list[CallerMethod]:
@@ -124,43 +111,5 @@ def make_plan(spec: Spec, source: str = "spec", progress: cache.OnProgress | Non
         if space.conditional:
             draw(optuna.create_study().ask(), space, known.spaces[space.conditional])
     prepared = prepare(spec, source, progress)
-    shape = prepared.data.images.shape[1:]
-    objections = (_unfit(name, shape) for name in dict.fromkeys(variant.backbone for variant in variants.kept))
-    raise_all(source, list(filter(None, objections)))
-    transferred = dict.fromkeys(variant.backbone for variant in variants.kept if variant.transfer != "none")
-    fetched = {name: _weights(name, shape, spec.weights.get(name)) for name in transferred}
-    return Plan(spec, known, variants, prepared, [*loaded, *_caller_methods(variants.kept)], fetched, began)
-
-
-def _unfit(backbone: str, shape: tuple[int, ...]) -> str | None:
-    """Why a backbone cannot take this data."""
-    if shape[1:] == (1, 1) and backbone in ("small_cnn", "vgg16"):
-        return f"variants.backbone: the data holds feature vectors, which {backbone} cannot take. Use features or mlp."
-    try:
-        with torch.random.fork_rng(devices=[]):
-            Encoder(backbone, shape)
-    except Exception as error:  # each architecture objects in its own way
-        size = " x ".join(map(str, shape))
-        remedy = "Change data.size or data.channels."
-        return f"variants.backbone: {backbone} cannot take images of {size} ({str(error)[:200]}). {remedy}"
-    return None
-
-
-def _weights(backbone: str, shape: tuple[int, ...], file: Path | None) -> Weights:
-    """Fetched or checked once, and kept in the cache in the form that trials load."""
-    stamp = (file, file.stat().st_size, file.stat().st_ctime_ns) if file and file.is_file() else file
-    method = registry.methods("backbone").get(backbone)
-    timm = importlib.metadata.version("timm")
-    code = plugins.origin(method) or (
-        None if method is None or is_built_in(method) else CallerMethod.pack("backbone", backbone).digest
-    )
-    key = hashlib.sha256(repr((backbone, shape, stamp, timm, code)).encode()).hexdigest()
-    path = cache.cache_folder() / "weights" / f"{key[:24]}.safetensors"
-    if not path.exists():
-        try:
-            with cache.writing_to_cache():
-                write_atomically(path, weights.to_bytes(weights.for_transfer(backbone, shape, file)))
-        except InputError as error:
-            raise InputError(f"variants.transfer: {error}") from None
-    with path.open("rb") as stored:
-        return Weights(path, hashlib.file_digest(stored, "sha256").hexdigest()[:20])
+    backbones = prepare_backbones(spec, variants.kept, prepared.data.images.shape[1:], source)
+    return Plan(spec, known, variants, prepared, [*loaded, *_caller_methods(variants.kept)], backbones, began)

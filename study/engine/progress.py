@@ -34,10 +34,13 @@ def _variant(schedule: Schedule, runs: Sequence[VariantRun]) -> VariantProgress:
     state: Any = "searching" if any(run.trials for run in runs) else "waiting"
     if all(run.searched(schedule.budget) for run in runs):
         finished = sum(not fold.pending_sets for fold in folds.values())
-        state = "done" if finished == schedule.plan.spec.protocol.folds else "fitting"
+        ended = "stopped" if all(run.stopped for run in runs) else "done"
+        state = ended if finished == sum(len(run.folds) for run in runs) else "fitting"
     records = (schedule.stages[key] for fold in folds.values() for key in fold.lineage)
     # An ensemble's own fit is judged, not its parent's.
     warned = Counter(text for each in records if not (first.parent and each.kind == "fit") for text in each.warnings)
+    if state == "done" and (cut := sum(run.stopped for run in runs)):
+        warned["racing stopped its search after the first round"] = cut
     return VariantProgress(
         id=first.variant.id,
         label=schedule.plan.labels[first.variant.id],
@@ -45,7 +48,7 @@ def _variant(schedule: Schedule, runs: Sequence[VariantRun]) -> VariantProgress:
         failure=failure,
         search=search.name if search else None,
         later_searches={run.searched_fold: run.search.name for run in runs[1:] if run.search},
-        budget=int(min(schedule.budget, first.space.size)) * len(runs),
+        budget=sum(int(min(run.allowed(schedule.budget), run.space.size)) for run in runs),
         trials=Counter(trial.state for run in runs for trial in run.trials),
         best=BestTrial.model_validate(search.best) if search and search.best else None,
         folds=folds,
@@ -62,7 +65,7 @@ def progress_of(schedule: Schedule) -> Progress:
         variants=variants,
         running=[StageProgress(label=work.label, share=work.share) for work in schedule.running.values()],
         starting=not schedule.has_started,
-        complete=all(variant.state == "done" for variant in variants),
+        complete=all(variant.state in ("done", "stopped") for variant in variants),
         budget=schedule.budget,
         asked=schedule.asked,
         seconds=time.monotonic() - schedule.plan.began,

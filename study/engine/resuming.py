@@ -11,7 +11,7 @@ from study.storage.records import Manifest, VariantRecord
 from study.storage.run_folder import RunFolder
 
 # Keys of `protocol` that may change, or whose effect the data's fingerprint shows. All others hold for a run's life.
-_FREE = {"calibrate", "trials", "time_limit", "test_share", "validation_share"}
+_FREE = {"calibrate", "racing", "trials", "time_limit", "test_share", "validation_share"}
 _DATA_CHANGES = {
     "ids": "the rows or their order",
     "images": "the images' pixels or size",
@@ -24,7 +24,8 @@ _DATA_CHANGES = {
 
 def _fixed(spec: Spec) -> Settings:
     """A key that an earlier spec did not have is at its default here, so it differs only once it is set."""
-    fixed = {"data.task": spec.data.task} | {f"data.augment.{key}": value for key, value in spec.data.augment}
+    fixed = {"recipe": spec.recipe, "data.task": spec.data.task}
+    fixed |= {f"data.augment.{key}": value for key, value in spec.data.fixed_augmentation}
     fixed |= {f"protocol.{key}": value for key, value in spec.protocol if key not in _FREE}
     return fixed | {"protocol.objective": spec.objective}
 

@@ -50,7 +50,8 @@ def default_folder(spec: Spec) -> Path:
 
 def run_study(spec: Spec, source: str, out: Path, listener: Listener, backend: Backend) -> None:
     folder = RunFolder(out)
-    folder.earlier_manifest()
+    if (earlier := folder.earlier_manifest()) and "recipe" not in spec.model_fields_set:
+        spec = spec.model_copy(update={"recipe": earlier.spec.recipe})
     try:
         plan = make_plan(spec, source, listener.decoding)
         with folder.held():

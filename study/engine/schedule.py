@@ -1,14 +1,17 @@
 """Which stage runs next, and what its outcome means. This is all of the study's logic, and it knows no Ray."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from analysis.records import Trial
 from search_spaces.errors import StudyStopped
 from study.engine.costs import seconds_left
 from study.engine.files import Files
+from study.engine.first_round import FirstRound
 from study.engine.graph import Graph, Stage
 from study.engine.listener import Listener
 from study.engine.plan import Plan
@@ -36,6 +39,8 @@ class Schedule:
         self._crashes: Counter[str] = Counter()
         self._whole_card: set[str] = set()
         self._rounds = 1  # the most trials that any variant has been allowed so far
+        self.first_round = FirstRound(self.runs, lambda run: bool(self._failure_under(*run.shared(run.searched_fold))))
+        self.first_round.race(self.budget)
 
     # What to run
 
@@ -55,6 +60,8 @@ class Schedule:
         return seconds_left(runs, self.running.values(), budget, self.slots)
 
     def _ready(self) -> Iterator[Work]:
+        for run in self.first_round.race(self.budget):
+            self.listener.alert(f"{run.label}: clearly behind after the first round, and stopped early")
         # TPE learns little from trials that run at once, so the variant with the fewest in flight goes first.
         # Under a time limit, the one that has had the fewest goes first.
         busy = Counter(work.run for work in self.running.values())
@@ -68,7 +75,7 @@ class Schedule:
             if run.searched(self.budget):
                 yield from self._towards(run.predictions(), run)
         for run in self.runs:  # a slot would idle, so pre-train the later folds ahead of their turn
-            if not run.parent and not self.failure(run):
+            if not run.parent and run.standing == "on" and not self.failure(run):
                 for fold in run.folds[1:]:
                     yield from self._towards(run.shared(fold), run)
 
@@ -78,11 +85,11 @@ class Schedule:
             return
         for trial in list(search.open.values()):
             yield from self._trial(run, search, trial)
-        if not search.can_ask(self.budget):
+        if not search.can_ask(run.allowed(self.budget)) or self.first_round.must_wait(run, self.budget):
             return
         if not all(stage.key in self.stages for stage in run.shared(run.searched_fold)):
             yield from self._towards(run.shared(run.searched_fold), run)
-        elif self._in_time(len(search.trials) + 1) and (fresh := search.ask()):
+        elif self._in_time(len(search.trials) + 1) and (fresh := search.ask(partial(self.first_round.proposal, run))):
             yield from self._trial(run, search, fresh)
 
     def _trial(self, run: VariantRun, search: Search, trial: Trial) -> Iterator[Work]:
@@ -157,12 +164,12 @@ class Schedule:
             work.share = message.share
             if not (work.search and work.trial and message.score is not None):
                 return True
-            behind = work.search.should_prune(work.trial, message.share, message.score)
+            behind = work.search.should_prune(work.trial, message, message.score)
             if not (behind and self.plan.spec.protocol.pruning):
                 return True
             work.search.tell(work.trial, "pruned", seconds=work.seconds)
             self.stages.abandon(key)
-            self.listener.say(f"{work.label}: pruned at {message.share:.0%}")
+            self.listener.say(f"{work.label}: pruned in epoch {math.ceil(message.epochs)}")
         elif isinstance(message, StageResult):
             self.stages.commit(key, work.stage.record(message))
             self.finished += 1
@@ -185,7 +192,13 @@ class Schedule:
         record = self.stages[work.stage.key]
         if work.search and work.trial:
             beaten = work.search.tell(
-                work.trial, "complete", value=record.value, seconds=record.seconds, stage=work.stage.key
+                work.trial,
+                "complete",
+                value=record.value,
+                seconds=record.seconds,
+                stage=work.stage.key,
+                part_scores=record.part_scores,
+                best_epoch=record.history.best_epoch if record.history else 0,
             )
             if beaten:
                 self.stages.drop_weights(beaten.stage)

@@ -14,10 +14,12 @@ from search_spaces.catalogue import Settings
 from search_spaces.distributions import Choice, Distribution
 from search_spaces.errors import InputError, suggest
 from search_spaces.space import Space
+from study.engine.pruning import Median
 from study.storage.run_folder import RunFolder
+from trainables.messages import Step
 
-RANDOM_TRIALS = 5  # before TPE takes over
-PRUNE_AFTER_TRIALS, PRUNE_AFTER_PERCENT = 2, 20
+RANDOM_TRIALS = 5  # before TPE takes over, in a search that does not start near the defaults
+
 SAME_FAILURES, ANY_FAILURES = 3, 5  # with no success, end the search
 ATTEMPTS = 30  # at drawing settings that are new
 MEMORY = 200  # trials that the sampler and the pruner look at, so that a suggestion's cost stays bounded
@@ -61,8 +63,17 @@ class Search:
     """`sign` is 1 if lower scores are better, else -1. A trial is our record, and a draft is Optuna's live one."""
 
     def __init__(
-        self, name: str, space: Space, sign: int, seed: int, folder: RunFolder, conditional: Callable[..., Any] | None
+        self,
+        name: str,
+        space: Space,
+        sign: int,
+        seed: int,
+        folder: RunFolder,
+        conditional: Callable[..., Any] | None,
+        pruning: Median,
+        first_trials: int = RANDOM_TRIALS,
     ) -> None:
+        self.pruning, self.first_trials = pruning, first_trials
         self.name, self.space, self.sign, self.seed = name, space, sign, seed
         self.folder, self.conditional = folder, conditional
         self.trials = folder.trials(name)
@@ -96,30 +107,41 @@ class Search:
     def _optuna(self) -> optuna.Study:
         """Rebuilt when it has grown to twice MEMORY, from the best half and the latest half of that many."""
         if self._study is None or self._held >= 2 * MEMORY + len(self.open):
-            pruner = optuna.pruners.MedianPruner(PRUNE_AFTER_TRIALS, PRUNE_AFTER_PERCENT)
-            self._study = optuna.create_study(direction=optuna_direction(self.sign), pruner=pruner)
+            self._study = optuna.create_study(direction=optuna_direction(self.sign), pruner=self.pruning.pruner())
             best = sorted(self._in_state("complete"), key=self._rank)[: MEMORY // 2]
-            kept = {each.number: each for each in [*best, *self._in_state("complete", "pruned")[-MEMORY // 2 :]]}
-            self._study.add_trials(kept[number].for_optuna() for number in sorted(kept))
+            kept = {
+                each.number: each for each in [*best, *self._in_state("complete", "pruned", "failed")[-MEMORY // 2 :]]
+            }
+            # Spared trials that lost would still set the pace early on, which is where they were ahead.
+            pacemaker = best_trial((each for each in self.trials if each.number < self.pruning.spared), self.sign)
+            for number in sorted(kept):
+                ended = kept[number].for_optuna()
+                if number >= self.pruning.spared or kept[number] is pacemaker:
+                    ended.system_attrs = dict(self.pruning.remembered(kept[number]))
+                self._study.add_trial(ended)
             self._held = len(kept) + len(self.open)
             for number, trial in self.open.items():
                 self._study.enqueue_trial(trial.params)
                 self._live[number] = self._study.ask(trial.for_optuna().distributions)
                 for step, score in trial.curve:
                     self._live[number].report(score, step)
+                    self._live[number].should_prune()  # which makes the pruner take note
         return self._study
 
-    def ask(self) -> Trial | None:
-        """The next trial, with settings that no earlier one had, or None if the space is used up."""
+    def ask(self, proposal: Callable[[int], Settings | None] = lambda number: None) -> Trial | None:
+        """The next trial, with settings that no earlier one had, or None if the space is used up.
+
+        Trial 0 has the defaults. For any other, `proposal` may give settings to try before the sampler's.
+        """
         study, taken = self._optuna(), {trial.number for trial in self.trials}
         number = min(set(range(len(taken) + 1)) - taken)  # a damaged record leaves a gap
         for attempt in range(ATTEMPTS + 1):
             seed = (self.seed + 1_000_003 * number + attempt) % 2**32
             # TPE keeps proposing its favourite in a small space, so later attempts are random.
-            startup = RANDOM_TRIALS if attempt < 2 else 2**31
+            startup = self.first_trials if attempt < 2 else 2**31
             study.sampler = optuna.samplers.TPESampler(n_startup_trials=startup, constant_liar=True, seed=seed)
             forced = self.space.defaults if number == 0 else self._untried() if attempt == ATTEMPTS else None
-            if forced:
+            if forced := forced or (proposal(number) if attempt == 0 else None):
                 study.enqueue_trial(
                     {name: _label(forced[name]) for name in self.space.searched if name not in self._own}
                 )
@@ -154,15 +176,15 @@ class Search:
         self.used_up = len(self.trials) >= self.space.size
         return trial
 
-    def should_prune(self, trial: Trial, share: float, score: float) -> bool:
-        """Note an epoch's score. Steps are percent of training, so that fits of different lengths compare fairly."""
+    def should_prune(self, trial: Trial, reached: Step, score: float) -> bool:
+        """Note a score on the way, and tell whether the trial is behind."""
         self._optuna()
-        step, draft = round(100 * share), self._live[trial.number]
+        step, draft = self.pruning.step(reached), self._live[trial.number]
         if trial.curve and step <= trial.curve[-1][0]:  # a retry passes this point again
             return False
         trial.curve.append((step, score))
         draft.report(score, step)
-        return step < 100 and draft.should_prune()
+        return draft.should_prune() and round(100 * reached.share) < 100 and trial.number >= self.pruning.spared
 
     def tell(self, trial: Trial, state: str, **outcome: Any) -> Trial | None:
         """End a trial. Returns the complete trial, this one or the former best, that is now beaten."""
@@ -174,6 +196,8 @@ class Search:
         self.folder.save_trial(self.name, trial)
         del self.open[trial.number]
         draft = self._live.pop(trial.number)
+        if trial.number < self.pruning.spared:
+            self._study = None
         if state != "complete":
             study.tell(draft, state=TrialState.PRUNED if state == "pruned" else TrialState.FAIL)
             return None

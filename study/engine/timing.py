@@ -10,26 +10,30 @@ from typing import Any
 import numpy as np
 import torch
 
+from search_spaces.budget import usual_epochs, whole_fits
 from study.engine.costs import Pending
 from study.engine.files import Files
 from study.engine.graph import Stage, digest
 from study.engine.plan import Plan
+from study.engine.pruning import Halving
 from trainables.data.batches import Batches, Rows
 from trainables.ensembles.base import Problem
 from trainables.errors import TrainingError
 from trainables.messages import Job
+from trainables.models.encoder import Encoder
 from trainables.models.fitted import FittedModel
 from trainables.stages.context import Context
 from trainables.stages.learning import start_fit, start_pretraining
 from trainables.training.fit import VALIDATION_PASSES, Fit
 from trainables.training.loop import Learner
 from trainables.training.monitor import Monitor
+from trainables.training.optimizers import make_optimizers
 
 SAMPLE_ROWS = 512
 TIMED_SECONDS = 0.25
 
 
-def _timed(step: Callable[[], object]) -> float:
+def timed(step: Callable[[], object]) -> float:
     """Seconds a call, after one to warm up."""
     step()
     began, calls = time.perf_counter(), 0
@@ -92,16 +96,17 @@ class Probe:
     def _step(self, learner: Learner) -> float:
         """Seconds of training for one row."""
         positions = np.arange(min(learner.settings["batch_size"], learner.rows))
-        optimizer = torch.optim.Adam(
-            [each for each in learner.module.train().parameters() if each.requires_grad], lr=0, fused=True
-        )
+        groups = [group._replace(lr=0.0) for group in learner.parameter_groups()]
+        precision = next(each.precision for each in learner.module.train().modules() if isinstance(each, Encoder))
+        optimizers = make_optimizers(groups, learner.settings.get("optimizer", "adam"), precision)
 
         def step() -> None:
-            optimizer.zero_grad()
+            learner.module.zero_grad()
             learner.loss(positions).backward()
-            optimizer.step()
+            for optimizer in optimizers:
+                optimizer.step()
 
-        return _timed(step) / len(positions)
+        return timed(step) / len(positions)
 
     def _forward(self, stage: Stage) -> float:
         """Seconds of the backbone's prediction for one image."""
@@ -111,9 +116,9 @@ class Probe:
             learner = start_fit(self._context(stage, network=plain))
             images = learner.fold.training.take(np.arange(min(32, learner.rows)))[0]
             with torch.no_grad():
-                return _timed(lambda: learner.module.eval().encoder(images)) / len(images)
+                return timed(lambda: learner.module.eval().encoder(images)) / len(images)
 
-        return self._once(stage.variant.backbone, measure)
+        return self._once([stage.variant.backbone, stage.params.network.enlarged], measure)
 
     def _pretrain(self, stage: Stage) -> float:
         step = self._once(
@@ -130,9 +135,12 @@ class Probe:
                 learner.fold = self._as_features(learner, learner.module.encoder.width, stage.params.network.inputs)
             return self._step(learner)
 
-        step = self._once([stage.variant.backbone, stage.variant.transfer == "frozen", stage.variant.output], measure)
+        step = self._once([stage.variant.backbone, stage.variant.transfer, stage.variant.output], measure)
         passes, forward = settings.get("passes", 1), 0.0 if on_features else self._forward(stage) * self.validation
-        return settings["epochs"] * (step * self.training + forward * min(passes, VALIDATION_PASSES)) + forward * passes
+        epochs = settings["epochs"]
+        if epochs == "auto":
+            epochs = usual_epochs(self.training, settings["batch_size"])
+        return epochs * (step * self.training + forward * min(passes, VALIDATION_PASSES)) + forward * passes
 
     def _ensemble(self, stage: Stage) -> float:
         def measure() -> float:
@@ -157,5 +165,10 @@ class Probe:
         stage = pending.stage
         if stage.kind in ("extract", "predict"):
             with_training = stage.kind == "extract" and stage.held_out == "test"
-            return self._predict(stage, self.held_out[stage.held_out] + (self.training if with_training else 0))
-        return {"pretrain": self._pretrain, "fit": self._fit, "ensemble": self._ensemble}[stage.kind](stage)
+            rows = self.held_out[stage.held_out] + (self.training if with_training else 0)
+            return self._predict(stage, rows * max(stage.params.views, 1))
+        whole = {"pretrain": self._pretrain, "fit": self._fit, "ensemble": self._ensemble}[stage.kind](stage)
+        pruning = pending.run.pruning
+        if pending.trials and self.plan.spec.protocol.pruning and isinstance(pruning, Halving):
+            return whole * whole_fits(pending.trials, pruning.spared) / pending.trials
+        return whole

@@ -1,13 +1,16 @@
 """One variant's way through the study: its search on one fold, then its best settings on every fold."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from analysis.records import Trial
+from search_spaces.augmentation import FAMILIES
+from search_spaces.budget import FIRST_ROUND, first_rung
 from search_spaces.grid import Variant
 from study.engine.graph import VERSION, Graph, Stage, digest
 from study.engine.plan import Plan
-from study.engine.search import Search
+from study.engine.pruning import Halving, Median
+from study.engine.search import RANDOM_TRIALS, Search
 from study.storage.run_folder import RunFolder
 
 
@@ -26,10 +29,45 @@ class VariantRun:
         self.plan, self.graph, self.folder = plan, graph, folder
         self.label = plan.labels[variant.id] + (f", fold {folds[0]}" if plan.spec.protocol.crossed else "")
         self.space = plan.space(variant)
-        self.folds, self.searched_fold = folds, folds[0]
+        self._folds = folds
+        self.standing: Literal["undecided", "on", "stopped"] = (
+            "on"  # in the race, which an ensemble leaves to its parent
+        )
+        self._fast = plan.spec.recipe == "fast"
         self._definition = plan.definition(variant)
         self._searches: dict[str | None, Search] = {}
         self._stages: dict[Any, Stage] = {}
+
+    @property
+    def stopped(self) -> bool:
+        """By racing."""
+        return (self.parent or self).standing == "stopped"
+
+    @property
+    def folds(self) -> Sequence[int]:
+        return [min(self._folds)] if self.stopped else self._folds
+
+    @property
+    def searched_fold(self) -> int:
+        return self.folds[0]
+
+    def allowed(self, budget: int) -> int:
+        """Its share of the trials that each variant gets."""
+        return min(budget, FIRST_ROUND) if self.stopped else budget
+
+    @property
+    def starts_near_defaults(self) -> bool:
+        """An ensemble's best rate is often far from its default."""
+        return self._fast and not self.parent
+
+    @property
+    def pruning(self) -> Median:
+        defaults = self.space.defaults
+        if not (self.starts_near_defaults and defaults.get("averaging") and defaults["schedule"] != "one_cycle"):
+            return Median()
+        # Augmentation pays only late, so the trials that try it out are not judged early.
+        spared = FIRST_ROUND if set(FAMILIES) & set(self.space.searched) else 0
+        return Halving(first_rung(self.graph.rows[self.searched_fold]), spared)
 
     @property
     def search(self) -> Search | None:
@@ -55,6 +93,8 @@ class VariantRun:
                 seed=int(digest([spec.protocol.seed, self.variant.id])[:8], 16),
                 folder=self.folder,
                 conditional=self.plan.catalogue.spaces.get(self.space.conditional or ""),
+                pruning=self.pruning,
+                first_trials=FIRST_ROUND if self.starts_near_defaults else RANDOM_TRIALS,
             )
         return self._searches[key]
 
@@ -64,25 +104,31 @@ class VariantRun:
 
     def searched(self, budget: int) -> bool:
         """Whether the search is over, so that its best settings are final."""
-        if self.parent and not self.parent.searched(budget):
+        if self.standing == "undecided" or (self.parent and not self.parent.searched(budget)):
             return False
         search = self.search
-        return search is None or not (search.open or search.can_ask(budget))
+        return search is None or not (search.open or search.can_ask(self.allowed(budget)))
 
     def shared(self, fold: int) -> list[Stage]:
         """The stages that all this variant's trials build on."""
         parent = self.parent.best_model(fold) if self.parent else None
         needs = (
-            self.graph.trained_inputs(self.variant, parent) if parent else self.graph.shared_by_fits(self.variant, fold)
+            self.graph.trained_inputs(self.variant, parent)
+            if parent
+            else self.graph.shared_by_fits(self.variant, self.space.defaults, fold)
         )
         return [stage for stage, _ in needs.values()]
 
     def _model(self, trial: Trial | None, fold: int, parent: Stage | None) -> Stage:
-        if (key := (trial and trial.number, fold, parent and parent.key)) not in self._stages:
+        # A fold that chose its own epoch would flatter its own validation score.
+        last_epoch = trial.best_epoch if trial and self._fast and fold != self.searched_fold else 0
+        if (key := (trial and trial.number, fold, parent and parent.key, last_epoch)) not in self._stages:
             settings = trial.settings if trial else self.space.defaults
             graph, variant = self.graph, self.variant
             self._stages[key] = (
-                graph.ensemble(variant, settings, parent) if parent else graph.fit(variant, settings, fold)
+                graph.ensemble(variant, settings, parent)
+                if parent
+                else graph.fit(variant, settings, fold, last_epoch=last_epoch)
             )
         return self._stages[key]
 

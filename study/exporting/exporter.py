@@ -153,7 +153,7 @@ def _choose(comparison: Comparison, options: ExportOptions, folds: int) -> Varia
     if name not in results:
         raise InputError(f"--variant: there is no '{name}'. {suggest(name, results)}")
     result = results[name]
-    if options.fold is None and len(result.folds) < folds:
+    if options.fold is None and len(result.folds) < folds and result.state != "stopped":
         raise InputError(f"{result.label} has not finished all its folds. Finish the run, or name one with --fold.")
     if options.fold is not None and options.fold not in result.folds:
         raise InputError(f"--fold {options.fold}: {result.label} has the folds {sorted(result.folds)}.")

@@ -1,9 +1,12 @@
 """Works out what a table's columns are. It asks where it cannot tell, and never guesses between equals."""
 
+import math
 import re
+import statistics
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,9 +20,12 @@ from search_spaces.cells import PART_NAMES
 from search_spaces.errors import InputError, some, suggest
 from search_spaces.schema import Data, Source
 from search_spaces.text import name_as_text
+from study.data.dataset import DEFAULT_SIZE
+from study.data.images.decoding import Decoding, decode
 from study.data.images.files import ImageIndex
 from study.data.readers import read_listing
 from study.data.readers.folders import shared_subfolders
+from study.data.readers.listing import Listing
 from study.data.suspicions import patient_columns
 from study.data.tables.files import read_table
 from study.data.tables.table import Table
@@ -31,6 +37,14 @@ _TARGET = re.compile("target|label|class|^y$|diagnos|outcome|grade|finding|^dx$|
 _ASIDE = re.compile(
     r"^(width|height|sex|gender|male|female|site|hospital|scanner|device|fold|index|column\d+|unnamed.*)$"
 )
+_SEX = re.compile("^(patient)?(sex|gender|male|female)$")
+# Anything short in brackets, or a well-known unit as the last word.
+_UNIT = re.compile(
+    r"[(\[]\s*(?:in )?([^()\[\]]{1,16}?)\s*[)\]]\s*$|"
+    r"[ _]((?:[cmnu]m|px)[23]?|ml|kg|mg|years|months|weeks|days|degrees|percent)$",
+    re.IGNORECASE,
+)
+MEASURED_IMAGES = 8
 _PLAIN_NAMES = ("labels", "data", "train", "metadata", "annotations")  # the folder says more of such a table
 _MASKS = re.compile("mask|segmentation|annotation|label|ground.?truth|^gt$|^seg$", re.IGNORECASE)
 
@@ -54,6 +68,8 @@ class Guess:
     warnings: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     fixes_split: bool = False
+    side: int = 1  # of a usual image, as if it were square; 1 for feature vectors
+    possible_inputs: list[str] = field(default_factory=list)
 
     def settle(self, key: str, value: Any, why: str) -> None:
         self.data[key], self.why[key] = value, why
@@ -75,7 +91,10 @@ def ask(question: str, options: Sequence[str], flag: str) -> str:
 def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
     found = _columns(labels, images, given)
     listing = read_listing(Data.model_validate(found.data))
-    found.fixes_split = bool(found.data.get("split") or listing.split)
+    found.fixes_split, found.side = bool(found.data.get("split") or listing.split), _side(listing, found)
+    units = {match[1] or match[2] if (match := _UNIT.search(name)) else "" for name in found.data.get("target", ())}
+    if TASKS[found.data["task"]].has_unit and len(units) == 1 and (unit := units.pop()):
+        found.settle("unit", unit, "from the column's name")
     if search_spaces.tasks.TASKS[found.data["task"]].has_classes:
         column = (found.data.get("target") or listing.target)[0]
         found.classes = sorted(set(listing.table.names(column)[~listing.table.blanks(column)]))
@@ -86,6 +105,21 @@ def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
             "the class that sensitivity speaks of; check it",
         )
     return found
+
+
+def _side(listing: Listing, found: Guess) -> int:
+    if isinstance(listing.images, np.ndarray):
+        return round(math.sqrt(math.prod(listing.images.shape[2:])))
+    spread = slice(None, None, max(len(listing.table) // MEASURED_IMAGES, 1))
+    files = listing.files and listing.files[spread]
+    if not files:
+        index = ImageIndex(listing.images)
+        files = [file for name in listing.table[found.data["image"]][spread] if name for file in index.find(name)]
+    sides = []
+    for file in files:
+        with suppress(Exception):  # `study plan` names the files that cannot be read
+            sides.append(math.sqrt(math.prod(decode(file.read(), Decoding(8, 8))[1])))
+    return max(round(statistics.median(sides or [DEFAULT_SIZE])), 4)
 
 
 def _columns(labels: Path | None, images: Path | None, given: Given) -> Guess:
@@ -152,6 +186,13 @@ def _from_table(labels: Path, images: Path, given: Given) -> Guess:
     rest = [name for name in rest if name not in (found.data.get("split"), found.data.get("group"), *patients)]
     _target(table, rest, found, given)
     few = [name for name in rest if name not in found.data["target"] and len(set(table.names(name))) <= 6]
+    measured = [name for name in rest if name not in found.data["target"] and not cells.identifies(name)]
+    found.possible_inputs = [
+        name
+        for name in measured
+        if _SEX.match(cells.column_key(name))
+        or (np.isfinite(table.numbers(name)).mean() > 0.9 and not _ASIDE.match(cells.column_key(name)))
+    ][:8]
     if few:
         found.settle("subgroups", few[:4], "few distinct values; the report breaks results down by them")
     return found

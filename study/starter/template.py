@@ -1,4 +1,4 @@
-"""The commented spec, with a search space that suits the size of the data."""
+"""The commented spec."""
 
 import json
 import os
@@ -9,12 +9,14 @@ from typing import Any
 
 import jinja2
 
+import search_spaces.tasks
 from study.data.tasks import TASKS
 from study.starter.guessing import MOST_CLASSES, Guess
+from study.starter.sizing import Study, batch_size, frozen_backbone, is_crossed
 
 TEMPLATE = Path(__file__).with_name("spec.yaml.jinja")
-CROSSED_BELOW = 1500  # rows, of which a held-out fifth would be too few to judge by
-_ORDER = ("task", "labels", "images", "arrays", "image", "target", "positive", "split", "group", "subgroups")
+
+_ORDER = ("task", "labels", "images", "arrays", "image", "target", "unit", "positive", "split", "group", "subgroups")
 
 
 def _written(value: Any, folder: Path) -> str:
@@ -32,18 +34,26 @@ def _noted(text: str, comment: str) -> str:
     return f"{text:<44} # {' '.join(comment.split())}" if comment else text
 
 
-def spec_text(found: Guess, folder: Path) -> str:
+def spec_text(found: Guess, study: Study, minutes: float | None, folder: Path) -> str:
+    """`minutes` is a limit that the user asked for."""
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"yaml": partial(_written, folder=folder), "noted": _noted}
     data = {key: found.data[key] for key in _ORDER if key in found.data}
     template = environment.from_string(TEMPLATE.read_text("utf-8"))
     coded = found.classes if all(map(str.isdigit, found.classes)) and len(found.classes) <= MOST_CLASSES else []
-    crossed = found.rows < CROSSED_BELOW and not found.fixes_split
+
     return template.render(
         name=found.name,
         classes=found.classes,
         coded=coded,
-        crossed=crossed,
+        crossed=is_crossed(found, study),
+        study=study,
+        minutes=minutes,
+        side=found.side,
+        inputs=found.possible_inputs,
+        frozen=frozen_backbone(),
+        batch=batch_size(found.rows),
+        outputs=search_spaces.tasks.TASKS[data["task"]].outputs,
         fixes_split=found.fixes_split,
         rows=found.rows,
         data=data,

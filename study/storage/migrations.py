@@ -14,6 +14,7 @@ def migrate_manifest(stored: Any, folder: Path) -> Any:
             f"{folder}: the run folder has format {stored['format']}, and this uq-study reads up to format {FORMAT}. "
             "Upgrade uq-study."
         )
+    stored["spec"].setdefault("recipe", "classic")
     if stored["format"] == 1:
         stored["reading"] = 0
         stored["keyed_outliers"] = stored["fingerprint"].pop("outliers")

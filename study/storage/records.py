@@ -83,7 +83,7 @@ class BestTrial(BaseModel, from_attributes=True):
 class VariantProgress(BaseModel):
     id: str
     label: str
-    state: Literal["waiting", "searching", "fitting", "done", "failed"]
+    state: Literal["waiting", "searching", "fitting", "done", "stopped", "failed"]  # stopped early, by racing
     failure: str | None
     search: str | None
     later_searches: dict[int, str] = {}  # by fold, if each has its own

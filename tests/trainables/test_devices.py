@@ -6,7 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from search_spaces.schema import Augment
+from search_spaces.augmentation import Augment
 from tests.trainables.bench import Bench
 from trainables import registry
 from trainables.configs import ModelConfig

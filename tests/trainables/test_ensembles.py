@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy import special
 
-from search_spaces.schema import Augment
+from search_spaces.augmentation import Augment
 from trainables.configs import ModelConfig
 from trainables.data.batches import Batches, Rows
 from trainables.data.fold import Fold

@@ -5,8 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from search_spaces.augmentation import Augment
 from search_spaces.errors import InputError
-from search_spaces.schema import Augment
 from tests.trainables.bench import Bench
 from trainables.data.augment import augment
 from trainables.data.batches import shuffled

@@ -66,6 +66,11 @@ class Batches:
             images = self._resident[where]
         return images, self._inputs[where], self.targets[where]
 
+    def sample(self, most: int) -> "Batches":
+        """Evenly spaced rows."""
+        rows, picked = self.rows, slice(None, None, math.ceil(len(self) / most))
+        return Batches(Rows(rows.images, rows.index[picked], rows.inputs[picked], rows.targets[picked]), self.device)
+
     def in_order(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Images and inputs of all rows, in batches sized for prediction."""
         size = prediction_rows(self._images.shape)

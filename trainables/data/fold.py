@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from search_spaces.schema import Augment
+from search_spaces.augmentation import Augment
 from trainables.data.augment import augment
-from trainables.data.batches import Batches
+from trainables.data.batches import Batches, upload
 from trainables.tasks.base import Task
 
 
@@ -19,6 +20,7 @@ class Fold:
     training: Batches
     validation: Batches
     augment: Augment
+    views: NDArray[np.float32] | None = None  # a frozen backbone's features of augmented copies, each with its map
 
     def augmented(self, positions: NDArray[np.int64], task: Task) -> tuple[Tensor, Tensor, Tensor]:
         """A training batch: images, inputs and targets in the user's units."""
@@ -26,4 +28,12 @@ class Fold:
         if self.augment.active and images.ndim == 4:
             images, maps = augment(images, self.augment)
             targets = task.move(targets, maps)
+        elif self.views is not None:
+            count = self.views.shape[1]
+            drawn = torch.randint(count + 1, (len(positions),)).numpy()  # the last stands for the image itself
+            stored = upload(np.asarray(self.views[self.training.rows.index[positions], drawn % count]), images.device)
+            plain = upload(drawn == count, images.device)
+            images = torch.where(plain[:, None], images, stored[:, :-6])
+            moved = task.move(targets, stored[:, -6:].view(-1, 2, 3))
+            targets = torch.where(plain.view(-1, *[1] * (targets.ndim - 1)), targets, moved)
         return images, inputs, targets

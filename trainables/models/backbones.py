@@ -1,47 +1,21 @@
 """Networks that turn an image into one vector."""
 
 import inspect
+import json
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from search_spaces.errors import InputError
+from search_spaces.grid import TRANSFORMERS
 from trainables import registry
-
-Shape = tuple[int, ...]  # channels, height, width
-IMAGENET_STATISTICS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-class Backbone(nn.Module):
-    """The hook: `__init__(shape)` builds `body`, which maps (rows, *shape) to (rows, features).
-
-    `widths` gives the channels at each reduction of the resolution, for the autoencoder to mirror.
-    Dropout methods drop the outputs of `dropout_sites`. `statistics` is the mean and the standard deviation
-    of the 0..1 pixels that the ImageNet weights expect. With `gains_from_bfloat16` it trains in mixed precision on a
-    processor that has that format, as every backbone does on a GPU.
-    """
-
-    timm_name: ClassVar[str | None] = None  # where its ImageNet weights come from
-    trainable: ClassVar[bool] = True
-    gains_from_bfloat16 = False
-    body: nn.Module
-
-    def __init__(self, shape: Shape) -> None:
-        super().__init__()
-        self.channels = shape[0]
-        self.widths: dict[int, int] = {}
-        self.dropout_sites: list[nn.Module] = []
-        self.statistics: tuple[Sequence[float], Sequence[float]] = IMAGENET_STATISTICS
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.body(images)
-
-    def download(self) -> dict[str, Tensor]:
-        import timm
-
-        return timm.create_model(str(self.timm_name), pretrained=True).state_dict()
+from trainables.models.backbone import Backbone, Shape
+from trainables.models.hub import Transformers
 
 
 @registry.register("backbone", "features")
@@ -113,16 +87,25 @@ class Vgg16(Backbone):
 class Timm(Backbone):
     """Any timm model, without its classifier."""
 
-    def __init__(self, shape: Shape, name: str) -> None:
+    def __init__(self, shape: Shape, name: str, architecture: str = "") -> None:
         import timm  # seconds to import, which a study of the built-in backbones can spare
 
         super().__init__(shape)
-        self.channels, self.name = 3, name
-        config = timm.get_pretrained_cfg(name)
+        described = json.loads(architecture or "{}")
+        self.channels, self.name = 3, described.get("name", name)
+        if not timm.is_model(self.name):
+            raise InputError(f"{name}: timm has no architecture '{self.name}'. Upgrade timm.")
+        config = timm.get_pretrained_cfg(self.name)
         self.options: dict[str, Any] = {"img_size": tuple(shape[1:])} if config and config.fixed_input_size else {}
         if config:
-            self.statistics = (config.mean, config.std)
-        self.body = timm.create_model(name, num_classes=0, **self.options)
+            self.statistics = described.get("statistics", (config.mean, config.std))
+        # A configuration from elsewhere may shape the network, and may not name files to load.
+        shaping = {
+            key: each
+            for key, each in described.get("options", {}).items()
+            if not re.search("pretrained|path|dir|classes", key)
+        }
+        self.body = timm.create_model(self.name, num_classes=0, **(shaping | self.options))
         info: Any = getattr(self.body, "feature_info", [])
         stages = list(getattr(info, "info", info))
         self.widths = {stage["reduction"]: stage["num_chs"] for stage in stages}
@@ -141,6 +124,11 @@ class Timm(Backbone):
 
         return timm.create_model(self.name, pretrained=True, num_classes=0, **self.options).state_dict()
 
+    def adapted(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Each family's own filter resamples position embeddings, and renames the tensors of its original release."""
+        family = sys.modules[type(self.body).__module__]
+        return family.checkpoint_filter_fn(weights, self.body) if hasattr(family, "checkpoint_filter_fn") else weights
+
 
 class PlainModule(Backbone):
     """Any nn.Module from images to vectors."""
@@ -157,10 +145,10 @@ class PlainModule(Backbone):
         return super()._apply(lambda tensor: fn(tensor).clone(memory_format=torch.contiguous_format), recurse)
 
 
-def build(name: str, shape: Shape) -> Backbone:
+def build(name: str, shape: Shape, architecture: str = "") -> Backbone:
     make = registry.methods("backbone").get(name)
     if make is None:
-        return Timm(shape, name)
+        return (Transformers if name.startswith(TRANSFORMERS) else Timm)(shape, name, architecture)
     made = make(shape) if isinstance(make, type) and issubclass(make, Backbone) else _call(make, shape)
     return made if isinstance(made, Backbone) else PlainModule(shape, made)
 

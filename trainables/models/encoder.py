@@ -7,11 +7,13 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from analysis.predictions import Floats
 from trainables.configs import ModelConfig
 from trainables.data.batches import Rows
-from trainables.models.backbones import Shape, build
+from trainables.models.backbone import Shape
+from trainables.models.backbones import build
 from trainables.models.precision import computing_in
 
 STATISTICS_VALUES = 2**24  # pixels read to estimate their mean and spread
@@ -23,9 +25,12 @@ class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, shape: Shape, frozen: bool = False) -> None:
+    def __init__(
+        self, name: str, shape: Shape, frozen: bool = False, enlarged: tuple[int, ...] = (), architecture: str = ""
+    ) -> None:
         super().__init__()
-        self.backbone, self.frozen, self.precision = build(name, shape), frozen, torch.float32
+        self.backbone = build(name, (shape[0], *(enlarged or shape[1:])), architecture)
+        self.frozen, self.enlarged, self.precision = frozen, enlarged, torch.float32
         self.register_buffer("mean", torch.zeros(self.backbone.channels, 1, 1))
         self.register_buffer("std", torch.ones(self.backbone.channels, 1, 1))
         with torch.no_grad():
@@ -35,7 +40,7 @@ class Encoder(nn.Module):
 
     @classmethod
     def of(cls, config: ModelConfig) -> Self:
-        return cls(config.backbone, config.shape, frozen=config.transfer == "frozen")
+        return cls(config.backbone, config.shape, config.transfer == "frozen", config.enlarged, config.architecture)
 
     def load_imagenet(self, weights: Mapping[str, Tensor]) -> None:
         """With the normalisation that those weights expect."""
@@ -58,6 +63,8 @@ class Encoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if images.ndim == 2:  # features that an earlier stage extracted
             return images
+        if self.enlarged:
+            images = functional.interpolate(images.float(), self.enlarged, mode="bilinear")
         # Grey images broadcast to the three channels of an ImageNet backbone.
         pixels = ((images.float() - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         with self.mixed():

@@ -24,7 +24,7 @@ class Network(nn.Module):
         kind = registry.methods("output")[config.output]
         self.config, self.settings = (
             config,
-            with_neutral(config.settings, FIT_SETTINGS[config.transfer] | dict(kind.settings)),
+            with_neutral(config.settings, FIT_SETTINGS["classic"][config.transfer] | dict(kind.settings)),
         )
         self.task = TASKS[config.task](config.width)
         self.encoder = Encoder.of(config)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import safetensors
@@ -9,7 +10,8 @@ import safetensors.torch
 from torch import Tensor
 
 from search_spaces.errors import InputError, count, some
-from trainables.models import backbones
+from trainables.models import backbones, hub
+from trainables.models.backbone import Backbone, Shape
 
 
 def save(tensors: Mapping[str, Tensor], path: Path) -> None:
@@ -34,21 +36,40 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
-def for_transfer(name: str, shape: backbones.Shape, file: Path | None) -> dict[str, Tensor]:
-    """Every tensor of the backbone, from the user's file or through timm. Nothing is left at a random value."""
-    backbone = backbones.build(name, shape)
-    found = _read(file, name) if file else _download(backbone, name)
+def for_transfer(name: str, shape: Shape, file: Path | None, architecture: str = "") -> dict[str, Tensor]:
+    """Every tensor of the backbone, from the user's file or from a hub. Nothing is left at a random value."""
+    backbone = backbones.build(name, shape, architecture)
+    if isinstance(backbone, hub.Transformers):
+        found = _through_transformers(backbone, file)
+    elif architecture:
+        found = _read(hub.model_file(name, file, "model.safetensors"), name)
+    else:
+        found = _read(file, name) if file else _download(backbone, name)
     wanted = backbone.body.state_dict()
     needed = [key for key in wanted if not key.endswith("num_batches_tracked")]
-    if missing := [key for key in needed if key not in found or found[key].shape != wanted[key].shape]:
+
+    def lacking() -> list[str]:
+        return [key for key in needed if key not in found or found[key].shape != wanted[key].shape]
+
+    if lacking() and isinstance(backbone, backbones.Timm):
+        with suppress(RuntimeError, LookupError, ValueError):  # another model's weights, as the error below says
+            found = backbone.adapted(dict(found))
+    if missing := lacking():
         raise InputError(
-            f"{file or 'timm'}: these are not weights of {name}: {count(len(missing), 'tensor')} of its "
+            f"{file or 'the hub'}: these are not weights of {name}: {count(len(missing), 'tensor')} of its "
             f"{len(needed)} missing or of another shape ({some(missing, 3)})."
         )
     return wanted | {key: found[key].to(wanted[key].dtype) for key in needed}
 
 
-def _download(backbone: backbones.Backbone, name: str) -> dict[str, Tensor]:
+def _through_transformers(backbone: hub.Transformers, folder: Path | None) -> dict[str, Tensor]:
+    try:
+        return backbone.pretrained(folder)
+    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+        raise InputError(f"{backbone.name}: its model.safetensors cannot be loaded ({str(error)[:200]}).") from None
+
+
+def _download(backbone: Backbone, name: str) -> dict[str, Tensor]:
     try:
         return backbone.download()
     except Exception as error:  # each hub client and proxy has errors of its own

@@ -8,7 +8,8 @@ from search_spaces.tasks import EVERY_TASK
 from trainables.data.fold import Fold
 from trainables.models.encoder import Encoder
 from trainables.tasks import Task
-from trainables.training.loop import Learner, ParameterGroup
+from trainables.training.loop import Learner
+from trainables.training.optimizers import ParameterGroup
 
 
 class Pretraining(Learner):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from search_spaces.schema import Augment
+from search_spaces.augmentation import Augment
 from trainables.configs import StageParams
 from trainables.data.batches import Batches, Rows
 from trainables.data.fold import Fold
@@ -45,7 +45,8 @@ class Context:
         return {name: self.split(name) for name in names}
 
     def fold(self) -> Fold:
-        return Fold(self.split("train"), self.split("validation"), self.params.augment or Augment())
+        views = np.load(self.files["views"], mmap_mode="r") if "views" in self.files else None
+        return Fold(self.split("train"), self.split("validation"), self.params.augment or Augment(), views)
 
     def model(self, network: str = "network") -> FittedModel:
         config = self.params.fitted(self.job.noise)

@@ -8,7 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from search_spaces.augmentation import Augment
+from trainables.data.augment import augment
 from trainables.messages import FEATURES, PREDICTIONS, StageResult
+from trainables.models import precision
 from trainables.models.encoder import Encoder
 from trainables.stages.context import Context
 
@@ -23,7 +26,7 @@ def extract(context: Context) -> StageResult:
         encoder = Encoder.of(context.params.network)
         context.start(encoder)
         encoder.to(context.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-        forward = lambda images, inputs: encoder(images)  # noqa: E731
+        forward = partial(_views, context, encoder) if context.params.views else lambda images, inputs: encoder(images)
     splits, stored = context.splits("train", "validation").values(), None
     began, done, total = time.perf_counter(), 0, sum(map(len, splits))
     for batches in splits:
@@ -31,12 +34,23 @@ def extract(context: Context) -> StageResult:
         for images, inputs in batches.in_order():
             features = forward(images, inputs).cpu().numpy()
             if stored is None:
-                shape = (len(batches.rows.images), features.shape[1])
+                shape = (len(batches.rows.images), *features.shape[1:])
                 stored = np.lib.format.open_memmap(context.out / FEATURES, "w+", np.float32, shape)
             stored[batches.rows.index[start : start + len(features)]] = features
             start, done = start + len(features), done + len(features)
             context.monitor.progress(done / total)
     return StageResult(seconds_per_image=(time.perf_counter() - began) / total)
+
+
+def _views(context: Context, encoder: Encoder, images: Tensor, inputs: Tensor) -> Tensor:
+    """(rows, views, features + 6): each augmented copy's features, and its affine map. They are only trained on."""
+    fastest = precision.fastest(context.device, encoder.backbone.gains_from_bfloat16)
+    views = []
+    for _ in range(context.params.views):
+        changed, maps = augment(images, context.params.augment or Augment())
+        with precision.computing_in(fastest if context.job.precision == "auto" else torch.float32, context.device):
+            views.append(torch.cat([encoder(changed), maps.flatten(1)], dim=1))
+    return torch.stack(views, dim=1)
 
 
 def predict(context: Context) -> StageResult:

@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ from trainables.tasks import TASKS
 from trainables.training.fit import Fit
 from trainables.training.loop import train
 
+PARTS = 8  # of the validation rows, whose scores show how far chance moves a comparison
 INTERIM_MEMBERS = 10  # that stand for an unfinished ensemble, when a monitor wants its score
 
 
@@ -59,7 +61,7 @@ def start_fit(context: Context) -> Fit:
 
 def fit(context: Context) -> StageResult:
     learner = start_fit(context)
-    history = train(learner, context.params.seed, context.monitor)
+    history = train(learner, context.params.seed, context.monitor, context.params.last_epoch)
     weights.save(learner.module.state_dict(), context.out / NETWORK)
     result = assess(FittedModel(learner.module), learner.fold, context.params.objective)
     result.history, result.precision = history, _precision_of(learner.module.encoder)
@@ -100,8 +102,12 @@ def ensemble(context: Context) -> StageResult:
 def assess(model: FittedModel, fold: Fold, objective: str) -> StageResult:
     """Calibrate the model on validation rows, and score it on them."""
     prediction, targets = model.calibrate(fold.validation), fold.validation.rows.targets
+    score = partial(analysis.tasks.TASKS[model.task.name]().validation_score, objective)
+    parts = [slice(start, None, PARTS) for start in range(PARTS)] if len(targets) >= 2 * PARTS else []
+    part_scores = [score(targets[rows], prediction[rows]) for rows in parts]
     return StageResult(
-        value=analysis.tasks.TASKS[model.task.name]().validation_score(objective, targets, prediction),
+        value=score(targets, prediction),
+        part_scores=part_scores if all(map(math.isfinite, part_scores)) else [],
         noise=model.noise,
         warnings=model.task.health_warnings(prediction, targets, fold.training.rows.targets, model.ranks_cases),
         members=len(model.members),

@@ -1,7 +1,7 @@
 """A worker's side of its talk with the driver: progress, snapshots and files, as messages."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -43,6 +43,18 @@ class Link(Monitor):
     def progress(self, share: float, score: float | None = None) -> None:
         if score is not None or time.monotonic() - self.reported > PROGRESS_SECONDS:
             self.send(Step(share, score))
+
+    def trained(self, step: Step) -> None:
+        if step.score is None:
+            self.progress(step.share)
+        else:
+            self.send(step)
+
+    def glanced(self, step: Step) -> None:
+        self.send(step)
+
+    def recall(self, steps: Sequence[Step]) -> None:
+        self.send(*steps)
 
     def snapshot_due(self) -> bool:
         return time.monotonic() - self.saved >= self.snapshot_seconds

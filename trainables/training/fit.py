@@ -6,12 +6,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 import analysis.tasks
+from trainables.data.batches import Batches
 from trainables.data.fold import Fold
 from trainables.models.fitted import FittedModel
 from trainables.models.network import Network
-from trainables.training.loop import Learner, ParameterGroup
+from trainables.training.loop import Learner
+from trainables.training.optimizers import ParameterGroup
 
 COLLAPSED = 1e-3  # the latent vectors' spread over images, as a share of their length
+GLANCE_ROWS = 1500
 VALIDATION_PASSES = 5  # of Monte Carlo dropout after each epoch; the trial's score uses them all
 
 
@@ -51,10 +54,22 @@ class Fit(Learner):
         images, inputs, targets = self.fold.augmented(positions, self.module.task)
         return self.module.output.loss(self.module.latent(images, inputs), self.module.task.encode(targets))
 
+    def forward(self, positions: NDArray[np.int64]) -> None:
+        if self.settings["averaging"]:  # without augmentation, as images are when they are predicted
+            self.module(*self.fold.training.take(positions)[:2])
+        else:
+            self.loss(positions)
+
     def validate(self) -> tuple[float, float]:
+        return self._scores(self.fold.validation)
+
+    def glance(self) -> float:
+        return self._scores(self.fold.validation.sample(GLANCE_ROWS))[0]
+
+    def _scores(self, batches: Batches) -> tuple[float, float]:
         model = FittedModel(self.module)
         model.passes = min(model.passes, VALIDATION_PASSES)
-        prediction, y = model.calibrate(self.fold.validation), self.fold.validation.rows.targets
+        prediction, y = model.calibrate(batches), batches.rows.targets
         score = self.scoring.validation_score(self.objective, y, prediction)
         return score, self.scoring.validation_score("nll", y, prediction)
 

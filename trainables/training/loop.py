@@ -2,8 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import astuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,24 +14,24 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from analysis.records import History
+from search_spaces.budget import REDUCTION, STEPS_IN_EPOCH, USUAL_EPOCHS, first_rung
 from trainables.data.batches import shuffled
 from trainables.errors import TrainingError
+from trainables.messages import Step
 from trainables.models.encoder import Encoder
 from trainables.models.weights import prefixed, under
+from trainables.training.averaging import Average
 from trainables.training.monitor import Monitor
+from trainables.training.optimizers import ParameterGroup, make_optimizers, rate_factor
+from trainables.training.stopping import Epoch, Stopping
 
 SHORT_EPOCH = 44  # steps; after fewer, over 1% of BatchNorm's running statistics is older than the epoch
 STATISTICS_ROWS = 128
-
-
-class ParameterGroup(NamedTuple):
-    parameters: Iterable[Tensor]
-    lr: float
-    weight_decay: float = 0.0
+AVERAGE_STATISTICS_ROWS = 512  # or an eighth of the epoch, if that is less
 
 
 class Learner(ABC):
-    """What the loop trains. `settings` has epochs and batch_size, and may have optimizer, schedule and patience."""
+    """What the loop trains. `settings` has epochs and batch_size, and may have the other settings of a fit."""
 
     module: nn.Module
     settings: Mapping[str, Any]
@@ -51,121 +53,159 @@ class Learner(ABC):
     def validate(self) -> tuple[float, float]:
         """The score that picks the epoch, and a second one, lower being better, that breaks ties."""
 
+    def forward(self, positions: NDArray[np.int64]) -> None:
+        """Pass a batch through the module, so that BatchNorm sees it."""
+        self.loss(positions)
 
-def rate_factor(schedule: str, done: float, epoch: int) -> float:
-    """The learning rate as a share of its peak, when `done` of all steps are taken."""
-    if schedule == "constant":
-        return 1.0
-    if schedule == "halving":
-        return 0.5 ** (epoch // 20)
-    if done < 0.3:  # one cycle, with the shape of torch's OneCycleLR
-        return 0.04 + 0.96 * (1 - math.cos(math.pi * done / 0.3)) / 2
-    return (1 + math.cos(math.pi * (done - 0.3) / 0.7)) / 2
+    def glance(self) -> float:
+        """The score on some of the validation rows."""
+        return self.validate()[0]
 
 
-def train(learner: Learner, seed: int, monitor: Monitor) -> History:
-    """Train, and leave the best epoch's weights in the module.
+class _Training:
+    """All that a fit carries from one epoch to the next."""
+
+    def __init__(self, learner: Learner, monitor: Monitor, last_epoch: int) -> None:
+        self.learner, self.module, self.monitor, settings = learner, learner.module, monitor, learner.settings
+        precision = next((each.precision for each in self.module.modules() if isinstance(each, Encoder)), torch.float32)
+        self.optimizers = make_optimizers(learner.parameter_groups(), settings.get("optimizer", "adam"), precision)
+        self.groups = [(group, group["lr"]) for each in self.optimizers for group in each.param_groups]
+        self.scaler = torch.amp.GradScaler(enabled=precision == torch.float16)
+        self.moments = [
+            (own, each.state) for each in self.optimizers for group in each.param_groups for own in group["params"]
+        ]
+        self.average = Average([each for each, _ in self.moments] if settings.get("averaging") else [])
+        self.stopping = Stopping(settings, math.ceil(learner.rows / settings["batch_size"]), learner.sign, last_epoch)
+        self.log: list[Epoch] = []
+        self.glances: list[Step] = []
+        self.best: dict[str, Tensor] = {}
+
+    def run_epoch(self, rng: np.random.Generator) -> None:
+        torch.manual_seed(int(rng.integers(2**62)))
+        self.module.train()
+        epoch, batches = len(self.log), self.learner.epoch(rng)
+        total, rungs = torch.zeros((), device=self.moments[0][0].device), self._rungs_within(len(batches))
+        for step, positions in enumerate(batches):
+            total += self._step(positions, epoch, step, len(batches))
+            if step in rungs:
+                self._glance(batches, rungs[step])
+        loss = _finite("loss", total.item() / len(batches), epoch)
+        if epoch + 1 < self.stopping.last_epoch:
+            self.log.append(Epoch(loss, math.nan, math.nan))
+            return
+        with self._judged_weights(batches):
+            score, nll = self.learner.validate()
+            self.log.append(Epoch(loss, _finite("validation score", score, epoch), nll))
+            if self.stopping.best_epoch(self.log) == epoch + 1:
+                self.best = {name: tensor.clone() for name, tensor in self.module.state_dict().items()}
+
+    def _step(self, positions: NDArray[np.int64], epoch: int, step: int, steps: int) -> Tensor:
+        factor = rate_factor(
+            self.learner.settings.get("schedule", "constant"), epoch, step, steps, self.stopping.horizon
+        )
+        for group, peak in self.groups:
+            group["lr"] = peak * factor
+        loss = self.learner.loss(positions)
+        for optimizer in self.optimizers:
+            optimizer.zero_grad()
+        self.scaler.scale(loss).backward()
+        for optimizer in self.optimizers:
+            self.scaler.step(optimizer)
+        self.scaler.update()
+        self.average.update(epoch * steps + step + 1)
+        return loss.detach()
+
+    def _rungs_within(self, steps: int) -> dict[int, float]:
+        """On large data a search compares trials before their first epoch ends. From a step to its share of that."""
+        if self.log or self.stopping.last_epoch or not self.average.means:
+            return {}
+        shares = [rung / STEPS_IN_EPOCH for rung in (1, REDUCTION) if rung >= first_rung(self.learner.rows)]
+        return {int(share * steps): share for share in shares}
+
+    def _glance(self, batches: list[NDArray[np.int64]], epochs: float) -> None:
+        device = self.moments[0][0].device  # a glance must not change the random numbers that training draws
+        with torch.random.fork_rng([device] if device.type == "cuda" else []), self._judged_weights(batches):
+            score = _finite("validation score", self.learner.glance(), 0)
+        self.module.train()
+        self.glances.append(Step(epochs / min(self.stopping.horizon, USUAL_EPOCHS), score, epochs))
+        self.monitor.glanced(self.glances[-1])
+
+    @contextmanager
+    def _judged_weights(self, batches: list[NDArray[np.int64]]) -> Iterator[None]:
+        """The module as it would be kept."""
+        with torch.no_grad(), self.average.in_place_of_weights():
+            if self.average.means:
+                rows = min(self.learner.rows // 8, AVERAGE_STATISTICS_ROWS)
+                _renew_statistics(self.learner, batches, max(rows, STATISTICS_ROWS))
+            elif len(batches) < SHORT_EPOCH:
+                _renew_statistics(self.learner, batches, STATISTICS_ROWS)
+            self.module.eval()
+            yield
+
+    def report(self, epochs: int) -> Step:
+        score = self.log[epochs - 1].score
+        return Step(self.stopping.share_done(self.log[:epochs]), None if math.isnan(score) else score, epochs)
+
+    def snapshot(self) -> dict[str, Tensor]:
+        tensors = {"log": torch.tensor(self.log, dtype=torch.float64)}
+        tensors["glances"] = torch.tensor([astuple(each) for each in self.glances], dtype=torch.float64)
+        tensors |= prefixed("now/", self.module.state_dict()) | prefixed("best/", self.best)
+        tensors |= {f"average/{number}": mean for number, mean in enumerate(self.average.means)}
+        for number, (parameter, state) in enumerate(self.moments):
+            tensors |= prefixed(f"optimizer/{number}/", state[parameter])
+        return tensors
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        self.module.load_state_dict(under("now/", tensors))
+        for number, mean in enumerate(self.average.means):
+            mean.copy_(tensors[f"average/{number}"])
+        for number, (parameter, state) in enumerate(self.moments):
+            for name, tensor in under(f"optimizer/{number}/", tensors).items():
+                # A fused step walks raw memory, so a moment must be laid out as its parameter is.
+                restored = tensor.to(parameter.device) if name == "step" else torch.empty_like(parameter).copy_(tensor)
+                state[parameter][name] = restored
+        self.log, self.best = [Epoch(*row) for row in tensors["log"].tolist()], under("best/", tensors)
+        self.glances = [Step(*row) for row in tensors.get("glances", torch.empty(0)).tolist()]
+
+
+def train(learner: Learner, seed: int, monitor: Monitor, last_epoch: int = 0) -> History:
+    """Train, and leave in the module the weights of the best epoch, or of `last_epoch` if that is given.
 
     Each epoch is seeded by its number, so a fit that resumes from a snapshot ends as one that was never stopped.
     """
-    module, settings, epochs = learner.module, learner.settings, learner.settings["epochs"]
-    device = next(module.parameters()).device
-    optimizer = _optimizer(learner.parameter_groups(), settings.get("optimizer", "adam"))
-    peaks = [group["lr"] for group in optimizer.param_groups]
-    precisions = [each.precision for each in module.modules() if isinstance(each, Encoder)]
-    scaler = torch.amp.GradScaler(enabled=torch.float16 in precisions)
-    log, best = _restore(monitor.last_snapshot(), module, optimizer)
-
-    def best_epoch() -> int:
-        return 1 + min(range(len(log)), key=lambda epoch: (learner.sign * log[epoch][1], log[epoch][2]))
-
-    for epoch in range(len(log), epochs):
-        if log and 0 < settings.get("patience", 0) <= epoch - best_epoch():
-            break
-        rng = np.random.default_rng([seed, epoch])
-        torch.manual_seed(int(rng.integers(2**62)))
-        module.train()
-        batches, total = learner.epoch(rng), torch.zeros((), device=device)
-        for step, positions in enumerate(batches):
-            factor = rate_factor(settings.get("schedule", "constant"), (epoch + step / len(batches)) / epochs, epoch)
-            for group, peak in zip(optimizer.param_groups, peaks, strict=True):
-                group["lr"] = peak * factor
-            loss = learner.loss(positions)
-            optimizer.zero_grad()
-            scaler.scale(loss).backward()
-            scaler.step(optimizer)
-            scaler.update()
-            total += loss.detach()
-        mean_loss = total.item() / len(batches)
-        if not math.isfinite(mean_loss):
-            raise TrainingError(f"the loss became {mean_loss} in epoch {epoch + 1}; try a lower rate")
-        with torch.no_grad():
-            if len(batches) < SHORT_EPOCH:
-                _renew_statistics(learner, batches)
-            module.eval()
-            log.append([mean_loss, *learner.validate()])
-        if not math.isfinite(log[-1][1]):
-            raise TrainingError(f"the validation score became {log[-1][1]} in epoch {epoch + 1}; try a lower rate")
-        if best_epoch() == epoch + 1:
-            best = {name: tensor.clone() for name, tensor in module.state_dict().items()}
-        if epoch + 1 < epochs and monitor.snapshot_due():
-            monitor.save_snapshot(_snapshot(module, optimizer, log, best))
-        monitor.progress((epoch + 1) / epochs, log[-1][1])
-    module.load_state_dict(best)
-    module.eval()
-    return History(loss=[row[0] for row in log], score=[row[1] for row in log], best_epoch=best_epoch())
+    training = _Training(learner, monitor, last_epoch)
+    if tensors := monitor.last_snapshot():
+        training.restore(tensors)
+        monitor.recall([*training.glances, *map(training.report, range(1, len(training.log) + 1))])
+    log, stopping = training.log, training.stopping
+    while not stopping.is_over(log):
+        training.run_epoch(np.random.default_rng([seed, len(log)]))
+        if not stopping.is_over(log) and monitor.snapshot_due():
+            monitor.save_snapshot(training.snapshot())
+        monitor.trained(training.report(len(log)))
+    learner.module.load_state_dict(training.best)
+    learner.module.eval()
+    scores = [None if math.isnan(each.score) else each.score for each in log]
+    return History(loss=[each.loss for each in log], score=scores, best_epoch=stopping.best_epoch(log))
 
 
-def _renew_statistics(learner: Learner, batches: list[NDArray[np.int64]]) -> None:
+def _finite(name: str, value: float, epoch: int) -> float:
+    if not math.isfinite(value):
+        raise TrainingError(f"the {name} became {value} in epoch {epoch + 1}; try a lower rate")
+    return value
+
+
+def _renew_statistics(learner: Learner, batches: list[NDArray[np.int64]], rows: int) -> None:
     """Measure BatchNorm's statistics under the present weights.
 
     Its running means trail the weights by some ten steps. On little data that is most of an epoch, and a network that
-    has learned can then give every image one answer.
+    has learned can then give every image one answer. Averaged weights have no statistics of their own at all.
     """
     norms = [each for each in learner.module.modules() if isinstance(each, _BatchNorm) and each.training]
     momenta = [norm.momentum for norm in norms]
-    for number, positions in enumerate(batches[: max(round(STATISTICS_ROWS / len(batches[0])), 1)] if norms else ()):
+    for number, positions in enumerate(batches[: max(round(rows / len(batches[0])), 1)] if norms else ()):
         for norm in norms:
             norm.momentum = 1 / (number + 1)
-        learner.loss(positions)
+        learner.forward(positions)
     for norm, momentum in zip(norms, momenta, strict=True):
         norm.momentum = momentum
-
-
-def _optimizer(groups: Iterable[ParameterGroup], name: str) -> torch.optim.Optimizer:
-    trainable = [
-        {"params": [each for each in parameters if each.requires_grad], "lr": lr, "weight_decay": decay}
-        for parameters, lr, decay in groups
-    ]
-    trainable = [group for group in trainable if group["params"]]
-    if name == "sgd":
-        return torch.optim.SGD(trainable, momentum=0.9, nesterov=True, fused=True)
-    return torch.optim.Adam(trainable, fused=True)
-
-
-def _parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-
-def _snapshot(
-    module: nn.Module, optimizer: torch.optim.Optimizer, log: list[list[float]], best: Mapping[str, Tensor]
-) -> dict[str, Tensor]:
-    tensors = {"log": torch.tensor(log, dtype=torch.float64)}
-    tensors |= prefixed("now/", module.state_dict()) | prefixed("best/", best)
-    for number, parameter in enumerate(_parameters(optimizer)):
-        tensors |= prefixed(f"optimizer/{number}/", optimizer.state[parameter])
-    return tensors
-
-
-def _restore(
-    tensors: Mapping[str, Tensor] | None, module: nn.Module, optimizer: torch.optim.Optimizer
-) -> tuple[list[list[float]], dict[str, Tensor]]:
-    if tensors is None:
-        return [], {}
-    module.load_state_dict(under("now/", tensors))
-    for number, parameter in enumerate(_parameters(optimizer)):
-        for name, tensor in under(f"optimizer/{number}/", tensors).items():
-            # A fused step walks raw memory, so a moment must be laid out as its parameter is.
-            restored = tensor.to(parameter.device) if name == "step" else torch.empty_like(parameter).copy_(tensor)
-            optimizer.state[parameter][name] = restored
-    return tensors["log"].tolist(), under("best/", tensors)

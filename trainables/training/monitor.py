@@ -1,9 +1,11 @@
 """How a stage tells of its progress, and keeps snapshots."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torch import Tensor
+
+from trainables.messages import Step
 
 
 class Monitor:
@@ -13,6 +15,16 @@ class Monitor:
 
     def progress(self, share: float, score: float | None = None) -> None:
         """`share` of the work is done. A pruned trial does not return from here."""
+
+    def trained(self, step: Step) -> None:
+        """An epoch has ended."""
+        self.progress(step.share, step.score)
+
+    def glanced(self, step: Step) -> None:
+        """A rough score from within the first epoch."""
+
+    def recall(self, steps: Sequence[Step]) -> None:
+        """The scores that were reported before the snapshot from which the stage goes on."""
 
     def snapshot_due(self) -> bool:
         return False

@@ -7,6 +7,7 @@ import torch
 from PIL import Image, ImageDraw
 
 import trainables.tasks
+from search_spaces.augmentation import MODERATE
 from search_spaces.errors import InputError
 from search_spaces.outputs import OutputKind, output_file
 from study.data.images.pixels import to_image
@@ -30,7 +31,8 @@ SHEET = OutputKind("an earlier preview", _is_sheet, private=True)
 
 def write_sheet(plan: Plan, path: Path) -> None:
     """With augmentation, every second row shows the row above it as one draw changes it."""
-    data, options, task = plan.prepared.data, plan.spec.data.augment, plan.spec.data.task
+    data, task = plan.prepared.data, plan.spec.data.task
+    options = MODERATE if plan.spec.data.augment == "auto" else plan.spec.data.fixed_augmentation
     if data.images.shape[2:] == (1, 1):
         raise InputError("--preview: the data holds feature vectors, which have no picture.")
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):

@@ -73,6 +73,13 @@ class Display(Listener):
 def show_findings(plan: Plan, console: Console) -> None:
     for reason, cells in plan.variants.left_out.items():
         console.print(f"Left out {count(len(cells), 'variant')}: {reason}.")
+    for (name, transfer), backbone in plan.backbones.items():
+        if backbone.enlarged:
+            height, width = backbone.enlarged
+            console.print(
+                f"Images are enlarged to {width} x {height} for {name}"
+                + ("." if transfer == "none" else f" ({transfer}).")
+            )
     for reason, rows in plan.prepared.findings.dropped.items():
         console.print(f"Left out: {count(rows, 'row')} ({reason})")
     for warning in plan.prepared.findings.warnings:

@@ -16,14 +16,13 @@ from study.cli.terminal.text import duration, table
 from study.data.cache import cores
 from study.data.prepared import scoring_task
 from study.data.tasks import TASKS
-from study.engine.costs import Pending, pending_stages, wall_seconds
+from study.engine.costs import START_SECONDS, Pending, pending_stages, wall_seconds
 from study.engine.graph import Graph
 from study.engine.plan import Plan
 from study.engine.timing import Probe
 from study.engine.variant_run import variant_runs
 from study.storage.run_folder import RunFolder
 
-START_SECONDS = 20
 STAGE_NAMES = {
     "pretrain": "pre-training",
     "extract": "feature extraction",
@@ -117,8 +116,8 @@ def _show_time(plan: Plan, pending: list[Pending], probe: Probe, console: Consol
         torch.set_num_threads(threads)
     console.print(
         f"Time: about {duration(wall + START_SECONDS)} here, {slots} at a time on the {'GPU' if on_gpu else 'CPU'} "
-        f"({duration(total)} of trials in all). This comes from a few timed steps at the default settings; "
-        "pruning shortens it."
+        f"({duration(total)} of trials in all). This comes from a few timed steps at the default settings, "
+        "and can be off by half where trials are pruned or choose their own length."
     )
 
 
@@ -128,6 +127,7 @@ def show_plan(plan: Plan, sheet: Path | None, estimate: bool, console: Console) 
         write_sheet(plan, sheet)
         console.print(f"Contact sheet: {sheet}", soft_wrap=True)
     _show_variants(plan, console)
+    console.print(f"Recipe: {plan.spec.recipe}.")
     with tempfile.TemporaryDirectory() as empty:
         pending = pending_stages(variant_runs(plan, Graph(plan), RunFolder(empty)), plan.spec.protocol.trials)
         totals = {kind: sum(each.times for each in pending if each.stage.kind == kind) for kind in STAGE_NAMES}

@@ -3,12 +3,17 @@
 from rich.console import Group
 from rich.text import Text
 
+from analysis.records import state_in_words
 from search_spaces.schema import Spec
 from study.cli.terminal.text import duration, table
-from study.storage.records import Progress
+from study.storage.records import Progress, VariantProgress
 
 MOST_STAGES = 4
-_URGENCY = {"failed": 0, "searching": 1, "fitting": 1, "waiting": 2, "done": 3}
+_URGENCY = {"failed": 0, "searching": 1, "fitting": 1, "waiting": 2, "done": 3, "stopped": 3}
+
+
+def _folds_due(variant: VariantProgress, spec: Spec) -> int:
+    return len(variant.folds) if variant.state == "stopped" else spec.protocol.folds
 
 
 def progress_line(progress: Progress, spec: Spec) -> str:
@@ -16,7 +21,7 @@ def progress_line(progress: Progress, spec: Spec) -> str:
     left = f" so far, about {duration(progress.seconds_left)} left" if progress.seconds_left else ""
     return (
         f"{sum(each.ended_trials for each in variants)}/{sum(each.budget for each in variants)} trials, "
-        f"{sum(len(each.folds) for each in variants)}/{spec.protocol.folds * len(variants)} folds, "
+        f"{sum(len(each.folds) for each in variants)}/{sum(_folds_due(each, spec) for each in variants)} folds, "
         f"{duration(progress.seconds)}{left}"
     )
 
@@ -26,11 +31,13 @@ def progress_table(progress: Progress, spec: Spec, most: int | None = None, stop
     rows = [
         [
             each.label,
-            "unfinished" if stopped and each.state not in ("done", "failed") else each.state,
+            "unfinished"
+            if stopped and each.state in ("waiting", "searching", "fitting")
+            else state_in_words(each.state),
             f"{each.ended_trials}/{each.budget}",
             str(each.trials.get("pruned", "")),
             str(each.trials.get("failed", "")),
-            f"{len(each.folds)}/{spec.protocol.folds}",
+            f"{len(each.folds)}/{_folds_due(each, spec)}",
             f"{each.best.value:.4g}" if each.best else "",
         ]
         for each in progress.variants

@@ -1,0 +1,98 @@
+"""The optimisers of the training loop, and the schedules of their rates."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+WARM_UP_STEPS = 50  # or a fifth of a shorter fit
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # the coefficients of Jordan et al.
+NEWTON_SCHULZ_STEPS = 3
+# The update's root mean square, and the share of the weights that decays in a step, both as multiples of the rate.
+# At a constant rate the decay keeps the weights from outgrowing their updates. Chosen on bone age and CIFAR-10.
+UPDATE_SIZE, DECAY = 0.6, 1.0
+MOMENTUM = 0.8
+
+
+class ParameterGroup(NamedTuple):
+    parameters: Iterable[Tensor]
+    lr: float
+    weight_decay: float = 0.0
+
+
+class Muon(torch.optim.Optimizer):
+    """Nesterov momentum whose update has singular values near 1 (Jordan et al., 2024), for convolutions' kernels.
+
+    The update's size does not depend on the kernel's shape (Liu et al., 2025), so Adam's rate serves it too.
+    The Muons of torch and timm always compute in bfloat16, which many processors emulate very slowly.
+    """
+
+    def __init__(self, groups: list[dict[str, Any]], precision: torch.dtype) -> None:
+        super().__init__(groups, {"momentum": MOMENTUM})
+        self.precision = precision
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for kernel in (each for each in group["params"] if each.grad is not None):
+                gradient = kernel.grad.add_(kernel, alpha=group["weight_decay"])
+                state = self.state[kernel]
+                if not state:
+                    state["momentum"] = torch.zeros_like(kernel)
+                momentum = state["momentum"].lerp_(gradient, 1 - group["momentum"])
+                ahead = gradient.lerp_(momentum, group["momentum"]).movedim(1, -1)  # as channels-last memory lies
+                matrix = ahead.reshape(len(kernel), -1)
+                update = orthogonalised(matrix.to(self.precision)).reshape(ahead.shape).movedim(-1, 1)
+                step = group["lr"] * UPDATE_SIZE * math.sqrt(max(matrix.shape))
+                kernel.mul_(1 - group["lr"] * DECAY).sub_(update, alpha=step)
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """Roughly U V^T, for the matrix U S V^T."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    a, b, c = NEWTON_SCHULZ
+    matrix = matrix / matrix.norm().clamp(min=1e-12)
+    for _ in range(NEWTON_SCHULZ_STEPS):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
+    return matrix
+
+
+def make_optimizers(groups: Iterable[ParameterGroup], name: str, precision: torch.dtype) -> list[torch.optim.Optimizer]:
+    """Under "muon", Adam takes all but the kernels. A dense layer's step would cost more than its whole batch."""
+    listed = [([each for each in group.parameters if each.requires_grad], group) for group in groups]
+
+    def chosen(for_muon: bool) -> list[dict[str, Any]]:
+        return [
+            {"params": own, "lr": group.lr, "weight_decay": group.weight_decay}
+            for parameters, group in listed
+            if (own := [each for each in parameters if (name == "muon" and _mixes_channels(each)) == for_muon])
+        ]
+
+    if name == "sgd":
+        return [torch.optim.SGD(chosen(False), momentum=0.9, nesterov=True, fused=True)]
+    adam = torch.optim.Adam(chosen(False), fused=True)
+    kernels = chosen(True)
+    return [adam, Muon(kernels, precision if precision == torch.bfloat16 else torch.float32)] if kernels else [adam]
+
+
+def _mixes_channels(parameter: Tensor) -> bool:
+    """A convolution's kernel, unless it is depthwise or reads the image's own few channels."""
+    return parameter.ndim == 4 and min(parameter.shape[:2]) > 3
+
+
+def rate_factor(schedule: str, epoch: int, step: int, steps: int, epochs: int) -> float:
+    """The learning rate as a share of its peak, at one of an epoch's `steps`. Both count from 0."""
+    done = (epoch + step / steps) / epochs
+    if schedule == "constant":
+        return 1.0
+    if schedule == "warm_up":
+        return min((epoch * steps + step + 1) / min(WARM_UP_STEPS, epochs * steps / 5), 1.0)
+    if schedule == "halving":
+        return 0.5 ** (epoch // 20)
+    if done < 0.3:  # one cycle, with the shape of torch's OneCycleLR
+        return 0.04 + 0.96 * (1 - math.cos(math.pi * done / 0.3)) / 2
+    return (1 + math.cos(math.pi * (done - 0.3) / 0.7)) / 2
