@@ -37,13 +37,16 @@ class Evaluation:
         """What Jupyter shows."""
         return tables.results(self._comparison).html(str(self._comparison.verdict))
 
-    def summary(self) -> pd.DataFrame:
-        """A row per variant: its axes, and each test metric's mean over folds, with <metric>_sd beside it."""
-        return self._comparison.summary.copy()
+    def summary(self, split: str = "test") -> pd.DataFrame:
+        """A row per variant: its axes, and each test metric's mean over folds, with <metric>_sd beside it.
+
+        `split` may name an external set, or a corruption and its severity, such as "blur 3".
+        """
+        return self._comparison.on(split).summary.copy()
 
     def scores(self) -> pd.DataFrame:
         """variant, split, metric, value, low and high: every score of every finished variant, with its 95% interval."""
-        return self._comparison.scores.copy()
+        return self._comparison.every_score.copy()
 
     def verdict(self) -> Verdict:
         """`.winner` and `.ties` are variants' ids, and `str()` gives the verdict in words."""

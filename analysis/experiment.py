@@ -12,17 +12,21 @@ from analysis.metrics.selective import choose_confidence
 from analysis.predictions import Integers, Scored
 from analysis.records import History, Note, Trial, best_trial
 from analysis.tasks.base import Task
+from search_spaces.errors import InputError, suggest
 from search_spaces.grid import TIMM_HUB, TRANSFORMERS
 
 AXES = ("backbone", "transfer", "pretraining", "output", "ensemble", "layers")
 
 
 def axes_of(variant: str) -> dict[str, str]:
-    """The six values in a variant's id. Another tool's names have none."""
-    values = variant.split("/")
+    """The six values in a variant's id, and its setup if it has one. Another tool's names have none."""
+    cell, _, setup = variant.partition("@")
+    values = cell.split("/")
     if values[0].startswith((TRANSFORMERS, TIMM_HUB)):
         values[0] = values[0].replace("--", "/")
-    return dict(zip(AXES, values, strict=True)) if len(values) == len(AXES) else {}
+    return (
+        dict(zip(AXES, values, strict=True)) | ({"setup": setup} if setup else {}) if len(values) == len(AXES) else {}
+    )
 
 
 def short_labels(variants: Sequence[str]) -> dict[str, str]:
@@ -40,7 +44,7 @@ def short_labels(variants: Sequence[str]) -> dict[str, str]:
         else:
             depth = "all layers" if axes["layers"] == "all" else f"last {axes['layers']}"
             words.append(f"{axes['ensemble']} ({depth})" if depths and axes["ensemble"] != "deep" else axes["ensemble"])
-        labels[variant] = " ".join(words)
+        labels[variant] = " ".join(words + [f"@{axes['setup']}" for _ in range("setup" in axes)])
     return labels if len(set(labels.values())) == len(labels) else {variant: variant for variant in variants}
 
 
@@ -93,6 +97,7 @@ class VariantResult:
     later_searches: Mapping[int, Sequence[Trial]] = field(default_factory=dict)  # by fold, if each has its own
     calibration: Mapping[int, Sequence[float]] = field(default_factory=dict)  # each fold's factors
     uncalibrated: "VariantResult | None" = None
+    fixed_confidence: str = ""  # the confidence function, where another view of the same fits has chosen it
 
     def settings_of(self, fold: int, sign: int) -> Mapping[str, Any]:
         best = best_trial(self.later_searches.get(fold, ()), sign)
@@ -120,6 +125,8 @@ class VariantResult:
     @cached_property
     def confidence_function(self) -> str:
         """The one that did best on validation rows. Where those are other folds' test rows, there is no choice."""
+        if self.fixed_confidence:
+            return self.fixed_confidence
         parts = self.parts("validation").values()
         if self.crossed and parts:
             return next(iter(parts)).prediction.confidence_functions[0]
@@ -129,6 +136,21 @@ class VariantResult:
         """What is scored: each fold, or all folds' test rows as one set if each has its own."""
         folds = self.by_fold(split)
         return {0: Scored.pooled(list(folds.values()))} if self.crossed and split == "test" and folds else folds
+
+    def tested_on(self, split: str, crossed: bool) -> "VariantResult":
+        """The same fits, with that split as their test set."""
+        folds = {
+            fold: {new: parts[old] for new, old in (("validation", "validation"), ("test", split)) if old in parts}
+            for fold, parts in self.folds.items()
+        }
+        if len(self.parts(split)) < len(self.parts("test")):  # some folds alone would be other fits than the rest
+            folds = {
+                fold: {name: each for name, each in parts.items() if name != "test"} for fold, parts in folds.items()
+            }
+        before = self.uncalibrated and self.uncalibrated.tested_on(split, crossed)
+        return replace(
+            self, folds=folds, crossed=crossed, uncalibrated=before, fixed_confidence=self.confidence_function
+        )
 
     def test_cases(self) -> Cases:
         """The rows of `scored`."""
@@ -159,6 +181,25 @@ class Experiment:
     provenance: Mapping[str, str] = field(default_factory=dict)
     training: Cases | None = None  # of the first fold
     left_out: Mapping[str, int] = field(default_factory=dict)  # rows, by the reason
+    sites: Sequence[str] = ()  # the splits that are external test sets
+    degraded: Mapping[tuple[str, int], str] = field(default_factory=dict)  # the split of each corruption and severity
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return (*AXES, "setup") if any("setup" in result.axes for result in self.variants) else AXES
+
+    def tested_on(self, split: str) -> "Experiment":
+        """With an external or a degraded set as the test set. All that validation chose stays."""
+        if split == "test":
+            return self
+        if split not in (known := [*self.sites, *self.degraded.values()]):
+            raise InputError(f"there is no test set '{split}'. {suggest(split, ['test', *known])}")
+        crossed = self.crossed and split not in self.sites  # every fold predicts all of an external set
+        variants = [result.tested_on(split, crossed) for result in self.variants]
+        baseline = self.baseline and self.baseline.tested_on(split, crossed)
+        moved = replace(self, variants=variants, baseline=baseline, sites=(), degraded={})
+        cases = moved.test_cases
+        return replace(moved, grouped=bool(cases and len(set(cases.groups)) < len(cases)))
 
     @property
     def anonymous_notes(self) -> list[str]:

@@ -1,5 +1,6 @@
 """The columns of another tool's predictions: what each one is, and its cells as a study would read them."""
 
+import difflib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -162,8 +163,18 @@ def _check_groups(found: ForeignColumns, column: str, insisted: bool) -> None:
 def _take_keys(found: ForeignColumns) -> None:
     defaults = {"variant": "model", "fold": 0, "split": "test", "target": "y"}
     table = found.table.assign(**{key: value for key, value in defaults.items() if key not in found.table})
-    table["split"] = text_of(table["split"]).str.strip().str.lower().replace(cells.PART_NAMES)
-    require(table["split"].isin((*SPLITS, "train")), table, "'split' must be validation, test or ood.")
+    written = text_of(table["split"]).str.strip()
+    known = written.str.lower().replace(cells.PART_NAMES)
+    is_site = ~known.isin((*SPLITS, "train"))
+    slips = [
+        name for name in set(known[is_site]) if not name or difflib.get_close_matches(name, [*SPLITS, "train"], 1, 0.7)
+    ]
+    require(
+        ~(known.isin(slips) | (is_site & ~(known == "test").any())),
+        table,
+        "'split' must be validation, test or ood. Beside test rows, a name unlike those is an external set.",
+    )
+    table["split"] = known.where(~is_site, written)
     if not found.named:
         table["id"] = table.groupby(["variant", "fold", "split", "target"], dropna=False).cumcount().to_numpy()
     grouped = "group" in table

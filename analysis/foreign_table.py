@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult, short_labels
-from analysis.foreign_columns import read_columns
+from analysis.foreign_columns import SPLITS, read_columns
 from analysis.records import Note
 from analysis.tasks import TASKS
 from analysis.tasks.base import Task
@@ -120,11 +120,15 @@ def from_table(
     for (variant, fold, split), unsorted in table.groupby(["variant", "fold", "split"], sort=False):
         rows = unsorted.sort_values("id", kind="stable")
         y, prediction = task.read_rows(rows, labelled=split != "ood")
-        first = rows[:: len(rows) // len(prediction.confidence("sr"))]
-        about = {column: first[column].to_numpy(dtype=object) for column in ("id", "group", *columns.subgroups)}
+        each_once = rows[:: len(rows) // len(prediction.confidence("sr"))]
+        about = {column: each_once[column].to_numpy(dtype=object) for column in ("id", "group", *columns.subgroups)}
         cases = Cases(about.pop("id"), about.pop("group"), y, about)
         folds[variant].setdefault(int(fold), {})[split] = SplitPrediction(cases, prediction)
-    crossed = _is_crossed(folds, columns.named)
+    crossed, sites = _is_crossed(folds, columns.named), [name for name in table["split"].unique() if name not in SPLITS]
+    for site in sites:
+        first, *others = (part.cases for _, _, part in _parts(folds, site))
+        if not all(_same(first, other) for other in others):
+            raise InputError(f"every variant and fold must predict the same rows of the external set '{site}'.")
     _check_alike(folds)
     _check_validation(folds, columns.named)
     results = [
@@ -139,9 +143,11 @@ def from_table(
         task=task,
         objective=objective,
         variants=results,
+        sites=sites,
         searched_folds=() if crossed else (0,),
         grouped=len(set(test.groups)) < len(test),
         notes=columns.notes
+        + [Note(text=f"The split '{site}' is taken as an external test set") for site in sites]
         + ([Note(text=f"Probabilities of 0 count as {PROBABILITY_FLOOR:g} in the NLL")] if rounded else []),
         provenance={"Columns": columns.described()},
     )

@@ -15,6 +15,8 @@ def to_table(experiment: Experiment) -> pd.DataFrame:
     for result in experiment.variants:
         for fold, parts in sorted(result.folds.items()):
             for split, part in parts.items():
+                if split in experiment.degraded.values():
+                    continue
                 cases, values = part.cases, task.long_columns(part.cases.y, part.prediction)
                 about = {"id": cases.ids, "group": cases.groups}
                 for name, column in cases.subgroups.items():

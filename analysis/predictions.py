@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -64,17 +64,23 @@ class GaussianPrediction(Prediction):
 
 @dataclass(frozen=True)
 class ClassPrediction(Prediction):
-    """One classifier, the argmax of the mean probability, and three confidences in it."""
+    """One classifier, the argmax of the mean probability, and four confidences in it."""
 
-    confidence_functions = ("sr", "std", "entropy")
+    confidence_functions = ("sr", "std", "entropy", "distance")
     log_probabilities: Floats  # (rows, classes)
     confidence_sr: Floats  # softmax response p, as -log(1 - p)
     confidence_std: Floats  # minus the standard deviation of p over the members
     confidence_entropy: Floats  # minus the entropy of the members' votes
+    # Minus the distance from the nearest class in feature space. It is 0 where the model does not measure that.
+    confidence_distance: Floats = field(default_factory=lambda: np.zeros(0))
+
+    def __post_init__(self) -> None:
+        if not len(self.confidence_distance):
+            object.__setattr__(self, "confidence_distance", np.zeros(len(self.confidence_sr)))
 
     @classmethod
     def single(cls, log_probabilities: Floats) -> Self:
-        """The prediction of one network. It has no spread, so two of its confidences are constant."""
+        """The prediction of one network. It has no spread, so the other confidences are constant."""
         constant = np.zeros(len(log_probabilities))
         return cls(log_probabilities, softmax_response(log_probabilities), constant, constant)
 

@@ -11,6 +11,10 @@ from search_spaces.catalogue import Settings
 if TYPE_CHECKING:
     import optuna
 
+CORRUPTIONS = ("blur", "noise", "brightness", "contrast", "jpeg", "resolution")
+UNCHANGED = "unchanged"
+# The name of the split that has each corruption at each severity.
+SEVERITIES = {(name, step): f"{name} {step}" if step else UNCHANGED for name in CORRUPTIONS for step in range(6)}
 TrialState = Literal["running", "complete", "pruned", "failed", "interrupted"]
 # Only "settings" is a trial's own fault. The next run tries the others again.
 Cause = Literal["settings", "gpu_memory", "crash", "disk", "environment"]

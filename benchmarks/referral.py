@@ -1,4 +1,4 @@
-"""Conformal coverage, referral and unfamiliar images on a bone-age run: python -m benchmarks.referral RUN."""
+"""Conformal coverage and referral on a bone-age run: python -m benchmarks.referral RUN."""
 
 import re
 import sys
@@ -34,23 +34,7 @@ def main(run: Path, model: Path) -> None:
             outcome = str(error)
         print(f"tolerance {tolerance}, risk {risk}: {outcome}")
 
-    export(run, model, ExportOptions(variant=entry.id))  # refers nothing for its uncertainty
-    predictor, hands = study.load_predictor(model), study.load_dataset(reader.spec).images[reader.test_rows]
-    others = {
-        "test X-rays": hands,
-        "blank": np.arange(256, dtype=np.uint8)[:, None, None] * np.ones((64, 64), np.uint8),
-        "inverted X-rays": 255 - hands,
-        "Kvasir-SEG": real_data("kvasir-seg") / "kvasir-seg.zip/Kvasir-SEG/images",
-    }
-    photographs = {"task": "regression", "labels": "single_polyp_boxes.csv", "image": "filename", "target": "xmin"}
-    in_grey = {"data": photographs | {"images": others["Kvasir-SEG"], "channels": 1}}
-    chests = {"data": {"task": "classification", "arrays": "pneumoniamnist.npz"}}
-    others["Kvasir-SEG in grey"] = study.load_dataset(in_grey, data=real_data("kvasir-seg")).images
-    others["chest X-rays at 28 px"] = study.load_dataset(chests, data=real_data("medmnist")).images[-624:]
-    for name, images in others.items():
-        answers = predictor.predict(images)
-        print(f"{name}: {answers['refer'].sum():,} of {len(answers):,} referred as unfamiliar")
-
+    
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:

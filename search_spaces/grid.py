@@ -17,8 +17,9 @@ TRANSFORMERS, TIMM_HUB = "hf:", "hf-hub:"  # before a backbone's name on the Hug
 
 
 def variant_id(axes: Iterable[str]) -> str:
-    """A slash within a hub's name is written as two hyphens, which the hub allows in no name."""
-    return "/".join(value.replace("/", "--") for value in axes)
+    """A slash within a hub's name is written as two hyphens, which the hub allows in no name. A setup comes last."""
+    values = [value.replace("/", "--") for value in axes]
+    return "@".join(filter(None, ["/".join(values[:6]), *values[6:]]))
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Variant:
     output: str = "linear"
     ensemble: str = "none"
     layers: str = "none"  # a number or "all" for an ensemble
+    setup: str = ""
 
     @property
     def id(self) -> str:
@@ -73,7 +75,7 @@ def enumerate_variants(spec: Spec, catalogue: Catalogue, source: str = "spec") -
 
 def _axes(grid: Grid, spec: Spec) -> dict[str, list[str]]:
     outputs = ["linear"] if grid.ensemble != ["none"] else list(TASKS[spec.data.task].outputs)
-    return grid.model_dump() | {"output": grid.output or outputs}
+    return grid.model_dump() | {"output": grid.output or outputs, "setup": list(grid.setup) or [""]}
 
 
 def _name_problems(spec: Spec, grids: list[dict[str, list[str]]], catalogue: Catalogue) -> list[str]:

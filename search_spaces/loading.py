@@ -6,7 +6,7 @@ import re
 import typing
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -18,6 +18,7 @@ from search_spaces.text import decode_text, name_as_text
 
 PRESETS = Path(__file__).parent / "presets"
 MAX_EXTENDS = 10
+B = TypeVar("B", bound=BaseModel)
 # Where the keys belong that people put at the top level.
 _HOMES = {
     **dict.fromkeys(("epochs", "lr", "batch_size", "hidden"), "search"),
@@ -53,10 +54,25 @@ def load_spec(source: SpecLike, data: str | os.PathLike[str] | None = None, over
     for override in overrides:
         _apply(tree, override)
     _anchor(tree, Path.cwd(), data_folder)
+    return validated(Spec, tree, describe(source))
+
+
+def is_spec_file(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
+def read_data_block(source: SpecLike) -> dict[str, Any]:
+    """A spec's `data`, with absolute paths and not yet checked."""
+    if not isinstance(block := _read(source, Path.cwd(), None, 0).get("data"), dict):
+        raise InputError(f"{describe(source)}: data: this key is required.")
+    return block
+
+
+def validated(kind: type[B], tree: Any, source: str) -> B:
     try:
-        return Spec.model_validate(tree)
+        return kind.model_validate(tree)
     except ValidationError as error:
-        raise_all(describe(source), [_explain(detail) for detail in error.errors()])
+        raise_all(source, [_explain(detail, kind) for detail in error.errors()])
         raise
 
 
@@ -93,6 +109,8 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     for key, value in changes.items():
         if value is None:
             merged.pop(key, None)
+        elif key == "setup" and isinstance(value, Mapping):  # a name with nothing after it is the plain setup
+            merged[key] = {**merged.get(key, {}), **value}
         elif isinstance(value, Mapping) and not {"low", "high", "value"} & set(value):
             old = merged.get(key)
             merged[key] = _merge(old if isinstance(old, Mapping) else {}, value)
@@ -137,11 +155,11 @@ def _anchor(tree: dict[str, Any], folder: Path, data_folder: Path | None) -> Non
         path = base / Path(value).expanduser()
         return os.path.normpath(path if path.exists() else str(path).replace("\\", "/"))
 
-    block = tree.get("data")
-    while isinstance(block, dict):
+    data: Any = tree.get("data") if isinstance(tree.get("data"), dict) else {}
+    sites = data["external"].values() if isinstance(data.get("external"), dict) else ()
+    for block in (each for each in (data, data.get("ood"), *sites) if isinstance(each, dict)):
         for key in {"labels", "images", "arrays"} & set(block):
             block[key] = anchored(block[key], data_folder or folder)
-        block = block.get("ood")
     grids = tree.get("variants")
     for grid in grids if isinstance(grids, list) else [grids]:
         if isinstance(grid, dict) and isinstance(names := grid.get("backbone"), list | str):
@@ -176,13 +194,13 @@ def _block_in(annotation: Any) -> type[BaseModel] | None:
     return next(filter(None, map(_block_in, typing.get_args(annotation))), None)
 
 
-def _explain(detail: Any) -> str:
+def _explain(detail: Any, block: type[BaseModel]) -> str:
     names = [str(part) for part in detail["loc"] if not isinstance(part, int)]
     place = ".".join(names)
     if detail["type"] == "extra_forbidden":
-        block: type[BaseModel] = Spec
         for name in names[:-1]:
-            block = _block_in(block.model_fields[name].annotation) or block
+            if name in block.model_fields:  # and not the name of a set or a setup
+                block = _block_in(block.model_fields[name].annotation) or block
         if block is Spec and (home := _HOMES.get(names[-1])):
             return f"{place}: this key belongs under {home}, as {home}.{place}."
         valid = [*block.model_fields, *(["extends"] if block is Spec else [])]

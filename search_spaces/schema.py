@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -13,16 +14,32 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
 from search_spaces.augmentation import MODERATE, Augment
+from search_spaces.cells import PART_NAMES
 from search_spaces.tasks import TASKS
 
 MAX_SIZE = 4096
 MAX_FOLDS = 100
 MAX_TRIALS = 100_000
 
+_INHERITED = (
+    "task",
+    "image",
+    "target",
+    "group",
+    "inputs",
+    "subgroups",
+    "match_case",
+    "window",
+    "drop",
+    "rename",
+    "decimal",
+    "encoding",
+)
 T = TypeVar("T")
 
 
@@ -63,6 +80,25 @@ def _augment_as_written(value: Any) -> Any:
     return value if value == "auto" else value.model_dump()
 
 
+def _plain_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,59}", name):
+        raise ValueError(f"'{name}' cannot be a name. Use up to 60 letters, digits, _, . and -")
+    return name
+
+
+def as_set_name(name: str) -> str:
+    if name.casefold() in (*PART_NAMES, "ood", "corrupted"):
+        raise ValueError(f"'{name}' names one of the study's own sets. Choose another name")
+    return _plain_name(name)
+
+
+def _as_setups(value: Any) -> Any:
+    """`plain:` with nothing after it changes nothing."""
+    return {name: each or {} for name, each in value.items()} if isinstance(value, dict) else value
+
+
+Size = Annotated[int, Field(ge=4, le=MAX_SIZE)]
+Augmentation = Annotated[Augment | Literal["auto"], PlainValidator(_as_augment), PlainSerializer(_augment_as_written)]
 Many = Annotated[list[T], BeforeValidator(_as_list)]
 Text = Annotated[str, BeforeValidator(_as_text)]
 Names = Annotated[Many[Annotated[str, BeforeValidator(_as_name)]], Field(min_length=1)]
@@ -118,6 +154,38 @@ class Outliers(Source):
         return self
 
 
+class External(Source):
+    """A labelled test set from elsewhere. It inherits the keys that it does not give: see `Data.elsewhere`."""
+
+    target: Many[Text] = []
+    classes: Annotated[dict[Text, Text], BeforeValidator(_as_mapping)] = {}  # from its own classes to the study's
+    split: Text | None = None
+    group: Text | None = None
+    subgroups: Many[Text] = []
+
+    @model_validator(mode="after")
+    def _has_images(self) -> Self:
+        if not (self.reader or self.arrays or self.images or self.labels):
+            raise ValueError("say where the set is: labels and images, or arrays")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _as_written(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        """A default that was written out would no longer be inherited."""
+        return {key: value for key, value in dump(self).items() if key in self.model_fields_set}
+
+
+class Setup(Block):
+    """Changes to `data` that keep its rows and their split. None leaves a key as it is."""
+
+    size: Size | None = None
+    resize: Literal["stretch", "pad"] | None = None
+    channels: Literal[1, 3] | None = None
+    window: tuple[float, float] | None = None
+    inputs: Many[Text] | None = None
+    augment: Augmentation | None = None
+
+
 class Data(Source):
     task: Annotated[Literal[tuple(TASKS)], BeforeValidator(_as_name)]  # type: ignore[valid-type]
     target: Many[Text] = []
@@ -125,17 +193,16 @@ class Data(Source):
     positive: Text | None = None
     classes: Annotated[dict[Text, Text], BeforeValidator(_as_mapping)] = {}  # from a class in the data to its name
     ordered: bool = False
-    size: int | None = Field(default=None, ge=4, le=MAX_SIZE)
+    size: Size | None = None
     resize: Literal["stretch", "pad"] = "stretch"
     channels: Literal[1, 3] | None = None
-    augment: Annotated[Augment | Literal["auto"], PlainValidator(_as_augment), PlainSerializer(_augment_as_written)] = (
-        Augment()
-    )
+    augment: Augmentation = Augment()
     split: Text | None = None
     group: Text | None = None
     inputs: Many[Text] = []
     subgroups: Many[Text] = []
     ood: Outliers | None = None
+    external: dict[Annotated[Text, AfterValidator(as_set_name)], External] = {}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -144,6 +211,13 @@ class Data(Source):
         if self.ood and self.ood.classes and not TASKS[self.task].has_classes:
             raise ValueError("ood.classes needs task: classification. Name a second data set instead")
         return self
+
+    def elsewhere(self, block: External) -> "Data":
+        """Another data set that is read as this one is, but for what the block says."""
+        inherited = {key: getattr(self, key) for key in _INHERITED}
+        beside = {"images": [block.labels[0].parent]} if block.labels and not (block.images or block.arrays) else {}
+        own = {key: getattr(block, key) for key in block.model_fields_set}
+        return Data.model_validate(inherited | own | beside)
 
     @property
     def searches_augmentation(self) -> bool:
@@ -164,6 +238,7 @@ class Grid(Block):
     output: Names | None = None
     ensemble: Names = ["none"]
     layers: Names = ["1"]
+    setup: Annotated[dict[Annotated[Text, AfterValidator(_plain_name)], Setup], BeforeValidator(_as_setups)] = {}
 
     @field_validator("layers")
     @classmethod
@@ -239,6 +314,25 @@ class Spec(Block):
                 f"Choose from: {', '.join(valid)}."  # the nearest name is often another metric, as aurc is to auc
             )
         return self
+
+    @model_validator(mode="after")
+    def _setups_agree(self) -> Self:
+        for name, setup in (each for grid in self.variants for each in grid.setup.items()):
+            if setup != self.setups[name]:
+                raise ValueError(f"variants.setup: '{name}' means two different things. Rename one")
+            if setup.window and setup.window[0] >= setup.window[1]:
+                raise ValueError(
+                    f"variants.setup.{name}: window is [lowest, highest], and the first must be the smaller"
+                )
+        return self
+
+    @property
+    def setups(self) -> dict[str, Setup]:
+        return {name: setup for grid in self.variants for name, setup in grid.setup.items()}
+
+    def under(self, setup: Setup) -> Self:
+        changes = {key: value for key, value in setup if value is not None}
+        return self.model_copy(update={"data": self.data.model_copy(update=changes)})
 
     @property
     def objective(self) -> str:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from search_spaces.distributions import Choice, Range
     from search_spaces.errors import InputError
     from search_spaces.schema import Spec
-    from study.api import export, load, load_dataset, load_predictor, run, search_space, trainable
+    from study.api import export, load, load_dataset, load_predictor, run, search_space, test, trainable
     from trainables.ensembles.base import Ensemble
     from trainables.models.backbone import Backbone
     from trainables.outputs.base import Output
@@ -37,6 +37,7 @@ __all__ = [
     "register",
     "run",
     "search_space",
+    "test",
     "trainable",
 ]
 

@@ -65,6 +65,38 @@ def run(
     return results
 
 
+def test(
+    run: "PathLike | Results",
+    source: Any = None,
+    *,
+    images: Any = None,
+    name: str | None = None,
+    corrupt: bool = False,
+    data: PathLike | None = None,
+    plugin: PathLike | Sequence[PathLike] = (),
+    address: str | None = None,
+) -> "Results":
+    """Score every variant of a run on other labelled data, with no training, and write its report again.
+
+    `source` is a table (a file or a DataFrame), an .npz, a folder for each class, (images, labels), or a spec.
+    The keywords are the command's. `summary(split=name)` of the results has the scores.
+    """
+    from study.cli.terminal.live import Display
+    from study.engine.runner import on_ray
+    from study.testing import Request, score_sets
+
+    folder = run if isinstance(run, str | os.PathLike) else run.path
+    request = Request(source, images, name, corrupt, None if data is None else Path(data), _paths(plugin))
+    score_sets(folder, request, Display(), on_ray(address))
+    results = load(folder)
+    results.report()
+    return results
+
+
+def _paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
+    return [Path(each) for each in ([given] if isinstance(given, str | os.PathLike) else given)]
+
+
 def load(run: PathLike) -> "Results":
     """The results in a run folder, finished or not."""
     from study.results import Results
@@ -104,7 +136,7 @@ def export(
     from trainables import plugins
 
     if plugin:
-        plugins.load([Path(each) for each in ([plugin] if isinstance(plugin, str | os.PathLike) else plugin)])
+        plugins.load(_paths(plugin))
     options = ExportOptions(
         variant=variant,
         fold=fold,

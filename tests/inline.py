@@ -48,15 +48,18 @@ def pretend(schedule, work, job):
     schedule.handle(work, StageResult(value=score, part_scores=[score] * 8, seconds=1.0))
 
 
-def run_inline(spec, out, run_stage=execute):
-    """Returns the stages that were started."""
-    started = []
-
+def inline_backend(started, run_stage=execute):
     def backend(schedule, tick):
         while chosen := schedule.next():
             started.append(chosen[0].stage)
             run_stage(schedule, *chosen)
 
+    return backend
+
+
+def run_inline(spec, out, run_stage=execute):
+    """Returns the stages that were started."""
+    started = []
     with in_memory.saved(spec) as with_files:
-        run_study(load_spec(with_files), "spec", Path(out), Listener(), backend)
+        run_study(load_spec(with_files), "spec", Path(out), Listener(), inline_backend(started, run_stage))
     return started

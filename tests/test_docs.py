@@ -55,7 +55,7 @@ def test_the_reference_names_every_key_and_its_example_is_valid():
         if f"`{name}`" in page
     }
     keys |= {*known.fit["fast"]["none"], *(key for method in methods.values() for key in method.settings)}
-    assert len(methods) == 13
+    assert len(methods) == 15
     assert {key for key in keys if f"`{key}" not in page} == set()
     assert len(enumerate_variants(load_spec(yaml.safe_load(blocks("docs/spec.md", "yaml")[0])), known).kept) == 9
 

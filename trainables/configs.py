@@ -11,7 +11,7 @@ from search_spaces.budget import USUAL_EPOCHS
 from search_spaces.catalogue import Count, NonNegative, Positive, Setting, Settings, Whole
 from search_spaces.distributions import Range
 
-StageKind = Literal["pretrain", "extract", "fit", "ensemble", "predict"]
+StageKind = Literal["pretrain", "extract", "fit", "ensemble", "predict", "test"]
 _CLASSIC = {
     "epochs": Setting(Count | Literal["auto"], USUAL_EPOCHS),
     "batch_size": Setting(Count, 64),
@@ -55,6 +55,7 @@ class ModelConfig:
     settings: Settings
     enlarged: tuple[int, ...] = ()  # the height and width that the backbone sees, if they are not the image's
     architecture: str = ""  # of a backbone from the hub, as JSON
+    class_distance: bool = False  # whether it measures how far an image lies from the training classes
 
 
 class EnsembleConfig(BaseModel):

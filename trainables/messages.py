@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from analysis.records import Cause, History
 from trainables.caller_methods import CallerMethod
-from trainables.configs import StageKind, StageParams
+from trainables.configs import FittedConfig, StageKind, StageParams
 from trainables.plugins import Plugin
 
 CHUNK_BYTES = 2**26  # files cross the network in pieces of this size
@@ -43,6 +43,10 @@ class Job:
     held_out: str = "test"  # the name of the split in that file
     precision: str = "auto"
     whole_card: bool = False
+    # A test has its models' files as network<n> and members<n>. Its splits are one set's name, or else corruptions.
+    models: Sequence[FittedConfig] = ()
+    splits: Sequence[str] = ()
+    degrades: bool = False
 
     def __deepcopy__(self, memo: Any) -> "Job":
         return self  # Tune copies a trial's config many times

@@ -8,6 +8,7 @@ import pandas as pd
 from analysis.comparison import wording
 from analysis.comparison.effects import effects_table
 from analysis.comparison.intervals import BootstrapScores, Interval, own_interval
+from analysis.comparison.shift import Shift
 from analysis.comparison.subgroups import neglect_notes, subgroup_table
 from analysis.comparison.summary import ood_intervals, summarise
 from analysis.comparison.verdict import Decision, decide
@@ -24,6 +25,24 @@ class Comparison:
     def __init__(self, experiment: Experiment) -> None:
         self.experiment, self.resampled = experiment, BootstrapScores(experiment)
         self._intervals: dict[str, dict[str, Interval]] = {}
+        self._others: dict[str, Comparison] = {}
+
+    def on(self, split: str) -> "Comparison":
+        """With another of the experiment's sets as the test set."""
+        if split != "test" and split not in self._others:
+            self._others[split] = Comparison(self.experiment.tested_on(split))
+        return self._others.get(split, self)
+
+    @cached_property
+    def shift(self) -> Shift:
+        sites = {name: self.on(name).resampled for name in self.experiment.sites}
+        return Shift(self.resampled, sites, self.verdict.winner)
+
+    @cached_property
+    def every_score(self) -> pd.DataFrame:
+        """On the test set and on each external one."""
+        tables = [self.on(split).scores.assign(split=split) for split in ("test", *self.experiment.sites)]
+        return pd.concat([each for each in tables if len(each)] or tables[:1], ignore_index=True)
 
     def intervals(self, variant: str) -> dict[str, Interval]:
         """Every test score of a finished variant."""

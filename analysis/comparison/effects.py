@@ -5,11 +5,11 @@ from collections import defaultdict
 import pandas as pd
 
 from analysis.comparison.intervals import BootstrapScores
-from analysis.experiment import AXES, Experiment
+from analysis.experiment import Experiment
 from search_spaces.grid import variant_id
 
 COLUMNS = ["axis", "value", "against", "metric", "pairs", "pairs_better", "change", "low", "high", "finding"]
-_PLAIN = ("none", "linear", "1")  # the value that the others of an axis are set against, where there is one
+_PLAIN = ("none", "linear", "1", "")  # the value that the others of an axis are set against, where there is one
 
 
 def _pairs(resampled: BootstrapScores) -> dict[tuple[str, str, str], list[tuple[str, str]]]:
@@ -19,8 +19,12 @@ def _pairs(resampled: BootstrapScores) -> dict[tuple[str, str, str], list[tuple[
     those, and a value that the plain one has no pair with against the first that has.
     """
     pairs = {}
-    every = {variant: result.axes for variant, result in resampled.variants.items() if result.axes}
-    for axis in AXES:
+    every = {
+        variant: result.axes | {"setup": result.axes.get("setup", "")}
+        for variant, result in resampled.variants.items()
+        if result.axes
+    }
+    for axis in resampled.experiment.axes:
         values = list(dict.fromkeys(axes[axis] for axes in every.values() if axis != "layers" or axes[axis] != "none"))
         ordered = sorted(values, key=lambda value: value not in _PLAIN)
         for place, value in enumerate(ordered):
@@ -32,7 +36,7 @@ def _pairs(resampled: BootstrapScores) -> dict[tuple[str, str, str], list[tuple[
                     if axes[axis] == value
                 }
                 if matched := [(variant, other) for variant, other in others.items() if other in every]:
-                    pairs[axis, value, against] = matched
+                    pairs[axis, value, against or "no setup"] = matched
                     if axis != "transfer":
                         break
     return pairs

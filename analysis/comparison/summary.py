@@ -8,7 +8,7 @@ import pandas as pd
 
 from analysis.comparison.intervals import Interval, own_interval
 from analysis.comparison.resampling import Resampler
-from analysis.experiment import AXES, Experiment, VariantResult
+from analysis.experiment import Experiment, VariantResult
 from analysis.metrics import diagnostic
 from analysis.metrics.base import Column, finite_mean
 from analysis.predictions import ClassPrediction, Scored
@@ -89,7 +89,7 @@ def mean_scores(experiment: Experiment, result: VariantResult) -> dict[str, floa
 
 def point_estimate(result: VariantResult) -> str:
     """The id of the plain network with the same backbone, transfer and pre-training."""
-    return variant_id([*list(result.axes.values())[:3], "linear", "none", "none"])
+    return variant_id([*list(result.axes.values())[:3], "linear", "none", "none", result.axes.get("setup", "")])
 
 
 def summarise(experiment: Experiment) -> pd.DataFrame:
@@ -97,7 +97,7 @@ def summarise(experiment: Experiment) -> pd.DataFrame:
     rows = [
         {
             "variant": result.id,
-            **{axis: result.axes.get(axis, "") for axis in AXES},
+            **{axis: result.axes.get(axis, "") for axis in experiment.axes},
             "state": result.state,
             "folds": len(result.parts("test")),
             "validation": experiment.validation_score(result),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from analysis.comparison.comparison import Comparison
 from analysis.formats import file_stem
-from analysis.report import page, paper_tables, tables
+from analysis.report import page, paper_tables, shift, tables
 from analysis.report.cases import Pictures
 from analysis.report.text_table import csv_bytes, to_csv
 from search_spaces.outputs import OutputKind, check_output, head_of, output_file
@@ -23,7 +23,7 @@ def write_report(
     """Returns the page's path. Nothing is written if a file that is not a report's would be replaced."""
     experiment = comparison.experiment
     printed = {"results": tables.results(comparison), "effects": tables.effects(comparison)}
-    printed |= paper_tables.for_files(comparison)
+    printed |= paper_tables.for_files(comparison) | shift.tables(comparison)
     for metric in dict.fromkeys((experiment.headline, experiment.objective)):
         for backbone, grid in tables.grids(comparison, metric).items():
             printed[f"{metric}-{file_stem(backbone)}"] = grid
@@ -32,10 +32,11 @@ def write_report(
         files |= {f"{name}.csv": table.csv(), f"{name}.md": table.markdown(), f"{name}.tex": table.latex()}
     exact = {
         "summary": comparison.summary,
-        "scores": comparison.scores,
+        "scores": comparison.every_score,
         "effects": comparison.effects,
         "subgroups": comparison.subgroups,
     }
+    exact |= {"corruptions": comparison.shift.degradation} if experiment.degraded else {}
     files |= {f"{name}.csv": to_csv(table) for name, table in exact.items()}
     contents = {
         folder / "tables" / name: csv_bytes(text) if name.endswith(".csv") else text.encode()

@@ -14,16 +14,16 @@ from plotly.offline import get_plotlyjs
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.subgroups import is_neglected, neglect_notes
 from analysis.comparison.summary import mean_scores, shown_columns
-from analysis.experiment import AXES, Experiment, VariantResult
+from analysis.experiment import Experiment, VariantResult
 from analysis.metrics import guarantees
 from analysis.predictions import Scored
 from analysis.records import Trial, best_trial, state_in_words
-from analysis.report import paper_tables, searches, tables
+from analysis.report import paper_tables, searches, shift, tables
 from analysis.report.cases import Pictures, single_cases
 from analysis.tasks.base import Columns, Task
 
 ASSETS = Path(__file__).parent / "assets"
-SCRIPTS = ("elements.js", "plots.js", "overview.js", "uncertainty.js", "variant.js", "paper.js", "main.js")
+SCRIPTS = ("elements.js", "plots.js", "overview.js", "uncertainty.js", "variant.js", "paper.js", "shift.js", "main.js")
 MOST_TRIALS = 1000  # of one variant
 
 
@@ -135,13 +135,19 @@ def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns
         "objective": experiment.objective,
         "headline": experiment.headline,
         "columns": columns,
-        "axes": {axis: list(dict.fromkeys(summary[axis])) for axis in AXES if summary[axis].nunique() > 1},
+        "axes": {
+            axis: list(filter(None, dict.fromkeys(summary[axis])))
+            for axis in experiment.axes
+            if summary[axis].nunique() > 1
+        },
+        "shift": shift.payload(comparison),
         "order": list(tables.ranked(comparison)["variant"]),
         "variants": variants,
         "baseline": {"label": baseline.label, "scores": mean_scores(experiment, baseline)}
         if baseline and test
         else None,
         "verdict": comparison.verdict.sentences,
+        "elsewhere": comparison.shift.sentences,
         "cautions": comparison.cautions,
         "spread": tables.spread_note(comparison),
         "varies": comparison.resampled.what_varies,

@@ -29,7 +29,7 @@ def with_interval(each: Interval, places: int | None = None) -> str:
     return f"{number(each.estimate, places)} ({number(each.low, places)} to {number(each.high, places)})"
 
 
-def _cell(each: Interval, metric: Metric) -> str:
+def score_cell(each: Interval, metric: Metric) -> str:
     return with_interval(each, 3 if metric.support or metric.bounds == (-1, 1) else None)
 
 
@@ -90,7 +90,7 @@ def intervals(comparison: Comparison, results: Sequence[VariantResult]) -> TextT
             f" Calibration, fitted on validation rows, softened its confidence by a mean factor of {factors:.2f}."
         )
     rows = [
-        [metric.label, *(_cell(each[name], metric) if name in each else "" for each in columns.values())]
+        [metric.label, *(score_cell(each[name], metric) if name in each else "" for each in columns.values())]
         for name, metric in _labelled(comparison).items()
         if any(name in each for each in columns.values())
     ]
@@ -180,7 +180,7 @@ def by_subgroup(comparison: Comparison, result: VariantResult) -> TextTable | No
         if experiment.test_cases and by in experiment.test_cases.subgroups:
             scores = subgroups.within(result, own, resampler.within(own), metrics, experiment.task.unseen_mistakes)
             rows.append(
-                [by, level, f"{own.sum():,}", *(_cell(scores[name], metric) for name, metric in metrics.items())]
+                [by, level, f"{own.sum():,}", *(score_cell(scores[name], metric) for name, metric in metrics.items())]
             )
     caption = f"{result.label} on test. The 95% intervals are each for itself, so some of many will miss."
     return (

@@ -74,6 +74,7 @@ def grids(comparison: Comparison, metric: str) -> dict[str, TextTable]:
         cells = {}
         for _, row in own.iterrows():
             method = row["output"] if row["ensemble"] == "none" else f"{row['ensemble']} (layers: {row['layers']})"
+            method += f" @{row['setup']}" if row.get("setup") else ""
             cell = (
                 with_sd(row[metric], row[f"{metric}_sd"], places)
                 if row["state"] == "done"

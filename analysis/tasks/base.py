@@ -89,6 +89,7 @@ class Task(ABC):
     default_objective: ClassVar[str]
     calibration_scores: ClassVar[tuple[str, ...]]  # among `metrics`
     usual_noise: ClassVar[UsualNoise]
+    usual_scores: ClassVar[tuple[str, ...]] = ()  # that its field quotes first, if they are not the first of `metrics`
     unseen_mistakes: ClassVar[int] = 0  # that an interval makes room for, as resampling knows only those it has seen
 
     def described(self, classes: Mapping[str, str], positive: str | None, ordered: bool) -> Self:
@@ -147,6 +148,10 @@ class Task(ABC):
     @abstractmethod
     def members_spread(self, prediction: Any) -> float:
         """How much an ensemble's members differ, as a share of its whole uncertainty."""
+
+    @abstractmethod
+    def answer_as_number(self, prediction: Any) -> Floats:
+        """One number for each row, whose distribution shows a change in what is answered."""
 
     def validation_score(self, metric: str, y: NDArray[Any], prediction: Prediction) -> float:
         """The score that picks epochs and settings, under the confidence function that suits these rows best."""

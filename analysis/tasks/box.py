@@ -34,9 +34,14 @@ def corners_among(names: Iterable[str]) -> list[str]:
 
 
 class Box(Regression):
+    usual_scores = ("iou",)
+
     @property
     def metrics(self) -> dict[str, Metric]:
         return super().metrics | {"iou": IOU}
+
+    def answer_as_number(self, prediction: GaussianPrediction) -> Floats:
+        return np.prod(prediction.mean[:, 2:] - prediction.mean[:, :2], axis=1)
 
     def target_levels(self, y: Floats) -> dict[str, Levels]:
         return {"share of the area": by_range(np.prod(y[:, 2:] - y[:, :2], axis=1))}

@@ -38,12 +38,16 @@ class Classification(ClassScores):
     baseline_label = "class frequencies"
     default_objective = "aurc"
     unseen_mistakes = 3
+    usual_scores = ("roc_auc",)
 
     def fit_calibration(self, validation: Scored) -> list[float]:
         return [temperature(validation)]
 
     def members_spread(self, prediction: ClassPrediction) -> float:
         return float(-prediction.confidence_std.mean() / max(np.exp(-prediction.confidence_sr).mean(), 1e-300))
+
+    def answer_as_number(self, prediction: ClassPrediction) -> Floats:
+        return prediction.predicted.astype(np.float64)
 
     @cached_property
     def _labels(self) -> NDArray[np.object_]:
@@ -139,7 +143,8 @@ class Classification(ClassScores):
         elsewhere = "Probability given to other classes than the true one"
         return PageTexts(
             terms="AURC is the mean error rate over all coverages, by the confidence function that did best on "
-            "validation rows: softmax response (sr), its spread (std) or vote entropy.",
+            "validation rows: softmax response (sr), its spread (std), vote entropy, or the distance from the "
+            "training images.",
             risk=Figure("Risk against coverage", "Most confident cases kept (%)", "Error rate (%)"),
             first_coverage=90,  # a good classifier makes no mistake on its most confident fifth
             calibration=Figure(

@@ -84,6 +84,9 @@ class Regression(Task):
     def members_spread(self, prediction: GaussianPrediction) -> float:
         return float(np.mean(prediction.std_model / prediction.std))
 
+    def answer_as_number(self, prediction: GaussianPrediction) -> Floats:
+        return prediction.mean[:, 0]
+
     def plots(self, folds: list[Scored]) -> list[Plot]:
         y, mean, _ = Scored.pooled(folds).gaussian
         found, unit = [], f" ({self.error_unit})" if self.error_unit else ""

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from search_spaces.errors import InputError, StudyStopped
-from study.cli import cache, dashboard, evaluate, export, init, plan, predict, presets, report, run, status
+from study.cli import cache, dashboard, evaluate, export, init, plan, predict, presets, report, run, status, test
 from study.cli.terminal.text import printable
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -24,6 +24,7 @@ for command in (
     plan.plan,
     run.run,
     status.status,
+    test.test,
     report.report,
     dashboard.dashboard,
     evaluate.evaluate,

@@ -17,6 +17,7 @@ MovedOption = Annotated[Path | None, option("Where the study's data is, if it ha
 SetOption = Annotated[
     list[str] | None, option("Change a key of the spec, as in protocol.trials=5.", "--set", metavar="KEY=VALUE")
 ]
+AddressOption = Annotated[str | None, option("Join a Ray cluster: auto, or HOST:PORT.", metavar="ADDR")]
 PluginOption = Annotated[list[Path] | None, option("A plug-in file that the study used.", metavar="FILE")]
 
 

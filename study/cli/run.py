@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from study.cli.options import DataOption, SetOption, SpecArgument, option
+from study.cli.options import AddressOption, DataOption, SetOption, SpecArgument, option
 
 INCOMPLETE = 1
 
@@ -14,7 +14,7 @@ def run(
     out: Annotated[Path | None, option("The run folder; runs/NAME by default.", "--out", "-o", metavar="RUN")] = None,
     data: DataOption = None,
     changes: SetOption = None,
-    address: Annotated[str | None, option("Join a Ray cluster: auto, or HOST:PORT.", metavar="ADDR")] = None,
+    address: AddressOption = None,
 ) -> None:
     """Run a study, or resume or extend it."""
     from search_spaces.loading import load_spec

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.predictions import Integers
@@ -32,6 +33,18 @@ from trainables import plugins
 DEFAULT_SIZE = 64
 
 
+@dataclass(frozen=True)
+class Frame:
+    """How a study's rows became its model's arguments. Any other data must go the same way."""
+
+    decoding: Decoding
+    inputs: Sequence[InputColumn]
+
+    def require_shape(self, images: NDArray[Any]) -> None:
+        if images.shape[1:] != (shape := (self.decoding.channels, self.decoding.height, self.decoding.width)):
+            raise InputError(f"its rows have the shape {images.shape[1:]}, not {shape}.")
+
+
 @dataclass(frozen=True, repr=False)
 class Dataset:
     """Rows in the table's order.
@@ -54,6 +67,16 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def described(self) -> pd.DataFrame:
+        """Each row's id, group and subgroups."""
+        return pd.DataFrame(
+            {"id": self.ids, "group": self.units} | {f"subgroup:{name}": each for name, each in self.subgroups.items()}
+        )
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.decoding, self.input_columns)
 
     @property
     def named_targets(self) -> Targets:
@@ -182,11 +205,11 @@ def _range(listing: Listing) -> tuple[float, float] | None:
 
 
 def load(
-    data: Data, seed: int, findings: Findings, progress: cache.OnProgress | None = None, like: Dataset | None = None
+    data: Data, seed: int, findings: Findings, progress: cache.OnProgress | None = None, like: Frame | None = None
 ) -> Dataset:
     """The usable rows. The caller must stop if `findings` then holds problems.
 
-    `like` is a data set whose decoding and extra inputs this one must have.
+    `like` is that of a study for which this is further data.
     """
     listing = read_listing(data)
     loader = _Loader(data, listing, findings)
@@ -201,18 +224,20 @@ def load(
     group = data.group or listing.group
     groups = selection.names(group) if group else None
     parts = loader.parts(data.split or listing.split)
-    input_columns = like.input_columns if like else [inputs.describe(selection, name) for name in data.inputs]
+    input_columns = like.inputs if like else [inputs.describe(selection, name) for name in data.inputs]
     encoded = inputs.encode(selection, input_columns)
     warn_of_misused_columns(data, table, columns, group, findings)
     own = listing.images.shape[2:] or (1, 1) if isinstance(listing.images, np.ndarray) else (DEFAULT_SIZE,) * 2
     height, width = (data.size, data.size) if data.size and own != (1, 1) else own
     decoding = Decoding(height, width, data.resize, data.channels, data.window, listing.offset, _range(listing))
     if like:
-        decoding = like.decoding
+        decoding = replace(like.decoding, window=data.window or like.decoding.window)
     elif decoding.array_range not in (None, (0, 1), (0, 255)) and not decoding.window:
         shown = "{:g} to {:g}".format(*decoding.array_range or ())
         findings.warn(f"The array's whole range, {shown}, is spread from black to white. data.window sets it")
     rows, decoded = loader.decode(decoding, seed, progress)
+    if like and not findings.problems:
+        like.require_shape(decoded.images)
     finished = task.finish(targets, selection, rows, decoded.sizes, decoding)
     for column in input_columns:
         if not column.categories:
@@ -241,18 +266,18 @@ def of_spec(spec: Spec, source: str = "spec") -> Dataset:
     return found
 
 
-def load_second(source: Source, first: Dataset, seed: int, findings: Findings) -> Dataset:
+def load_second(source: Source, first: Frame, seed: int, findings: Findings) -> Dataset:
     """Another data set in the frame of the first: its official test part if it has one, and no targets."""
     listing = read_listing(source)
     loader = _Loader(source, listing, findings)
     if (parts := loader.parts(listing.split)) is not None and "test" in parts:
         loader.selection.good &= parts == "test"
-    encoded = np.full((len(loader.table), first.inputs.shape[1]), np.nan, dtype=np.float32)
-    if all(loader.table.find(column.name) for column in first.input_columns):
-        encoded = inputs.encode(loader.selection, first.input_columns)
+    encoded = np.full((len(loader.table), sum(column.width for column in first.inputs)), np.nan, dtype=np.float32)
+    if all(loader.table.find(column.name) for column in first.inputs):
+        encoded = inputs.encode(loader.selection, first.inputs)
     # The first set's window is in its own units, so it holds for the second only if that block repeats it.
     decoding = replace(first.decoding, window=source.window, offset=listing.offset, array_range=_range(listing))
     rows, decoded = loader.decode(decoding, seed, None)
-    if not findings.problems and decoded.images.shape[1:] != first.images.shape[1:]:
-        raise InputError(f"its rows have the shape {decoded.images.shape[1:]}, not {first.images.shape[1:]}.")
+    if not findings.problems:
+        first.require_shape(decoded.images)
     return Dataset(loader.ids[rows], decoded.images, decoded.digests, decoding, encoded[rows])

@@ -66,6 +66,11 @@ def _saved_block(given: Mapping[str, Any], folder: Path, place: str) -> Mapping[
         block["labels"] = [_saved_table(each, folder / f"{place}.labels-{n}.parquet") for n, each in enumerate(tables)]
     if isinstance(block.get("ood"), Mapping):
         block["ood"] = _saved_block(block["ood"], folder, f"{place}.ood")
+    if isinstance(sites := block.get("external"), Mapping):  # a run keeps only their predictions
+        block["external"] = {
+            name: _saved_block(each, folder / str(number), f"{place}.external") if isinstance(each, Mapping) else each
+            for number, (name, each) in enumerate(sites.items())
+        }
     return block
 
 

@@ -71,7 +71,7 @@ def prepare(spec: Spec, source: str = "spec", progress: cache.OnProgress | None 
     if ood and not ood.classes:
         second = Findings(ood.drop)
         with second.gathering():
-            outliers = dataset.load_second(ood, data, spec.protocol.seed, second)
+            outliers = dataset.load_second(ood, data.frame, spec.protocol.seed, second)
             sets["ood"] = EvaluationSet(outliers, np.arange(len(outliers)))
         findings.problems += [f"data.ood: {problem}" for problem in second.problems]
         findings.warnings += [Note(text=f"In data.ood, {note.text}", details=note.details) for note in second.warnings]
@@ -97,6 +97,26 @@ def prepare(spec: Spec, source: str = "spec", progress: cache.OnProgress | None 
             raise InputError(f"protocol.objective: {spec.objective} is not computed for {len(data.names):,} classes.")
     raise_all(source, findings.problems)
     return Prepared(data, split, sets, findings)
+
+
+def prepare_setup(
+    spec: Spec, name: str, plain: Prepared, source: str, progress: cache.OnProgress | None = None
+) -> Prepared:
+    """The data under one of the spec's setups. Its variants are compared with all others, on the same rows."""
+    own = prepare(spec.under(spec.setups[name]), place := f"{source}: variants.setup.{name}", progress)
+    if not np.array_equal(own.data.ids, plain.data.ids):
+        raise InputError(
+            f"{place}: it leaves out other rows than the plain data does "
+            f"({some(sorted(set(plain.data.ids) ^ set(own.data.ids)))}). Fill in their cells, or remove them from the "
+            "table."
+        )
+    if not np.array_equal(own.data.targets, plain.data.targets):
+        raise InputError(
+            f"{place}: it puts the targets in another frame, where their errors cannot be compared with the others'. "
+            "Give it a study of its own."
+        )
+    plain.findings.warnings += [note for note in own.findings.warnings if note not in plain.findings.warnings]
+    return own
 
 
 def scoring_task(data: Data, names: Sequence[str]) -> analysis.tasks.Task:

@@ -13,7 +13,8 @@ from search_spaces.distributions import Range
 from search_spaces.space import Space
 from study.engine.variant_run import VariantRun
 
-NEAR = (0.12, 0.3)  # the distance from the default, as a share of the range
+NEAR = (0.2, 0.33)  # the distance from the default, as a share of the range
+RATES = ("lr", "head_lr")  # which matter most, and tend to be too low or too high together
 # Trials 1 and 2 of a search for augmentation: every family, and those that leave angles and sizes alone.
 TRIED_FAMILIES = {1: tuple(FAMILIES), 2: ("augment_shift", "augment_light")}
 LEAD = 0.05  # of the leader's error, which the rest of a search might make up
@@ -21,13 +22,13 @@ STANDARD_ERRORS = 2.5
 
 
 def near_defaults(space: Space, seed: int, number: int) -> Settings:
-    """Trials 1 and 2 lie on opposite sides of the defaults, unless they try augmentation instead."""
+    """Trials 1 and 2 lie on opposite sides of the defaults, the higher rates first, unless they try augmentation."""
     if families := {name: space.searched[name].first(1.0) for name in TRIED_FAMILIES[number] if name in space.searched}:
         return space.defaults | families
     rng, settings = np.random.default_rng(seed), space.defaults
     for name, each in space.searched.items():
         if isinstance(each, Range):
-            move = (-1) ** number * rng.choice([-1, 1]) * rng.uniform(*NEAR)
+            move = (-1) ** number * (-1 if name in RATES else rng.choice([-1, 1])) * rng.uniform(*NEAR)
             value = (
                 settings[name] * (each.high / each.low) ** move
                 if each.log

@@ -10,6 +10,7 @@ from search_spaces.augmentation import Augment
 from search_spaces.catalogue import Settings
 from search_spaces.grid import Variant
 from search_spaces.space import pretraining_settings
+from search_spaces.tasks import TASKS
 from study.engine.plan import Plan
 from study.storage.records import NO_OUTLIERS, StageRecord
 from trainables.configs import EnsembleConfig, ModelConfig, StageKind, StageParams
@@ -78,6 +79,7 @@ class Graph:
         # Feature vectors have nothing to augment.
         on_vectors = spec.data.augment == "auto" and data.images.shape[2:] == (1, 1)
         self._augment = Augment() if on_vectors else spec.data.fixed_augmentation
+        self.setups = {name: Graph(each, keyed_outliers) for name, each in plan.setups.items()}
         self.rows = [len(training) for training, _ in plan.prepared.split.folds]
 
     def _seed(self, *purpose: object) -> int:
@@ -95,6 +97,7 @@ class Graph:
             output,
             settings or {},
             *self._backbones[variant.backbone, variant.transfer],
+            class_distance=bool(output) and self.spec.recipe == "fast" and TASKS[self.spec.data.task].has_classes,
         )
 
     def _stage(

@@ -13,7 +13,7 @@ from study.data.tables.table import texts
 from study.engine.plan import Plan
 from study.engine.resuming import check_resumable
 from study.engine.variant_run import ensembles_fold
-from study.storage.records import NO_OUTLIERS, DataRecord, Manifest, Progress, VariantRecord, write_record
+from study.storage.records import NO_OUTLIERS, DataRecord, Manifest, Progress, SetupRecord, VariantRecord, write_record
 from study.storage.run_folder import RunFolder
 
 PACKAGES = ("uq-study", "ray", "optuna", "torch", "torchvision", "timm", "gpytorch", "pytorch-metric-learning", "numpy")
@@ -40,6 +40,15 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
         keyed_outliers=earlier.keyed_outliers if earlier else NO_OUTLIERS,
         environments=environments if environment in environments else [*environments, environment],
         variants=variants,
+        setups={
+            name: SetupRecord(
+                changes=plan.spec.setups[name],
+                fingerprint=each.prepared.fingerprint(),
+                decoding=each.prepared.data.decoding,
+                inputs=list(each.prepared.data.input_columns),
+            )
+            for name, each in plan.setups.items()
+        },
         left_out={reason: [each.id for each in cells] for reason, cells in plan.variants.left_out.items()},
         data=DataRecord(
             rows=len(data),
@@ -54,12 +63,12 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
     )
     write_record(folder.path / "run.json", manifest)  # first, so that the folder is never taken for someone else's
     in_memory.keep(plan.spec.data, folder.path)
-    rows = {"id": data.ids, "group": data.units} | {f"subgroup:{name}": each for name, each in data.subgroups.items()}
-    write_atomically(folder.path / "data/rows.parquet", pd.DataFrame(rows).to_parquet())
+    write_atomically(folder.path / "data/rows.parquet", data.described().to_parquet())
     outliers = ood.data.ids[ood.rows] if (ood := prepared.sets.get("ood")) else texts([])
     write_atomically(folder.path / "data/outliers.parquet", pd.DataFrame({"id": outliers}, dtype=str).to_parquet())
-    with atomic_file(folder.path / "data/targets.npy") as file:
-        np.save(file, data.targets)
+    for name, values in (("targets", data.targets), ("digests", data.digests)):
+        with atomic_file(folder.path / f"data/{name}.npy") as file:
+            np.save(file, values)
     return manifest
 
 

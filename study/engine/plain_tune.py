@@ -45,8 +45,11 @@ def one_variant(spec: Spec, name: str, source: str) -> tuple[Spec, Variant]:
         axes = axes_of(ids[name])
     if not re.fullmatch("none|all|[1-9][0-9]*", axes["layers"]):
         raise InputError(f"{name}: the last part is a number of layers, 'all' or 'none'.")
+    if (setup := axes.pop("setup", "")) and setup not in spec.setups:
+        raise InputError(f"{source}: there is no setup '{setup}'. {suggest(setup, spec.setups)}")
+    spec = spec.under(spec.setups[setup]) if setup else spec
     grid = Grid.model_validate({axis: value for axis, value in axes.items() if (axis, value) != ("layers", "none")})
-    spec = spec.model_copy(update={"variants": [grid]})
+    spec = spec.model_copy(update={"variants": [grid], "data": spec.data.model_copy(update={"external": {}})})
     return spec, enumerate_variants(spec, catalogue(), source).kept[-1]
 
 

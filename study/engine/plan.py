@@ -4,7 +4,7 @@ import functools
 import json
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import optuna
@@ -16,7 +16,8 @@ from search_spaces.grid import Variant, Variants, enumerate_variants
 from search_spaces.schema import Spec
 from search_spaces.space import Space, ensemble_space, fit_space, pretraining_settings
 from study.data import cache
-from study.data.prepared import Prepared, prepare
+from study.data.external import Seen, load_external
+from study.data.prepared import Prepared, prepare, prepare_setup
 from study.engine.backbones import ReadyBackbone, prepare_backbones
 from study.engine.search import draw
 from trainables import plugins, registry
@@ -29,6 +30,7 @@ from trainables.registry import METHOD_KINDS
 SOURCE_NAMES = {kind: f"the plug-in of its {kind}" for kind in (*METHOD_KINDS, "space")} | {
     "weights": "the weights file"
 }
+SETUP_NAME = "its setup"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +42,11 @@ class Plan:
     plugins: Sequence[Plugin | CallerMethod]
     backbones: Mapping[tuple[str, str], ReadyBackbone]  # by name and transfer
     began: float
+    labels: Mapping[str, str]  # by id
+    setups: Mapping[str, "Plan"] = field(default_factory=dict)  # each with its own data, and its own variants only
 
-    @functools.cached_property
-    def labels(self) -> dict[str, str]:
-        return short_labels([variant.id for variant in self.variants.kept])
+    def of(self, variant: Variant) -> "Plan":
+        return self.setups.get(variant.setup, self)
 
     @functools.cached_property
     def _spaces(self) -> dict[Variant, Space]:
@@ -55,7 +58,7 @@ class Plan:
         return TASKS[self.spec.data.task]().metrics[self.spec.objective].sign
 
     def space(self, variant: Variant) -> Space:
-        return self._spaces[variant]
+        return self.of(variant)._spaces[variant]
 
     def sources(self, variant: Variant) -> dict[str, str]:
         """The versions of the plug-ins and the weights that a variant uses."""
@@ -70,7 +73,7 @@ class Plan:
                 and (each.kind, each.name) not in plugins.imported
             ):
                 found[each.kind] = each.digest
-        found["weights"] = self.backbones[variant.backbone, variant.transfer].digest
+        found["weights"] = self.of(variant).backbones[variant.backbone, variant.transfer].digest
         return {kind: source for kind, source in found.items() if source}
 
     def definition(self, variant: Variant) -> Settings:
@@ -80,6 +83,9 @@ class Plan:
             values = pretraining_settings(self.spec, self.catalogue, variant.pretraining)
             definition |= {f"search.{variant.pretraining}.{name}": value for name, value in values.items()}
         definition |= {SOURCE_NAMES[kind]: source for kind, source in self.sources(variant).items()}
+        if variant.setup:
+            own = self.of(variant)
+            definition |= {SETUP_NAME: [own.prepared.fingerprint(), own.spec.data.fixed_augmentation.keyed()]}
         return json.loads(json.dumps(definition))
 
 
@@ -93,7 +99,7 @@ def space_of(spec: Spec, known: Catalogue, variant: Variant) -> Space:
     return fit_space(spec, known, variant.transfer, variant.output, variant.backbone)
 
 
-def _caller_methods(variants: Sequence[Variant]) -> list[CallerMethod]:
+def caller_methods(variants: Sequence[Variant]) -> list[CallerMethod]:
     used = dict.fromkeys(each for variant in variants for each in _method_names(variant).items())
     known = {each: method for each in used if (method := registry.methods(each[0]).get(each[1]))}
     return [
@@ -111,5 +117,20 @@ def make_plan(spec: Spec, source: str = "spec", progress: cache.OnProgress | Non
         if space.conditional:
             draw(optuna.create_study().ask(), space, known.spaces[space.conditional])
     prepared = prepare(spec, source, progress)
-    backbones = prepare_backbones(spec, variants.kept, prepared.data.images.shape[1:], source)
-    return Plan(spec, known, variants, prepared, [*loaded, *_caller_methods(variants.kept)], backbones, began)
+    for name, block in spec.data.external.items():  # so that nothing trains before a bad one is found
+        load_external(
+            spec, block, prepared.data.frame, Seen.of(prepared.data), f"{source}: data.external.{name}", progress
+        )
+    methods: list[Plugin | CallerMethod] = [*loaded, *caller_methods(variants.kept)]
+    labels = short_labels([variant.id for variant in variants.kept])
+
+    def plan_of(setup: str, own_spec: Spec, data: Prepared) -> Plan:
+        own = [variant for variant in variants.kept if variant.setup == setup]
+        backbones = prepare_backbones(own_spec, own, data.data.images.shape[1:], source)
+        return Plan(own_spec, known, Variants(own), data, methods, backbones, began, labels)
+
+    setups = {
+        name: plan_of(name, spec.under(setup), prepare_setup(spec, name, prepared, source, progress))
+        for name, setup in spec.setups.items()
+    }
+    return replace(plan_of("", spec, prepared), variants=variants, setups=setups)

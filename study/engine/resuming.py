@@ -6,7 +6,7 @@ from search_spaces.catalogue import Settings
 from search_spaces.errors import raise_all
 from search_spaces.schema import Spec
 from study.data.images.decoding import READING, READING_CHANGED
-from study.engine.plan import SOURCE_NAMES, Plan
+from study.engine.plan import SETUP_NAME, SOURCE_NAMES, Plan
 from study.storage.records import Manifest, VariantRecord
 from study.storage.run_folder import RunFolder
 
@@ -41,7 +41,7 @@ def _shown(value: Any) -> str:
 def _differences(before: Settings, now: Settings) -> list[str]:
     return [
         f"{key} has changed"
-        if key in SOURCE_NAMES.values()
+        if key in (*SOURCE_NAMES.values(), SETUP_NAME)
         else f"{key} was {_shown(before.get(key))} and is now {_shown(now.get(key))}"
         for key in before | now
         if before.get(key) != now.get(key)

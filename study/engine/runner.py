@@ -9,6 +9,8 @@ from pathlib import Path
 from analysis.formats import file_stem
 from search_spaces.errors import StudyStopped, some
 from search_spaces.schema import Spec
+from study.engine.dispatch import Backend, Dispatcher
+from study.engine.further_sets import external_set
 from study.engine.graph import Graph
 from study.engine.listener import Listener
 from study.engine.manifest import note_searches, package_versions, record_plan
@@ -17,6 +19,7 @@ from study.engine.progress import progress_of
 from study.engine.ray_session import cluster_address, ray_is_running, ray_session
 from study.engine.repair import discard_damaged_stages
 from study.engine.schedule import Schedule
+from study.engine.testing import run_tests
 from study.engine.watchdog import RayFailed
 from study.storage.records import Manifest, write_record
 from study.storage.run_folder import RunFolder
@@ -24,8 +27,6 @@ from study.storage.run_folder import RunFolder
 RAY_ATTEMPTS = 3  # in a row, with no stage finished
 PUBLISH_SECONDS = 0.5
 PUBLISH_SHARE = 0.05  # of the driver's time, at most
-
-Backend = Callable[[Schedule, Callable[[], None]], None]  # runs a schedule's stages, and often calls the function
 
 
 class _Publisher:
@@ -72,6 +73,9 @@ def run_study(spec: Spec, source: str, out: Path, listener: Listener, backend: B
                         publisher.publish(final=True)
                     raise
                 publisher.publish(final=True)
+            if spec.data.external:
+                sets = [external_set(folder, name, block) for name, block in spec.data.external.items()]
+                run_tests(folder, sets, plan.plugins, listener, backend)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
@@ -82,7 +86,7 @@ def on_ray(address: str | None) -> Backend:
     """On the cluster at that address, or on a Ray that the caller started, or else on a private one."""
     address = cluster_address(address)
 
-    def backend(schedule: Schedule, tick: Callable[[], None]) -> None:
+    def backend(schedule: Dispatcher, tick: Callable[[], None]) -> None:
         local, failures = address is None and not ray_is_running(), 0
         with (schedule.folder.path / "ray.log").open("w", errors="replace") as log:
             while True:

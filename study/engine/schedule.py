@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import partial
 
 from analysis.records import Trial
-from search_spaces.errors import StudyStopped
 from study.engine.costs import seconds_left
+from study.engine.dispatch import Dispatcher
 from study.engine.files import Files
 from study.engine.first_round import FirstRound
 from study.engine.graph import Graph, Stage
@@ -19,41 +19,27 @@ from study.engine.search import Search
 from study.engine.variant_run import VariantRun, variant_runs
 from study.engine.work import Work
 from study.storage.run_folder import RunFolder
-from trainables.messages import SNAPSHOT, Chunk, Failed, Job, Message, StageResult, Started, Step
+from trainables.messages import Failed, Job, Step
 
-MAX_CRASHES = 3  # of a stage's worker, on a node that lives on, with no snapshot in between
 TIME_MARGIN = 0.85  # of the time limit that the forecast may fill
 
 
-class Schedule:
+class Schedule(Dispatcher):
     def __init__(self, plan: Plan, graph: Graph, folder: RunFolder, listener: Listener, ensembles_on: int = 0) -> None:
-        self.plan, self.folder, self.stages, self.listener = plan, folder, folder.stages, listener
+        super().__init__(folder, plan.spec.resources, listener)
+        self.plan = plan
         self.files, self.runs = Files(plan, folder.path / "data"), variant_runs(plan, graph, folder, ensembles_on)
         # The time limit may lower the budget. It stays lowered, or a resumed run would search on and discard its folds.
         self.asked, earlier = (plan.spec.protocol.trials, plan.spec.protocol.time_limit), folder.progress()
         self.budget = earlier.budget if earlier.asked == self.asked else plan.spec.protocol.trials
-        self.slots, self.card_share, self.has_started = 1, 0.0, False
-        self.running: dict[str, Work] = {}
-        self.finished = 0  # stages, since this driver started
-        self.failures: dict[str, Failed] = {}  # of stages other than trials; the next run tries them again
-        self._crashes: Counter[str] = Counter()
-        self._whole_card: set[str] = set()
         self._rounds = 1  # the most trials that any variant has been allowed so far
         self.first_round = FirstRound(self.runs, lambda run: bool(self._failure_under(*run.shared(run.searched_fold))))
         self.first_round.race(self.budget)
 
     # What to run
 
-    def next(self) -> tuple[Work, Job] | None:
-        """A stage whose inputs all exist, or None if there is none just now."""
-        work = next(self._ready(), None)
-        if work is None:
-            return None
-        self.running[work.stage.key] = work
-        return work, replace(self.files.job(work.stage, self.stages), whole_card=work.stage.key in self._whole_card)
-
-    def has_work(self) -> bool:
-        return bool(self.running) or next(self._ready(), None) is not None
+    def _job(self, work: Work) -> Job:
+        return self.files.job(work.stage, self.stages)
 
     def seconds_left(self, budget: int) -> float | None:
         runs = [run for run in self.runs if not self.failure(run)]
@@ -149,44 +135,14 @@ class Schedule:
 
     # Outcomes
 
-    def handle(self, work: Work, message: Message) -> bool:
-        """Take a worker's message. Returns whether its stage should go on."""
-        key = work.stage.key
-        if isinstance(message, Started):
-            work.node, work.started, self.has_started = message.node, time.monotonic(), True
-            return True
-        if isinstance(message, Chunk):
-            self.stages.receive(key, message)
-            if message.name == SNAPSHOT:
-                self._crashes[key] = 0
-            return True
-        if isinstance(message, Step):
-            work.share = message.share
-            if not (work.search and work.trial and message.score is not None):
-                return True
-            behind = work.search.should_prune(work.trial, message, message.score)
-            if not (behind and self.plan.spec.protocol.pruning):
-                return True
-            work.search.tell(work.trial, "pruned", seconds=work.seconds)
-            self.stages.abandon(key)
-            self.listener.say(f"{work.label}: pruned in epoch {math.ceil(message.epochs)}")
-        elif isinstance(message, StageResult):
-            self.stages.commit(key, work.stage.record(message))
-            self.finished += 1
-            self._complete(work)
-        else:
-            self._fail(work, message)
-        del self.running[key]
-        return False
-
-    def lose(self, work: Work, node_lost: bool) -> None:
-        """The worker died. The stage runs again from its last snapshot, and no setting is blamed at first."""
-        del self.running[work.stage.key]
-        self._crashes[work.stage.key] += not node_lost
-        if self._crashes[work.stage.key] < MAX_CRASHES:
-            self.listener.alert(f"{work.label}: its {'node' if node_lost else 'worker'} was lost; it will run again")
-        else:
-            self._fail(work, Failed(f"its worker died {MAX_CRASHES} times; it may have run out of memory", "crash"))
+    def _prunes(self, work: Work, step: Step) -> bool:
+        if not (work.search and work.trial and step.score is not None):
+            return False
+        if not (work.search.should_prune(work.trial, step, step.score) and self.plan.spec.protocol.pruning):
+            return False
+        work.search.tell(work.trial, "pruned", seconds=work.seconds)
+        self.listener.say(f"{work.label}: pruned in epoch {math.ceil(step.epochs)}")
+        return True
 
     def _complete(self, work: Work) -> None:
         record = self.stages[work.stage.key]
@@ -205,22 +161,3 @@ class Schedule:
         if work.stage.kind != "predict":
             score = "done" if record.value is None else f"{self.plan.spec.objective} {record.value:.4g}"
             self.listener.say(f"{work.label}: {score} ({record.seconds:.0f} s)")
-
-    def _fail(self, work: Work, failed: Failed) -> None:
-        key = work.stage.key
-        if failed.cause in ("disk", "environment"):
-            raise StudyStopped(failed.reason)
-        if failed.cause == "gpu_memory":
-            if self.card_share < 1 and key not in self._whole_card:
-                self._whole_card.add(key)
-                self.listener.alert(f"{work.label}: out of GPU memory; it will run again on a whole card")
-                return
-            failed = Failed(
-                "out of GPU memory on a whole card; lower batch_size, data.size or inducing_points", "gpu_memory"
-            )
-        self.stages.abandon(key)
-        if work.search and work.trial:
-            work.search.tell(work.trial, "failed", seconds=work.seconds, **vars(failed))
-        else:
-            self.failures[key] = replace(failed, reason=f"{work.label}: {failed.reason}")
-        self.listener.alert(f"{work.label}: failed: {failed.reason}")

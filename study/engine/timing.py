@@ -71,7 +71,8 @@ class Probe:
             name: len(each.rows) for name, each in sets.items()
         }
         sample = replace(split, folds=[(split.folds[0][0][:SAMPLE_ROWS], split.folds[0][1][:SAMPLE_ROWS])])
-        self.files = Files(replace(plan, prepared=replace(plan.prepared, split=sample)), folder)
+        self.files = Files(replace(plan, prepared=replace(plan.prepared, split=sample), setups={}), folder)
+        self.setups = {name: Probe(each, folder / name) for name, each in plan.setups.items()}
         self._known: dict[str, float] = {}
 
     def _once(self, key: Any, measure: Callable[[], Any]) -> Any:
@@ -163,6 +164,8 @@ class Probe:
 
     def seconds(self, pending: Pending) -> float:
         stage = pending.stage
+        if stage.variant.setup in self.setups:
+            return self.setups[stage.variant.setup].seconds(pending)
         if stage.kind in ("extract", "predict"):
             with_training = stage.kind == "extract" and stage.held_out == "test"
             rows = self.held_out[stage.held_out] + (self.training if with_training else 0)

@@ -13,8 +13,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from search_spaces.errors import InputError
 from study.engine import capacity
+from study.engine.dispatch import Dispatcher
 from study.engine.ray_session import Session
-from study.engine.schedule import Schedule
 from study.engine.watchdog import RayFailed
 from study.engine.work import Work
 from trainables.messages import Job, Step
@@ -35,7 +35,9 @@ class _FileServer:
 class _Driver:
     """The state behind Tune's three hooks. They must not raise, so an error waits for the end of Tune's step."""
 
-    def __init__(self, schedule: Schedule, request: capacity.Request, elastic: bool, tick: Callable[[], None]) -> None:
+    def __init__(
+        self, schedule: Dispatcher, request: capacity.Request, elastic: bool, tick: Callable[[], None]
+    ) -> None:
         self.schedule, self.request, self.elastic, self.tick = schedule, request, elastic, tick
         self.trials: dict[str, Work] = {}
         self.error: Exception | None = None
@@ -50,7 +52,7 @@ class _Driver:
             self.error = self.error or error
 
     def limit(self) -> int:
-        schedule, most = self.schedule, self.schedule.plan.spec.resources.max_concurrent
+        schedule, most = self.schedule, self.schedule.resources.max_concurrent
         if time.monotonic() - self._looked > LOOK_SECONDS:
             self._looked, self.idle = time.monotonic(), False
             nodes = capacity.live_nodes()
@@ -149,10 +151,10 @@ def _refuse_other_versions(versions: Mapping[str, str], nodes: list[str]) -> Non
 
 
 def run_trials(
-    schedule: Schedule, session: Session, versions: Mapping[str, str], local: bool, tick: Callable[[], None]
+    schedule: Dispatcher, session: Session, versions: Mapping[str, str], local: bool, tick: Callable[[], None]
 ) -> None:
     """Until the schedule has nothing left. `tick` is called many times a second."""
-    resources, here = schedule.plan.spec.resources, ray.get_runtime_context().get_node_id()
+    resources, here = schedule.resources, ray.get_runtime_context().get_node_id()
     if not local:
         capacity.await_lab_workers(resources, schedule.listener.alert)
     live, on_demand = capacity.live_nodes(), [] if local else capacity.nodes_on_demand()

@@ -26,7 +26,7 @@ class VariantRun:
     ) -> None:
         """It is searched on the first of `folds`."""
         self.variant, self.parent = variant, parent
-        self.plan, self.graph, self.folder = plan, graph, folder
+        self.plan, self.graph, self.folder = plan, graph.setups.get(variant.setup, graph), folder
         self.label = plan.labels[variant.id] + (f", fold {folds[0]}" if plan.spec.protocol.crossed else "")
         self.space = plan.space(variant)
         self._folds = folds

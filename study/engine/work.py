@@ -14,7 +14,7 @@ class Work:
     """A stage that is running. It has a `search` and a `trial` if it is a trial of its variant's search."""
 
     stage: Stage
-    run: VariantRun
+    run: VariantRun | None = None
     search: Search | None = None
     trial: Trial | None = None
     started: float = field(default_factory=time.monotonic)
@@ -23,7 +23,7 @@ class Work:
 
     @property
     def label(self) -> str:
-        return f"{self.run.label}, trial {self.trial.number}" if self.trial else self.stage.label
+        return f"{self.run.label}, trial {self.trial.number}" if self.run and self.trial else self.stage.label
 
     @property
     def seconds(self) -> float:

@@ -12,6 +12,7 @@ from pathlib import Path
 from analysis.report.text_table import to_csv
 from search_spaces.errors import InputError, count
 from search_spaces.outputs import OutputKind, check_output, head_of, output_file
+from study.exporting.drift_alarm import DriftWarning
 from study.exporting.predictor import ModelWarning, Predictor
 from study.exporting.sources import LeftOutWarning
 
@@ -42,7 +43,8 @@ def write_answers(model: Path, inputs: list[Path], images: Path | None, out: Pat
             _write(texts(), out)
         else:
             sys.stdout.buffer.writelines(text.encode() for text in texts())
-    notes = "".join(
+    notes = "".join(f"Warning: {each.message}\n" for each in heard or () if each.category is DriftWarning)
+    notes += "".join(
         f"Note: {str(each.message).rstrip('.')}.\n"
         for each in heard or ()
         if each.category in (ModelWarning, LeftOutWarning)

@@ -28,7 +28,8 @@ APPROXIMATE = (
 LIMITS = """\
 - **This is not a medical device.** It is a research model, and must not decide anyone's care.
 - Each guarantee assumes that new cases are drawn as the calibration cases were: the same population, devices and \
-way of labelling, one image a group. On other data, calibrate again with `study export --calibrate`.
+way of labelling, one image a group. On other data, calibrate again with `study export --calibrate`. \
+`study predict` warns of a batch that clearly differs, but its silence proves nothing.
 - The guarantees are averages. Other subgroups and single cases carry none, and coverage is not promised among \
 the accepted cases alone.
 - The check for unfamiliar images bounds false alarms only. It can miss images that differ from the training data.

@@ -10,13 +10,14 @@ import numpy as np
 from analysis.comparison.comparison import Comparison
 from analysis.experiment import Cases, VariantResult
 from analysis.metrics import guarantees
+from analysis.metrics.drift import Reference
 from analysis.predictions import Integers, Scored
 from search_spaces.errors import InputError, suggest
 from search_spaces.outputs import check_output
 from search_spaces.schema import Spec
 from study.data.dataset import Dataset
 from study.data.prepared import Prepared
-from study.exporting import card, model_file, self_check
+from study.exporting import card, drift_alarm, model_file, self_check
 from study.exporting.fold_mixture import FoldMixture, default_device, rebuilding
 from study.exporting.new_data import load_calibration_data
 from study.exporting.ood_detector import OodDetector, views
@@ -38,10 +39,9 @@ def _batches(data: Dataset, rows: Integers) -> list[Integers]:
 
 
 def _outcome(mixture: FoldMixture, detector: OodDetector, data: Dataset, rows: Integers) -> Outcome:
-    parts = [Outcome.of(mixture, detector, data.images[batch], data.inputs[batch]) for batch in _batches(data, rows)]
-    prediction = parts[0].prediction.concatenate([part.prediction for part in parts])
-    distance = np.concatenate([part.distance for part in parts])
-    return Outcome(prediction, distance, np.concatenate([part.blank for part in parts]), data.inputs[rows])
+    return Outcome.joined(
+        [Outcome.of(mixture, detector, data.images[batch], data.inputs[batch]) for batch in _batches(data, rows)]
+    )
 
 
 def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: ExportOptions) -> str:
@@ -53,7 +53,8 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
     result = _choose(comparison, options, spec.protocol.folds)
     folds = sorted(result.folds) if options.fold is None else [options.fold]
     mixture = FoldMixture([_read_fold(reader, result, fold) for fold in folds])
-    prepared = data_of_run(reader.folder, options.data)
+    manifest = reader.manifest.under(setup := result.axes.get("setup", ""))
+    spec, prepared = manifest.spec, data_of_run(reader.folder, options.data, setup)
     data, seed = prepared.data, spec.protocol.seed
 
     # The score, the check for unfamiliar images and the candidate thresholds are all fixed here, from training and
@@ -101,9 +102,15 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
     least, referral = calibration.referral(rules, seen.prediction.confidence(result.confidence_function), own)
     rules.min_confidence = least if math.isfinite(least) else None
 
+    # Drift is judged against all images of the calibration groups that the first fold has not learned from.
+    usual = np.flatnonzero(np.isin(source.units, source.units[rows]))
+    usual = (np.setdiff1d(usual, training) if source is data else usual)[:FAMILIAR_ROWS]
+    drift = Reference.of(
+        drift_alarm.measures(_outcome(mixture, detector, source, usual), rules, task), source.units[usual]
+    )
     subgroups = {name: values[scoring] for name, values in data.subgroups.items()}
     cases = Cases(data.ids[scoring], data.units[scoring], data.targets[scoring], subgroups)
-    recorded = reader.manifest.data
+    recorded = manifest.data
     facts = card.Facts(
         data=recorded,
         experiment=comparison.experiment,
@@ -139,6 +146,8 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
         card=card.write(facts, cases, held_out(data, scoring)),
         warnings=list(result.notes),
         target_columns=list(spec.data.target),
+        group_column=spec.data.group,
+        drift=drift,
     )
     probe = self_check.probe(mixture, data.images[batches[0]], data.inputs.shape[1])
     model_file.write(Path(out).absolute(), mixture.tensors() | detector.tensors() | probe, description)
@@ -164,15 +173,9 @@ def _read_fold(reader: RunReader, result: VariantResult, fold: int) -> FittedMod
     keys = next(variant for variant in reader.progress.variants if variant.id == result.id).folds[fold]
     stages = reader.folder.stages
     config = stages[keys.model].params.fitted(stages[keys.model].noise)
-    for key, name in [(keys.network, NETWORK), *([(keys.model, MEMBERS)] if config.ensemble else [])]:
-        if not stages.has_whole(key, name):
-            raise InputError(
-                f"{stages.folder(key) / name}: the weights of fold {fold} are missing or damaged. Copy the whole run "
-                "folder again, or `study run` makes them again."
-            )
     config.calibration = list(result.calibration.get(fold, ()))
-    network = stages.folder(keys.network) / NETWORK
-    members = stages.folder(keys.model) / MEMBERS if config.ensemble else None
+    network = stages.whole_file(keys.network, NETWORK)
+    members = stages.whole_file(keys.model, MEMBERS) if config.ensemble else None
     with rebuilding():
         return FittedModel.read(config, network, members, default_device())
 

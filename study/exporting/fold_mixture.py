@@ -61,7 +61,17 @@ class FoldMixture:
 
     def predict(self, images: NDArray[Any], inputs: NDArray[np.float32]) -> tuple[Prediction, Floats]:
         """The prediction of one batch, and its `features`."""
+        by_fold, features = self.predict_by_fold(images, inputs)
+        return self.mix(by_fold), features
+
+    def predict_by_fold(self, images: NDArray[Any], inputs: NDArray[np.float32]) -> tuple[Sequence[Prediction], Floats]:
         pixels, extra = (torch.tensor(each, device=self.device) for each in (images, inputs))
         with self._lock:
-            predictions, pooled = zip(*(fold.predict_images(pixels, extra) for fold in self.folds), strict=True)
-        return self.folds[0].task.mix(predictions) if len(predictions) > 1 else predictions[0], to_numpy(pooled[0])
+            first, pooled = self.folds[0].predict_images(pixels, extra)
+            shared = pooled if self.folds[0].network.encoder.frozen else None
+            return [first, *(fold.predict_images(pixels, extra, shared)[0] for fold in self.folds[1:])], to_numpy(
+                pooled
+            )
+
+    def mix(self, by_fold: Sequence[Prediction]) -> Prediction:
+        return self.folds[0].task.mix(by_fold) if len(by_fold) > 1 else by_fold[0]

@@ -13,6 +13,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from analysis.metrics.drift import Reference
 from search_spaces.errors import InputError
 from search_spaces.outputs import OutputKind, head_of, output_file
 from study.data.images.decoding import Decoding
@@ -20,7 +21,7 @@ from study.data.tables.inputs import InputColumn
 from study.exporting.rules import Rules, input_ranges
 from trainables.configs import FittedConfig
 
-FORMAT = 2
+FORMAT = 3
 _KEY = "uq-study"
 FORMAT_1_SPREAD = 8  # standard deviations, which stand for the range of an input that format 1 did not store
 
@@ -41,6 +42,8 @@ class ModelDescription(BaseModel):
     warnings: list[str] = []
     renamed: dict[str, str] = {}  # from a class in the study's table to its name
     target_columns: list[str] = []  # in the study's table
+    group_column: str | None = None
+    drift: Reference | None = None  # formats 1 and 2 have none
 
 
 def _is_model(path: Path) -> bool:

@@ -19,6 +19,7 @@ from study.data.cache import cores
 from study.data.images.decoding import Decoding, decode, decode_array
 from study.data.tasks import TASKS
 from study.exporting import model_file, self_check
+from study.exporting.drift_alarm import DriftWarning, DriftWatch, measures
 from study.exporting.fold_mixture import FoldMixture
 from study.exporting.ood_detector import OodDetector, is_colourful
 from study.exporting.rules import UNFAMILIAR, Outcome
@@ -52,6 +53,7 @@ class Predictor:
         self._mixture, self._detector = FoldMixture.load(about.folds, tensors), OodDetector.from_tensors(tensors)
         self._renamed = {cells.name_key(code): name for code, name in about.renamed.items()}
         self._targets = about.target_columns or (about.names if not self._task.classes else [])
+        self._drift, self._group_column = about.drift, about.group_column
         self._shape = about.folds[0].network.shape
         self_check.require_same_answer(self._mixture, tensors, path)
 
@@ -60,7 +62,8 @@ class Predictor:
 
         An input is an image file, a folder, a zip, an array of images, a list of those, or a table (a file or a
         DataFrame) with an image column and the model's extra inputs. A table's images are looked for in `images`,
-        or else beside it. An image that cannot be read is referred, with the reason.
+        or else beside it. An image that cannot be read is referred, with the reason. If all the images
+        together differ from the calibration data, a warning says so.
         """
         return pd.concat(
             list(self.predict_in_batches(*inputs, images=images)) or [self._answers([])], ignore_index=True
@@ -70,11 +73,14 @@ class Predictor:
         """The rows of `predict`, a batch at a time, so that memory does not grow with the number of images."""
         given = [one for each in inputs for one in (each if isinstance(each, list | tuple) else [each])]
         columns, items = self._sources.items(given, images)
+        watch = DriftWatch(self._drift, self._group_column, columns)
         with ThreadPoolExecutor(cores()) as pool:
             while batch := list(itertools.islice(items, prediction_rows((0, *self._shape)))):
                 with warnings.catch_warnings(action="ignore"):
                     decoded = list(pool.map(self._decode, batch))
-                yield self._with_cells(self._answers(decoded), batch, columns)
+                yield self._with_cells(self._answers(decoded, watch), batch, columns)
+        if alarm := watch.alarm():
+            warnings.warn(alarm, DriftWarning, stacklevel=3)
 
     def _with_cells(self, answers: pd.DataFrame, batch: Sequence[Item], columns: Sequence[str]) -> pd.DataFrame:
         """The input table's columns follow the answers. Its targets come again as y, for `study evaluate`."""
@@ -112,7 +118,7 @@ class Predictor:
             return _Decoded(item, problem=f"unreadable: {cause_of(error)}")
         return _Decoded(item, *decoded)
 
-    def _answers(self, batch: Sequence[_Decoded]) -> pd.DataFrame:
+    def _answers(self, batch: Sequence[_Decoded], watch: DriftWatch | None = None) -> pd.DataFrame:
         good = [row for row, each in enumerate(batch) if not each.problem]
         # A stand-in row gives the columns their names and types when the batch has no readable image.
         width = sum(column.width for column in self._sources.columns)
@@ -120,6 +126,9 @@ class Predictor:
         rows = rows or [(np.zeros(self._shape, np.uint8), (1, 1), np.zeros(width, np.float32))]
         pixels, sizes, extra = (np.stack(each) for each in zip(*rows, strict=True))
         outcome = Outcome.of(self._mixture, self._detector, pixels, extra)
+        if watch:
+            watch.add(measures(outcome, self._rules, self._task), [batch[row].item.cells for row in good])
+            watch.add_unfamiliar([each.item.cells for each in batch if each.problem.startswith(UNFAMILIAR)])
         prediction = self._data_task.in_file_units(outcome.prediction, sizes, self._decoding)
         columns = self._task.answer_columns(prediction, self._rules.conformal, self._rules.confidence_function)
         columns |= {"distance": outcome.distance, "reason": self._rules.reasons(outcome)}

@@ -1,7 +1,7 @@
 """What turns a prediction into an answer: the size of its interval or set, and whether to refer the case."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from analysis.predictions import Floats, Mask, Prediction
 from study.data.tables.inputs import InputColumn
 from study.exporting.fold_mixture import FoldMixture
+from study.exporting.image_statistics import looks
 from study.exporting.ood_detector import OodDetector, is_blank
 
 BLANK, UNFAMILIAR, UNCERTAIN = "blank image", "unlike the training images", "too uncertain"
@@ -28,11 +29,32 @@ class Outcome:
     distance: Floats
     blank: Mask
     inputs: NDArray[np.float32]
+    of_first_fold: Prediction
+    looks: Mapping[str, Floats]
 
     @classmethod
     def of(cls, mixture: FoldMixture, detector: OodDetector, images: NDArray[Any], inputs: NDArray[np.float32]) -> Self:
-        prediction, features = mixture.predict(images, inputs)
-        return cls(prediction, detector.distance(images, features), is_blank(images), inputs)
+        by_fold, features = mixture.predict_by_fold(images, inputs)
+        return cls(
+            mixture.mix(by_fold),
+            detector.distance(images, features),
+            is_blank(images),
+            inputs,
+            by_fold[0],
+            looks(images),
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        join = parts[0].prediction.concatenate
+        return cls(
+            join([part.prediction for part in parts]),
+            np.concatenate([part.distance for part in parts]),
+            np.concatenate([part.blank for part in parts]),
+            np.concatenate([part.inputs for part in parts]),
+            of_first_fold=join([part.of_first_fold for part in parts]),
+            looks={name: np.concatenate([part.looks[name] for part in parts]) for name in parts[0].looks},
+        )
 
 
 class InputRange(BaseModel):

@@ -48,7 +48,11 @@ class _Feed:
     def current(self, trusted: bool) -> Columns:
         with self.lock:
             began, folder = time.monotonic(), RunFolder(self.run)
-            if began >= self._due and (state := (folder.progress().variants, folder.is_running())) != self._state:
+            if (
+                began >= self._due
+                and (state := (folder.progress().variants, folder.is_running(), sorted(folder.sets.path.glob("*/*"))))
+                != self._state
+            ):
                 self._comparison = Comparison(RunReader(self.run).experiment())
                 self._state, self._payloads = state, {}
             if trusted not in self._payloads:

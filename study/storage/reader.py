@@ -2,8 +2,9 @@
 
 import itertools
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,14 @@ from numpy.typing import NDArray
 
 from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult, axes_of
 from analysis.predictions import Floats
-from analysis.records import Note
+from analysis.records import SEVERITIES, Note
 from search_spaces.errors import InputError, count
 from search_spaces.schema import Spec
 from study.data.prepared import scoring_task
 from study.storage.records import FoldStages, VariantProgress
 from study.storage.relocation import data_folder
 from study.storage.run_folder import RunFolder
+from study.storage.sets import EVERY_FOLD, SetRecord
 from trainables.messages import PREDICTIONS
 
 WITHHELD = "(withheld)"
@@ -37,58 +39,62 @@ class RunReader:
         if not self.progress.variants:
             raise InputError(f"{self.folder.path}: the study has not started yet.")
 
-    def _load(self, name: str) -> Any:
-        path = self.folder.path / name
-        try:
-            if path.suffix == ".parquet":
-                return pd.read_parquet(path)
-            loaded = np.load(path, allow_pickle=False)
-            return dict(loaded) if path.suffix == ".npz" else loaded
-        except Exception as error:  # each format has errors of its own
-            raise InputError(
-                f"{path}: this file is missing or damaged ({error}). `study run` makes it again."
-            ) from None
-
     @cached_property
     def test_rows(self) -> Any:
         """The test set's row numbers in the data set."""
-        return self._load("data/held-out.npz")["test_index"]
+        return self.folder.load("data/held-out.npz")["test_index"]
 
     @cached_property
     def _folds(self) -> list[Mapping[str, NDArray[Any]]]:
-        return [self._load(f"data/fold-{fold}.npz") for fold in range(self.spec.protocol.folds)]
+        return [self.folder.load(f"data/fold-{fold}.npz") for fold in range(self.spec.protocol.folds)]
 
     @cached_property
     def _cases(self) -> list[dict[str, Cases]]:
         """Each fold's splits."""
-        table, targets = self._load("data/rows.parquet"), self._load("data/targets.npy")
-        columns = {name: table[name].to_numpy(dtype=object) for name in table}
-
-        def pick(rows: Any) -> Cases:
-            subgroups = {name.partition(":")[2]: values[rows] for name, values in columns.items() if ":" in name}
-            return Cases(columns["id"][rows], columns["group"][rows], targets[rows], subgroups)
-
-        outliers = self._load("data/outliers.parquet")["id"].to_numpy(dtype=object)
+        table, targets = self.folder.load("data/rows.parquet"), self.folder.load("data/targets.npy")
+        pick = partial(_cases, table, targets)
+        outliers = self.folder.load("data/outliers.parquet")["id"].to_numpy(dtype=object)
         shared = {"ood": Cases(outliers, outliers, None)} if len(outliers) else {}
         shared |= {} if self.spec.protocol.crossed else {"test": pick(self.test_rows)}
         folds = [{"validation": pick(fold["validation_index"])} | shared for fold in self._folds]
         for number, fold in enumerate(folds if self.spec.protocol.crossed else ()):
-            fold["test"] = pick(self._load(f"data/test-{number}.npz")["test_index"])
+            fold["test"] = pick(self.folder.load(f"data/test-{number}.npz")["test_index"])
         folds[0]["train"] = pick(self._folds[0]["train_index"])
         return [
             {split: fold[split] for split in ("train", "validation", "test", "ood") if split in fold} for fold in folds
         ]
 
-    def _splits(self, fold: int, stages: FoldStages) -> dict[str, SplitPrediction]:
+    @cached_property
+    def _sets(self) -> list[tuple[SetRecord, list[Cases]]]:
+        """The sets of `study test`, with each fold's cases. The study's own outliers come before any others."""
+        found = []
+        for record in self.folder.sets.records():
+            if record.name not in self._cases[0]:
+                table, targets = (
+                    self.folder.load(f"sets/{record.name}/{record.rows}.{end}") for end in ("parquet", "npy")
+                )
+                rows = (table["fold"].isin((fold, EVERY_FOLD)).to_numpy() for fold in range(self.spec.protocol.folds))
+                found.append(
+                    (record, [_cases(table, None if record.kind == "ood" else targets, each) for each in rows])
+                )
+        return found
+
+    def _splits(self, variant: str, fold: int, stages: FoldStages) -> dict[str, SplitPrediction]:
         arrays: dict[str, Floats] = {}
         for key in (stages.predictions, *stages.other_sets.values()):
-            arrays |= self._load(f"stages/{key}/{PREDICTIONS}")
-        splits = {}
-        for split, cases in self._cases[fold].items():
-            own = {name.split("/")[1]: values for name, values in arrays.items() if name.startswith(f"{split}/")}
-            if own and split not in stages.pending_sets:
-                splits[split] = SplitPrediction(cases, self.task.prediction_type(**own))
-        return splits
+            arrays |= self.folder.load(f"stages/{key}/{PREDICTIONS}")
+        cases = {split: each for split, each in self._cases[fold].items() if split not in stages.pending_sets}
+        for record, own in self._sets:
+            if (path := self.folder.sets.predictions(record, axes_of(variant).get("setup", ""), stages)).exists():
+                arrays |= self.folder.load(path)
+                cases |= dict.fromkeys(record.splits, own[fold])
+        by_split: dict[str, dict[str, Floats]] = defaultdict(dict)
+        for name, values in arrays.items():
+            by_split[name.partition("/")[0]][name.partition("/")[2]] = values
+        kind = self.task.prediction_type
+        return {
+            split: SplitPrediction(each, kind(**by_split[split])) for split, each in cases.items() if split in by_split
+        }
 
     def _variant(self, variant: VariantProgress) -> VariantResult:
         stages, trials = self.folder.stages, self.folder.trials(variant.search)
@@ -106,7 +112,7 @@ class RunReader:
             later_searches=later,
             id=variant.id,
             label=variant.label,
-            folds={fold: self._splits(fold, keys) for fold, keys in scored.items()},
+            folds={fold: self._splits(variant.id, fold, keys) for fold, keys in scored.items()},
             state=variant.state,
             notes=variant.notes,
             settings=variant.best.settings if variant.best else {},
@@ -121,13 +127,14 @@ class RunReader:
 
     def _baseline(self) -> VariantResult:
         """What each fold's training targets predict without any image."""
-        folds = {
-            fold: {
-                split: SplitPrediction(cases[split], self.task.baseline(arrays["train_targets"], len(cases[split])))
-                for split in ("validation", "test")
+        folds = {}
+        for fold, arrays in enumerate(self._folds):
+            splits = {split: self._cases[fold][split] for split in ("validation", "test")}
+            splits |= {record.name: cases[fold] for record, cases in self._sets if record.kind == "external"}
+            folds[fold] = {
+                split: SplitPrediction(cases, self.task.baseline(arrays["train_targets"], len(cases)))
+                for split, cases in splits.items()
             }
-            for fold, (arrays, cases) in enumerate(zip(self._folds, self._cases, strict=True))
-        }
         return VariantResult("baseline", self.task.baseline_label, folds, crossed=self.spec.protocol.crossed)
 
     def _notes(self) -> list[Note]:
@@ -137,7 +144,11 @@ class RunReader:
         if self.progress.budget < self.spec.protocol.trials:
             texts.append(f"The time limit stopped every search at {count(self.progress.budget, 'trial')}")
         texts += [f"{count(rows, 'row')} left out ({reason})" for reason, rows in self.manifest.data.dropped.items()]
-        return [*(Note(text=text) for text in texts), *self.manifest.data.warnings]
+        return [
+            *(Note(text=text) for text in texts),
+            *self.manifest.data.warnings,
+            *(note for record, _ in self._sets for note in record.notes),
+        ]
 
     def _provenance(self) -> dict[str, str]:
         manifest, fold = self.manifest, self._folds[0]
@@ -173,7 +184,15 @@ class RunReader:
             seed=self.spec.protocol.seed,
             notes=self._notes(),
             provenance=self._provenance(),
+            sites=[record.name for record, _ in self._sets if record.kind == "external"],
+            degraded=SEVERITIES if any(record.kind == "corrupted" for record, _ in self._sets) else {},
         )
+
+
+def _cases(table: pd.DataFrame, targets: NDArray[Any] | None, rows: Any) -> Cases:
+    columns = {name: table[name].to_numpy(dtype=object)[rows] for name in table}
+    subgroups = {name.partition(":")[2]: values for name, values in columns.items() if ":" in name}
+    return Cases(columns["id"], columns["group"], None if targets is None else targets[rows], subgroups)
 
 
 def _shareable(spec: Spec) -> Any:
@@ -181,12 +200,14 @@ def _shareable(spec: Spec) -> Any:
     folder = data_folder(spec.data)
 
     def tidy(value: Any, key: str = "", search: bool = False) -> Any:
-        if key in ("where", "options") and not search:
+        if key in ("where", "options") and isinstance(value, Mapping) and not search:
             return dict.fromkeys(value, WITHHELD)
-        if key == "images" and len(value) > 1:
+        if key == "images" and isinstance(value, list) and len(value) > 1:
             return [WITHHELD]
         if isinstance(value, Mapping):
-            kept = {name: each for name, each in value.items() if search or each not in (None, "", [], {})}
+            kept = {
+                name: each for name, each in value.items() if search or key == "setup" or each not in (None, "", [], {})
+            }
             return {name: tidy(each, name, search or name == "search") for name, each in kept.items()}
         if isinstance(value, list):
             return [tidy(each, search=search) for each in value]

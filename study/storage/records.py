@@ -11,13 +11,13 @@ from analysis.records import Note, TrialState
 from search_spaces.catalogue import Settings
 from search_spaces.errors import InputError
 from search_spaces.files import write_atomically
-from search_spaces.schema import Spec
+from search_spaces.schema import Setup, Spec
 from study.data.images.decoding import READING, Decoding
 from study.data.tables.inputs import InputColumn
 from trainables.configs import StageKind, StageParams
 from trainables.messages import StageResult
 
-FORMAT = 2
+FORMAT = 3
 NO_OUTLIERS = "e3b0c44298fc1c14"  # the digest of nothing
 
 
@@ -37,6 +37,13 @@ class DataRecord(BaseModel):
     warnings: list[Note]
 
 
+class SetupRecord(BaseModel):
+    changes: Setup
+    fingerprint: dict[str, str]
+    decoding: Decoding
+    inputs: list[InputColumn]
+
+
 class Manifest(BaseModel):
     """run.json"""
 
@@ -50,6 +57,17 @@ class Manifest(BaseModel):
     variants: dict[str, VariantRecord]
     left_out: dict[str, list[str]]
     data: DataRecord
+    setups: dict[str, SetupRecord] = {}
+
+    def under(self, setup: str) -> "Manifest":
+        """As if that setup were the study's plain data."""
+        if not setup:
+            return self
+        own = self.setups[setup]
+        data = self.data.model_copy(update={"decoding": own.decoding, "inputs": own.inputs})
+        return self.model_copy(
+            update={"spec": self.spec.under(own.changes), "fingerprint": own.fingerprint, "data": data}
+        )
 
 
 class StageRecord(StageResult):

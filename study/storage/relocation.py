@@ -28,9 +28,9 @@ def _moved(data: Data, folder: Path) -> Data:
     return data.with_paths(lambda path: folder / path.relative_to(old) if path in paths else path)
 
 
-def data_of_run(run: RunFolder, folder: Path | None = None) -> Prepared:
+def data_of_run(run: RunFolder, folder: Path | None = None, setup: str = "") -> Prepared:
     """The run's own data, without any second data set. `folder` is where it is now."""
-    manifest = run.manifest()
+    manifest = run.manifest().under(setup)
     data = in_memory.within(manifest.spec.data, run.path)
     data = data if folder is None else _moved(data, folder.absolute())
     if data.ood and not data.ood.classes:

@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pandas as pd
 from filelock import FileLock, Timeout
 
 from analysis.records import Trial
@@ -15,6 +18,7 @@ from search_spaces.errors import InputError
 from search_spaces.files import make_private
 from study.storage.migrations import migrate_manifest
 from study.storage.records import Manifest, Progress, read_record, write_record
+from study.storage.sets import SetStore
 from study.storage.stages import StageStore
 
 
@@ -22,6 +26,21 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
         self.stages = StageStore(self.path)
+        self.sets = SetStore(self.path, self.stages)
+
+    def load(self, name: str | Path) -> Any:
+        """A table or an array."""
+        path = self.path / name
+        try:
+            if path.suffix == ".parquet":
+                return pd.read_parquet(path)
+            loaded = np.load(path, allow_pickle=False)
+            return dict(loaded) if path.suffix == ".npz" else loaded
+        except Exception as error:  # each format has errors of its own
+            command = "test" if path.is_relative_to(self.sets.path) else "run"
+            raise InputError(
+                f"{path}: this file is missing or damaged ({error}). `study {command}` makes it again."
+            ) from None
 
     def manifest(self) -> Manifest:
         if not (self.path / "run.json").is_file():

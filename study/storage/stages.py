@@ -21,7 +21,7 @@ def _checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _is_whole(path: Path, checksum: str | None) -> bool:
+def is_whole(path: Path, checksum: str | None = None) -> bool:
     """Without a checksum, as in format 1, only the file's own structure can tell."""
     try:
         if checksum:
@@ -85,9 +85,18 @@ class StageStore:
     def has_whole(self, key: str, name: str) -> bool:
         """Whether a finished stage's record can be read, and that file of it is as it was written."""
         try:
-            return _is_whole(self.folder(key) / name, self[key].checksums.get(name))
+            return is_whole(self.folder(key) / name, self[key].checksums.get(name))
         except InputError:
             return False
+
+    def whole_file(self, key: str, name: str) -> Path:
+        if not self.has_whole(key, name):
+            raise InputError(
+                f"{self.folder(key) / name}: the weights of fold {self[key].fold} are missing or damaged. Copy the "
+                "whole "
+                "run folder again, or `study run` makes them again."
+            )
+        return self.folder(key) / name
 
     def discard(self, key: str) -> None:
         self._records.pop(key, None)
@@ -98,7 +107,7 @@ class StageStore:
             key = path.name.partition(".")[0]
             seal = self.snapshot(key, SEAL)
             checksum, _, kept = (seal.read_text(errors="replace") if seal.exists() else " 0").partition(" ")
-            if not (_is_whole(path, checksum) and kept.isdigit() and int(kept) <= self._kept(key)):
+            if not (is_whole(path, checksum) and kept.isdigit() and int(kept) <= self._kept(key)):
                 self.abandon(key)
 
     def commit(self, key: str, record: StageRecord) -> None:

@@ -1,3 +1,3 @@
 """Ensembles around a trained linear variant. Importing the package registers the built-in ones."""
 
-from trainables.ensembles import bootstrap, chains, deep, dropout, laplace  # noqa: F401
+from trainables.ensembles import bootstrap, chains, deep, dropout, laplace, swag  # noqa: F401

@@ -1,6 +1,8 @@
 """A trained network, its ensemble's members and its constant noise, as one model that predicts, saves and loads."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +20,7 @@ from trainables.models import weights
 from trainables.models.dropout_passes import thinned
 from trainables.models.network import Network
 from trainables.models.stochastic_layers import StochasticLayers
-from trainables.tasks.base import Members
+from trainables.tasks.base import Members, to_numpy
 
 KEPT_VALUES = 2**25  # members' outputs are kept for the second pass up to this size, and else computed again
 
@@ -35,6 +37,7 @@ class FittedModel:
         self.network, self.task, self.ensemble, self.noise = network.eval(), network.task, ensemble, list(noise)
         self.passes = network.output.passes
         self.calibration: list[float] = []
+        self.measures_distance = True  # if its network can
         self.members = np.empty((1, 0), np.float32)  # (members, weights)
         if ensemble:
             self.method = build_ensemble(ensemble)
@@ -76,17 +79,22 @@ class FittedModel:
     @property
     def ranks_cases(self) -> bool:
         """Whether its uncertainty can differ between images."""
-        return self.network.output.learns_noise or len(self.members) * self.passes > 1
+        return (
+            self.network.output.learns_noise or len(self.members) * self.passes * max(self.network.output.draws, 1) > 1
+        )
 
     @torch.no_grad()
-    def predict_images(self, images: Tensor, inputs: Tensor) -> tuple[Prediction, Tensor]:
-        """One batch's prediction, and its pooled features, which spare a second pass where the encoder is fixed."""
-        features = pooled = self.network.encoder(images)
+    def predict_images(self, images: Tensor, inputs: Tensor, pooled: Tensor | None = None) -> tuple[Prediction, Tensor]:
+        """One batch's prediction, and its pooled features, which spare a second pass where the encoder is fixed.
+
+        `pooled` gives those features, if another model with the same encoder has made them.
+        """
+        features = pooled = self.network.encoder(images) if pooled is None else pooled
         if self.ensemble and self.ensemble.layers != "all":
             features = self.network.latent(pooled, inputs, int(self.ensemble.layers))
         elif (self.ensemble or self.network.output.dropout_rate) and not self.network.encoder.frozen:
             features = images
-        return self._finished(self._predict_batch(features, inputs)), pooled
+        return self._finished(self._predict_batch(features, inputs, pooled)), pooled
 
     def _finished(self, prediction: Prediction) -> Prediction:
         noisy = self.task.with_noise(prediction, self.noise)
@@ -109,13 +117,30 @@ class FittedModel:
             self.noise = self.task.fit_noise(prediction, validation.rows.targets)
         return self.task.with_noise(prediction, self.noise)
 
-    def _predict_batch(self, features: Tensor, inputs: Tensor) -> Prediction:
+    def _predict_batch(self, features: Tensor, inputs: Tensor, pooled: Tensor | None = None) -> Prediction:
         network = self.network
+
+        @functools.cache
+        def latent() -> Tensor:
+            if self.ensemble and self.ensemble.layers != "all":
+                return network.hidden[len(network.hidden) + 1 - int(self.ensemble.layers) :](features)
+            return network.latent(features if pooled is None else pooled, inputs)
+
         if self.ensemble:
-            return self.task.summarise(_kept(lambda: self.varied.outputs(self.members, self.passes, features, inputs)))
-        if network.output.learns_noise:
-            return self.task.decode(network(features, inputs))
-        return self.task.summarise(_kept(lambda: thinned(network, network.dropout, self.passes, features, inputs)))
+            prediction = self.task.summarise(
+                _kept(lambda: self.varied.outputs(self.members, self.passes, features, inputs))
+            )
+        elif network.output.learns_noise:
+            prediction = self.task.decode(network.output(latent()))
+        elif network.output.dropout_rate or self.passes > 1:
+            prediction = self.task.summarise(
+                _kept(lambda: thinned(network, network.dropout, self.passes, features, inputs))
+            )
+        else:
+            prediction = self.task.summarise(_kept(lambda: network.output.sample(latent())))
+        if network.distance is None or not self.measures_distance:
+            return prediction
+        return replace(prediction, confidence_distance=-to_numpy(network.distance(latent())))  # type: ignore[type-var]
 
 
 def _kept(members: Members) -> Members:

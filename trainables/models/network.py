@@ -8,6 +8,7 @@ from search_spaces.catalogue import with_neutral
 from trainables import registry
 from trainables.configs import FIT_SETTINGS, ModelConfig
 from trainables.data.batches import Rows
+from trainables.models.distance import ClassDistance
 from trainables.models.dropout import Dropout
 from trainables.models.encoder import Encoder
 from trainables.outputs.base import Output
@@ -37,7 +38,8 @@ class Network(nn.Module):
             relu = depth < len(widths) - 1 or self.task.relu_before_output
             dense = nn.Linear(widths[depth - 1], widths[depth])
             self.hidden.append(nn.Sequential(dense, nn.ReLU() if relu else nn.Identity()))
-        self.output: Output = kind(widths[-1], self.task, self.settings, config.rows)
+        self.output: Output = kind.for_task(self.task)(widths[-1], self.task, self.settings, config.rows)
+        self.distance = ClassDistance(widths[-1], config.width) if config.class_distance else None
         sites = [] if self.encoder.frozen else self.encoder.backbone.dropout_sites
         # Without sites in the backbone, Monte Carlo dropout acts on the inputs of the dense layers.
         dense_layers = [*self.hidden, self.output] if self.output.dropout_rate and not sites else []

@@ -1,14 +1,31 @@
 """The hook for an output layer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from search_spaces.catalogue import Setting
 from trainables.tasks import Task
 from trainables.tasks.regression import Gaussian
+
+
+class Constraint:
+    """Keeps weights within bounds. This one leaves them alone."""
+
+    def restart(self) -> None:
+        """Before each epoch. Whatever it keeps must be made anew here, as no snapshot holds it."""
+
+    def apply(self) -> None:
+        """After each step."""
+
+
+def fixed_normals(draws: int, width: int) -> Tensor:
+    """Standard normal draws in opposite pairs, each column with a mean of exactly 0 and a variance of exactly 1."""
+    half = torch.randn(draws // 2, width)
+    return torch.cat([half, -half]) / half.square().mean(0).sqrt()
 
 
 class Output(nn.Module, ABC):
@@ -22,6 +39,12 @@ class Output(nn.Module, ABC):
     learns_noise: ClassVar[bool] = False
     dropout_rate = 0.0  # in the backbone, during training and prediction
     passes = 1  # through the network for one prediction
+    draws = 0  # of its outputs that `sample` gives, if it has a posterior of its own
+
+    @classmethod
+    def for_task(cls, task: Task) -> "type[Output]":
+        """The class that does this output's work there."""
+        return cls
 
     def __init__(self, features: int, task: Task, settings: Mapping[str, Any], rows: int) -> None:
         """`rows` is the number of training rows."""
@@ -29,6 +52,17 @@ class Output(nn.Module, ABC):
 
     def prepare(self, sample: Callable[[int], Tensor]) -> None:
         """Runs once before training. `sample(n)` gives the latent vectors of n distinct training images."""
+
+    def constraint(self, body: Sequence[Tensor]) -> Constraint:
+        """What it needs of the weights before it."""
+        return Constraint()
+
+    def finish(self, latents: Iterable[Tensor]) -> None:
+        """Runs once after training. Reading `latents` passes all training rows through the network."""
+
+    def sample(self, latent: Tensor) -> Iterator[Tensor]:
+        """Chunks of (draws, rows, task.width). A row's draws must not depend on its batch."""
+        yield self(latent)[None]
 
     @abstractmethod
     def forward(self, latent: Tensor) -> Tensor | Gaussian: ...

@@ -10,64 +10,21 @@ from torch import Tensor, nn
 
 from search_spaces.catalogue import Count, Positive, Setting
 from search_spaces.distributions import Choice, Range
+from search_spaces.tasks import EVERY_TASK
 from trainables.errors import TrainingError
 from trainables.outputs.base import Output
+from trainables.outputs.gp_classifier import GpClassifier
+from trainables.outputs.processes import Processes
 from trainables.registry import register
 from trainables.tasks import Task
 from trainables.tasks.regression import Gaussian
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of its own use of torch.jit
     import gpytorch
-    from linear_operator.utils.cholesky import psd_safe_cholesky
     from linear_operator.utils.errors import NanError, NotPSDError
     from linear_operator.utils.warnings import NumericalWarning
 
-JITTER = 1e-4  # always on the diagonal, in float32 and float64 alike
 RETRY_JITTER = 1e-4  # added in float64, times 1, 10 and 100
-LEAST_VARIANCE = 1e-6  # GPyTorch's own floor in float32
-MATERN = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
-
-
-class _Processes(gpytorch.models.ApproximateGP):
-    """Independent whitened GPs, one for each target, as one batch."""
-
-    def __init__(self, targets: int, inducing_points: int, features: int, kernel: str) -> None:
-        batch = torch.Size([targets])
-        posterior = gpytorch.variational.CholeskyVariationalDistribution(inducing_points, batch_shape=batch)
-        points = torch.randn(targets, inducing_points, features)
-        super().__init__(gpytorch.variational.VariationalStrategy(self, points, posterior, jitter_val=JITTER))
-        self.mean = gpytorch.means.ConstantMean(batch_shape=batch)
-        if kernel == "rbf":
-            base = gpytorch.kernels.RBFKernel(batch_shape=batch)
-        else:
-            base = gpytorch.kernels.MaternKernel(MATERN[kernel], batch_shape=batch)
-        self.kernel = gpytorch.kernels.ScaleKernel(base, batch_shape=batch)
-        # Left to GPyTorch, this would happen at the first prediction, and undo the training before it.
-        posterior.initialize_variational_distribution(self.variational_strategy.prior_distribution)
-        self.variational_strategy.variational_params_initialized.fill_(1)
-
-    def forward(self, latent: Tensor) -> Any:
-        return gpytorch.distributions.MultivariateNormal(self.mean(latent), self.kernel(latent))
-
-    def terms(self, latent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The means and variances, (targets, rows), and each target's KL(q(u) || p(u)).
-
-        GPyTorch gives the same through lazy operators, which cost more than the arithmetic at these sizes.
-        """
-        points, posterior = (
-            self.variational_strategy.inducing_points,
-            self.variational_strategy._variational_distribution,
-        )
-        centre, root = posterior.variational_mean, posterior.chol_variational_covar.tril()
-        among = self.kernel.forward(points, points) + JITTER * torch.eye(points.shape[1], device=points.device)
-        between = self.kernel.forward(points, latent.expand(len(points), -1, -1))
-        factor = psd_safe_cholesky(among.double())
-        whitened = torch.linalg.solve_triangular(factor, between.double(), upper=False).to(latent.dtype)
-        mean = self.mean.constant[:, None] + (centre[:, :, None] * whitened).sum(1)
-        change = (root.mT @ whitened).square().sum(1) - whitened.square().sum(1)
-        variance = (self.kernel.outputscale[:, None] + JITTER + change).clamp_min(LEAST_VARIANCE)
-        divergence = root.square().sum(2) + centre.square() - 1 - root.diagonal(dim1=1, dim2=2).square().log()
-        return mean, variance, divergence.sum(1) / 2
 
 
 class _Regressor(nn.Module):
@@ -75,7 +32,7 @@ class _Regressor(nn.Module):
 
     def __init__(self, objective: Any, width: int, features: int, settings: Mapping[str, Any], rows: int) -> None:
         super().__init__()
-        processes = _Processes(width, min(settings["inducing_points"], rows), features, settings["kernel"])
+        processes = Processes(width, min(settings["inducing_points"], rows), features, settings["kernel"])
         likelihood = gpytorch.likelihoods.GaussianLikelihood(batch_shape=torch.Size([width]))
         self.bound = objective(likelihood, processes, num_data=rows, beta=settings["beta"])
 
@@ -118,14 +75,7 @@ class SparseGp(Output):
         return self.regressor.bound.model
 
     def prepare(self, sample: Callable[[int], Tensor]) -> None:
-        """Inducing points start at images' latent vectors, and the lengthscale at their median distance."""
-        points = self.processes.variational_strategy.inducing_points
-        latent = sample(points.shape[1])
-        points.copy_(latent)
-        distances = torch.pdist(latent)
-        distances = distances[distances > 1e-6]
-        if len(distances):
-            self.processes.kernel.base_kernel.lengthscale = distances.median()
+        self.processes.start_at(sample)
 
     def forward(self, latent: Tensor) -> Gaussian:
         return self._with_retry(latent, None)
@@ -168,6 +118,11 @@ class Svgp(SparseGp):
     """sum_i [log N(y_i | mu_i, noise) - var_i / (2 noise)] - beta KL(q(u) || p(u))."""
 
     objective = gpytorch.mlls.VariationalELBO
+    tasks = EVERY_TASK
+
+    @classmethod
+    def for_task(cls, task: Task) -> type[Output]:
+        return GpClassifier if task.has_classes else cls
 
 
 @register("output", "ppgp")

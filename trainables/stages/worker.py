@@ -20,7 +20,7 @@ from trainables import plugins
 from trainables.configs import StageKind
 from trainables.errors import TrainingError
 from trainables.messages import KEPT, SNAPSHOT, DriverFile, Failed, Job, Parcel, StageResult, Started
-from trainables.stages import inference, learning
+from trainables.stages import inference, learning, testing
 from trainables.stages.context import Context
 from trainables.stages.link import Link
 
@@ -30,6 +30,7 @@ STAGES: dict[StageKind, Callable[[Context], StageResult]] = {
     "ensemble": learning.ensemble,
     "extract": inference.extract,
     "predict": inference.predict,
+    "test": testing.test,
 }
 
 

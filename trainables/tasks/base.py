@@ -23,6 +23,7 @@ class Task(nn.Module, ABC):
 
     name: ClassVar[str]
     relu_before_output: ClassVar[bool]
+    has_classes: ClassVar[bool] = False
     targets_move: ClassVar[bool] = False  # with the image, under augmentation
 
     def __init__(self, width: int) -> None:

@@ -17,7 +17,7 @@ from trainables.tasks.base import Members, Task, to_numpy
 
 class Classification(Task):
     name = "classification"
-    relu_before_output = True
+    relu_before_output = has_classes = True
 
     shares: Tensor | None
 
@@ -78,7 +78,10 @@ class Classification(Task):
         between = self.summarise(lambda: [torch.tensor(np.stack([each.log_probabilities for each in predictions]))])
         variance = between.confidence_std**2 + np.mean([each.confidence_std**2 for each in predictions], axis=0)
         entropy = between.confidence_entropy + np.mean([each.confidence_entropy for each in predictions], axis=0)
-        return replace(between, confidence_std=-np.sqrt(variance), confidence_entropy=entropy)
+        distance = np.mean([each.confidence_distance for each in predictions], axis=0)
+        return replace(
+            between, confidence_std=-np.sqrt(variance), confidence_entropy=entropy, confidence_distance=distance
+        )
 
     def bins(self, training: NDArray[Any], count: int, seed: int) -> Callable[[NDArray[Any]], NDArray[np.int64]]:
         return lambda targets: targets

@@ -15,6 +15,7 @@ from trainables.training.optimizers import ParameterGroup
 
 COLLAPSED = 1e-3  # the latent vectors' spread over images, as a share of their length
 GLANCE_ROWS = 1500
+DISTANCE_ROWS = 2000  # that describe the classes in feature space
 VALIDATION_PASSES = 5  # of Monte Carlo dropout after each epoch; the trial's score uses them all
 
 
@@ -25,6 +26,8 @@ class Fit(Learner):
         self.module, self.fold, self.settings, self.objective = network, fold, network.settings, objective
         self.rows, self.scoring = len(fold.training), analysis.tasks.TASKS[network.task.name]()
         self.sign = self.scoring.metrics[objective].sign
+        self.body = [*network.encoder.parameters(), *network.hidden.parameters()]
+        self.constraint = network.output.constraint(self.body)
 
     def prepare_output(self, rng: np.random.Generator) -> None:
         """Show the output the latent vectors of distinct images, exactly as it will see them in training."""
@@ -44,9 +47,8 @@ class Fit(Learner):
             self.module.output.prepare(sample)
 
     def parameter_groups(self) -> list[ParameterGroup]:
-        body = [*self.module.encoder.parameters(), *self.module.hidden.parameters()]
         return [
-            ParameterGroup(body, self.settings["lr"], self.settings["weight_decay"]),
+            ParameterGroup(self.body, self.settings["lr"], self.settings["weight_decay"]),
             ParameterGroup(self.module.output.parameters(), self.settings["head_lr"]),
         ]
 
@@ -68,10 +70,19 @@ class Fit(Learner):
 
     def _scores(self, batches: Batches) -> tuple[float, float]:
         model = FittedModel(self.module)
-        model.passes = min(model.passes, VALIDATION_PASSES)
+        model.passes, model.measures_distance = min(model.passes, VALIDATION_PASSES), False
         prediction, y = model.calibrate(batches), batches.rows.targets
         score = self.scoring.validation_score(self.objective, y, prediction)
         return score, self.scoring.validation_score("nll", y, prediction)
+
+    @torch.no_grad()
+    def finish(self) -> None:
+        network, training = self.module, self.fold.training
+        network.output.finish(network.latent(*batch) for batch in training.in_order())
+        if network.distance is not None:
+            sample = training.sample(max(DISTANCE_ROWS, 10 * network.task.width))
+            latent = torch.cat([network.latent(*batch) for batch in sample.in_order()])
+            network.distance.fit(latent, network.task.dense(network.task.encode(sample.targets)))
 
     @torch.no_grad()
     def health_warnings(self) -> list[str]:

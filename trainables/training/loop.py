@@ -20,6 +20,7 @@ from trainables.errors import TrainingError
 from trainables.messages import Step
 from trainables.models.encoder import Encoder
 from trainables.models.weights import prefixed, under
+from trainables.outputs.base import Constraint
 from trainables.training.averaging import Average
 from trainables.training.monitor import Monitor
 from trainables.training.optimizers import ParameterGroup, make_optimizers, rate_factor
@@ -37,6 +38,7 @@ class Learner(ABC):
     settings: Mapping[str, Any]
     rows: int
     sign = 1  # -1 if a higher validation score is better
+    constraint = Constraint()
 
     @abstractmethod
     def parameter_groups(self) -> list[ParameterGroup]: ...
@@ -61,6 +63,9 @@ class Learner(ABC):
         """The score on some of the validation rows."""
         return self.validate()[0]
 
+    def finish(self) -> None:  # noqa: B027
+        """The module has the weights that it keeps."""
+
 
 class _Training:
     """All that a fit carries from one epoch to the next."""
@@ -83,6 +88,7 @@ class _Training:
     def run_epoch(self, rng: np.random.Generator) -> None:
         torch.manual_seed(int(rng.integers(2**62)))
         self.module.train()
+        self.learner.constraint.restart()
         epoch, batches = len(self.log), self.learner.epoch(rng)
         total, rungs = torch.zeros((), device=self.moments[0][0].device), self._rungs_within(len(batches))
         for step, positions in enumerate(batches):
@@ -112,6 +118,7 @@ class _Training:
         for optimizer in self.optimizers:
             self.scaler.step(optimizer)
         self.scaler.update()
+        self.learner.constraint.apply()
         self.average.update(epoch * steps + step + 1)
         return loss.detach()
 
@@ -185,6 +192,7 @@ def train(learner: Learner, seed: int, monitor: Monitor, last_epoch: int = 0) ->
         monitor.trained(training.report(len(log)))
     learner.module.load_state_dict(training.best)
     learner.module.eval()
+    learner.finish()
     scores = [None if math.isnan(each.score) else each.score for each in log]
     return History(loss=[each.loss for each in log], score=scores, best_epoch=stopping.best_epoch(log))
 

@@ -15,7 +15,7 @@ function drawFilters() {
 }
 
 function drawAll() {
-  for (const draw of [drawVerdict, drawScores, drawUncertainty, drawCost, drawVariant]) draw();
+  for (const draw of [drawVerdict, drawScores, drawUncertainty, drawShift, drawCost, drawVariant]) draw();
   fill("provenance", Object.entries(data.provenance).flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]));
   $("repeat").hidden = $("provenance").hidden;
 }
@@ -37,6 +37,7 @@ async function follow() {
 
 $("coverage").value = data.texts.first_coverage;
 $("coverage").oninput = drawKept;
+$("corruption").onchange = drawShift;
 $("focus").onchange = (event) => { view.focus = event.target.value; drawVariant(); };
 let drawnWidth = innerWidth;
 onresize = () => { if (drawnWidth !== (drawnWidth = innerWidth)) drawAll(); };

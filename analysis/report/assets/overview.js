@@ -1,7 +1,7 @@
 // The verdict, the tables of scores, and the cost.
 
 function drawVerdict() {
-  fill("verdict-text", data.verdict.map((sentence) => element("p", {}, sentence)));
+  fill("verdict-text", [...data.verdict, ...data.elsewhere].map((sentence) => element("p", {}, sentence)));
   const troubled = new Map();
   for (const variant of data.variants) {
     for (const text of variant.notes) troubled.set(text, [...(troubled.get(text) ?? []), variant.label]);
@@ -41,7 +41,7 @@ function drawScores() {
   const objective = column(data.objective);
   const choosesConfidence = data.variants.some((variant) => variant.scores.confidence);
   const rows = shown().map((variant) => {
-    const onchange = (event) => { view.drawn.set(variant.id, event.target.checked); drawUncertainty(); };
+    const onchange = (event) => { view.drawn.set(variant.id, event.target.checked); drawUncertainty(); drawShift(); };
     const tick = element("input", { type: "checkbox", checked: curves.has(variant), disabled: !variant.curves, onchange, ariaLabel: `Draw ${variant.label}` });
     const name = named(variant, variant.notes.length ? element("span", { className: "flag", title: variant.notes.join("\n") }, " \u26A0") : null);
     name.show.unshift(tick);

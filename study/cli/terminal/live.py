@@ -55,6 +55,7 @@ class Display(Listener):
         options = {"auto_refresh": False, "transient": True, "redirect_stdout": False, "redirect_stderr": False}
         with Live(console=self.console, **options) as self._live:  # type: ignore[arg-type]
             yield
+        self._live = None
 
     def say(self, line: str) -> None:
         if not self._live:  # the table shows ordinary progress
@@ -73,7 +74,9 @@ class Display(Listener):
 def show_findings(plan: Plan, console: Console) -> None:
     for reason, cells in plan.variants.left_out.items():
         console.print(f"Left out {count(len(cells), 'variant')}: {reason}.")
-    for (name, transfer), backbone in plan.backbones.items():
+    for (name, transfer), backbone in (
+        item for each in (plan, *plan.setups.values()) for item in each.backbones.items()
+    ):
         if backbone.enlarged:
             height, width = backbone.enlarged
             console.print(

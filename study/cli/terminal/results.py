@@ -8,7 +8,7 @@ from rich.console import Console
 
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.summary import shown_columns
-from analysis.report import paper_tables, tables
+from analysis.report import paper_tables, shift, tables
 from analysis.report.searches import edge_warnings
 from search_spaces.errors import some
 from study.cli.terminal.text import make_console, table
@@ -68,11 +68,20 @@ def _show_scores(comparison: Comparison, console: Console) -> None:
         console.print(points.caption, style="dim")
 
 
+def _show_other_data(comparison: Comparison, console: Console) -> None:
+    for text in filter(None, (shift.winner_by_set(comparison), shift.winner_degraded(comparison))):
+        console.print(table(text.header, text.rows, text.left))
+        console.print(text.caption, "", sep="\n", style="dim")
+    for sentences in comparison.shift.sentences:
+        console.print(sentences, "", sep="\n")
+
+
 def show_results(comparison: Comparison, console: Console) -> None:
     experiment = comparison.experiment
     if experiment.tested:
         _show_scores(comparison, console)
     console.print("", *comparison.verdict.sentences, "", sep="\n")
+    _show_other_data(comparison, console)
     troubled = defaultdict(list)
     for result in experiment.variants:
         for note in (*result.notes, *edge_warnings(result.trials, experiment.sign)):
@@ -87,13 +96,21 @@ def show_results(comparison: Comparison, console: Console) -> None:
         console.print(_NOTHING_LEARNED, style="yellow")
 
 
-def report_run(run: Path, include_images: bool = False, data: Path | None = None) -> bool:
+def report_run(
+    run: Path, include_images: bool = False, data: Path | None = None, only_other_data: bool = False
+) -> bool:
     """Print the results and write the report. Returns whether the study is complete."""
     reader, console = RunReader(run), make_console()
     comparison = Comparison(reader.experiment())
     page = write_run_report(reader, comparison, run, include_images, data)
-    show_results(comparison, console)
-    if comparison.winner and reader.progress.complete:
+    if only_other_data:
+        console.print()
+        _show_other_data(comparison, console)
+        for note in (note for record in reader.folder.sets.records() for note in record.notes):
+            console.print(f"Note: {note}", style="yellow")
+    else:
+        show_results(comparison, console)
+    if comparison.winner and reader.progress.complete and not only_other_data:
         console.print(
             f"Next: `study export {shlex.quote(str(run))} -o MODEL` makes a model of {comparison.winner.label}.",
             soft_wrap=True,

@@ -24,6 +24,7 @@ class Targets:
 class Task(ABC):
     starter_variants: ClassVar[tuple[str, str]]  # the line of `variants` that `study init` writes, and its comment
     has_unit: ClassVar[bool] = False
+    has_classes: ClassVar[bool] = False
 
     def columns_by_name(self, table: Table) -> list[str]:
         """The target columns, if their names alone show them."""

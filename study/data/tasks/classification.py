@@ -19,7 +19,8 @@ from study.data.tasks.base import Targets, Task
 
 
 class Classification(Task):
-    starter_variants = ("ensemble: [none, sgld, bootstrap, dropout]", "also sgd, laplace, deep")
+    starter_variants = ("ensemble: [none, sgld, bootstrap, dropout]", "also sgd, swag, laplace, deep")
+    has_classes = True
 
     def check_columns(self, columns: Sequence[str]) -> None:
         if len(columns) != 1:
@@ -55,7 +56,10 @@ class Classification(Task):
     def matched(self, new: Targets, names: Sequence[str], match_case: bool) -> Integers:
         index = {cells.name_key(name, match_case): number for number, name in enumerate(names)}
         if unknown := [name for name in new.names if cells.name_key(name, match_case) not in index]:
-            raise InputError(f"the model does not know the class {some(unknown)}.")
+            raise InputError(
+                f"the model does not know the class {some(unknown)}. It knows {some(names, 10)}. In a spec for these "
+                "rows, data.classes can rename theirs, and data.where can leave them out."
+            )
         return np.array([index[cells.name_key(name, match_case)] for name in new.names])[new.values]
 
     def strata(self, values: Integers) -> Integers:

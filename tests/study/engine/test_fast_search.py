@@ -35,7 +35,7 @@ def test_a_search_starts_near_the_defaults_then_tries_its_best_siblings_settings
     for settings in found[0].values():
         assert len(settings) == 7
         assert settings[1]["lr"] * settings[2]["lr"] == pytest.approx(3e-3**2)
-        assert 1.4 < max(settings[1]["lr"], settings[2]["lr"]) / 3e-3 < 3
+        assert 2 < settings[1]["lr"] / 3e-3 < 3.2
     rates = [each["lr"] for label in outputs[:2] for each in found[0][label][:3]]
     assert found[0]["svgp"][3]["lr"] == min(rates, key=lambda rate: abs(math.log10(rate) + 3))
     assert found[0]["svgp"][3]["head_lr"] == 0.05  # a GP's has another range, so it stays

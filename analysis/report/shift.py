@@ -1,0 +1,96 @@
+"""The tables and curves of external test sets and of degraded images."""
+
+from dataclasses import asdict
+
+from analysis.comparison.comparison import Comparison
+from analysis.comparison.shift import LEVEL, REFERRED
+from analysis.formats import number
+from analysis.report.paper_tables import score_cell
+from analysis.report.tables import ranked
+from analysis.report.text_table import TextTable
+from analysis.tasks.base import Columns
+
+THRESHOLDS = (
+    f"Each fold's thresholds come from its validation rows, where they cover {LEVEL:.0%} of the cases and refer the "
+    f"most doubtful {REFERRED:.0%}. A model with one uncertainty for all cases refers none."
+)
+
+
+def winner_by_set(comparison: Comparison) -> TextTable | None:
+    """A column for the internal test set and for each external one."""
+    shift, winner = comparison.shift, comparison.winner
+    sets = [name for name, variant in shift.scores if variant == shift.winner]
+    if winner is None or len(sets) < 2:
+        return None
+    cases = [comparison.on(name).resampled.variants[winner.id].test_cases() for name in sets]
+    rows = [
+        ["Images", *(f"{len(each):,}" for each in cases)],
+        ["Groups", *(f"{len(set(each.groups)):,}" for each in cases)],
+    ]
+    for key, metric in shift.metrics.items():
+        if key in shift.scores["test", winner.id]:
+            rows.append([metric.label, *(score_cell(shift.scores[name, winner.id][key], metric) for name in sets)])
+    caption = f"{winner.label}, the winner on validation rows, with 95% intervals. {THRESHOLDS}"
+    return TextTable(caption, ["", "Internal test", *sets[1:]], rows)
+
+
+def variants_by_set(comparison: Comparison) -> TextTable | None:
+    shift, rows = comparison.shift, []
+    order = list(ranked(comparison)["variant"])
+    for (name, variant), scores in sorted(shift.scores.items(), key=lambda item: order.index(item[0][1])):
+        standing = "winner" if variant == shift.winner else shift.standings[name].get(variant, "")
+        cells = (score_cell(scores[key], metric) if key in scores else "" for key, metric in shift.metrics.items())
+        rows.append(
+            [comparison.resampled.variants[variant].label, "internal" if name == "test" else name, standing, *cells]
+        )
+    objective = comparison.experiment.task.metrics[comparison.experiment.objective].label
+    caption = f"Every variant on every set, with 95% intervals. The verdict is by {objective}, against the winner."
+    header = ["Variant", "Set", "Verdict", *(metric.label for metric in shift.metrics.values())]
+    return TextTable(caption, header, rows, 3) if rows else None
+
+
+def winner_degraded(comparison: Comparison) -> TextTable | None:
+    table, winner = comparison.shift.degradation, comparison.winner
+    if winner is None or not len(own := table[table["variant"] == winner.id]):
+        return None
+    rows = [
+        [
+            str(corruption),
+            *(
+                f"{number(row.error, 3 if own['error'].max() < 2 else 1)}, {row.referred:.0%}"
+                for row in steps.itertuples()
+            ),
+        ]
+        for corruption, steps in own.groupby("corruption", sort=False)
+    ]
+    error = comparison.experiment.task.subgroup_metrics["error"].label
+    caption = f"{winner.label} on degraded test images: the {error} and the share referred, by severity. {THRESHOLDS}"
+    return TextTable(caption, ["Corruption", "Unchanged", *map(str, sorted(set(own["severity"]))[1:])], rows)
+
+
+def tables(comparison: Comparison) -> dict[str, TextTable]:
+    found = {
+        "winner-external": winner_by_set(comparison),
+        "external": variants_by_set(comparison),
+        "winner-corruptions": winner_degraded(comparison),
+    }
+    return {name: table for name, table in found.items() if table}
+
+
+def payload(comparison: Comparison) -> Columns:
+    task, table = comparison.experiment.task, comparison.shift.degradation
+    error, calibration = task.subgroup_metrics["error"], task.metrics[task.calibration_scores[0]]
+    curves = {
+        corruption: {
+            variant: own.drop(columns=["variant", "corruption"]).to_dict("list")
+            for variant, own in steps.groupby("variant")
+        }
+        for corruption, steps in table.groupby("corruption", sort=False)
+    }
+    unit = f" ({task.error_unit})" if task.error_unit else ""
+    return {
+        "tables": {name: asdict(each) for name, each in tables(comparison).items()},
+        "curves": curves,
+        "axes": {"error": error.label + unit, "calibration": calibration.label, "referred": "Share referred"},
+        "thresholds": THRESHOLDS,
+    }
