@@ -4,16 +4,15 @@ Two folds of ResNet18 at 64 px, on 12,000 CIFAR-10 images. Start-up is the same 
 """
 
 import multiprocessing
+import os
 import tempfile
 from pathlib import Path
-
-import os
 from unittest import mock
 
 import numpy as np
-import study
 import torch
 
+import study
 from benchmarks.bone_age import timed_module, timed_study
 from benchmarks.timing import real_data, seconds
 from study.data.cache import cores
@@ -33,12 +32,24 @@ def bare_passes(rows: int) -> float:
 
 
 def main(folder: Path) -> None:
-    images = study.load_dataset({"data": {"task": "classification", "arrays": real_data("cifar10-subset") / "cifar10.npz"}})
+    images = study.load_dataset(
+        {"data": {"task": "classification", "arrays": real_data("cifar10-subset") / "cifar10.npz"}}
+    )
     for name, rows in (("own", slice(300)), ("few", slice(300, 320)), ("many", slice(-ROWS, None))):
         np.savez(folder / f"{name}.npz", x=images.images[rows], y=images.targets[rows])
     data = {"task": "classification", "arrays": str(folder / "own.npz"), "size": 64}
-    timed_study({"data": data, "variants": {"backbone": "resnet18"}, "search": {"epochs": 1}, "protocol": {"trials": 1, "folds": FOLDS}}, folder)
-    start, whole = (timed_module(folder, "study", "test", folder / "run", folder / f"{name}.npz") for name in ("few", "many"))
+    timed_study(
+        {
+            "data": data,
+            "variants": {"backbone": "resnet18"},
+            "search": {"epochs": 1},
+            "protocol": {"trials": 1, "folds": FOLDS},
+        },
+        folder,
+    )
+    start, whole = (
+        timed_module(folder, "study", "test", folder / "run", folder / f"{name}.npz") for name in ("few", "many")
+    )
     with mock.patch.dict(os.environ, ALLOCATOR), multiprocessing.get_context("spawn").Pool(cores()) as pool:
         bare = np.mean(pool.map(bare_passes, [FOLDS * ROWS // cores()] * cores()))
     print(f"start-up {start:.0f} s; the whole set {whole:.0f} s; its bare forward passes {bare:.0f} s")

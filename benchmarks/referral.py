@@ -9,7 +9,6 @@ import numpy as np
 
 import study
 from analysis.metrics import guarantees
-from benchmarks.timing import real_data
 from study.exporting.exporter import export
 from study.exporting.options import ExportOptions
 from study.storage.reader import RunReader
@@ -34,7 +33,6 @@ def main(run: Path, model: Path) -> None:
             outcome = str(error)
         print(f"tolerance {tolerance}, risk {risk}: {outcome}")
 
-    
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:

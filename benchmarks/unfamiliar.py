@@ -27,7 +27,9 @@ def outliers() -> dict[str, np.ndarray]:
         "Kvasir-SEG in grey": images("kvasir-seg", **polyps, target="xmin"),
         "CVC-ClinicDB in grey": images("cvc-clinicdb", **frames, target="xmin"),
         "chest X-rays at 28 px": images("medmnist", task="classification", arrays="pneumoniamnist.npz")[-624:],
-        "chest X-rays at 128 px": images("nih-chest-xray", labels="labels.csv", images="images.zip", image="image", target="age"),
+        "chest X-rays at 128 px": images(
+            "nih-chest-xray", labels="labels.csv", images="images.zip", image="image", target="age"
+        ),
     }
 
 

@@ -128,6 +128,8 @@ def _apply(tree: dict[str, Any], override: str) -> None:
     for part in parents:
         found = []
         for block in blocks:
+            if (part, block.get(part)) == ("augment", "auto"):  # naming a change takes the place of auto
+                del block[part]
             child = block.setdefault(part, {})
             if isinstance(child, list) and all(isinstance(item, dict) for item in child):
                 found += child  # a list of grids: the change goes to each

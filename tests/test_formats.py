@@ -61,6 +61,13 @@ def released_run(folder, task):
     return run, json.loads(spec)["spec"]
 
 
+def comparable(answers, exported_anew):
+    """A new export measures unfamiliar images in today's way."""
+    return {
+        name: each for name, each in answers.items() if not (exported_anew and name in ("distance", "refer", "reason"))
+    }
+
+
 def assert_frames_agree(found, expected, **tolerance):
     for column, values in pd.DataFrame(expected).items():
         if found[column].dtype.kind == "f":
@@ -80,7 +87,7 @@ def test_a_run_of_each_task_keeps_its_figures_resumes_and_extends(tmp_path, task
     )
     for model in (FORMAT_1 / f"{task}-run.model", again):
         answers = study.load_predictor(model).predict(table[["sex"]], images=images)
-        assert_frames_agree(answers, RUNS[task]["answers"], rel=1e-3, abs=1e-4)
+        assert_frames_agree(answers, comparable(RUNS[task]["answers"], model is again), rel=1e-3, abs=1e-4)
 
     assert run_inline(spec, run) == []
     assert_frames_agree(study.load(run).summary(), RUNS[task]["summary"], rel=1e-8, abs=1e-11)
@@ -94,10 +101,10 @@ def test_a_run_of_each_task_keeps_its_figures_resumes_and_extends(tmp_path, task
 @pytest.mark.parametrize("task", RUNS)
 def test_a_released_run_resumes_after_settings_are_added(tmp_path, monkeypatch, task):
     class LaterAugment(schema.Augment):
-        blur: float = 0.0
+        swirl: float = 0.0
 
     class LaterProtocol(schema.Protocol):
-        racing: bool = False
+        strict: bool = False
 
     class LaterData(schema.Data):
         augment: LaterAugment = LaterAugment()
@@ -126,8 +133,8 @@ def test_a_released_run_resumes_after_settings_are_added(tmp_path, monkeypatch, 
     )
     for block, change, message in (
         (spec["search"], {"made_up": 0.7}, "made_up was not set and is now 0.7"),
-        (spec["data"]["augment"], {"blur": 1}, "blur was 0.0 and is now 1.0"),
-        (spec["protocol"], {"racing": True}, "racing was False and is now True"),
+        (spec["data"]["augment"], {"swirl": 1}, "swirl was 0.0 and is now 1.0"),
+        (spec["protocol"], {"strict": True}, "strict was False and is now True"),
     ):
         block.update(change)
         with pytest.raises(study.InputError, match=message):
@@ -142,22 +149,24 @@ def test_a_released_run_whose_files_now_read_otherwise_opens_and_says_why_it_can
         run_inline(spec, run)
 
 
-FORMAT_2 = CHECKOUT / "tests/fixtures/format-2"
-
-
 @pytest.mark.filterwarnings("ignore:the study warned")
-@pytest.mark.parametrize("name", ["cross", "holdout"])
-def test_a_run_and_a_model_of_format_2_keep_their_figures_and_the_run_extends(tmp_path, name):
-    expected = json.loads((FORMAT_2 / "expected.json").read_text())[name]
-    run = shutil.copytree(FORMAT_2 / name, tmp_path / "run")
+@pytest.mark.parametrize(("version", "name"), [(2, "cross"), (2, "holdout"), (3, "fast")])
+def test_a_run_and_a_model_of_a_later_format_keep_their_figures_and_the_run_extends(tmp_path, version, name):
+    frozen = CHECKOUT / f"tests/fixtures/format-{version}"
+    expected = json.loads((frozen / "expected.json").read_text())[name]
+    run = shutil.copytree(frozen / name, tmp_path / "run")
+    for split, summary in expected.get("other_sets", {}).items():
+        assert_frames_agree(study.load(run).summary(split), summary, rel=1e-5, abs=1e-8)
     write_data(tmp_path / "data", "classification", rows=120)
     spec = json.loads((run / "run.json").read_text().replace("/data/squares", str(tmp_path / "data")))["spec"]
     assert_frames_agree(study.load(run).summary(), expected["summary"], rel=1e-5, abs=1e-8)
     images, table = squares(4, seed=2)
     again = study.export(run, tmp_path / "model", data=tmp_path / "data", **expected["options"])
-    for model in (FORMAT_2 / f"{name}.model", again):
+    for model in (frozen / f"{name}.model", again):
         answers = study.load_predictor(model).predict(table[["kind"]].assign(x1=[1, 2, 3, 99]), images=images)
-        assert_frames_agree(answers, expected["answers"], rel=1e-3, abs=1e-4)
+        assert_frames_agree(
+            answers, comparable(expected["answers"], model is again and version == 2), rel=1e-3, abs=1e-4
+        )
     assert run_inline(spec, run) == []
     spec["protocol"]["trials"] += 1
     assert run_inline(spec, run)

@@ -34,6 +34,8 @@ def keys_of_every_kind_of_stage(folder):
     found = {}
     for task, augment in (("regression", {}), ("box", {"flip": True, "rotate": 10}), ("classification", {})):
         data = write_data(folder / task, task, rows=60) | {"augment": augment, "group": "patient", "inputs": "sex"}
+        if task == "classification":  # which had no svgp then
+            grids[1]["output"].remove("svgp")
         files = {"weights": {"mlp": str(folder / "w.safetensors")}, "plugins": str(folder / "plugin.py")}
         spec = small_spec(
             data, variants=grids, search={"deep": {"samples": 2}}, protocol={"folds": 2}, recipe="classic", **files

@@ -50,7 +50,7 @@ class Facts:
     stand_in: bool  # on the scored rows, its folds' own predictions stood in for the combined model's
     approximate: bool  # and so they did on the calibration rows
     calibration_rows: int
-    validation_rows: int
+    ordinary_rows: int  # that set the threshold for unfamiliar images
 
 
 def _promises(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -> Iterator[str]:
@@ -82,10 +82,12 @@ def _promises(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -> I
         f"- **Coverage.** {holds} with probability at least {100 * rules.level:g}%{within} (split conformal).{whom} "
         f"On the scored rows: {seen(task.covers(scored, rules.conformal))}. {size}"
     )
-    alarms = max(options.false_alarms, 1 / (facts.validation_rows + 1))
+    alarms = max(options.false_alarms, 1 / (facts.ordinary_rows + 1))
+    ordinary = count(facts.ordinary_rows, "calibration row" if options.calibrate else "validation row")
     yield (
-        f"- **Unfamiliar images** are referred, by their distance in feature space. About {alarms:.1%} of ordinary "
-        f"images are false alarms, as set on {count(facts.validation_rows, 'validation row')}, one a group. On the "
+        f"- **Unfamiliar images** are referred, by their distance from the training images. About {alarms:.1%} of "
+        "ordinary "
+        f"images are false alarms, as set on {ordinary}, one a group. On the "
         f"scored rows: {seen(~rules.familiar(outcome))}."
     )
     if options.sensitivity is not None and rules.positive is not None:

@@ -57,7 +57,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
     spec, prepared = manifest.spec, data_of_run(reader.folder, options.data, setup)
     data, seed = prepared.data, spec.protocol.seed
 
-    # The score, the check for unfamiliar images and the candidate thresholds are all fixed here, from training and
+    # The score, the measure of unfamiliar images and the candidate thresholds are all fixed here, from training and
     # validation rows, before any calibration row is looked at.
     training, validation = prepared.split.folds[folds[0]]
     for fold, model in zip(folds, mixture.folds, strict=True):
@@ -66,9 +66,6 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
     batches = _batches(data, np.random.default_rng([seed, 4]).permutation(training)[:FAMILIAR_ROWS])
     detector = OodDetector.fit([views(data.images[batch], mixture.features(data.images[batch])) for batch in batches])
     seen = _outcome(mixture, detector, data, validation)
-    distances = seen.distance[guarantees.halve(data.units[validation], seed, share=1)[0]]  # one row a group
-    max_distance = min(guarantees.conformal_threshold(distances, 1 - options.false_alarms), distances.max())
-
     # Where every row is tested once, the combined model has trained on each. Its folds' own predictions stand in.
     stand_in = spec.protocol.crossed and options.fold is None
 
@@ -86,6 +83,12 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
 
     source, rows, scoring = _calibration_rows(spec, prepared, options)
     outcome = held_out(source, rows)
+    # New calibration data stands for the cases to come, so it must not count as unfamiliar either.
+    ordinary = [seen.distance[guarantees.halve(data.units[validation], seed, share=1)[0]]]  # one row a group
+    ordinary += [outcome.distance] if options.calibrate else []
+    max_distance = max(
+        min(guarantees.conformal_threshold(each, 1 - options.false_alarms), each.max()) for each in ordinary
+    )
     calibration = Calibration(
         task, options, Scored(source.targets[rows], outcome.prediction, result.confidence_function), outcome
     )
@@ -121,7 +124,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
         referral=referral,
         warnings=calibration.warnings,
         calibration_rows=len(rows),
-        validation_rows=len(distances),
+        ordinary_rows=len(ordinary[-1]),
         approximate=stand_in and source is data,
         stand_in=stand_in,
     )

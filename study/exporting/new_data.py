@@ -12,6 +12,7 @@ from study.data.external import Seen, block_of_file, block_of_spec, load_externa
 def load_calibration_data(source: Path, spec: Spec, own: Dataset) -> Dataset:
     """`source` is a spec, of which only `data` is read, or a table like the study's whose images are beside it."""
     given = read_data_block(source) if is_spec_file(source) else block_of_file(source, None)
+    given = given if own.groups is not None else {"group": None} | given
     new, _ = load_external(
         spec, block_of_spec(given, spec.data.task, str(source)), own.frame, Seen.of(own), str(source)
     )

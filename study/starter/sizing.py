@@ -2,7 +2,7 @@
 
 import functools
 import importlib.util
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -19,6 +19,7 @@ from trainables.models.enlargement import LEAST_SIDE
 
 USUAL_MINUTES = 60
 CROSSED_BELOW = 1500  # rows, of which a held-out fifth would be too few to judge by
+CROSSED_TRIALS = 4
 TRAINING_SHARE = 0.75  # of the rows
 TIMED_ROWS = 16
 HEAD_SECONDS = 4e-5  # for one row of an epoch, on stored features
@@ -115,6 +116,8 @@ def choose(found: Guess, minutes: float) -> tuple[Study, float]:
     first, *others = VECTORS if found.side == 1 else LADDER
     chosen = first, seconds(found, first)
     for study in others:
+        if is_crossed(found, study):  # so few validation rows cannot tell many trials apart
+            study = replace(study, trials=min(study.trials, CROSSED_TRIALS))
         if (taken := seconds(found, study)) > 60 * minutes:
             break
         chosen = study, taken

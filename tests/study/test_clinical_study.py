@@ -187,6 +187,6 @@ def test_init_proposes_the_positive_class_calibration_and_cross_for_small_data(t
         "cross",
         True,
     )
-    said = " ".join(command("plan", "spec.yaml")[1].split())
+    said = " ".join(command("plan", "spec.yaml", "--set", "variants.backbone=small_cnn")[1].split())
     assert "20 fits a variant" in said
     assert "Verdict: expect it to tell variants apart" in said

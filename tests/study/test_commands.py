@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 import analysis
 import study
+from search_spaces.loading import load_spec
 from tests.inline import run_inline
 from tests.samples import CHECKOUT, TARGETS, small_spec, squares, write_data, write_spec
 
@@ -71,6 +72,8 @@ def test_init_guesses_a_spec_that_plans(tmp_path, command, task):
         "data.size=16",
         "--set",
         "data.augment.flip=true",
+        "--set",
+        "variants.backbone=small_cnn",
         "--preview",
         tmp_path / "s.png",
     )
@@ -207,3 +210,35 @@ def test_plan_warns_of_a_code_for_a_missing_target(tmp_path, command, value, war
     table.assign(age=table["age"].where(table.index != 3, value)).to_csv(data["labels"], index=False)
     code, out, _ = command("plan", write_spec(tmp_path / "s.yaml", small_spec(data)), "--no-estimate")
     assert (code, "code for a missing value" in out) == (0, warned)
+
+
+def test_init_fits_the_study_to_the_time_and_proposes_inputs_and_the_unit(tmp_path, command, monkeypatch):
+    monkeypatch.setattr("study.starter.sizing._image_seconds", lambda backbone, size, training: 2e-7 * size**2)
+    data = write_data(tmp_path, width=100, height=100)
+    table = pd.read_csv(data["labels"], dtype=str)
+    table[["id", "age", "x1", "sex"]].set_axis(["id", "Target (mm)", "weight", "sex"], axis=1).to_csv(
+        data["labels"], index=False
+    )
+    said, specs = {}, {}
+    for minutes in (0.01, 10_000):
+        said[minutes] = " ".join(
+            command("init", data["labels"], "--minutes", minutes, "-o", path := tmp_path / f"{minutes}.yaml")[1].split()
+        )
+        specs[minutes] = load_spec(path)
+    short, long = specs.values()
+    assert (short.data.size, short.protocol.folds, len(short.variants)) == (32, 1, 1)
+    assert (long.data.size, long.protocol.folds, [grid.transfer for grid in long.variants]) == (
+        100,
+        5,
+        [["none"], ["frozen"], ["finetune"]],
+    )
+    assert (long.data.unit, long.data.augment, long.data.inputs, long.protocol.time_limit) == (
+        "mm",
+        "auto",
+        [],
+        600_000,
+    )
+    assert "# inputs: [weight, sex]" in path.read_text()
+    assert ["takes longer than --minutes" in each for each in said.values()] == [True, False]
+    assert ["download the weights facebook/dinov2-small" in each for each in said.values()] == [False, True]
+    assert command("init", data["labels"], "--minutes", 0)[0] == 2

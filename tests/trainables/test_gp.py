@@ -6,7 +6,7 @@ from torch.distributions import MultivariateNormal, Normal, kl_divergence
 
 from tests.trainables.bench import Bench
 from trainables.errors import TrainingError
-from trainables.outputs import gp
+from trainables.outputs import gp, processes
 from trainables.stages.learning import start_fit
 from trainables.tasks import Regression
 
@@ -39,12 +39,12 @@ def test_the_loss_is_the_papers_equation(kind, kernel, beta):
             return model.kernel.outputscale[t] * shape
 
         z = model.variational_strategy.inducing_points[t]
-        k_uu, k_i = k(z, z) + gp.JITTER * torch.eye(6), k(z, h)
+        k_uu, k_i = k(z, z) + processes.JITTER * torch.eye(6), k(z, h)
         root = torch.linalg.cholesky(k_uu)
         m, s_root = root @ whitened.variational_mean[t], root @ whitened.chol_variational_covar[t].tril()
         s, a = s_root @ s_root.T, torch.linalg.solve(k_uu, k_i)
         mu = model.mean.constant[t] + a.T @ m
-        variance = k(h, h).diag() + gp.JITTER - (k_i * a).sum(0) + (a * (s @ a)).sum(0)
+        variance = k(h, h).diag() + processes.JITTER - (k_i * a).sum(0) + (a * (s @ a)).sum(0)
         noise = output.regressor.bound.likelihood.noise[t]
         if kind is gp.Svgp:
             fit = Normal(mu, noise.sqrt()).log_prob(y[:, t]) - variance / (2 * noise)
@@ -58,7 +58,7 @@ def test_the_loss_is_the_papers_equation(kind, kernel, beta):
 
 
 @pytest.mark.parametrize("rows", [1, 4, ROWS])  # GPyTorch has another path for more rows than inducing points
-@pytest.mark.parametrize("kernel", ["rbf", *gp.MATERN])
+@pytest.mark.parametrize("kernel", ["rbf", *processes.MATERN])
 @pytest.mark.parametrize("kind", [gp.Svgp, gp.Ppgp])
 def test_the_loss_and_its_gradients_are_gpytorchs(kind, kernel, rows):
     output, h, y = process(kind, kernel, beta=0.3)

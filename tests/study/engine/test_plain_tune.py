@@ -58,7 +58,11 @@ def test_a_fit_gives_the_studys_scores_and_goes_on_from_its_checkpoint(tmp_path,
     (tmp_path / "fragile.py").write_text(FRAGILE.format(mark=str(tmp_path / "crashed")))
     data, protocol = write_data(tmp_path, "classification"), {"objective": "accuracy", "folds": 2}
     spec = small_spec(
-        data, variants={"output": "fragile"}, search={"epochs": 6}, protocol=protocol, plugins=tmp_path / "fragile.py"
+        data,
+        variants={"output": "fragile"},
+        search={"epochs": 6},
+        protocol=protocol | {"test": "cross"},
+        plugins=tmp_path / "fragile.py",
     )
     retry = {"failure_config": tune.FailureConfig(max_failures=1)}
     (result,) = fit(study.trainable(spec, "fragile", fold=1), {}, tmp_path, retry)

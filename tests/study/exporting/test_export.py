@@ -22,11 +22,11 @@ from trainables import registry
 from trainables.models.backbones import SmallCnn
 
 EVERY_METHOD = [
-    {"backbone": "mlp", "output": ["linear", "gaussian", "svgp", "ppgp"]},
+    {"backbone": "mlp", "output": ["linear", "gaussian", "svgp", "ppgp", "sngp"]},
     {"backbone": "small_cnn", "output": "mc_dropout"},
     {
         "backbone": "mlp",
-        "ensemble": ["sgld", "sgd", "bootstrap", "dropout", "laplace", "deep"],
+        "ensemble": ["sgld", "sgd", "bootstrap", "dropout", "laplace", "swag", "deep"],
         "layers": [1, 2, "all"],
     },
 ]
