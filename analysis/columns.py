@@ -11,7 +11,8 @@ from search_spaces.errors import InputError
 KEYS = ("variant", "fold", "split", "id", "group")
 GAUSSIAN = ("mean", "std", "std_model")
 CONFIDENCES = tuple(f"confidence_{name}" for name in ClassPrediction.confidence_functions)
-PREDICTED = ("predicted", "confidence", *GAUSSIAN, *CONFIDENCES)
+FINDINGS = ("probability", "threshold")
+PREDICTED = ("predicted", "confidence", *FINDINGS, *GAUSSIAN, *CONFIDENCES)
 RESERVED = (*KEYS, "y", "target", *PREDICTED)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from analysis.columns import GAUSSIAN, KEYS, PREDICTED, RESERVED, numbers_in, require, text_of
+from analysis.columns import FINDINGS, GAUSSIAN, KEYS, PREDICTED, RESERVED, numbers_in, require, text_of
 from analysis.levels import holds_ids
 from analysis.records import Note
 from search_spaces import cells
@@ -86,7 +86,14 @@ def _from_answers(found: ForeignColumns) -> None:
     """What `study predict` wrote: a row per image, and columns for each target."""
     table = found.table
     targets = [name.removesuffix("_std_model") for name in table if name.endswith("_std_model")]
-    wide = [f"{target}_{part}" for target in targets for part in ("y", *GAUSSIAN, "low", "high")]
+    findings = [
+        name.removesuffix("_threshold")
+        for name in table
+        if name.endswith("_threshold") and name.replace("_threshold", "_probability") in table
+    ]
+    targets, parts = (findings, ("y", *FINDINGS)) if findings and not targets else (targets, ("y", *GAUSSIAN))
+    wide = [f"{target}_{part}" for target in targets for part in (*parts, "low", "high")]
+    wide += ["predicted", "confidence", "y"] if findings else []
     found.leave_out(pd.to_numeric(table["distance"], errors="coerce").isna(), "with no prediction")
     # The user's own table came through, and its columns called target or fold mean something else.
     unused = ["low", "high", "distance", "refer", "reason", "set", "probability", "target", *wide, *targets]
@@ -101,7 +108,7 @@ def _from_answers(found: ForeignColumns) -> None:
     pieces = [
         rest.assign(
             target=target,
-            **{part: table[f"{target}_{part}"] for part in ("y", *GAUSSIAN) if f"{target}_{part}" in table},
+            **{part: table[f"{target}_{part}"] for part in parts if f"{target}_{part}" in table},
         )
         for target in targets
     ]

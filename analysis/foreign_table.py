@@ -19,7 +19,7 @@ Folds = dict[str, dict[int, dict[str, SplitPrediction]]]  # by variant, fold and
 
 def _same(a: Cases, b: Cases) -> bool:
     equal = np.array_equal(a.ids, b.ids) and np.array_equal(a.groups, b.groups)
-    return equal and np.allclose(np.asarray(a.y), np.asarray(b.y), 1e-5, 0)
+    return equal and np.allclose(np.asarray(a.y), np.asarray(b.y), 1e-5, 0, equal_nan=True)
 
 
 def _parts(folds: Folds, split: str) -> list[tuple[str, int, SplitPrediction]]:
@@ -91,7 +91,7 @@ def _task_of(table: pd.DataFrame, name: str | None, unit: str, given: Sequence[s
     raise InputError(
         (f"these columns do not suit the task '{name}': " if name else "")
         + "give rows with the columns y, mean and std; or y and p_<class> for each class; or y, predicted and "
-        f"confidence. The columns are: {some([name for name in given if name], 12)}."
+        f"confidence; or y, target and probability. The columns are: {some([name for name in given if name], 12)}."
     )
 
 

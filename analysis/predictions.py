@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_softmax, logsumexp
+from scipy.special import expit, log_softmax, logsumexp
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -105,6 +105,35 @@ class ClassPrediction(Prediction):
     def log_odds(self, index: int) -> Floats:
         """Of one class against all others."""
         return self.log_probabilities[:, index] - logsumexp(np.delete(self.log_probabilities, index, axis=1), axis=1)
+
+
+@dataclass(frozen=True)
+class FindingsPrediction(Prediction):
+    """Arrays are (rows, findings). A finding is called from its threshold on."""
+
+    confidence_functions = ("sr", "std")
+    log_odds: Floats  # of the members' mean probability
+    thresholds: Floats  # in log odds, from validation rows
+    std_model: Floats  # of the probability, over the members
+
+    @property
+    def called(self) -> Mask:
+        return self.log_odds >= self.thresholds
+
+    def wrong(self, y: Floats) -> Mask:
+        return np.isfinite(y) & (self.called != (y == 1))
+
+    def errors(self, y: Floats) -> Floats:
+        """The share of the known findings that are called wrongly."""
+        return self.wrong(y).sum(axis=1) / np.maximum(np.isfinite(y).sum(axis=1), 1)
+
+    def confidence(self, function: str) -> Floats:
+        """Minus the share of wrong calls that the model itself expects, or minus its members' mean spread."""
+        doubt = self.std_model if function == "std" else expit(np.where(self.called, -self.log_odds, self.log_odds))
+        return -doubt.mean(axis=1)
+
+    def softened(self, factors: Sequence[float]) -> Self:
+        return replace(self, log_odds=self.log_odds / factors[0], thresholds=self.thresholds / factors[0])
 
 
 def softmax_response(log_probabilities: Floats) -> Floats:

@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    TypeAdapter,
     field_validator,
     model_serializer,
     model_validator,
@@ -22,7 +23,9 @@ from search_spaces.augmentation import MODERATE, Augment
 from search_spaces.cells import PART_NAMES
 from search_spaces.tasks import TASKS
 
+FROM_DICOM = "dicom"  # as data.scale
 MAX_SIZE = 4096
+MAX_SLICES = 256
 MAX_FOLDS = 100
 MAX_TRIALS = 100_000
 
@@ -39,6 +42,11 @@ _INHERITED = (
     "rename",
     "decimal",
     "encoding",
+    "separator",
+    "unknown",
+    "case",
+    "slices",
+    "scale",
 )
 T = TypeVar("T")
 
@@ -97,7 +105,15 @@ def _as_setups(value: Any) -> Any:
     return {name: each or {} for name, each in value.items()} if isinstance(value, dict) else value
 
 
-Size = Annotated[int, Field(ge=4, le=MAX_SIZE)]
+def _as_size(value: Any) -> Any:
+    sides = _as_list(value)
+    if len(sides) not in (1, 2):
+        raise ValueError("give one side, or [height, width]")
+    checked = tuple(map(TypeAdapter(Annotated[int, Field(ge=4, le=MAX_SIZE)]).validate_python, sides))
+    return checked if len(checked) == 2 else checked[0]
+
+
+Size = Annotated[int | tuple[int, int], BeforeValidator(_as_size)]
 Augmentation = Annotated[Augment | Literal["auto"], PlainValidator(_as_augment), PlainSerializer(_augment_as_written)]
 Many = Annotated[list[T], BeforeValidator(_as_list)]
 Text = Annotated[str, BeforeValidator(_as_text)]
@@ -106,6 +122,30 @@ Names = Annotated[Many[Annotated[str, BeforeValidator(_as_name)]], Field(min_len
 
 class Block(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Pattern(Block):
+    """A part of each cell of a column, or else of each image's path: the first in brackets, or all that fits."""
+
+    pattern: str
+    column: Text | None = None
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"this is no regular expression ({error})") from None
+        return pattern
+
+
+def _as_group(value: Any) -> Any:
+    return Pattern.model_validate(value) if isinstance(value, dict | Pattern) else _as_text(value)
+
+
+Group = Annotated[str | Pattern, BeforeValidator(_as_group)]
+Unknown = Many[Annotated[Text, BeforeValidator(lambda value: "blank" if value in (None, "") else value)]]
 
 
 class Source(Block):
@@ -125,6 +165,7 @@ class Source(Block):
     where: dict[Text, Many[Text]] = {}
     drop: Many[Literal["missing_images", "unreadable_images", "blank_values", "repeated_ids"]] = []
     limit: int | None = Field(default=None, ge=1)
+    slices: int | None = Field(default=None, ge=1, le=MAX_SLICES)
     window: tuple[float, float] | None = None
 
     @model_validator(mode="after")
@@ -159,8 +200,12 @@ class External(Source):
 
     target: Many[Text] = []
     classes: Annotated[dict[Text, Text], BeforeValidator(_as_mapping)] = {}  # from its own classes to the study's
+    separator: str | None = Field(default=None, min_length=1)
+    unknown: Unknown = []
     split: Text | None = None
-    group: Text | None = None
+    group: Group | None = None
+    case: Text | None = None
+    scale: Text | None = None
     subgroups: Many[Text] = []
 
     @model_validator(mode="after")
@@ -198,7 +243,12 @@ class Data(Source):
     channels: Literal[1, 3] | None = None
     augment: Augmentation = Augment()
     split: Text | None = None
-    group: Text | None = None
+    group: Group | None = None
+    separator: str | None = Field(default=None, min_length=1)  # between the findings in one column
+    unknown: Unknown = []  # the cells that leave a finding open
+    case: Text | None = None
+
+    scale: Text | None = None
     inputs: Many[Text] = []
     subgroups: Many[Text] = []
     ood: Outliers | None = None
@@ -210,7 +260,24 @@ class Data(Source):
             raise ValueError("say where the images are: images (a folder or a zip) or arrays")
         if self.ood and self.ood.classes and not TASKS[self.task].has_classes:
             raise ValueError("ood.classes needs task: classification. Name a second data set instead")
+        given = [key for key in ("case", "slices", "scale", "separator", "unknown") if getattr(self, key)]
+        for key in (key for key in given if key not in TASKS[self.task].own_keys):
+            raise ValueError(
+                f"{key} needs task: {' or '.join(name for name, each in TASKS.items() if key in each.own_keys)}"
+            )
+        if len(together := [key for key in given if key in ("case", "slices", "scale")]) > 1:
+            raise ValueError(f"{' and '.join(together)} cannot be used together")
+        if self.slices and self.arrays:
+            raise ValueError("slices needs files of volumes, not arrays")
         return self
+
+    @property
+    def group_column(self) -> str | None:
+        return self.group.column if isinstance(self.group, Pattern) else self.group
+
+    @property
+    def scale_column(self) -> str | None:
+        return None if self.scale == FROM_DICOM else self.scale
 
     def elsewhere(self, block: External) -> "Data":
         """Another data set that is read as this one is, but for what the block says."""

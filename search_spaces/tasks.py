@@ -9,16 +9,27 @@ class TaskDefaults:
     outputs: tuple[str, ...]
     hidden: tuple[int, ...]
     has_classes: bool = False  # so that some can be held out
+    own_keys: tuple[str, ...] = ("case", "slices")  # of `data`, which some tasks have no use for
     augmentation_may_spoil: bool = False  # its target could be an angle, a place, a size or a brightness
 
 
 TASKS = {
     "regression": TaskDefaults(
-        ("crps", "rmse", "mae", "nll", "qp20"), ("linear", "svgp", "ppgp"), (50,), augmentation_may_spoil=True
+        ("crps", "rmse", "mae", "nll", "qp20"),
+        ("linear", "svgp", "ppgp"),
+        (50,),
+        own_keys=("case", "slices", "scale"),
+        augmentation_may_spoil=True,
     ),
-    "box": TaskDefaults(("crps", "rmse", "mae", "nll", "qp20", "iou"), ("linear", "svgp", "ppgp"), (50,)),
+    "box": TaskDefaults(("crps", "rmse", "mae", "nll", "qp20", "iou"), ("linear", "svgp", "ppgp"), (50,), own_keys=()),
     "classification": TaskDefaults(
         ("aurc", "accuracy", "nll", "brier", "ece", "roc_auc", "balanced_accuracy"), ("linear",), (), has_classes=True
+    ),
+    "multilabel": TaskDefaults(
+        ("nll", "roc_auc", "average_precision", "brier", "aurc"),
+        ("linear",),
+        (),
+        own_keys=("case", "slices", "separator", "unknown"),
     ),
 }
 EVERY_TASK = tuple(TASKS)

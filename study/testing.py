@@ -105,7 +105,9 @@ def _blocks(request: Request) -> Iterator[dict[str, dict[str, Any]]]:
         block = read_data_block(saved)
         others = dict(block.get("external") or {}) | ({"ood": block["ood"]} if block.get("ood") else {})
         usual = re.sub(r"[^\w.-]+", "-", path.stem).strip("-.")[:60] if path else "external"
-        yield others or {request.name or usual: block}
+        if request.name and len(others) > 1:
+            raise InputError(f"--name: the spec has {len(others)} sets, each with its own name.")
+        yield {request.name or name: each for name, each in (others or {usual: block}).items()}
 
 
 def _set(folder: RunFolder, name: str, block: dict[str, Any], request: Request, listener: Listener) -> FurtherSet:

@@ -56,6 +56,14 @@ class ModelConfig:
     enlarged: tuple[int, ...] = ()  # the height and width that the backbone sees, if they are not the image's
     architecture: str = ""  # of a backbone from the hub, as JSON
     class_distance: bool = False  # whether it measures how far an image lies from the training classes
+    views: int = 0  # the most images of one case. They lie one under the other within `shape`,
+    slices: int = 0  # and so do a volume's slices
+    scaled: bool = False  # it learns a length in pixels, and its last input is that of one pixel
+
+    @property
+    def tile(self) -> tuple[int, ...]:
+        """The shape of one image, view or slice."""
+        return self.shape[0], self.shape[1] // (self.views or self.slices or 1), self.shape[2]
 
 
 class EnsembleConfig(BaseModel):

@@ -111,6 +111,6 @@ class Comparison:
             return False
         baseline = self.experiment.baseline.scored("validation")
         return any(
-            own.errors.mean() > 0.96 * baseline[fold].errors.mean()
+            self.experiment.task.loss(own) > 0.96 * self.experiment.task.loss(baseline[fold])
             for fold, own in self.winner.scored("validation").items()
         )

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from analysis.comparison.intervals import BootstrapScores, Interval, own_interval
 from analysis.comparison.verdict import decide
 from analysis.experiment import VariantResult
 from analysis.formats import decimals, listing, number
-from analysis.metrics import guarantees
-from analysis.metrics.base import Metric, every_row, finite_mean, mean_of
+from analysis.metrics.base import Metric, finite_mean, ratio
 from analysis.predictions import Floats, Mask, Scored
 from analysis.tasks import Task
 
@@ -26,7 +26,7 @@ REFERRED = 0.2  # the share of validation rows that the threshold refers
 class Judged(Scored):
     """With what the thresholds from its fold's validation rows make of each row."""
 
-    covered: Mask = field(kw_only=True)
+    covered: NDArray[Any] = field(kw_only=True)
     accepted: Mask = field(kw_only=True)
 
 
@@ -37,7 +37,7 @@ def judged(task: Task, result: VariantResult) -> list[Judged]:
         return []
     for fold, scored in tested.items():
         seen = validation[fold]
-        covered.append(task.covers(scored, guarantees.conformal_threshold(task.nonconformity(seen), LEVEL)))
+        covered.append(task.covers(scored, task.conformal_threshold(seen, LEVEL)))
         accepted.append(scored.confidence >= np.quantile(seen.confidence, REFERRED, method="lower"))
     if result.crossed:
         covered, accepted = [np.concatenate(covered)], [np.concatenate(accepted)]
@@ -55,13 +55,19 @@ def decision_metrics(task: Task) -> dict[str, Metric]:
         with np.errstate(invalid="ignore", divide="ignore"):  # all may be referred
             return error.resampled(scored, counts * scored.accepted)
 
-    def share(label: str, rows: Callable[[Any], Mask]) -> Metric:
-        return Metric(label, mean_of(lambda scored: rows(scored).astype(np.float64)), every_row, sign=0, bounds=(0, 1))
+    def share(label: str, rows: Callable[[Any], Any], among: Callable[[Scored], Mask]) -> Metric:
+        def size(scored: Scored, counts: Floats) -> Floats:
+            return counts @ among(scored)
+
+        def resampled(scored: Scored, counts: Floats) -> Floats:
+            return ratio(counts @ (rows(scored) * among(scored)), size(scored, counts))
+
+        return Metric(label, resampled, size, sign=0, bounds=(0, 1))
 
     support = (lambda scored, counts: counts @ scored.accepted) if error.support else None
     return {
-        "covered": share(f"Coverage, for {LEVEL:.0%}", lambda scored: scored.covered),
-        "referred": share("Referred", lambda scored: ~scored.accepted),
+        "covered": share(f"Coverage, for {LEVEL:.0%}", lambda scored: scored.covered, task.coverable),
+        "referred": share("Referred", lambda scored: ~scored.accepted, lambda scored: np.ones(len(scored.y), bool)),
         "accepted_error": replace(
             error, label=f"{error.label} when accepted", resampled=among_accepted, support=support
         ),

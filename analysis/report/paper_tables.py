@@ -10,7 +10,7 @@ from analysis.comparison.comparison import Comparison
 from analysis.comparison.intervals import Interval
 from analysis.comparison.operating_points import RATES, operating_points
 from analysis.comparison.summary import OOD_METRICS
-from analysis.experiment import VariantResult
+from analysis.experiment import Cases, VariantResult
 from analysis.formats import decimals, number
 from analysis.metrics.base import Metric
 from analysis.predictions import Scored
@@ -48,16 +48,18 @@ def cohort(comparison: Comparison) -> TextTable:
         "Test": experiment.test_cases,
         "Out of distribution": parts.get("ood"),
     }
-    classes = experiment.task.classes if len(experiment.task.classes) <= MOST_BY_CLASS else []
+    classes = experiment.task.labels
+
+    def share(cases: Cases, index: int) -> str:
+        rows = None if cases.y is None else experiment.task.has_label(cases.y, index)
+        return "" if rows is None else f"{rows.sum():,} ({rows.mean():.0%})"
+
     rows = [
         [
             name,
             f"{len(cases):,}",
             f"{len(set(cases.groups)):,}",
-            *(
-                "" if cases.y is None else f"{(cases.y == index).sum():,} ({(cases.y == index).mean():.0%})"
-                for index in range(len(classes))
-            ),
+            *(share(cases, index) for index in range(len(classes))),
         ]
         for name, cases in splits.items()
         if cases
@@ -71,7 +73,7 @@ def cohort(comparison: Comparison) -> TextTable:
 def _labelled(comparison: Comparison) -> dict[str, Metric]:
     """The scores that are worth printing, but for those of single classes."""
     task = comparison.experiment.task
-    own = tuple(f"[{name}]" for name in task.classes)
+    own = tuple(f"[{name}]" for name in task.labels)
     return {
         name: each for name, each in (task.every_metric | OOD_METRICS).items() if each.label and not name.endswith(own)
     }
@@ -146,11 +148,16 @@ def by_class(comparison: Comparison, result: VariantResult) -> TextTable | None:
     keys = [
         key
         for key in ("roc_auc", "average_precision", *RATES, "f1")
-        if task.classes and f"{key}[{task.classes[0]}]" in scores
+        if task.labels and f"{key}[{task.labels[0]}]" in scores
     ]
-    rows = [[name, *(with_interval(scores[f"{key}[{name}]"], 3) for key in keys)] for name in task.classes]
-    caption = f"{result.label}: each class against the rest, on test. {_note(comparison)}"
-    return TextTable(caption, ["Class", *(task.every_metric[key].label for key in keys)], rows) if keys else None
+    first = task.label_columns(list(result.scored("test").values()))
+    rows = [
+        [name, *(each[index] for each in first.values()), *(with_interval(scores[f"{key}[{name}]"], 3) for key in keys)]
+        for index, name in enumerate(task.labels)
+    ]
+    caption = f"{result.label}: each label against its absence, on test. {_note(comparison)}"
+    header = ["Class" if task.classes else "Finding", *first, *(task.every_metric[key].label for key in keys)]
+    return TextTable(caption, header, rows) if keys else None
 
 
 def confusion(comparison: Comparison, result: VariantResult) -> TextTable | None:
@@ -194,7 +201,7 @@ TITLES = {
     "scores": "Every score, with its interval",
     "operating-points": "Operating points",
     "confusion": "Confusion matrix",
-    "classes": "By class",
+    "classes": "By class or finding",
     "subgroups": "Every score by subgroup",
 }
 

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.levels import Levels
+from analysis.metrics import guarantees
 from analysis.metrics.base import Metric
 from analysis.metrics.selective import choose_confidence
 from analysis.predictions import Floats, Integers, Mask, Prediction, Scored
@@ -129,6 +130,22 @@ class Task(ABC):
         return []
 
     @property
+    def labels(self) -> list[str]:
+        """The classes or findings that are few enough to be counted and scored one by one."""
+        return []
+
+    def has_label(self, y: NDArray[Any], index: int) -> Mask:
+        return y == index
+
+    def label_columns(self, folds: Sequence[Scored]) -> dict[str, list[str]]:
+        """What the table of the labels says of each, before its scores."""
+        return {}
+
+    def loss(self, scored: Scored) -> float:
+        """By which a model is set against the baseline, to see whether it has learned at all."""
+        return float(scored.errors.mean())
+
+    @property
     def positive_index(self) -> int | None:
         """Of the class that thresholds on a probability can be set for."""
         return None
@@ -175,12 +192,20 @@ class Task(ABC):
     @abstractmethod
     def nonconformity(self, scored: Scored) -> Floats: ...
 
-    @abstractmethod
-    def covers(self, scored: Scored, threshold: Any) -> Mask: ...
+    def coverable(self, scored: Scored) -> Mask:
+        """The rows that coverage speaks of."""
+        return np.ones(len(scored.y), bool)
+
+    def conformal_threshold(self, scored: Scored, level: float) -> float:
+        return guarantees.conformal_threshold(self.nonconformity(scored), level)
 
     @abstractmethod
-    def coverage_promise(self, prediction: Any, threshold: Any) -> tuple[str, str]:
-        """For the model card: what holds the truth, and a sentence on its size."""
+    def covers(self, scored: Scored, threshold: Any) -> NDArray[Any]:
+        """Whether each row's truth is held, or which share of it."""
+
+    @abstractmethod
+    def coverage_promise(self, prediction: Any, threshold: Any, level: float) -> tuple[str, str]:
+        """For the model card: what is promised, and a sentence on the size that this takes."""
 
     @abstractmethod
     def mistakes(self, scored: Scored, tolerance: float | None) -> Mask: ...

@@ -180,3 +180,7 @@ class ClassScores(Task):
     @property
     def classes(self) -> list[str]:
         return list(self.names)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.names) if len(self.names) <= MOST_BY_CLASS else []

@@ -75,9 +75,14 @@ class Classification(ClassScores):
     def covers(self, scored: Scored, threshold: Any) -> Mask:
         return self._sets(scored.prediction, threshold)[np.arange(len(scored.y)), scored.y]
 
-    def coverage_promise(self, prediction: ClassPrediction, threshold: Any) -> tuple[str, str]:
+    def coverage_promise(self, prediction: ClassPrediction, threshold: Any, level: float) -> tuple[str, str]:
+        within = "for each class" if isinstance(threshold, list) else "over all classes together"
         size = self._sets(prediction, threshold).sum(axis=1).mean()
-        return "A set of classes holds the true one", f"The mean set size is {size:.2f}."
+        return (
+            f"A set of classes holds the true one with probability at least {100 * level:g}%, {within} (split "
+            "conformal)",
+            f"The mean set size is {size:.2f}.",
+        )
 
     def mistakes(self, scored: Scored, tolerance: float | None) -> Mask:
         return scored.errors > 0

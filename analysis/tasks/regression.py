@@ -140,9 +140,12 @@ class Regression(Task):
     def covers(self, scored: Scored, threshold: Any) -> Mask:
         return self.nonconformity(scored) <= threshold
 
-    def coverage_promise(self, prediction: GaussianPrediction, threshold: Any) -> tuple[str, str]:
+    def coverage_promise(self, prediction: GaussianPrediction, threshold: Any, level: float) -> tuple[str, str]:
         holds = "An interval holds the truth" if len(self.names) == 1 else "An image's intervals hold all its targets"
-        return holds, f"The mean width is {self.with_unit(number(2 * threshold * prediction.std.mean()))}."
+        return (
+            f"{holds} with probability at least {100 * level:g}% (split conformal)",
+            f"The mean width is {self.with_unit(number(2 * threshold * prediction.std.mean()))}.",
+        )
 
     def mistakes(self, scored: Scored, tolerance: float | None) -> Mask:
         return (np.abs(scored.y - scored.prediction.mean) > tolerance).any(axis=1)

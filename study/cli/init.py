@@ -16,7 +16,9 @@ def init(
     out: Annotated[Path, option("The spec to write.", "--out", "-o", metavar="FILE")] = Path("spec.yaml"),
     image: Annotated[str | None, option("The column of image ids.", metavar="COLUMN")] = None,
     target: Annotated[list[str] | None, option("A column to predict; repeat it for several.", metavar="COLUMN")] = None,
-    task: Annotated[str | None, option("regression, box or classification.", "--task", metavar="TASK")] = None,
+    task: Annotated[
+        str | None, option("regression, box, classification or multilabel.", "--task", metavar="TASK")
+    ] = None,
     group: Annotated[str | None, option("The patient column, or none.", metavar="COLUMN")] = None,
     minutes: Annotated[
         float | None, option("The time that the study may take here; about 60 by default.", metavar="N")
@@ -36,7 +38,10 @@ def init(
     write_atomically(out, spec_text(found, study, minutes, out.absolute().parent).encode())
     for key, why in found.why.items():
         value = found.data[key]
-        console.print(f"{key}: {', '.join(value) if isinstance(value, list) else value} ({why})")
+        shown = (
+            ", ".join(value.values() if isinstance(value, dict) else value) if isinstance(value, list | dict) else value
+        )
+        console.print(f"{key}: {shown} ({why})")
     size = f"{min(study.size, found.side)} px, " if found.side > 1 else ""
     console.print(
         f"Study: {size}{count(study.trials, 'trial')} a variant, {count(study.folds, 'fold')}; roughly "

@@ -20,18 +20,19 @@ import PIL
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from analysis.predictions import Mask
+from analysis.predictions import Floats, Integers, Mask
 from search_spaces.errors import StudyStopped, cause_of
 from search_spaces.files import make_private, write_atomically
-from study.data.images.decoding import READING, Decoding, decode, decode_array
+from study.data.images.decoding import READING, Decoded, Decoding, decode_array
 from study.data.images.files import ImageFile
 from study.data.images.pixels import LOW_CONTRAST, contrast
+from study.data.images.reading import decode_file
 
 WINDOW_BYTES = 2**24  # of decoded images in memory at once
 _HEADER_BYTES = 128
 
 OnProgress = Callable[[int, int], None]
-Decoder = Callable[[int], tuple[NDArray[Any], tuple[int, int]]]
+Decoder = Callable[[int], Decoded]
 
 
 def cache_folder() -> Path:
@@ -62,23 +63,45 @@ def cores() -> int:
 
 
 @dataclass(frozen=True)
-class Decoded:
+class DecodedRows:
     """`images` is empty if any file is unreadable; `errors` then gives the reason for each such row."""
 
     images: NDArray[Any]  # (rows, channels, height, width)
     sizes: NDArray[np.int64]  # (rows, 2): each image's own width and height
     digests: NDArray[np.uint64]  # of each image's decoded pixels
     flat: Mask  # the images that have almost no contrast
+    extents: Floats  # (rows, 3): width, height and depth in millimetres, as far as they were read
     errors: dict[int, str]
 
 
-def from_files(files: Sequence[ImageFile], decoding: Decoding, progress: OnProgress | None = None) -> Decoded:
+def from_files(files: Sequence[ImageFile], decoding: Decoding, progress: OnProgress | None = None) -> DecodedRows:
     stamps = (file.stamp().encode(errors="surrogatepass") + b"\0" for file in files)
-    shape = (len(files), decoding.channels or 1, decoding.height, decoding.width)
-    return _cached(decoding, stamps, shape, np.uint8, lambda row: decode(files[row].read(), decoding), progress)
+    shape = (len(files), decoding.channels or 1, decoding.height * (decoding.slices or 1), decoding.width)
+    return _cached(decoding, stamps, shape, np.uint8, lambda row: decode_file(files[row], decoding), progress)
 
 
-def from_array(array: NDArray[Any], rows: NDArray[np.int64], decoding: Decoding) -> Decoded:
+def from_views(views: DecodedRows, cases: Sequence[Integers], most: int, decoding: Decoding) -> DecodedRows:
+    """Each case's rows of `views`, stacked."""
+    content = [
+        str(most).encode(),
+        *(views.digests[rows].tobytes() + b"\0" for rows in cases),
+        str(views.images.shape).encode(),
+    ]
+    shape = (len(cases), views.images.shape[1], most * decoding.height, decoding.width)
+
+    def stacked(case: int) -> Decoded:
+        return Decoded(stack_views(views.images[cases[case]], most), (decoding.width, decoding.height))
+
+    return _cached(decoding, content, shape, np.uint8, stacked, None, threads=1)
+
+
+def stack_views(views: Sequence[NDArray[Any]] | NDArray[Any], places: int) -> NDArray[Any]:
+    """(channels, places x height, width): one under the other in an order that their pixels fix, and then black."""
+    ordered = sorted(views, key=lambda view: hashlib.sha256(view.tobytes()).digest())
+    return np.concatenate([*ordered, *[np.zeros_like(ordered[0])] * (places - len(ordered))], axis=1)
+
+
+def from_array(array: NDArray[Any], rows: NDArray[np.int64], decoding: Decoding) -> DecodedRows:
     """Rows of (N, C, H, W) images of any type, or of (N, D) feature vectors, which become (N, D, 1, 1)."""
     content = (str((array.shape, array.dtype)).encode(), np.ascontiguousarray(array).data, rows.tobytes())
     vectors = array.ndim == 2
@@ -90,7 +113,7 @@ def from_array(array: NDArray[Any], rows: NDArray[np.int64], decoding: Decoding)
     )
     dtype = np.float32 if vectors else np.uint8
     return _cached(
-        decoding, content, shape, dtype, lambda row: decode_array(array[rows[row]], decoding), None, threads=1
+        decoding, content, shape, dtype, lambda row: Decoded(*decode_array(array[rows[row]], decoding)), None, threads=1
     )
 
 
@@ -102,7 +125,7 @@ def _cached(
     decoder: Decoder,
     progress: OnProgress | None,
     threads: int | None = None,
-) -> Decoded:
+) -> DecodedRows:
     key = hashlib.sha256(f"{READING} {PIL.__version__} {decoding}".encode())
     for piece in content:
         key.update(piece)
@@ -115,7 +138,13 @@ def _cached(
             filled = _fill(_Writer(folder / "images.npy", shape, dtype), decoder, decoding, progress, threads)
             if filled.errors:  # not kept: the cause may be a permission or a missing decoder
                 return filled
-            np.savez(folder / "rows.npz", sizes=filled.sizes, digests=filled.digests, flat=filled.flat)
+            np.savez(
+                folder / "rows.npz",
+                sizes=filled.sizes,
+                digests=filled.digests,
+                flat=filled.flat,
+                extents=filled.extents,
+            )
             write_atomically(
                 folder / "whole.json", json.dumps({"bytes": (folder / "images.npy").stat().st_size}).encode()
             )
@@ -146,12 +175,12 @@ def _lock(file: IO[bytes], exclusive: bool) -> bool:
     return True
 
 
-def _read(folder: Path) -> Decoded | None:
+def _read(folder: Path) -> DecodedRows | None:
     try:
         if json.loads((folder / "whole.json").read_text())["bytes"] != (folder / "images.npy").stat().st_size:
             return None
         with np.load(folder / "rows.npz") as rows:
-            return Decoded(_open(folder), rows["sizes"], rows["digests"], rows["flat"], {})
+            return DecodedRows(_open(folder), rows["sizes"], rows["digests"], rows["flat"], rows["extents"], {})
     except Exception:  # whatever is wrong with an entry, decoding again mends it
         return None
 
@@ -201,16 +230,18 @@ class _Writer:
 
 def _fill(
     writer: _Writer, decoder: Decoder, decoding: Decoding, progress: OnProgress | None, threads: int | None
-) -> Decoded:
+) -> DecodedRows:
     """All but the images, which go to the writer."""
     total, threads = writer.shape[0], threads or cores()
     sizes, digests, flat, errors = np.ones((total, 2), np.int64), np.zeros(total, np.uint64), np.zeros(total, bool), {}
+
+    extents = np.full((total, 3), np.nan)
 
     def work(rows: range) -> list[NDArray[Any]]:
         done = []
         for row in rows:
             try:
-                pixels, sizes[row] = decoder(row)
+                pixels, sizes[row], extents[row] = decoder(row)
             except Exception as error:  # each format's decoder has errors of its own
                 errors[row] = cause_of(error)
                 continue
@@ -218,9 +249,10 @@ def _fill(
             content = pixels[:1] if len(pixels) == 3 and (pixels == pixels[:1]).all() else pixels
             digests[row] = int.from_bytes(hashlib.sha256(content.tobytes()).digest()[:8])
             left, top, width, height = decoding.content(tuple(sizes[row]))
-            flat[row] = (
-                width * height > 1 and contrast(content[:, top : top + height, left : left + width]) < LOW_CONTRAST
-            )
+            inner = content.reshape(len(content), -1, decoding.height, decoding.width)[
+                ..., top : top + height, left : left + width
+            ]
+            flat[row] = width * height > 1 and contrast(inner) < LOW_CONTRAST
             done.append(pixels)
         return done
 
@@ -240,4 +272,4 @@ def _fill(
         finally:
             pool.shutdown(cancel_futures=True)
             writer.close()
-    return Decoded(np.empty((0, *writer.shape[1:]), writer.dtype), sizes, digests, flat, errors)
+    return DecodedRows(np.empty((0, *writer.shape[1:]), writer.dtype), sizes, digests, flat, extents, errors)

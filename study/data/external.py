@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from search_spaces import cells
 from search_spaces.errors import InputError, count, raise_all, some
 from search_spaces.loading import validated
-from search_spaces.schema import Data, External, Spec
+from search_spaces.schema import Data, External, Pattern, Spec
 from study.data import cache, dataset
-from study.data.dataset import Dataset, Frame
 from study.data.findings import Findings
 from study.data.images.files import ImageIndex
 from study.data.readers import read_listing
 from study.data.readers.listing import Listing
+from study.data.rows import Dataset, Frame
 from study.data.suspicions import patient_columns
 from study.data.tables.table import Texts
 from study.data.tasks import TASKS
@@ -37,21 +37,37 @@ class Seen:
 
     @classmethod
     def of(cls, data: Dataset) -> "Seen":
-        return cls(data.names, data.groups, data.digests)
+        return cls(data.names, data.groups, data.every_image[1])
 
 
 def load_external(
     spec: Spec, block: External, frame: Frame, seen: Seen, source: str, progress: cache.OnProgress | None = None
 ) -> tuple[Dataset, Findings]:
     """Raises one error that lists all that is wrong with the set."""
-    data = spec.data.elsewhere(block).model_copy(update={"inputs": []})  # the frame names those
+    data = spec.data.elsewhere(block).model_copy(update={"inputs": [], "unit": spec.data.unit})  # the frame names those
+    if (
+        any(each.window for each in spec.setups.values())
+        and data.window != spec.data.window
+        and "window" in block.model_fields_set
+    ):
+        raise InputError(
+            f"{source}: the study's setups differ in their window, so the set cannot have its own. Remove it."
+        )
     findings = Findings(data.drop)
     with findings.gathering():
-        data = _with_its_own_columns(data, read_listing(data), block.model_fields_set, seen)
+        if bool(data.case) != bool(frame.views) or bool(data.scale) != frame.scaled:
+            raise InputError("it must have case and scale if the study has them, and not otherwise.")
+        wanted, data = data.target, _with_its_own_columns(data, read_listing(data), block.model_fields_set, seen)
+        if data.labels and data.target != wanted:
+            findings.warn(f"{some(data.target, 20)} is taken for the study's {some(wanted, 20) or 'target'}")
         new = dataset.load(data, spec.protocol.seed, findings, progress, like=frame)
-        _refuse_seen(new, seen, findings)
+        _refuse_seen(new, seen, data.match_case, findings)
         named = Targets(new.targets, [_as_in_the_study(name, block, spec.data, seen) for name in new.names])
-        new = replace(new, targets=TASKS[data.task].matched(named, seen.names, data.match_case), names=seen.names)
+        new = replace(
+            new,
+            targets=TASKS[data.task].reading(data.separator, data.unknown).matched(named, seen.names, data.match_case),
+            names=seen.names,
+        )
     raise_all(source, findings.problems)
     return new, findings
 
@@ -64,29 +80,32 @@ def _with_its_own_columns(data: Data, listing: Listing, named: set[str], seen: S
         return not (columns and all(column and table.find(column) for column in columns))
 
     if lacks(data.image):
-        changes["image"] = None if listing.image else _column_of_files(listing) or data.image
+        changes["image"] = None if listing.image else _column_of_files(listing, bool(data.slices)) or data.image
+    targets = data.target
     if lacks(*data.target):
         labels = [name for name in table.columns if cells.column_key(name) in _LABELS]
         candidates = (
             listing.target,
             TASKS[data.task].columns_by_name(table),
             [] if lacks(*seen.names) or TASKS[data.task].has_classes else seen.names,
-            labels if len(labels) == 1 else [],
+            labels if len(labels) == 1 and TASKS[data.task].has_classes else [],
         )
-        changes["target"] = list(next(filter(None, candidates), data.target))
-    if lacks(data.group):
+        changes["target"] = targets = list(next(filter(None, candidates), data.target))
+    changes["separator"] = data.separator if len(targets) == 1 else None
+    if lacks(data.group_column) and not (isinstance(data.group, Pattern) and not data.group_column):
         changes["group"] = patients[0] if len(patients := patient_columns(table)) == 1 else None
     changes["subgroups"] = [name for name in data.subgroups if table.find(name)]
     changes = {key: value for key, value in changes.items() if key not in named}
-    if (split := data.split or listing.split) and "test" in map(str.casefold, table[split]):
-        changes["where"] = {split: ["test"]} | data.where
+    if split := data.split or listing.split:
+        tests = sorted({cell for cell in table[split] if cells.PART_NAMES.get(cell.casefold()) == "test"})
+        changes |= {"where": {split: tests} | data.where} if tests else {}
     return data.model_copy(update=changes)
 
 
-def _column_of_files(listing: Listing) -> str | None:
+def _column_of_files(listing: Listing, volumes: bool) -> str | None:
     if isinstance(listing.images, np.ndarray):
         return None
-    index, table = ImageIndex(listing.images), listing.table
+    index, table = ImageIndex(listing.images, volumes), listing.table
     # Different files, as a column of ages or classes can match numbered files too.
     files = {
         name: len({file.location for cell in table[name][:TRIED_ROWS] if cell for file in index.find(cell)[:1]})
@@ -110,23 +129,24 @@ def _as_in_the_study(name: str, block: External, own: Data, seen: Seen) -> str:
     return (codes | by_name).get(key(renamed), renamed)
 
 
-def _refuse_seen(new: Dataset, seen: Seen, findings: Findings) -> None:
+def _refuse_seen(new: Dataset, seen: Seen, match_case: bool, findings: Findings) -> None:
     """A row that the study trained or validated on would flatter it without any sign."""
     if seen.digests is None:
         findings.warn(
             "Its images could not be compared with the study's own, which are gone", "--data FOLDER finds them."
         )
-    elif copies := list(new.ids[np.isin(new.digests, seen.digests)]):
+    elif copies := list(new.ids[np.unique(new.every_image[0][np.isin(new.every_image[1], seen.digests)])]):
         findings.problems.append(
             f"{count(len(copies), 'image')} that the study has seen: {some(copies)}. Use new ones."
         )
     if seen.groups is None:
         return
+    known = {cells.name_key(group, match_case) for group in set(seen.groups)}
     if new.groups is None:
         findings.warn(
             "It names no patients, so none could be compared with the study's, and its rows count as independent"
         )
-    elif both := sorted(set(new.groups) & set(seen.groups)):
+    elif both := sorted(group for group in set(new.groups) if cells.name_key(group, match_case) in known):
         findings.problems.append(
             f"{count(len(both), 'group')} that the study has seen: {some(both)}. Use new ones. If only the numbers "
             "coincide, put the site's name before its ids."

@@ -14,8 +14,9 @@ from search_spaces import cells
 from search_spaces.errors import InputError, count, raise_all, some, suggest
 from search_spaces.schema import Data, Spec
 from study.data import cache, dataset
-from study.data.dataset import Dataset, id_order
+from study.data.dataset import id_order
 from study.data.findings import Findings
+from study.data.rows import Dataset
 from study.data.splits import Rows, Split, make_split
 from study.data.tasks import TASKS, Task
 
@@ -110,7 +111,7 @@ def prepare_setup(
             f"({some(sorted(set(plain.data.ids) ^ set(own.data.ids)))}). Fill in their cells, or remove them from the "
             "table."
         )
-    if not np.array_equal(own.data.targets, plain.data.targets):
+    if not np.array_equal(own.data.targets, plain.data.targets, equal_nan=True):
         raise InputError(
             f"{place}: it puts the targets in another frame, where their errors cannot be compared with the others'. "
             "Give it a study of its own."
@@ -157,8 +158,9 @@ def _check_split(data: Dataset, split: Split, task: Task, findings: Findings) ->
         side[test] = number
     first: dict[int, int] = {}
     twins = []
-    for row in np.flatnonzero(side >= 0).tolist():
-        other = first.setdefault(int(data.digests[row]), row)
+    rows, digests = data.every_image
+    for row, digest in zip(rows[side[rows] >= 0].tolist(), digests[side[rows] >= 0].tolist(), strict=True):
+        other = first.setdefault(digest, row)
         if side[other] != side[row]:
             twins.append(f"{data.ids[other]} = {data.ids[row]}")
     if twins:

@@ -7,10 +7,10 @@ import numpy as np
 from analysis.predictions import Floats, Integers, Mask
 from search_spaces import cells
 from search_spaces.errors import count
-from search_spaces.schema import Data
+from search_spaces.schema import Data, Pattern
 from study.data.findings import Findings
 from study.data.tables.selection import Selection
-from study.data.tables.table import Table
+from study.data.tables.table import Table, Texts
 
 MISSING_CODES = (-1, -9, -99, -999, -9999, 99, 999, 9999, 99999)
 WILD_GAP = 2  # times the range of all the values on the near side of it
@@ -62,21 +62,27 @@ def patient_columns(table: Table) -> list[str]:
 
 
 def warn_of_misused_columns(
-    data: Data, table: Table, targets: Sequence[str], group: str | None, findings: Findings
+    data: Data,
+    table: Table,
+    targets: Sequence[str],
+    group: str | Pattern | None,
+    groups: Texts | None,
+    findings: Findings,
 ) -> None:
     for use, columns in (("a target", targets), ("an input", data.inputs)):
         for column in filter(cells.identifies, columns):
             findings.warn(f"'{column}' is {use}, but its name says that it identifies a patient or a record")
-    if group is None:
-        for column in set(patient_columns(table)) - set(map(table.find, targets)):
+    if groups is None:
+        for column in set(patient_columns(table)) - set(map(table.find, filter(None, [*targets, data.case]))):
             findings.warn(
                 f"'{column}' seems to name patients with several images, and is not data.group. That flatters the "
                 "scores"
             )
-    elif table.find(group) in map(table.find, targets):
+    elif isinstance(group, str) and table.find(group) in map(table.find, targets):
         findings.warn(f"'{group}' is both the group and the target, so no test value is ever trained on")
-    elif (groups := len(set(table[group]))) < FEW_GROUPS:
+    elif (number := len(set(groups))) < FEW_GROUPS:
         findings.warn(
-            f"data.group is '{group}', which has only {count(groups, 'value')}, so intervals will be very wide. It "
+            f"data.group is '{getattr(group, 'pattern', group)}', which has only {count(number, 'value')}, so "
+            "intervals will be very wide. It "
             "should name the patient; for a site or a sex, use data.subgroups"
         )

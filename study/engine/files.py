@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from analysis.predictions import Integers
 from search_spaces.files import atomic_file
-from study.data.dataset import Dataset
+from study.data.rows import Dataset
 from study.engine.graph import Stage
 from study.engine.plan import Plan
 from study.storage.stages import StageStore

@@ -13,10 +13,10 @@ from analysis.records import SEVERITIES, Note
 from search_spaces.errors import InputError, count, raise_all, some
 from search_spaces.schema import External, Outliers
 from study.data import cache, dataset
-from study.data.dataset import Dataset, Frame
 from study.data.external import Seen, load_external
 from study.data.findings import Findings
 from study.data.prepared import EvaluationSet
+from study.data.rows import Dataset, Frame
 from study.engine.graph import digest
 from study.storage.records import Manifest
 from study.storage.relocation import data_of_run
@@ -43,7 +43,7 @@ def _setups(manifest: Manifest) -> dict[str, Manifest]:
 
 
 def _frame(manifest: Manifest) -> Frame:
-    return Frame(manifest.data.decoding, manifest.data.inputs)
+    return Frame(manifest.data.decoding, manifest.data.inputs, manifest.data.views, bool(manifest.spec.data.scale))
 
 
 def _whole(name: str, kind: Any, loaded: Mapping[str, tuple[Dataset, Findings]]) -> FurtherSet:

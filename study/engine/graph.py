@@ -75,6 +75,7 @@ class Graph:
         pretrainings = {variant.pretraining for variant in variants} - {"none"}
         self._pretraining = {name: pretraining_settings(spec, plan.catalogue, name) for name in pretrainings}
         self._data_shape = (len(data.names), data.images.shape[1:], data.inputs.shape[1])
+        self._layout = {"views": data.frame.views, "slices": data.decoding.slices, "scaled": data.scaled}
         self._backbones = {cell: (each.enlarged, each.architecture) for cell, each in plan.backbones.items()}
         # Feature vectors have nothing to augment.
         on_vectors = spec.data.augment == "auto" and data.images.shape[2:] == (1, 1)
@@ -97,6 +98,7 @@ class Graph:
             output,
             settings or {},
             *self._backbones[variant.backbone, variant.transfer],
+            **self._layout,  # type: ignore[arg-type]
             class_distance=bool(output) and self.spec.recipe == "fast" and TASKS[self.spec.data.task].has_classes,
         )
 
@@ -116,7 +118,8 @@ class Graph:
             for part, each in self._sources[variant].items()
             if part in (*uses.get(kind, ["backbone"]), "weights")
         }
-        basis = [self._fingerprint, fold, sources]
+        # Two setups may come to the same, and a search that drops a beaten trial's weights must not drop another's.
+        basis = [self._fingerprint, fold, sources, *filter(None, [variant.setup])]
         if held_out in self.sets:
             label, basis = f"{label} ({held_out})", [*basis, held_out, self.sets[held_out]]
         return Stage(kind, label, variant, fold, params, needs, basis, held_out)

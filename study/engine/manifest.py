@@ -52,6 +52,7 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
         left_out={reason: [each.id for each in cells] for reason, cells in plan.variants.left_out.items()},
         data=DataRecord(
             rows=len(data),
+            views=data.frame.views,
             names=list(data.names),
             decoding=data.decoding,
             inputs=list(data.input_columns),
@@ -66,7 +67,7 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
     write_atomically(folder.path / "data/rows.parquet", data.described().to_parquet())
     outliers = ood.data.ids[ood.rows] if (ood := prepared.sets.get("ood")) else texts([])
     write_atomically(folder.path / "data/outliers.parquet", pd.DataFrame({"id": outliers}, dtype=str).to_parquet())
-    for name, values in (("targets", data.targets), ("digests", data.digests)):
+    for name, values in (("targets", data.targets), ("digests", data.every_image[1])):
         with atomic_file(folder.path / f"data/{name}.npy") as file:
             np.save(file, values)
     return manifest

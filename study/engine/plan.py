@@ -117,16 +117,18 @@ def make_plan(spec: Spec, source: str = "spec", progress: cache.OnProgress | Non
         if space.conditional:
             draw(optuna.create_study().ask(), space, known.spaces[space.conditional])
     prepared = prepare(spec, source, progress)
-    for name, block in spec.data.external.items():  # so that nothing trains before a bad one is found
-        load_external(
-            spec, block, prepared.data.frame, Seen.of(prepared.data), f"{source}: data.external.{name}", progress
-        )
     methods: list[Plugin | CallerMethod] = [*loaded, *caller_methods(variants.kept)]
     labels = short_labels([variant.id for variant in variants.kept])
 
     def plan_of(setup: str, own_spec: Spec, data: Prepared) -> Plan:
+        for name, block in spec.data.external.items():  # so that nothing trains before a bad one is found
+            load_external(
+                own_spec, block, data.data.frame, Seen.of(data.data), f"{source}: data.external.{name}", progress
+            )
         own = [variant for variant in variants.kept if variant.setup == setup]
-        backbones = prepare_backbones(own_spec, own, data.data.images.shape[1:], source)
+        backbones = prepare_backbones(
+            own_spec, own, (data.data.images.shape[1], data.data.decoding.height, data.data.decoding.width), source
+        )
         return Plan(own_spec, known, Variants(own), data, methods, backbones, began, labels)
 
     setups = {

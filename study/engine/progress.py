@@ -34,7 +34,7 @@ def _variant(schedule: Schedule, runs: Sequence[VariantRun]) -> VariantProgress:
     state: Any = "searching" if any(run.trials for run in runs) else "waiting"
     if all(run.searched(schedule.budget) for run in runs):
         finished = sum(not fold.pending_sets for fold in folds.values())
-        ended = "stopped" if all(run.stopped for run in runs) else "done"
+        ended = "stopped" if len(runs) == 1 and first.stopped else "done"
         state = ended if finished == sum(len(run.folds) for run in runs) else "fitting"
     records = (schedule.stages[key] for fold in folds.values() for key in fold.lineage)
     # An ensemble's own fit is judged, not its parent's.

@@ -88,7 +88,7 @@ class Probe:
 
     def _as_features(self, learner: Fit, width: int, inputs: int) -> Any:
         rows = learner.fold.training.rows
-        features = np.random.default_rng(0).normal(0, 0.01, (len(rows), width)).astype(np.float32)
+        features = np.random.default_rng(0).normal(1, 0.01, (len(rows), width)).astype(np.float32)
         return replace(
             learner.fold,
             training=Batches(Rows(features, np.arange(len(rows)), rows.inputs[:, :inputs], rows.targets), self.device),
@@ -133,7 +133,11 @@ class Probe:
         def measure() -> float:
             learner = start_fit(self._context(stage))
             if on_features:
-                learner.fold = self._as_features(learner, learner.module.encoder.width, stage.params.network.inputs)
+                learner.fold = self._as_features(
+                    learner,
+                    learner.module.encoder(learner.fold.training.take(np.arange(2))[0]).shape[1],
+                    stage.params.network.inputs,
+                )
             return self._step(learner)
 
         step = self._once([stage.variant.backbone, stage.variant.transfer, stage.variant.output], measure)

@@ -10,7 +10,7 @@ import numpy as np
 from analysis.comparison import subgroups
 from analysis.experiment import Cases, Experiment, VariantResult
 from analysis.formats import number
-from analysis.metrics.base import ratio
+from analysis.metrics.base import finite_mean, ratio
 from analysis.predictions import Mask, Scored
 from analysis.report.text_table import TextTable, markdown_text
 from search_spaces.errors import count, some
@@ -70,18 +70,9 @@ def _promises(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -> I
             return "no such case"
         return f"{by_group:.1%} by group and {by_image:.1%} by image" if facts.data.grouped else f"{by_image:.1%}"
 
-    holds, size = map(markdown_text, task.coverage_promise(scored.prediction, rules.conformal))
-    within = (
-        ", for each class"
-        if isinstance(rules.conformal, list)
-        else ", over all classes together"
-        if task.classes
-        else ""
-    )
-    yield (
-        f"- **Coverage.** {holds} with probability at least {100 * rules.level:g}%{within} (split conformal).{whom} "
-        f"On the scored rows: {seen(task.covers(scored, rules.conformal))}. {size}"
-    )
+    promise, size = map(markdown_text, task.coverage_promise(scored.prediction, rules.conformal, rules.level))
+    covered = seen(task.covers(scored, rules.conformal), task.coverable(scored))
+    yield f"- **Coverage.** {promise}.{whom} On the scored rows: {covered}. {size}"
     alarms = max(options.false_alarms, 1 / (facts.ordinary_rows + 1))
     ordinary = count(facts.ordinary_rows, "calibration row" if options.calibrate else "validation row")
     yield (
@@ -117,6 +108,7 @@ def _promises(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -> I
 def _by_subgroup(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -> TextTable:
     experiment, rules = facts.experiment, facts.rules
     covers, referred = experiment.task.covers(scored, rules.conformal), rules.reasons(outcome) != ""
+    covers = np.where(experiment.task.coverable(scored), covers, np.nan)
     metric, rows = experiment.task.metrics[experiment.headline], []
     judged = facts.referral or experiment.task.classes
     slipped = (
@@ -134,7 +126,10 @@ def _by_subgroup(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -
                         level,
                         f"{mask.sum():,}",
                         score,
-                        *(f"{each[mask].mean():.0%}" for each in (covers, referred, *slipped)),
+                        *(
+                            "" if math.isnan(share := finite_mean(each[mask])) else f"{share:.0%}"
+                            for each in (covers, referred, *slipped)
+                        ),
                     ]
                 )
     header = [
@@ -157,6 +152,13 @@ def write(facts: Facts, cases: Cases, outcome: Outcome) -> str:
     task, scored = experiment.task, Scored(np.asarray(cases.y), outcome.prediction, result.confidence_function)
     window = f", window {frame.window[0]:g} to {frame.window[1]:g}" if frame.window else ""
     unit = f" ({task.unit})" if task.unit and f"({task.unit})" not in task.names[0] else ""
+    kind = (
+        f"volumes, as {frame.slices} slices"
+        if frame.slices
+        else "cases of several images"
+        if facts.data.views
+        else "images"
+    )
     origin = "new labelled data" if facts.options.calibrate else "a seeded half of the test groups"
     if facts.approximate:
         origin = "the study, each as the fold that held it out predicted it"
@@ -165,7 +167,7 @@ def write(facts: Facts, cases: Cases, outcome: Outcome) -> str:
         "Variant": f"{result.id}, {folds}",
         "Predicts": some(task.names, 30) + unit,
         "Positive class": "" if task.positive_index is None else task.classes[task.positive_index],
-        "Takes": f"images, resized ({frame.resize}) to {frame.width} x {frame.height}{window}"
+        "Takes": f"{kind}, resized ({frame.resize}) to {frame.width} x {frame.height}{window}"
         + "".join(f"; {column.name}" for column in facts.data.inputs),
         "Data": experiment.provenance["Data"],
         **{

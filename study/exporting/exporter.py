@@ -15,14 +15,14 @@ from analysis.predictions import Integers, Scored
 from search_spaces.errors import InputError, suggest
 from search_spaces.outputs import check_output
 from search_spaces.schema import Spec
-from study.data.dataset import Dataset
 from study.data.prepared import Prepared
+from study.data.rows import Dataset
 from study.exporting import card, drift_alarm, model_file, self_check
 from study.exporting.fold_mixture import FoldMixture, default_device, rebuilding
 from study.exporting.new_data import load_calibration_data
 from study.exporting.ood_detector import OodDetector, views
 from study.exporting.options import ExportOptions
-from study.exporting.rules import Outcome, Rules, input_ranges
+from study.exporting.rules import Outcome, Rules, input_ranges, size_ranges
 from study.exporting.thresholds import Calibration
 from study.storage.reader import RunReader
 from study.storage.relocation import data_of_run
@@ -92,12 +92,13 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
     calibration = Calibration(
         task, options, Scored(source.targets[rows], outcome.prediction, result.confidence_function), outcome
     )
+    learned = data.inputs[np.concatenate([training, validation])]
     rules = Rules(
         level=options.level,
         conformal=calibration.conformal(),
         confidence_function=result.confidence_function,
         max_distance=max_distance,
-        input_ranges=input_ranges(data.input_columns, data.inputs[np.concatenate([training, validation])]),
+        input_ranges=input_ranges(data.input_columns, learned) + (size_ranges(learned) if data.decoding.slices else []),
         positive=task.positive_index,
         suspicious_odds=calibration.suspicious_odds(),
     )
@@ -149,7 +150,11 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
         card=card.write(facts, cases, held_out(data, scoring)),
         warnings=list(result.notes),
         target_columns=list(spec.data.target),
-        group_column=spec.data.group,
+        group_column=spec.data.group if isinstance(spec.data.group, str) else None,
+        case_column=spec.data.case,
+        scale_column=spec.data.scale_column,
+        separator=spec.data.separator,
+        unknown=spec.data.unknown,
         drift=drift,
     )
     probe = self_check.probe(mixture, data.images[batches[0]], data.inputs.shape[1])
@@ -193,9 +198,9 @@ def _calibration_rows(spec: Spec, prepared: Prepared, options: ExportOptions) ->
         folds = []
     test = test if options.fold is None else prepared.split.test_of(options.fold)
     # A copy of an image that the model has learned from is not drawn as new cases are.
-    fresh = ~np.isin(
-        data.digests[test], data.digests[np.concatenate([test[:0], *(rows for fold in folds for rows in fold)])]
-    )
+    owners, digests = data.every_image
+    learned = digests[np.isin(owners, np.concatenate([test[:0], *(rows for fold in folds for rows in fold)]))]
+    fresh = ~np.isin(test, owners[np.isin(digests, learned)])
     if options.calibrate is not None:
         new = load_calibration_data(options.calibrate, spec, data)
         return new, guarantees.halve(new.units, seed, share=1)[0], test[fresh] if fresh.any() else test

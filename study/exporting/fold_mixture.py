@@ -57,7 +57,8 @@ class FoldMixture:
     @torch.no_grad()
     def features(self, images: NDArray[Any]) -> Floats:
         """The first fold's pooled features, by which unfamiliar images are known."""
-        return to_numpy(self.folds[0].network.encoder(torch.tensor(images, device=self.device)))
+        encoder = self.folds[0].network.encoder
+        return to_numpy(encoder.averaged(encoder(torch.tensor(images, device=self.device))))
 
     def predict(self, images: NDArray[Any], inputs: NDArray[np.float32]) -> tuple[Prediction, Floats]:
         """The prediction of one batch, and its `features`."""
@@ -69,9 +70,8 @@ class FoldMixture:
         with self._lock:
             first, pooled = self.folds[0].predict_images(pixels, extra)
             shared = pooled if self.folds[0].network.encoder.frozen else None
-            return [first, *(fold.predict_images(pixels, extra, shared)[0] for fold in self.folds[1:])], to_numpy(
-                pooled
-            )
+            others = [fold.predict_images(pixels, extra, shared)[0] for fold in self.folds[1:]]
+        return [first, *others], to_numpy(self.folds[0].network.encoder.averaged(pooled))
 
     def mix(self, by_fold: Sequence[Prediction]) -> Prediction:
         return self.folds[0].task.mix(by_fold) if len(by_fold) > 1 else by_fold[0]

@@ -43,6 +43,10 @@ class ModelDescription(BaseModel):
     renamed: dict[str, str] = {}  # from a class in the study's table to its name
     target_columns: list[str] = []  # in the study's table
     group_column: str | None = None
+    case_column: str | None = None
+    scale_column: str | None = None
+    separator: str | None = None  # with `unknown`, how the study's table wrote its findings
+    unknown: list[str] = []
     drift: Reference | None = None  # formats 1 and 2 have none
 
 

@@ -5,13 +5,14 @@ from pathlib import Path
 from search_spaces.errors import InputError
 from search_spaces.loading import is_spec_file, read_data_block
 from search_spaces.schema import Spec
-from study.data.dataset import Dataset
 from study.data.external import Seen, block_of_file, block_of_spec, load_external
+from study.data.rows import Dataset
 
 
 def load_calibration_data(source: Path, spec: Spec, own: Dataset) -> Dataset:
     """`source` is a spec, of which only `data` is read, or a table like the study's whose images are beside it."""
     given = read_data_block(source) if is_spec_file(source) else block_of_file(source, None)
+    given.pop("window", None)  # the model's own, which `predict` will use
     given = given if own.groups is not None else {"group": None} | given
     new, _ = load_external(
         spec, block_of_spec(given, spec.data.task, str(source)), own.frame, Seen.of(own), str(source)

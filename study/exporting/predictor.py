@@ -10,13 +10,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 import analysis.tasks
 from analysis.columns import PREDICTED
+from analysis.predictions import Integers
 from search_spaces import cells
 from search_spaces.errors import cause_of
-from study.data.cache import cores
-from study.data.images.decoding import Decoding, decode, decode_array
+from study.data.cache import cores, stack_views
+from study.data.images.decoding import Decoded, Decoding, decode_array
+from study.data.images.reading import decode_file
+from study.data.measures import measured_inputs, pixel_sides
+from study.data.tables.table import Table
 from study.data.tasks import TASKS
 from study.exporting import model_file, self_check
 from study.exporting.drift_alarm import DriftWarning, DriftWatch, measures
@@ -36,6 +41,7 @@ class _Decoded:
     item: Item
     pixels: Any = None  # None if `problem` says why there are none
     size: tuple[int, int] = (1, 1)  # the image's own
+    extent: tuple[float, float, float] = (1.0, 1.0, 1.0)
     problem: str = ""
 
 
@@ -47,14 +53,25 @@ class Predictor:
         self.card = about.card
         for warning in about.warnings:
             warnings.warn(f"the study warned of this model: {warning}", ModelWarning, stacklevel=3)
-        self._task, self._data_task = analysis.tasks.TASKS[about.task](about.names), TASKS[about.task]
+        self._task, self._data_task = (
+            analysis.tasks.TASKS[about.task](about.names),
+            TASKS[about.task].reading(about.separator, about.unknown),
+        )
         self._decoding, self._rules, self._all_grey = about.decoding, about.rules, about.all_grey
-        self._sources = Sources(about.inputs, about.image_column, about.match_case)
+        self._sources = Sources(
+            about.inputs,
+            about.image_column,
+            about.match_case,
+            about.case_column,
+            about.scale_column,
+            bool(about.decoding.slices),
+        )
         self._mixture, self._detector = FoldMixture.load(about.folds, tensors), OodDetector.from_tensors(tensors)
         self._renamed = {cells.name_key(code): name for code, name in about.renamed.items()}
         self._targets = about.target_columns or (about.names if not self._task.classes else [])
         self._drift, self._group_column = about.drift, about.group_column
-        self._shape = about.folds[0].network.shape
+        self._network, self._unit = about.folds[0].network, about.unit
+        self._shape = self._network.shape
         self_check.require_same_answer(self._mixture, tensors, path)
 
     def predict(self, *inputs: Any, images: Any = None) -> pd.DataFrame:
@@ -97,34 +114,54 @@ class Predictor:
         given = {new: [item.cells.get(old) for item in batch] for new, old in names.items()}
         if self._renamed and "y" in given:
             given["y"] = [self._renamed.get(cells.name_key(str(cell)), cell) for cell in given["y"]]
+        own = Table.of({name: [item.cells.get(name, "?") for item in batch] for name in columns}, "the table")
+        if truths := self._data_task.truths(own, self._targets, self._task.names):
+            given = {name: each for name, each in given.items() if name != "y"} | truths
         return answers.join(pd.DataFrame(given))
 
     def _decode(self, item: Item) -> _Decoded:
+        if item.views:
+            views = list(map(self._decode, item.views))
+            if unread := next((view for view in views if view.problem), None):
+                return _Decoded(item, problem=f"{unread.problem} ({unread.item.name})")
+            return _Decoded(item, stack_views([view.pixels for view in views], self._network.views))
         if item.content is None:
             return _Decoded(item, problem=item.problem)
         try:
             decoding = replace(self._decoding, channels=None) if self._all_grey else self._decoding
-            if isinstance(item.content, np.ndarray):
-                decoded = decode_array(item.content, decoding)
+            if not isinstance(item.content, np.ndarray):
+                pixels, size, extent = decode_file(item.content, decoding)
+            elif decoding.slices or decoding.reads_spacing:
+                raise ValueError("an array has no physical size, so give the file")
             else:
-                decoded = decode(item.content.read(), decoding)
-            if self._all_grey and len(decoded[0]) == 3:
-                if is_colourful(decoded[0]):
+                pixels, size, extent = Decoded(*decode_array(item.content, decoding))
+            if self._all_grey and len(pixels) == 3:
+                if is_colourful(pixels):
                     return _Decoded(item, problem=f"{UNFAMILIAR}: it has colour, and they had none")
-                decoded = decode_array(decoded[0], Decoding(decoding.height, decoding.width, channels=1))[0], decoded[1]
-            if decoded[0].shape != self._shape:
-                raise ValueError(f"its shape is {decoded[0].shape}, and the model takes {self._shape}")
+                pixels = decode_array(pixels, Decoding(pixels.shape[1], pixels.shape[2], channels=1))[0]
+            if pixels.shape != (shape := self._network.tile if self._network.views else self._shape):
+                raise ValueError(f"its shape is {pixels.shape}, and the model takes {shape}")
         except Exception as error:  # each format's decoder has errors of its own
             return _Decoded(item, problem=f"unreadable: {cause_of(error)}")
-        return _Decoded(item, *decoded)
+        return _Decoded(item, pixels, size, extent)
+
+    def _arguments(self, batch: Sequence[_Decoded]) -> tuple[NDArray[Any], NDArray[np.float32], Integers]:
+        """The pixels, the inputs, and the images' own sizes. A case may have more views than any of the study's."""
+        height = max(each.pixels.shape[1] for each in batch)
+        pixels = np.stack([np.pad(each.pixels, [(0, 0), (0, height - each.pixels.shape[1]), (0, 0)]) for each in batch])
+        sizes, extents, sides = np.array([each.size for each in batch]), np.array([each.extent for each in batch]), None
+        if self._network.scaled:
+            scales = None if self._decoding.reads_spacing else np.array([each.item.scale for each in batch])
+            sides = pixel_sides(self._decoding, sizes, extents, scales, self._unit)
+        extra = np.c_[np.stack([each.item.inputs for each in batch]), measured_inputs(self._decoding, extents, sides)]
+        return pixels, extra.astype(np.float32), sizes
 
     def _answers(self, batch: Sequence[_Decoded], watch: DriftWatch | None = None) -> pd.DataFrame:
         good = [row for row, each in enumerate(batch) if not each.problem]
         # A stand-in row gives the columns their names and types when the batch has no readable image.
         width = sum(column.width for column in self._sources.columns)
-        rows = [(batch[row].pixels, batch[row].size, batch[row].item.inputs) for row in good]
-        rows = rows or [(np.zeros(self._shape, np.uint8), (1, 1), np.zeros(width, np.float32))]
-        pixels, sizes, extra = (np.stack(each) for each in zip(*rows, strict=True))
+        stand_in = _Decoded(Item("", None, np.zeros(width, np.float32)), np.zeros(self._shape, np.uint8))
+        pixels, extra, sizes = self._arguments([batch[row] for row in good] or [stand_in])
         outcome = Outcome.of(self._mixture, self._detector, pixels, extra)
         if watch:
             watch.add(measures(outcome, self._rules, self._task), [batch[row].item.cells for row in good])

@@ -18,6 +18,7 @@ from study.exporting.ood_detector import OodDetector, is_blank
 BLANK, UNFAMILIAR, UNCERTAIN = "blank image", "unlike the training images", "too uncertain"
 MAY_BE_POSITIVE = "may be positive"
 FAR_INPUT = "an input unlike those in training"
+SIZE_ROOM = 0.1
 INPUT_MARGIN = 0.25  # of an input's range in training, on either side of it
 
 
@@ -35,6 +36,7 @@ class Outcome:
     @classmethod
     def of(cls, mixture: FoldMixture, detector: OodDetector, images: NDArray[Any], inputs: NDArray[np.float32]) -> Self:
         by_fold, features = mixture.predict_by_fold(images, inputs)
+        images = images[:, :, : mixture.folds[0].network.config.shape[1]]  # no case of the study had more views
         return cls(
             mixture.mix(by_fold),
             detector.distance(images, features),
@@ -79,6 +81,19 @@ def input_ranges(columns: Sequence[InputColumn], learned: NDArray[Any]) -> list[
         InputRange(name=column.name, position=end - 1, low=learned[:, end - 1].min(), high=learned[:, end - 1].max())
         for column, end in zip(columns, ends, strict=True)
         if not column.categories
+    ]
+
+
+def size_ranges(learned: NDArray[Any]) -> list[InputRange]:
+    """Of a volume's sides, whose logarithms are the last three inputs. A fixed field of view gets some room."""
+    return [
+        InputRange(
+            name=f"log {name} in mm",
+            position=place,
+            low=learned[:, place].min() - SIZE_ROOM,
+            high=learned[:, place].max() + SIZE_ROOM,
+        )
+        for place, name in enumerate(("width", "height", "depth"), start=learned.shape[1] - 3)
     ]
 
 

@@ -35,13 +35,13 @@ class Calibration:
 
     def conformal(self) -> float | list[float]:
         scores, level, classes = self.task.nonconformity(self.scored), self.options.level, self.task.classes
-        if len(scores) < (needed := guarantees.rows_for_level(level)):
+        if (rows := self.task.coverable(self.scored).sum()) < (needed := guarantees.rows_for_level(level)):
             raise InputError(
                 f"--level {level:g} needs at least {needed:,} independent calibration rows, and there are "
-                f"{len(scores):,}. Lower it, or give more with --calibrate."
+                f"{rows:,}. Lower it, or give more with --calibrate."
             )
         if not classes or self.options.coverage == "overall":
-            return guarantees.conformal_threshold(scores, level)
+            return self.task.conformal_threshold(self.scored, level)
         thresholds, few = guarantees.thresholds_by_class(scores, self.scored.y, len(classes), level)
         if few.any():
             result = (

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from analysis import foreign_table
-from analysis.columns import CONFIDENCES, GAUSSIAN, RESERVED
+from analysis.columns import CONFIDENCES, FINDINGS, GAUSSIAN, RESERVED
 from analysis.comparison.comparison import Comparison
 from search_spaces.errors import InputError
 from search_spaces.schema import Source
@@ -15,7 +15,9 @@ from search_spaces.text import name_as_text
 from study.data.tables.files import read_table
 from study.data.tables.table import Table
 
-_ANSWERS = re.compile(r"distance|.*_(y|mean|std|std_model)")  # numbers in the output of `study predict`
+_ANSWERS = re.compile(
+    r"distance|.*_(y|mean|std|std_model|probability|threshold)"
+)  # numbers in the output of `study predict`
 
 
 def _frame(table: Table) -> pd.DataFrame:
@@ -25,7 +27,9 @@ def _frame(table: Table) -> pd.DataFrame:
     columns = {}
     for found, typed in table.columns.items():
         name = names.get(found, found)
-        numeric = name in (*GAUSSIAN, *CONFIDENCES, "confidence", "fold") or bool(answers and _ANSWERS.fullmatch(name))
+        numeric = name in (*GAUSSIAN, *FINDINGS, *CONFIDENCES, "confidence", "fold") or bool(
+            answers and _ANSWERS.fullmatch(name)
+        )
         numeric = numeric or (name == "y" if gaussian else name[:2].lower() == "p_")
         columns[found] = typed if typed.dtype != object else table.numbers(found) if numeric else table[found]
     return pd.DataFrame(columns, index=table.lines)

@@ -12,6 +12,7 @@ from analysis.comparison.comparison import Comparison
 from analysis.experiment import Experiment
 from analysis.report.files import write_report
 from search_spaces.files import atomic_file
+from study.data.images.contact import picture_of
 from study.storage.reader import RunReader
 from study.storage.relocation import data_of_run
 
@@ -27,7 +28,7 @@ def held_out_images(reader: RunReader, data: Path | None = None) -> Callable[[in
         if pixels.shape[1:] == (1, 1):  # a feature vector has no picture
             image = Image.new("L", (1, 1), 200)
         else:
-            image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+            image = picture_of(pixels, reader.manifest.data.decoding.height)
         image.thumbnail((side, side))
         kind, buffer = "png" if image.width <= 64 or side > THUMBNAIL else "jpeg", io.BytesIO()
         image.save(buffer, kind)

@@ -20,9 +20,12 @@ from search_spaces.cells import PART_NAMES
 from search_spaces.errors import InputError, some, suggest
 from search_spaces.schema import Data, Source
 from search_spaces.text import name_as_text
+from study.data.cases import MAX_VIEWS
 from study.data.dataset import DEFAULT_SIZE
+from study.data.groups import shared_prefix
 from study.data.images.decoding import Decoding, decode
-from study.data.images.files import ImageIndex
+from study.data.images.files import Contents, ImageIndex
+from study.data.images.volumes import slice_shape
 from study.data.readers import read_listing
 from study.data.readers.folders import shared_subfolders
 from study.data.readers.listing import Listing
@@ -30,6 +33,7 @@ from study.data.suspicions import patient_columns
 from study.data.tables.files import read_table
 from study.data.tables.table import Table
 from study.data.tasks import TASKS
+from study.data.tasks.multilabel import NO_FINDING
 
 SAMPLE = 300
 MOST_CLASSES = 20  # whole numbers with more values than this are measurements
@@ -44,7 +48,10 @@ _UNIT = re.compile(
     r"[ _]((?:[cmnu]m|px)[23]?|ml|kg|mg|years|months|weeks|days|degrees|percent)$",
     re.IGNORECASE,
 )
+_EXAM = re.compile("(exam|study|accession|visit)(instance)?(id|uid|no|number)?")
+_SCALE = re.compile("pixel(size|spacing)|perpixel|^spacing")
 MEASURED_IMAGES = 8
+SLICES, _VOLUMES = 16, "the files are volumes; this many slices are taken from each"
 _PLAIN_NAMES = ("labels", "data", "train", "metadata", "annotations")  # the folder says more of such a table
 _MASKS = re.compile("mask|segmentation|annotation|label|ground.?truth|^gt$|^seg$", re.IGNORECASE)
 
@@ -69,6 +76,8 @@ class Guess:
     classes: list[str] = field(default_factory=list)
     fixes_split: bool = False
     side: int = 1  # of a usual image, as if it were square; 1 for feature vectors
+    images_in_case: float = 1  # on average
+    possible_scale: str | None = None
     possible_inputs: list[str] = field(default_factory=list)
 
     def settle(self, key: str, value: Any, why: str) -> None:
@@ -91,7 +100,11 @@ def ask(question: str, options: Sequence[str], flag: str) -> str:
 def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
     found = _columns(labels, images, given)
     listing = read_listing(Data.model_validate(found.data))
-    found.fixes_split, found.side = bool(found.data.get("split") or listing.split), _side(listing, found)
+    found.fixes_split = bool(found.data.get("split") or listing.split)
+    if not isinstance(listing.images, np.ndarray):
+        _look_at_files(listing, found, given)
+    else:
+        found.side = round(math.sqrt(math.prod(listing.images.shape[2:])))
     units = {match[1] or match[2] if (match := _UNIT.search(name)) else "" for name in found.data.get("target", ())}
     if TASKS[found.data["task"]].has_unit and len(units) == 1 and (unit := units.pop()):
         found.settle("unit", unit, "from the column's name")
@@ -107,19 +120,33 @@ def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
     return found
 
 
-def _side(listing: Listing, found: Guess) -> int:
-    if isinstance(listing.images, np.ndarray):
-        return round(math.sqrt(math.prod(listing.images.shape[2:])))
-    spread = slice(None, None, max(len(listing.table) // MEASURED_IMAGES, 1))
+def _look_at_files(listing: Listing, found: Guess, given: Given) -> None:
+    """Their usual size, whether they are volumes, and whether their names tell the patient."""
+    spread, column = (
+        slice(None, None, max(len(listing.table) // MEASURED_IMAGES, 1)),
+        found.data.get("image") or listing.image,
+    )
     files = listing.files and listing.files[spread]
     if not files:
-        index = ImageIndex(listing.images)
-        files = [file for name in listing.table[found.data["image"]][spread] if name for file in index.find(name)]
-    sides = []
+        index = ImageIndex([found.data["images"]], "slices" in found.data)
+        files = [file for name in listing.table[str(column)][spread] if name for file in index.find(name)]
+    sides, volumes = [], []
     for file in files:
         with suppress(Exception):  # `study plan` names the files that cannot be read
             sides.append(math.sqrt(math.prod(decode(file.read(), Decoding(8, 8))[1])))
-    return max(round(statistics.median(sides or [DEFAULT_SIZE])), 4)
+            continue
+        with suppress(Exception):
+            volumes.append(slice_shape(file))
+    if len(volumes) > len(sides):
+        found.settle("slices", SLICES, _VOLUMES)
+        sides, found.images_in_case = [math.sqrt(math.prod(each)) for each in volumes], SLICES
+    found.side = max(round(statistics.median(sides or [DEFAULT_SIZE])), 4)
+    labels = listing.table[(found.data.get("target") or listing.target)[0]]
+    ungrouped = given.group is None and not {"group", "case"} & set(found.data)
+    if ungrouped and (pattern := shared_prefix(listing.table[str(column)], labels)):
+        found.settle(
+            "group", {"column": column, "pattern": pattern}, "names share their first part, as a patient's do; check it"
+        )
 
 
 def _columns(labels: Path | None, images: Path | None, given: Given) -> Guess:
@@ -132,11 +159,15 @@ def _columns(labels: Path | None, images: Path | None, given: Given) -> Guess:
     if images is None:
         raise InputError("give a table and --images, or a folder with a subfolder for each class.")
     packed = images.suffix.lower() == ".npz" or any(images.glob("*ubyte*"))
-    listing = read_listing(Source(arrays=images) if packed else Source(images=[images]))
+    files = [] if packed else Contents([images]).files
+    slices = SLICES if any(file.is_nifti for file in files) and not any(file.is_image() for file in files) else None
+    listing = read_listing(Source(arrays=images) if packed else Source(images=[images], slices=slices))
     found = Guess(name_as_text(images.absolute().stem), len(listing.table), {"arrays" if packed else "images": images})
     if packed:
         found.settle("task", given.task or "classification", "as given" if given.task else "the usual one for arrays")
         return found
+    if slices:
+        found.settle("slices", slices, _VOLUMES)
     classes = sorted(set(listing.table["class"]))
     if len(classes) < 2 or "" in classes:
         raise InputError(
@@ -185,8 +216,17 @@ def _from_table(labels: Path, images: Path, given: Given) -> Guess:
             found.settle("group", group, "its name suggests patients, and its values repeat")
     rest = [name for name in rest if name not in (found.data.get("split"), found.data.get("group"), *patients)]
     _target(table, rest, found, given)
+    if separator := found.data.get("separator"):  # the same findings may have columns of their own too
+        listed = {
+            cells.column_key(part) for cell in set(table[found.data["target"][0]]) for part in cell.split(separator)
+        }
+        rest = [name for name in rest if cells.column_key(name) not in listed]
     few = [name for name in rest if name not in found.data["target"] and len(set(table.names(name))) <= 6]
-    measured = [name for name in rest if name not in found.data["target"] and not cells.identifies(name)]
+    _case(table, rest, found)
+    scales = [name for name in rest if _SCALE.search(cells.column_key(name)) and name not in found.data["target"]]
+    if scales and "scale" in search_spaces.tasks.TASKS[found.data["task"]].own_keys:
+        found.possible_scale = scales[0]
+    measured = [name for name in rest if name not in (*found.data["target"], *scales) and not cells.identifies(name)]
     found.possible_inputs = [
         name
         for name in measured
@@ -198,13 +238,40 @@ def _from_table(labels: Path, images: Path, given: Given) -> Guess:
     return found
 
 
-def _image_column(table: Table, found: Guess, given: Given) -> str:
-    index, sample = ImageIndex([found.data["images"].absolute()]), slice(None, None, max(len(table) // SAMPLE, 1))
+def _case(table: Table, rest: list[str], found: Guess) -> None:
+    if "case" not in search_spaces.tasks.TASKS[found.data["task"]].own_keys or "slices" in found.data:
+        return
+    for name in filter(lambda name: _EXAM.fullmatch(cells.column_key(name)), rest):
+        sizes = Counter(table[name])
+        labelled = set(zip(table[name], *(table[each] for each in found.data["target"]), strict=True))
+        if len(labelled) == len(sizes) < len(table) and max(sizes.values()) <= MAX_VIEWS:
+            found.settle("case", name, "its rows share a label, so they are taken as the views of one exam")
+            found.rows, found.images_in_case = len(sizes), len(table) / len(sizes)
+            return
+
+
+def _image_column(table: Table, found: Guess, given: Given, volumes: bool = False) -> str:
+    index, sample = (
+        ImageIndex([found.data["images"].absolute()], volumes),
+        slice(None, None, max(len(table) // SAMPLE, 1)),
+    )
     names = [str(table.find(given.image))] if given.image else list(table.columns)
     matches = {name: [index.find(cell) if cell else [] for cell in table[name][sample]] for name in names}
     # Different files, as a column of ages or classes can match numbered files too.
     shares = {name: len({files[0].location for files in each if files}) / len(each) for name, each in matches.items()}
     best = [name for name in names if shares[name] == max(shares.values())]
+    if shares[best[0]] < 0.5 and not volumes:
+        with suppress(InputError):  # the ids may name folders of DICOM slices
+            series = ImageIndex([found.data["images"].absolute()], volumes=True)
+            if any(
+                file.slices or file.is_nifti
+                for name in names
+                for cell in table[name][:5]
+                if cell
+                for file in series.find(cell)
+            ):
+                found.settle("slices", SLICES, _VOLUMES)
+                return _image_column(table, found, given, volumes=True)
     if not shares[best[0]]:
         raise InputError(
             f"{table.name}: none of its columns ({some(names, 10)}) names files in "
@@ -238,6 +305,19 @@ def _target(table: Table, rest: list[str], found: Guess, given: Given) -> None:
     elif named:
         name, columns = next(iter(named.items()))
         found.settle("target", columns, f"named as the columns of a {name} are")
+    elif (
+        given.task
+        and len(
+            flags := [
+                name
+                for name in rest
+                if TASKS[given.task].as_written(table, [name, name], True) is not None
+                and not _ASIDE.match(cells.column_key(name))
+            ]
+        )
+        > 1
+    ):
+        found.settle("target", [name for name in flags if not NO_FINDING.fullmatch(name)], "the columns of 0 and 1")
     else:
         for task in tasks.values():
             task.refuse_unnamed(table, asked=given.task is not None)
@@ -250,6 +330,11 @@ def _target(table: Table, rest: list[str], found: Guess, given: Given) -> None:
         else:
             found.settle("target", likely, "the one column that looks like a label")
     targets = found.data["target"]
+    for name, task in tasks.items():
+        if (keys := task.as_written(table, targets, asked=given.task is not None)) is not None:
+            for key, value in keys.items():
+                found.settle(key, value, "as the cells suggest; check it")
+            return found.settle("task", name, "as given" if given.task else "an image may have several of these labels")
     if given.task:
         TASKS[given.task].check_columns(targets)
         return found.settle("task", given.task, "as given")

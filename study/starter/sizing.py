@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -58,8 +59,13 @@ def frozen_backbone() -> str:
     return DINO if importlib.util.find_spec("transformers") else "resnet18"
 
 
-def batch_size(rows: int) -> int:
-    return 32 if rows < 2000 else 64 if rows < 50_000 else 128
+def batch_size(found: Guess) -> int:
+    """Of cases, each of which may have many images."""
+    images = round(found.rows * found.images_in_case)
+    return min(
+        32 if found.rows < 2000 else 64 if images < 50_000 else 128,
+        max(2 ** int(math.log2(128 / found.images_in_case)), 4),
+    )
 
 
 def is_crossed(found: Guess, study: Study) -> bool:
@@ -93,14 +99,18 @@ def seconds(found: Guess, study: Study) -> float:
     searches = study.folds if is_crossed(found, study) else 1
     spared = FIRST_ROUND if task.augmentation_may_spoil else 0
     fits = searches * whole_fits(study.trials, spared) + 0.7 * (study.folds - searches)
-    steps = fits * rows * usual_epochs(round(rows), batch_size(found.rows))
+    steps = fits * rows * usual_epochs(round(rows), batch_size(found)) * found.images_in_case
     # Validation, augmentation and the optimiser add about half.
     work = (
         len(task.outputs) * steps * (HEAD_SECONDS + (1.5 * _image_seconds("small_cnn", size, True) if size > 1 else 0))
     )
     variants = max(len(task.outputs), 1 + 3 * task.has_classes) * (1 + study.frozen + bool(study.fine_tuned))
     if study.frozen:
-        once = found.rows * _image_seconds(frozen_backbone(), max(size, LEAST_SIDE["frozen"]), False)
+        once = (
+            found.rows
+            * found.images_in_case
+            * _image_seconds(frozen_backbone(), max(size, LEAST_SIDE["frozen"]), False)
+        )
         work += (
             once * (1 + (0 if task.augmentation_may_spoil else VIEWS / 2)) + len(task.outputs) * steps * HEAD_SECONDS
         )

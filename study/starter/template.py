@@ -16,11 +16,31 @@ from study.starter.sizing import Study, batch_size, frozen_backbone, is_crossed
 
 TEMPLATE = Path(__file__).with_name("spec.yaml.jinja")
 
-_ORDER = ("task", "labels", "images", "arrays", "image", "target", "unit", "positive", "split", "group", "subgroups")
+_ORDER = (
+    "task",
+    "labels",
+    "images",
+    "arrays",
+    "image",
+    "target",
+    "separator",
+    "unknown",
+    "unit",
+    "positive",
+    "split",
+    "group",
+    "case",
+    "slices",
+    "subgroups",
+)
 
 
 def _written(value: Any, folder: Path) -> str:
     """YAML for a value. Anything but a plain word is quoted, so a column's name cannot become syntax."""
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_written(each, folder)}" for key, each in value.items()) + "}"
     if isinstance(value, list):
         return _written(value[0], folder) if len(value) == 1 else f"[{', '.join(_written(v, folder) for v in value)}]"
     if isinstance(value, Path):
@@ -51,8 +71,9 @@ def spec_text(found: Guess, study: Study, minutes: float | None, folder: Path) -
         minutes=minutes,
         side=found.side,
         inputs=found.possible_inputs,
+        scale=found.possible_scale,
         frozen=frozen_backbone(),
-        batch=batch_size(found.rows),
+        batch=batch_size(found),
         outputs=search_spaces.tasks.TASKS[data["task"]].outputs,
         fixes_split=found.fixes_split,
         rows=found.rows,

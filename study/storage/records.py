@@ -31,6 +31,7 @@ class DataRecord(BaseModel):
     names: list[str]  # of the targets or classes
     decoding: Decoding
     inputs: list[InputColumn]
+    views: int = 0  # the most images of one case, if rows are gathered into cases
     grouped: bool
     repeats: bool
     dropped: dict[str, int]

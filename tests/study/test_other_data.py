@@ -13,7 +13,7 @@ import analysis
 import study
 from study.engine.listener import Listener
 from study.testing import Request, score_sets
-from tests.inline import inline_backend, run_inline
+from tests.inline import inline_backend, pretend, run_inline
 from tests.samples import CHECKOUT, small_spec, squares, write_data, write_spec
 
 
@@ -122,7 +122,7 @@ def test_columns_and_classes_are_matched_in_every_form_of_a_set(run, tmp_path):
     ("spoil", "message"),
     [
         (lambda table: table.assign(kind=["odd", *table["kind"][1:]]), "does not know the class odd"),
-        (lambda table: table.assign(patient=["P0-7", *table["patient"][1:]]), "1 group that the study has seen: P0-7"),
+        (lambda table: table.assign(patient=["p0-7", *table["patient"][1:]]), "1 group that the study has seen: p0-7"),
         (lambda table: table.assign(id=["copy", *table["id"][1:]]), "1 image that the study has seen: copy"),
         (lambda table: table.drop(columns="kind"), "no column 'kind'"),
     ],
@@ -193,7 +193,7 @@ def test_corruptions_start_from_the_test_predictions_and_raise_the_error(tmp_pat
     assert curves.get_group("brightness")["error"].is_monotonic_increasing  # the target is a brightness
 
 
-def test_setups_share_rows_and_work_and_show_what_an_input_is_worth(tmp_path):
+def test_setups_share_their_rows_and_show_what_an_input_is_worth(tmp_path):
     data = write_data(tmp_path, rows=240)
     for folder, table in (
         (tmp_path, pd.read_csv(data["labels"], dtype=str)),
@@ -204,10 +204,9 @@ def test_setups_share_rows_and_work_and_show_what_an_input_is_worth(tmp_path):
         )
     data |= {"labels": str(tmp_path / "sexed.csv"), "external": {"b": {"labels": str(tmp_path / "b/sexed.csv")}}}
     spec = small_spec(data, search={"epochs": 30}, protocol={"folds": 3})
-    run_inline(spec, run := tmp_path / "run")
+    run = tmp_path / "run"
     spec["variants"]["setup"] = {"plain": None, "with_sex": {"inputs": "sex", "size": 8}}
-    started = run_inline(spec, run)
-    assert {stage.variant.setup for stage in started if stage.kind == "fit"} == {"with_sex"}
+    run_inline(spec, run)
     results = study.load(run)
     assert list(results.summary()["setup"]) == ["plain", "with_sex"]
     assert results.verdict().winner == "mlp/none/none/linear/none/none@with_sex"
@@ -240,6 +239,26 @@ def test_a_setup_that_would_not_be_comparable_is_refused(tmp_path, task, setup, 
     table.assign(sex=["", *table["sex"][1:]]).to_csv(data["labels"], index=False)
     with pytest.raises(study.InputError, match=message):
         run_inline(small_spec(data, variants={"setup": {"a": setup}}), tmp_path / "run")
+
+
+def test_two_setups_that_come_to_the_same_keep_their_own_weights(tmp_path):
+    spec = small_spec(write_data(tmp_path), variants={"setup": {"a": {}, "b": {"size": 16}}}, protocol={"trials": 6})
+    keys = [stage.key for stage in run_inline(spec, tmp_path / "run", pretend) if stage.kind == "fit"]
+    assert len(set(keys)) == 12
+    assert len(list(tmp_path.glob("run/stages/fit-*/network.safetensors"))) == 2
+
+
+def test_a_site_is_checked_under_every_setup_before_anything_trains(tmp_path):
+    write_site(tmp_path / "b").drop(columns="sex").to_csv(tmp_path / "b/site.csv", index=False)
+    data = write_data(tmp_path)
+    for setup, keys, message in (
+        ({"inputs": "sex"}, {}, "no column 'sex'"),
+        ({"window": [0, 99]}, {"window": [0, 255]}, "cannot have its own"),
+    ):
+        data["external"] = {"b": {"labels": str(tmp_path / "b/site.csv")} | keys}
+        with pytest.raises(study.InputError, match=message):
+            run_inline(small_spec(data, variants={"setup": {"a": setup}}), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
 
 
 def test_the_command_on_real_ray(run, trained, tmp_path):

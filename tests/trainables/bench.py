@@ -23,6 +23,9 @@ class Bench:
             "regression": table[["age"]].to_numpy(),
             "box": table[["x1", "y1", "x2", "y2"]].to_numpy() / 16,
             "classification": np.unique(table["kind"], return_inverse=True)[1],
+            "multilabel": np.where(
+                np.arange(rows + 100)[:, None] % 7 == [0, 1], np.nan, table[["age", "x1"]] > [160, 3]
+            ),
         }[task]
         self.parts = {"train": np.arange(rows), "validation": rows + np.arange(50), "test": rows + 50 + np.arange(50)}
         inputs, arrays = (table[["sex"]] == "F").to_numpy(np.float32), {}
@@ -35,7 +38,11 @@ class Bench:
     def params(self, output="linear", backbone="mlp", transfer="none", seed=0, **settings):
         values = fit_space(self.spec, catalogue(), transfer, output).defaults | {"epochs": 12, "batch_size": 16}
         values |= {"lr": 1e-3} | ({"inducing_points": 24} if "inducing_points" in values else {}) | settings
-        blueprint = {"task": self.task, "width": {"regression": 1, "box": 4}.get(self.task, 3), "shape": (1, 16, 16)}
+        blueprint = {
+            "task": self.task,
+            "width": {"regression": 1, "box": 4, "multilabel": 2}.get(self.task, 3),
+            "shape": (1, 16, 16),
+        }
         blueprint |= {"inputs": 1, "rows": self.rows, "backbone": backbone, "transfer": transfer, "output": output}
         return {"blueprint": blueprint | {"settings": values}, "objective": self.spec.objective, "seed": seed}
 
@@ -63,4 +70,6 @@ class Bench:
         y = self.targets[self.parts[part]]
         if self.task == "classification":
             return np.mean(prediction.predicted == y) > 0.65
+        if self.task == "multilabel":
+            return prediction.errors(y).mean() < 0.25
         return np.sqrt(np.mean((prediction.mean - y) ** 2)) < 0.6 * np.sqrt(y.var(axis=0).mean())

@@ -34,7 +34,7 @@ def check_model(bench, model):
     assert bench.has_learned(prediction, "test")
     if bench.task == "classification":
         assert np.exp(prediction.log_probabilities).sum(axis=1) == pytest.approx(1)
-    else:
+    elif bench.task != "multilabel":
         assert (prediction.std > prediction.std_model).all()
         assert (prediction.std_model >= 0).all()
     reloaded = FittedModel.load(

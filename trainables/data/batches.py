@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,13 @@ class Rows:
     images: NDArray[Any]
     index: NDArray[np.int64]
     inputs: NDArray[np.float32]  # (rows, extra columns)
-    targets: NDArray[Any]
+    targets: NDArray[Any]  # as they are learned
+    scaled: bool = False  # so they are in pixels, and the last input is the length of one
+
+    @property
+    def truths(self) -> NDArray[Any]:
+        """The targets in the user's units."""
+        return self.targets * self.inputs[:, -1:] if self.scaled else self.targets
 
     def __len__(self) -> int:
         return len(self.index)
@@ -38,7 +44,8 @@ def upload(array: NDArray[Any], device: torch.device) -> Tensor:
 
 def prediction_rows(shape: tuple[int, ...]) -> int:
     """The size of a batch without gradients, for an array of this shape."""
-    return min(max(PREDICTION_PIXELS // math.prod(shape[2:]), 16), 1024)
+    tiles = max(shape[2] // shape[3], 1) if len(shape) == 4 else 1
+    return min(max(PREDICTION_PIXELS // math.prod(shape[2:]), 16 // tiles, 1), 1024)
 
 
 class Batches:
@@ -47,7 +54,7 @@ class Batches:
     def __init__(self, rows: Rows, device: torch.device) -> None:
         self.rows, self.device = rows, device
         self._images = np.asarray(rows.images)  # a plain view: slicing a np.memmap is slower
-        self._inputs = torch.tensor(rows.inputs, dtype=torch.float32, device=device)
+        self.inputs = torch.tensor(rows.inputs, dtype=torch.float32, device=device)
         real = rows.targets.dtype.kind == "f"
         self.targets = torch.tensor(rows.targets, dtype=torch.float32 if real else torch.int64, device=device)
         size = len(rows) * self._images[:1].nbytes
@@ -64,12 +71,15 @@ class Batches:
             images = upload(self._images.take(self.rows.index[positions], axis=0), self.device)
         else:
             images = self._resident[where]
-        return images, self._inputs[where], self.targets[where]
+        return images, self.inputs[where], self.targets[where]
 
     def sample(self, most: int) -> "Batches":
         """Evenly spaced rows."""
         rows, picked = self.rows, slice(None, None, math.ceil(len(self) / most))
-        return Batches(Rows(rows.images, rows.index[picked], rows.inputs[picked], rows.targets[picked]), self.device)
+        return Batches(
+            replace(rows, index=rows.index[picked], inputs=rows.inputs[picked], targets=rows.targets[picked]),
+            self.device,
+        )
 
     def in_order(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Images and inputs of all rows, in batches sized for prediction."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from analysis.records import UNCHANGED
+from trainables.data import tiles
 from trainables.data.augment import WHITE, blurred
 
 
@@ -55,11 +56,14 @@ _STEPS: dict[str, tuple[Callable[[Tensor, float, np.random.Generator], Tensor], 
 }
 
 
-def degrade(images: NDArray[np.uint8], how: str, rng: np.random.Generator) -> NDArray[np.uint8]:
+def degrade(images: NDArray[np.uint8], how: str, rng: np.random.Generator, tile_height: int = 0) -> NDArray[np.uint8]:
     """`how` is a value of SEVERITIES. It runs on the processor, so that every device gets the same images."""
     if how == UNCHANGED:
         return images
     name, severity = how.split()
     change, strengths = _STEPS[name]
-    changed = change(torch.tensor(images, dtype=torch.float32), strengths[int(severity) - 1], rng)
+    whole = torch.tensor(images, dtype=torch.float32)
+    changed = tiles.each_changed(
+        whole, tile_height, lambda each: change(each, strengths[int(severity) - 1], rng), alike=False
+    )
     return changed.round().clamp(0, WHITE).byte().contiguous().numpy()

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from analysis.predictions import Floats
 from trainables.configs import ModelConfig
+from trainables.data import tiles
 from trainables.data.batches import Rows
 from trainables.models.backbone import Shape
 from trainables.models.backbones import build
@@ -31,6 +32,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.backbone = build(name, (shape[0], *(enlarged or shape[1:])), architecture)
         self.frozen, self.enlarged, self.precision = frozen, enlarged, torch.float32
+        self.height, self.tiled, self.may_lack_tiles = shape[1], False, False
         self.register_buffer("mean", torch.zeros(self.backbone.channels, 1, 1))
         self.register_buffer("std", torch.ones(self.backbone.channels, 1, 1))
         with torch.no_grad():
@@ -40,7 +42,9 @@ class Encoder(nn.Module):
 
     @classmethod
     def of(cls, config: ModelConfig) -> Self:
-        return cls(config.backbone, config.shape, config.transfer == "frozen", config.enlarged, config.architecture)
+        encoder = cls(config.backbone, config.tile, config.transfer == "frozen", config.enlarged, config.architecture)
+        encoder.tiled, encoder.may_lack_tiles = bool(config.views or config.slices), bool(config.views)
+        return encoder
 
     def load_imagenet(self, weights: Mapping[str, Tensor]) -> None:
         """With the normalisation that those weights expect."""
@@ -51,6 +55,7 @@ class Encoder(nn.Module):
         """Normalise by the training rows."""
         step = max(len(rows) * rows.images[0].size // STATISTICS_VALUES, 1)
         sample = rows.images[rows.index[::step]].astype(np.float64)
+        sample = self.single_images(torch.from_numpy(sample)).numpy()
         self._normalise_by(sample.mean(axis=(0, 2, 3)), sample.std(axis=(0, 2, 3)))
 
     def _normalise_by(self, mean: Floats, std: Floats) -> None:
@@ -60,9 +65,31 @@ class Encoder(nn.Module):
     def train(self, mode: bool = True) -> "Encoder":
         return super().train(mode and not self.frozen)
 
+    def _present(self, split: Tensor) -> Tensor:
+        return tiles.present(split) if self.may_lack_tiles else split.new_ones(split.shape[:2], dtype=torch.bool)
+
+    def single_images(self, images: Tensor) -> Tensor:
+        """A batch of all views or slices."""
+        return (split := tiles.split(images, self.height))[self._present(split)] if self.tiled else images
+
     def forward(self, images: Tensor) -> Tensor:
+        """(rows, width). With tiles it is (rows, tiles x (width + 1)): each one's features, and 1 if present."""
         if images.ndim == 2:  # features that an earlier stage extracted
             return images
+        if not self.tiled:
+            return self.of_each(images)
+        present = self._present(split := tiles.split(images, self.height))
+        features = functional.pad(self.of_each(split[present]), (0, 1), value=1.0)
+        return features.new_zeros(*present.shape, self.width + 1).index_put((present,), features).flatten(1)
+
+    def averaged(self, encoded: Tensor) -> Tensor:
+        """(rows, width), from the result of `forward`."""
+        if not self.tiled:
+            return encoded
+        sums = encoded.unflatten(1, (-1, self.width + 1)).sum(1)
+        return sums[:, :-1] / sums[:, -1:]
+
+    def of_each(self, images: Tensor) -> Tensor:
         if self.enlarged:
             images = functional.interpolate(images.float(), self.enlarged, mode="bilinear")
         # Grey images broadcast to the three channels of an ImageNet backbone.

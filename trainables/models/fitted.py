@@ -94,28 +94,36 @@ class FittedModel:
             features = self.network.latent(pooled, inputs, int(self.ensemble.layers))
         elif (self.ensemble or self.network.output.dropout_rate) and not self.network.encoder.frozen:
             features = images
-        return self._finished(self._predict_batch(features, inputs, pooled)), pooled
+        return self._finished(self._predict_batch(features, inputs, pooled), inputs), pooled
 
-    def _finished(self, prediction: Prediction) -> Prediction:
-        noisy = self.task.with_noise(prediction, self.noise)
+    def _finished(self, prediction: Prediction, inputs: Tensor) -> Prediction:
+        """From the units that the network learned in, and with all that validation rows added."""
+        noisy = self.task.with_constants(prediction, self.noise)
+        if self.network.config.scaled:
+            lengths = to_numpy(self.network.pixel_lengths(inputs))
+            noisy = type(noisy)(*(values * lengths for values in vars(noisy).values()))
         return noisy.softened(self.calibration) if self.calibration else noisy
 
     @torch.no_grad()
     def predict(self, batches: Batches) -> Prediction:
         """The batches hold what an extract stage made, where the model has one, and else images."""
+        return self._finished(self._predict_all(batches), batches.inputs)
+
+    @torch.no_grad()
+    def _predict_all(self, batches: Batches) -> Prediction:
         parts = [self._predict_batch(features, inputs) for features, inputs in batches.in_order()]
         prediction = parts[0].concatenate(parts)
         if not all(np.isfinite(values).all() for values in vars(prediction).values()):
             raise TrainingError("the predictions are not finite; try a lower rate")
-        return self._finished(prediction)
+        return prediction
 
     def calibrate(self, validation: Batches) -> Prediction:
         """Fit the constant noise of a model that learns none. Returns the validation prediction with it."""
         self.noise = []
-        prediction = self.predict(validation)
+        prediction = self._predict_all(validation)
         if not self.network.output.learns_noise:
-            self.noise = self.task.fit_noise(prediction, validation.rows.targets)
-        return self.task.with_noise(prediction, self.noise)
+            self.noise = self.task.fit_constants(prediction, validation.rows.targets)
+        return self._finished(prediction, validation.inputs)
 
     def _predict_batch(self, features: Tensor, inputs: Tensor, pooled: Tensor | None = None) -> Prediction:
         network = self.network

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from search_spaces.catalogue import with_neutral
 from trainables import registry
@@ -11,9 +12,12 @@ from trainables.data.batches import Rows
 from trainables.models.distance import ClassDistance
 from trainables.models.dropout import Dropout
 from trainables.models.encoder import Encoder
+from trainables.models.pooling import AttentionPooling
 from trainables.outputs.base import Output
 from trainables.tasks import TASKS
 from trainables.tasks.regression import Gaussian
+
+LEAST_SIZE_SPREAD = 0.05  # of the logarithms of a volume's sides
 
 
 class Network(nn.Module):
@@ -31,6 +35,7 @@ class Network(nn.Module):
         self.encoder = Encoder.of(config)
         self.register_buffer("input_mean", torch.zeros(config.inputs))
         self.register_buffer("input_std", torch.ones(config.inputs))
+        self.pooling = AttentionPooling(self.encoder.width, config.slices) if self.encoder.tiled else nn.Identity()
         hidden = config.settings["hidden"]
         widths = [self.encoder.width + config.inputs, *([hidden] if isinstance(hidden, int) else hidden)]
         self.hidden = nn.Sequential()
@@ -52,6 +57,8 @@ class Network(nn.Module):
             columns = rows.inputs.astype(np.float64)
             self.input_mean.copy_(torch.tensor(columns.mean(axis=0)))
             self.input_std.copy_(torch.tensor(np.where(np.ptp(columns, axis=0) > 0, columns.std(axis=0), 1.0)))
+        if self.config.slices:  # a fixed field of view differs by rounding alone, which must not be blown up
+            self.input_std[-3:].clamp_(min=LEAST_SIZE_SPREAD)
 
     def place(self, device: torch.device) -> "Network":
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -62,13 +69,22 @@ class Network(nn.Module):
 
     def latent(self, images: Tensor, inputs: Tensor, layers: int = 1) -> Tensor:
         """What the last `layers` dense layers take in. The output counts as one."""
-        values = self.encoder(images)
+        values = self.pooling(self.encoder(images))
         if inputs.shape[1]:
             # A second data set may lack the extra columns. It then gets their training mean.
-            values = torch.cat([values, ((inputs - self.input_mean) / self.input_std).nan_to_num(0.0)], dim=1)
+            extra = ((inputs - self.input_mean) / self.input_std).nan_to_num(0.0)
+            if (
+                self.config.scaled
+            ):  # the answer must be in proportion to a pixel's length, so the network is not told it
+                extra = functional.pad(extra[:, :-1], (0, 1))
+            values = torch.cat([values, extra], dim=1)
         for layer in list(self.hidden)[: len(self.hidden) + 1 - layers]:
             values = layer(values)
         return values
+
+    def pixel_lengths(self, inputs: Tensor) -> Tensor:
+        """(rows, 1), for a scaled network. A second data set may lack them, and gets their training mean."""
+        return torch.where(inputs[:, -1:].isnan(), self.input_mean[-1], inputs[:, -1:])
 
     def forward(self, images: Tensor, inputs: Tensor) -> Tensor | Gaussian:
         return self.output(self.latent(images, inputs))

@@ -28,6 +28,7 @@ class StochasticLayers:
         self.dropout = Dropout(dropout_rate, sites, dense) if dropout_rate else Dropout(0.0, [], [])
         whole = layers == "all" and not network.encoder.frozen
         parts = [network.encoder.backbone, *dense] if whole else dense
+        parts = [*parts, network.pooling] if layers == "all" else parts
         self.parameters = [parameter for part in parts for parameter in part.parameters()]
         buffers = [buffer for part in parts for buffer in part.buffers() if buffer.is_floating_point()]
         self._tensors = [*self.parameters, *buffers]

@@ -122,7 +122,7 @@ class Svgp(SparseGp):
 
     @classmethod
     def for_task(cls, task: Task) -> type[Output]:
-        return GpClassifier if task.has_classes else cls
+        return GpClassifier if task.gives_logits else cls
 
 
 @register("output", "ppgp")

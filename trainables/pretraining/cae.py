@@ -46,13 +46,14 @@ class Autoencoder(Pretraining):
 
     def __init__(self, encoder: Encoder, task: Task, fold: Fold, settings: Mapping[str, Any], seed: int) -> None:
         super().__init__(encoder, task, fold, settings, seed)
-        self.decoder = Decoder(encoder.width, encoder.backbone.widths, fold.training.rows.images.shape[1:])
+        channels, _, width = fold.training.rows.images.shape[1:]
+        self.decoder = Decoder(encoder.width, encoder.backbone.widths, (channels, encoder.height, width))
         self.module = nn.Sequential(encoder, self.decoder)
 
     def _errors(self, images: Tensor) -> Tensor:
-        channels = images.shape[1]
+        images, channels = self.encoder.single_images(images), images.shape[1]
         pixels = (images.float() - self.encoder.mean[:channels]) / self.encoder.std[:channels]
-        encoded = self.encoder(images)
+        encoded = self.encoder.of_each(images)
         with self.encoder.mixed():
             redrawn = self.decoder(encoded).float()
         return ((redrawn - pixels) ** 2).mean((1, 2, 3))

@@ -74,7 +74,7 @@ class MetricLearning(Pretraining):
         # A box that moved with its image belongs to another cluster.
         moved = self.task.targets_move and self.fold.augment.active
         classes = self.classify(targets.double().cpu().numpy()) if moved else self.labels[positions]
-        embeddings, labels = self.encoder(images), upload(classes, images.device)
+        embeddings, labels = self.encoder.averaged(self.encoder(images)), upload(classes, images.device)
         triplets = self.miner(embeddings, labels)
         self.triplets += len(triplets[0])
         self.anchors += len(positions)
@@ -82,7 +82,7 @@ class MetricLearning(Pretraining):
 
     def validate(self) -> tuple[float, float]:
         validation = self.fold.validation
-        embeddings = torch.cat([self.encoder(images) for images, _ in validation.in_order()])
+        embeddings = torch.cat([self.encoder.averaged(self.encoder(images)) for images, _ in validation.in_order()])
         return map_at_r(embeddings, torch.tensor(self.classify(validation.rows.targets), device=validation.device)), 0.0
 
     def health_warnings(self) -> list[str]:

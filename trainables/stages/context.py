@@ -34,7 +34,11 @@ class Context:
         with np.load(self.files["held_out" if name == self.job.held_out else "rows"]) as stored:
             index, inputs = stored[f"{name}_index"], stored[f"{name}_inputs"]
             targets = stored.get(f"{name}_targets", np.zeros(len(index)))
-        return Batches(Rows(np.load(self.files["images"], mmap_mode="r"), index, inputs, targets), self.device)
+        scaled = self.params.network.scaled and f"{name}_targets" in stored
+        images = np.load(self.files["images"], mmap_mode="r")
+        return Batches(
+            Rows(images, index, inputs, targets / inputs[:, -1:] if scaled else targets, scaled), self.device
+        )
 
     def splits(self, *of_the_fold: str) -> dict[str, Batches]:
         """Those of the fold and the held-out one, as far as the job has their files."""
@@ -46,7 +50,13 @@ class Context:
 
     def fold(self) -> Fold:
         views = np.load(self.files["views"], mmap_mode="r") if "views" in self.files else None
-        return Fold(self.split("train"), self.split("validation"), self.params.augment or Augment(), views)
+        return Fold(
+            self.split("train"),
+            self.split("validation"),
+            self.params.augment or Augment(),
+            views,
+            self.params.network.tile[1],
+        )
 
     def model(self, network: str = "network") -> FittedModel:
         config = self.params.fitted(self.job.noise)

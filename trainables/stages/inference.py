@@ -47,7 +47,7 @@ def _views(context: Context, encoder: Encoder, images: Tensor, inputs: Tensor) -
     fastest = precision.fastest(context.device, encoder.backbone.gains_from_bfloat16)
     views = []
     for _ in range(context.params.views):
-        changed, maps = augment(images, context.params.augment or Augment())
+        changed, maps = augment(images, context.params.augment or Augment(), encoder.height)
         with precision.computing_in(fastest if context.job.precision == "auto" else torch.float32, context.device):
             views.append(torch.cat([encoder(changed), maps.flatten(1)], dim=1))
     return torch.stack(views, dim=1)

@@ -101,7 +101,7 @@ def ensemble(context: Context) -> StageResult:
 
 def assess(model: FittedModel, fold: Fold, objective: str) -> StageResult:
     """Calibrate the model on validation rows, and score it on them."""
-    prediction, targets = model.calibrate(fold.validation), fold.validation.rows.targets
+    prediction, targets = model.calibrate(fold.validation), fold.validation.rows.truths
     score = partial(analysis.tasks.TASKS[model.task.name]().validation_score, objective)
     parts = [slice(start, None, PARTS) for start in range(PARTS)] if len(targets) >= 2 * PARTS else []
     part_scores = [score(targets[rows], prediction[rows]) for rows in parts]
@@ -109,7 +109,7 @@ def assess(model: FittedModel, fold: Fold, objective: str) -> StageResult:
         value=score(targets, prediction),
         part_scores=part_scores if all(map(math.isfinite, part_scores)) else [],
         noise=model.noise,
-        warnings=model.task.health_warnings(prediction, targets, fold.training.rows.targets, model.ranks_cases),
+        warnings=model.task.health_warnings(prediction, targets, fold.training.rows.truths, model.ranks_cases),
         members=len(model.members),
     )
 

@@ -32,7 +32,9 @@ def test(context: Context) -> StageResult:
         rng = np.random.default_rng([job.params.seed, done])
         for start in range(0, len(index), size):
             batch, pooled = np.asarray(images[index[start : start + size]]), None
-            pixels = upload(degrade(batch, split, rng) if job.degrades else batch, context.device)
+            pixels = upload(
+                degrade(batch, split, rng, job.params.network.tile[1]) if job.degrades else batch, context.device
+            )
             extra = upload(inputs[start : start + size], context.device)
             for number, model in enumerate(models):
                 prediction, pooled = model.predict_images(pixels, extra, pooled)

@@ -3,6 +3,7 @@
 from trainables.tasks.base import Task
 from trainables.tasks.box import Box
 from trainables.tasks.classification import Classification
+from trainables.tasks.multilabel import Multilabel
 from trainables.tasks.regression import Regression
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Regression, Box, Classification)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Regression, Box, Classification, Multilabel)}

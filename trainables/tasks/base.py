@@ -23,7 +23,7 @@ class Task(nn.Module, ABC):
 
     name: ClassVar[str]
     relu_before_output: ClassVar[bool]
-    has_classes: ClassVar[bool] = False
+    gives_logits: ClassVar[bool] = False
     targets_move: ClassVar[bool] = False  # with the image, under augmentation
 
     def __init__(self, width: int) -> None:
@@ -73,11 +73,11 @@ class Task(nn.Module, ABC):
         """The prediction of an output that learns its own noise."""
         raise NotImplementedError(f"an output for {self.name} cannot learn its noise")
 
-    def fit_noise(self, prediction: Any, targets: NDArray[Any]) -> list[float]:
-        """The constant noise variance of each target, in the user's units, from validation rows."""
+    def fit_constants(self, prediction: Any, targets: NDArray[Any]) -> list[float]:
+        """What validation rows add to a model that learns no noise: each target's noise variance, or its threshold."""
         return []
 
-    def with_noise(self, prediction: Any, noise: list[float]) -> Any:
+    def with_constants(self, prediction: Any, constants: list[float]) -> Any:
         return prediction
 
     def assume_noise(self, noise: list[float]) -> None:

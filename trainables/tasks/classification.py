@@ -17,7 +17,7 @@ from trainables.tasks.base import Members, Task, to_numpy
 
 class Classification(Task):
     name = "classification"
-    relu_before_output = has_classes = True
+    relu_before_output = gives_logits = True
 
     shares: Tensor | None
 

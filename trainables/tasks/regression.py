@@ -73,13 +73,13 @@ class Regression(Task):
             means.mean(axis=0), *(np.sqrt((std**2).mean(axis=0) + means.var(axis=0)) for std in stds)
         )
 
-    def fit_noise(self, prediction: GaussianPrediction, targets: NDArray[Any]) -> list[float]:
+    def fit_constants(self, prediction: GaussianPrediction, targets: NDArray[Any]) -> list[float]:
         error = np.mean((prediction.mean - targets) ** 2, axis=0)
         floor = NOISE_FLOOR * error + 1e-12 * to_numpy(self.scale) ** 2
         return np.maximum(error - np.mean(prediction.std_model**2, axis=0), floor).tolist()
 
-    def with_noise(self, prediction: GaussianPrediction, noise: list[float]) -> GaussianPrediction:
-        return replace(prediction, std=np.sqrt(prediction.std_model**2 + noise)) if noise else prediction
+    def with_constants(self, prediction: GaussianPrediction, constants: list[float]) -> GaussianPrediction:
+        return replace(prediction, std=np.sqrt(prediction.std_model**2 + constants)) if constants else prediction
 
     def assume_noise(self, noise: list[float]) -> None:
         self.precision.copy_(self.scale**2 / torch.tensor(noise, dtype=torch.float64, device=self.scale.device))

@@ -26,7 +26,7 @@ class Fit(Learner):
         self.module, self.fold, self.settings, self.objective = network, fold, network.settings, objective
         self.rows, self.scoring = len(fold.training), analysis.tasks.TASKS[network.task.name]()
         self.sign = self.scoring.metrics[objective].sign
-        self.body = [*network.encoder.parameters(), *network.hidden.parameters()]
+        self.body = [*network.encoder.parameters(), *network.hidden.parameters(), *network.pooling.parameters()]
         self.constraint = network.output.constraint(self.body)
 
     def prepare_output(self, rng: np.random.Generator) -> None:
@@ -71,7 +71,7 @@ class Fit(Learner):
     def _scores(self, batches: Batches) -> tuple[float, float]:
         model = FittedModel(self.module)
         model.passes, model.measures_distance = min(model.passes, VALIDATION_PASSES), False
-        prediction, y = model.calibrate(batches), batches.rows.targets
+        prediction, y = model.calibrate(batches), batches.rows.truths
         score = self.scoring.validation_score(self.objective, y, prediction)
         return score, self.scoring.validation_score("nll", y, prediction)
 

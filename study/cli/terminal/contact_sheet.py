@@ -10,7 +10,7 @@ import trainables.tasks
 from search_spaces.augmentation import MODERATE
 from search_spaces.errors import InputError
 from search_spaces.outputs import OutputKind, output_file
-from study.data.images.pixels import to_image
+from study.data.images.contact import picture_of
 from study.data.tasks import TASKS
 from study.engine.plan import Plan
 from trainables.data.augment import augment
@@ -43,7 +43,7 @@ def write_sheet(plan: Plan, path: Path) -> None:
     views = [(images, targets)]
     if options.active:
         torch.manual_seed(0)
-        changed, maps = augment(images, options)
+        changed, maps = augment(images, options, data.decoding.height)
         views.append((changed, trainables.tasks.TASKS[task](len(data.names)).move(targets, maps)))
     lines = len(views) * -(-len(rows) // COLUMNS)
     sheet = Image.new("RGB", (COLUMNS * (TILE + 4), lines * (TILE + CAPTION)), "white")
@@ -51,7 +51,7 @@ def write_sheet(plan: Plan, path: Path) -> None:
     for view, (pixels, values) in enumerate(views):
         for place, row in enumerate(rows):
             left, top = place % COLUMNS * (TILE + 4), (place // COLUMNS * len(views) + view) * (TILE + CAPTION)
-            image = to_image(pixels[place].permute(1, 2, 0).squeeze(2).numpy())
+            image = picture_of(pixels[place].numpy(), data.decoding.height)
             size = round(image.width * TILE / max(image.size)), round(image.height * TILE / max(image.size))
             image = image.resize(size, Image.Resampling.NEAREST if max(image.size) < TILE else None).convert("RGB")
             caption = TASKS[task].annotate(image, values[place].numpy(), data.names)

@@ -41,14 +41,19 @@ def _shown(distribution: Distribution) -> str:
 def _show_data(plan: Plan, console: Console) -> None:
     prepared, spec = plan.prepared, plan.spec
     data, split = prepared.data, prepared.split
-    channels, height, width = data.images.shape[1:]
+    channels, height, width = data.images.shape[1], data.decoding.height, data.decoding.width
+    rows = count(len(data), "image")
+    if data.decoding.slices:
+        rows = f"{count(len(data), 'volume')} as {count(data.tiles, 'slice')} each"
+    elif data.frame.views:
+        rows = f"{count(len(data), 'case')} of up to {count(data.tiles, 'image')}"
     kind = (
         f"{width} x {height}, {'grey' if channels == 1 else 'colour'}"
         if height * width > 1
         else f"{channels:,} features"
     )
     grouped = f" in {count(len(set(data.groups)), 'group')}" if data.groups is not None else ""
-    console.print(f"Data: {count(len(data), 'image')}{grouped}; {kind}")
+    console.print(f"Data: {rows}{grouped}; {kind}")
     task = scoring_task(spec.data, data.names)
     targets = TASKS[spec.data.task].describe(replace(data.named_targets, names=task.names))
     positive = "" if task.positive_index is None else f"; '{task.classes[task.positive_index]}' is positive"

@@ -1,9 +1,10 @@
 """From the bytes of one image file to the 8-bit pixels that a model sees."""
 
 import io
+import math
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +40,8 @@ class Decoding:
     window: tuple[float, float] | None = None
     offset: float = 0.0
     array_range: tuple[float, float] | None = None  # the window of arrays that are not bytes, if `window` is None
+    slices: int = 0  # taken from each file, if the files are volumes
+    reads_spacing: bool = False  # of DICOM images
 
     def frame(self, sizes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """(scale, shift): a pixel position times scale, plus shift, is its share of the model's frame.
@@ -61,6 +64,12 @@ class Decoding:
             np.rint(shares * (self.width, self.height, self.width, self.height)).astype(int).tolist()
         )
         return left, top, width, height
+
+
+class Decoded(NamedTuple):
+    pixels: NDArray[Any]  # (channels, height, width), with any slices one under the other
+    size: tuple[int, int]  # the upright image's own width and height
+    extent: tuple[float, float, float] = (math.nan, math.nan, math.nan)  # width, height and depth in millimetres
 
 
 def is_dicom(head: bytes) -> bool:

@@ -16,8 +16,25 @@ from study.data.images.dicom_codecs import stored_values
 from study.data.images.pixels import check_frames, check_size, to_image, windowed
 
 
-def read_dicom(raw: bytes, window: tuple[float, float] | None) -> Image.Image:
-    """`window` is in rescaled values (HU for CT) and takes the place of the file's own."""
+def frames_in(raw: bytes) -> int:
+    return int(pydicom.dcmread(io.BytesIO(raw), force=True, stop_before_pixels=True).get("NumberOfFrames") or 1)
+
+
+def pixel_spacing(header: Any, frame: int = 0) -> tuple[float, float] | None:
+    """Millimetres from one column to the next, and from one row to the next."""
+    spacing = macro_of(header, "PixelMeasuresSequence", frame).get("PixelSpacing") or header.get("ImagerPixelSpacing")
+    if isinstance(spacing, MultiValue) and len(spacing) == 2 and all(spacing):
+        return abs(float(spacing[1])), abs(float(spacing[0]))
+    regions = header.get("SequenceOfUltrasoundRegions") or ()
+    in_centimetres = {
+        (10 * abs(each.PhysicalDeltaX), 10 * abs(each.PhysicalDeltaY))
+        for each in regions
+        if each.get("PhysicalUnitsXDirection") == each.get("PhysicalUnitsYDirection") == 3
+    }
+    return in_centimetres.pop() if len(in_centimetres) == 1 else None
+
+
+def image_header(raw: bytes) -> Any:
     header = pydicom.dcmread(io.BytesIO(raw), force=True)
     if not any(header.get(name) for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise ValueError("this DICOM file holds no image")
@@ -25,6 +42,12 @@ def read_dicom(raw: bytes, window: tuple[float, float] | None) -> Image.Image:
         name for name in ("Rows", "Columns", "BitsAllocated", "PhotometricInterpretation") if not header.get(name)
     ]:
         raise ValueError(f"this DICOM file lacks its {missing[0]}")
+    return header
+
+
+def read_dicom(raw: bytes, window: tuple[float, float] | None) -> Image.Image:
+    """`window` is in rescaled values (HU for CT) and takes the place of the file's own."""
+    header = image_header(raw)
     check_frames(int(header.get("NumberOfFrames") or 1))
     check_size(header.Columns, header.Rows)
     stored = stored_values(header)
@@ -36,11 +59,21 @@ def read_dicom(raw: bytes, window: tuple[float, float] | None) -> Image.Image:
     if padding.all():
         return Image.new("L", (header.Columns, header.Rows))
     stored = np.where(padding, stored[~padding][0], stored) if padding.any() else stored  # it must set no range
-    values = _modality(stored, header)
+    values = rescaled(stored, header)
     shown = windowed(values, window) if window else _voi(values, header, rescaled=values is not stored)
-    # A MONOCHROME1 file repeats its inversion in PresentationLUTShape, so the two invert once.
-    inverted = header.PhotometricInterpretation == "MONOCHROME1" or header.get("PresentationLUTShape") == "INVERSE"
-    return to_image(np.where(padding, 0, 255 - shown if inverted else shown))
+    return to_image(np.where(padding, 0, 255 - shown if is_inverted(header) else shown))
+
+
+def is_inverted(header: Any) -> bool:
+    """A MONOCHROME1 file repeats its inversion in PresentationLUTShape, so the two invert once."""
+    return bool(header.PhotometricInterpretation == "MONOCHROME1" or header.get("PresentationLUTShape") == "INVERSE")
+
+
+def frame_values(stored: NDArray[Any], header: Any, frame: int) -> NDArray[np.float32]:
+    """One frame of a volume, before any window. Padding is NaN."""
+    if header.PhotometricInterpretation == "PALETTE COLOR":
+        return _through_palette(stored, header).astype(np.float32)
+    return np.where(_is_padding(stored, header), np.nan, rescaled(stored, header, frame)).astype(np.float32)
 
 
 def _number(dataset: Any, name: str) -> float | None:
@@ -50,12 +83,12 @@ def _number(dataset: Any, name: str) -> float | None:
     return None if value is None or not str(value).strip() or value == [] else float(value)
 
 
-def _macro(header: Any, sequence: str) -> Any:
-    """Enhanced files keep the rescale and the window in functional groups."""
-    for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
-        for group in header.get(groups) or ():
-            if group.get(sequence):
-                return group.get(sequence)[0]
+def macro_of(header: Any, sequence: str, frame: int = 0) -> Any:
+    """Enhanced files keep the rescale, the window and the geometry in functional groups."""
+    own = list(header.get("PerFrameFunctionalGroupsSequence") or ())[frame : frame + 1]
+    for group in (*own, *(header.get("SharedFunctionalGroupsSequence") or ())):
+        if group.get(sequence):
+            return group.get(sequence)[0]
     return header
 
 
@@ -97,9 +130,9 @@ def _look_up(values: NDArray[Any], table: Any, header: Any, signed: bool) -> tup
     return entries[index.astype(np.int64)], 2**bits - 1
 
 
-def _modality(stored: NDArray[Any], header: Any) -> NDArray[Any]:
+def rescaled(stored: NDArray[Any], header: Any, frame: int = 0) -> NDArray[Any]:
     """C.11.1: a table, or a slope and an intercept."""
-    macro = _macro(header, "PixelValueTransformationSequence")
+    macro = macro_of(header, "PixelValueTransformationSequence", frame)
     if tables := macro.get("ModalityLUTSequence"):
         return _look_up(stored, tables[0], header, signed=stored.dtype.kind == "i")[0]
     slope, intercept = _number(macro, "RescaleSlope"), _number(macro, "RescaleIntercept")
@@ -110,7 +143,7 @@ def _modality(stored: NDArray[Any], header: Any) -> NDArray[Any]:
 
 def _voi(values: NDArray[Any], header: Any, rescaled: bool) -> NDArray[Any]:
     """C.11.2: the file's first window, or else its first table, or else the image's own range."""
-    macro = _macro(header, "FrameVOILUTSequence")
+    macro = macro_of(header, "FrameVOILUTSequence")
     centre, width = _number(macro, "WindowCenter"), _number(macro, "WindowWidth")
     if centre is not None and width is not None and width > 0:
         function = macro.get("VOILUTFunction")
@@ -123,7 +156,7 @@ def _voi(values: NDArray[Any], header: Any, rescaled: bool) -> NDArray[Any]:
             return 255 * (values > centre - 0.5)
         return windowed(values, (centre - width / 2, centre + width / 2 - 1))
     if tables := macro.get("VOILUTSequence"):
-        intercept = _number(_macro(header, "PixelValueTransformationSequence"), "RescaleIntercept") or 0
+        intercept = _number(macro_of(header, "PixelValueTransformationSequence"), "RescaleIntercept") or 0
         output, top = _look_up(
             values,
             tables[0],

@@ -1,6 +1,7 @@
 """The image files of folders and zips, and the match between a table's ids and those files."""
 
 import os
+import posixpath
 import re
 import unicodedata
 import zipfile
@@ -18,6 +19,7 @@ from study.data.images.decoding import is_dicom, is_image
 
 ID_EXTENSIONS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".dcm", ".dicom", ".ima")
 EXTENSIONS = (*ID_EXTENSIONS, ".jfif", ".jpe", ".jif", ".pjpeg", ".dib")
+NIFTI = (".nii", ".nii.gz")  # read only as volumes, as beside ordinary images they are often masks
 MAX_FILE_BYTES = 2**30
 _LITTER = re.compile(r"\.DS_Store|\._.*|__MACOSX|Thumbs\.db|desktop\.ini", re.IGNORECASE)  # of file managers
 
@@ -27,15 +29,24 @@ class ImageFile:
     name: str  # below the folder or zip that the user named, with forward slashes, as text
     path: str  # on disk, or inside the zip
     archive: zipfile.ZipFile | None = None
+    slices: tuple["ImageFile", ...] = ()  # if it is the folder of a DICOM series
 
     @property
     def location(self) -> str:
+        if self.slices:
+            return posixpath.dirname(self.slices[0].location)
         if self.archive:
             return f"{name_as_text(str(self.archive.filename))}/{_member_name(self.archive.getinfo(self.path))}"
         return name_as_text(self.path)
 
+    @property
+    def is_nifti(self) -> bool:
+        return self.name.lower().endswith(NIFTI)
+
     def is_image(self) -> bool:
         """By its extension, or else by its first bytes. DICOM files often have no extension, or end in a number."""
+        if self.slices:
+            return True
         suffix = os.path.splitext(self.name)[1].lower()
         if suffix in EXTENSIONS or self.name.endswith("DICOMDIR"):
             return suffix in EXTENSIONS
@@ -58,6 +69,8 @@ class ImageFile:
 
     def stamp(self) -> str:
         """Changes when the content does."""
+        if self.slices:
+            return " ".join(each.stamp() for each in self.slices)
         if self.archive:
             member = self.archive.getinfo(self.path)
             return f"{self.location} {member.file_size} {member.CRC}"
@@ -68,9 +81,28 @@ class ImageFile:
         return f"{self.path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def without_extension(name: str, extensions: tuple[str, ...] = EXTENSIONS) -> str:
+def without_extension(name: str, extensions: tuple[str, ...] = (*EXTENSIONS, *NIFTI)) -> str:
     """Only image extensions count, as DICOM files are often named by a dotted number."""
-    return name[: name.rindex(".")] if name.lower().endswith(extensions) else name
+    return next((name[: -len(each)] for each in extensions if name.lower().endswith(each)), name)
+
+
+def volumes_among(files: Sequence[ImageFile]) -> list[ImageFile]:
+    """The single-frame DICOM files of a folder become one series. Any other file stays, as it may hold a volume."""
+    from study.data.images.dicom import frames_in
+
+    found: list[ImageFile] = []
+    by_folder: dict[str, list[ImageFile]] = defaultdict(list)
+    for file in files:
+        plain = file.name.lower().endswith(tuple(set(EXTENSIONS) - {".dcm", ".dicom", ".ima"})) or not file.is_image()
+        (found if plain else by_folder[posixpath.dirname(file.location)]).append(file)
+    for location, inside in by_folder.items():
+        with suppress(Exception):  # decoding names a file that cannot be read
+            if frames_in(inside[0].read()) > 1:
+                found += inside
+                continue
+        name = posixpath.dirname(inside[0].name) or posixpath.basename(location)
+        found.append(ImageFile(name, os.path.dirname(inside[0].path), slices=tuple(inside)))
+    return sorted(found, key=lambda file: file.name)
 
 
 def _member_name(member: zipfile.ZipInfo) -> str:
@@ -100,7 +132,7 @@ class Contents:
                 else:
                     self.files.append(file)
 
-    def images(self) -> list[ImageFile]:
+    def images(self, volumes: bool = False) -> list[ImageFile]:
         """For a reader that takes whatever is there. The other files join `skipped`."""
         if self.unreadable:
             raise InputError(
@@ -109,11 +141,16 @@ class Contents:
             )
         found = []
         for file in self.files:
-            if file.is_image():
+            if file.is_image() or (volumes and file.is_nifti):
                 found.append(file)
             else:
-                self.skipped["not PNG, JPEG, TIFF, BMP, GIF, WebP or DICOM"].append(file.name)
-        return found
+                reason = (
+                    "NIfTI, which needs data.slices"
+                    if file.is_nifti
+                    else "not PNG, JPEG, TIFF, BMP, GIF, WebP or DICOM"
+                )
+                self.skipped[reason].append(file.name)
+        return volumes_among(found) if volumes else found
 
     @property
     def notes(self) -> list[Note]:
@@ -166,9 +203,13 @@ def _key(name: str) -> str:
 class ImageIndex:
     """Finds the files that an id can mean: with or without its extension and its folders, in any letter case."""
 
-    def __init__(self, roots: Sequence[Path]) -> None:
+    def __init__(self, roots: Sequence[Path], volumes: bool = False) -> None:
         self.contents = Contents(roots)
-        self.files = self.contents.files
+        self.files = (
+            volumes_among(self.contents.files)
+            if volumes
+            else [each for each in self.contents.files if not each.is_nifti]
+        )
         # By the last name and the last two, as a thousand folders may each hold a 001.png.
         self._by_ending: dict[str, list[ImageFile]] = defaultdict(list)
         for file in self.files:
@@ -198,6 +239,8 @@ class ImageIndex:
         digits = without_extension(missing)
         if self.contents.unreadable:
             return f"These folders cannot be read: {some(self.contents.unreadable)}."
+        if len(self.files) < len(self.contents.files) and not any(file.slices for file in self.files):
+            return "For NIfTI files, set data.slices."
         if digits.isdigit() and any(self.find(digits.lstrip("0").zfill(width)) for width in range(1, 20)):
             return "A file has that number with other leading zeros: store the ids as text."
         return f"The files have names like {self.files[0].name}." if self.files else "data.images holds no files."

@@ -18,7 +18,10 @@ def check_size(width: int, height: int) -> None:
 
 def check_frames(frames: int) -> None:
     if frames > 1:
-        raise ValueError(f"it holds {frames} frames; save the one that you mean as a file of its own")
+        raise ValueError(
+            f"it holds {frames} frames; set data.slices for a volume, or save the one that you mean as a file of its "
+            "own"
+        )
 
 
 def windowed(values: NDArray[Any], window: tuple[float, float] | None) -> NDArray[np.floating]:

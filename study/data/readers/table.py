@@ -12,7 +12,15 @@ def named_columns(source: Source) -> list[str]:
     """Every column that the spec mentions."""
     names = [source.image, *source.where]
     if isinstance(source, Data):
-        names += [*source.target, source.split, source.group, *source.inputs, *source.subgroups]
+        names += [
+            *source.target,
+            source.split,
+            source.group_column,
+            source.case,
+            source.scale_column,
+            *source.inputs,
+            *source.subgroups,
+        ]
     return [name for name in names if name]
 
 

@@ -3,6 +3,12 @@
 from study.data.tasks.base import Task
 from study.data.tasks.box import Box
 from study.data.tasks.classification import Classification
+from study.data.tasks.multilabel import Multilabel
 from study.data.tasks.regression import Regression
 
-TASKS: dict[str, Task] = {"regression": Regression(), "box": Box(), "classification": Classification()}
+TASKS: dict[str, Task] = {
+    "regression": Regression(),
+    "box": Box(),
+    "classification": Classification(),
+    "multilabel": Multilabel(),
+}

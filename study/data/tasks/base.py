@@ -26,6 +26,18 @@ class Task(ABC):
     has_unit: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False
 
+    def reading(self, separator: str | None, unknown: Sequence[str]) -> "Task":
+        """With what the spec says of its cells."""
+        return self
+
+    def as_written(self, table: Table, columns: Sequence[str], asked: bool) -> dict[str, Any] | None:
+        """For `study init`: more keys of `data`, if the columns plainly are this task's or it was `asked` for."""
+        return None
+
+    def truths(self, table: Table, columns: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
+        """Columns of truths for `study evaluate`, where the table's own cannot serve as they are."""
+        return {}
+
     def columns_by_name(self, table: Table) -> list[str]:
         """The target columns, if their names alone show them."""
         return []

@@ -1,0 +1,172 @@
+"""Several findings an image: a column of 0 and 1 for each, or one column that lists them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from analysis.metrics.findings import FEWEST_CASES, rarest_finding
+from analysis.predictions import Floats, Integers
+from search_spaces import cells
+from search_spaces.errors import InputError, count, some
+from study.data.findings import Findings
+from study.data.images.decoding import Decoding
+from study.data.tables.selection import Selection
+from study.data.tables.table import Table, Texts
+from study.data.tasks.base import Targets, Task
+
+MAX_FINDINGS = 1000
+NO_FINDING = re.compile(r"no[ _-]?findings?|none|normal", re.IGNORECASE)
+_VALUES = {"true": 1.0, "false": 0.0}
+
+
+def _key(cell: str) -> str:
+    return "blank" if cells.is_blank(cell) else cells.truth_key(cells.name_key(cell))
+
+
+@dataclass(frozen=True)
+class Multilabel(Task):
+    """The findings are in the order of their names, so that both forms of a table give one study."""
+
+    separator: str | None = None
+    unknown: Sequence[str] = ()
+
+    starter_variants = ("ensemble: [none, sgld, bootstrap, dropout]", "also sgd, swag, laplace, deep")
+
+    def reading(self, separator: str | None, unknown: Sequence[str]) -> Task:
+        return Multilabel(separator, unknown)
+
+    def _is_open(self, cell: str) -> bool:
+        """In a list, an empty cell means no finding, so only the word blank declares it unknown."""
+        declared = [each for each in self.unknown if each == "blank" or cell or not self.separator]
+        return _key(cell) in map(_key, declared)
+
+    def as_written(self, table: Table, columns: Sequence[str], asked: bool) -> dict[str, Any] | None:
+        keys = {_key(cell) for column in columns for cell in set(table[column])}
+        if keys <= {*_VALUES, "blank", "-1"} and (asked or len(columns) > 1):
+            return {"unknown": sorted(keys - set(_VALUES))} if keys - set(_VALUES) else {}
+        for separator in "|;," if len(columns) == 1 and np.isnan(table.numbers(columns[0])).all() else "":
+            parts = {part.strip() for key in keys for part in key.split(separator)}
+            listed = [key for key in keys if separator in key]
+            if listed and (asked or separator == "|" or (len(parts) < len(keys) and parts & keys)):
+                return {"separator": separator}
+        return None
+
+    def check_columns(self, columns: Sequence[str]) -> None:
+        if self.separator and len(columns) != 1:
+            raise InputError("data.target: with a separator, name the one column that lists the findings.")
+
+    def read(self, selection: Selection, columns: Sequence[str], classes: Sequence[str]) -> Targets:
+        found = (
+            self._listed(selection, columns[0])
+            if self.separator
+            else {name: self._column(selection, name) for name in columns}
+        )
+        if not 0 < len(found) <= MAX_FINDINGS:
+            raise InputError(
+                f"data.target: there are {len(found):,} findings, and a study takes 1 to {MAX_FINDINGS:,}."
+            )
+        names = sorted(found, key=str.casefold)
+        return Targets(np.stack([found[name] for name in names], axis=1), names)
+
+    def _column(self, selection: Selection, column: str) -> Floats:
+        written = selection.table[column]
+        keys = np.array(list(map({cell: _key(cell) for cell in set(written)}.get, written)))
+        values, open_ = (
+            np.array([_VALUES.get(key, np.nan) for key in keys]),
+            np.isin(keys, list(map(_key, self.unknown))),
+        )
+        blank = (keys == "blank") & ~open_
+        selection.refuse(
+            blank, f"a blank '{column}'", None, "Write 0 or 1, or add blank to data.unknown.", "blank_values"
+        )
+        remedy = (
+            "List a code for an open finding in data.unknown. For a column that lists findings, set data.separator."
+        )
+        selection.refuse(np.isnan(values) & ~open_ & ~blank, f"neither 0 nor 1 in '{column}'", written, remedy)
+        return np.where(open_, np.nan, values)
+
+    def _listed(self, selection: Selection, column: str) -> dict[str, Floats]:
+        written = selection.table[column]
+        open_ = np.array(list(map(self._is_open, written)), dtype=bool)
+        unclear = np.array([bool(cell) and _key(cell) in ("blank", "-1") for cell in written], dtype=bool) & ~open_
+        remedy = "Leave it empty if there is no finding, or list it in data.unknown."
+        selection.refuse(unclear, f"no list of findings in '{column}'", written, remedy)
+        lists = [
+            [] if skipped else [part.strip() for part in cell.split(self.separator)]
+            for cell, skipped in zip(written, open_, strict=True)
+        ]
+        lists = [[part for part in each if not (cells.is_blank(part) or NO_FINDING.fullmatch(part))] for each in lists]
+        spelled = cells.commonest_spellings(Counter(part for each in lists for part in each), selection.match_case)
+        if len(names := set(spelled.values())) > MAX_FINDINGS:
+            raise InputError(
+                f"data.target: '{column}' lists {len(names):,} findings, and the limit is {MAX_FINDINGS:,}."
+            )
+        found = {name: np.where(open_, np.nan, 0.0) for name in names}
+        for row, each in enumerate(lists):
+            for part in each:
+                found[spelled[part]][row] = 1
+        return found
+
+    def finish(
+        self, read: Targets, selection: Selection, rows: Integers, sizes: Integers, decoding: Decoding
+    ) -> Targets:
+        return Targets(read.values[rows], read.names)
+
+    def matched(self, new: Targets, names: Sequence[str], match_case: bool) -> Floats:
+        """A finding that a list never names is absent. One that has no column is unknown."""
+        index = {cells.column_key(name): number for number, name in enumerate(names)}
+        if unknown := [name for name in new.names if cells.column_key(name) not in index]:
+            raise InputError(f"the model does not know the finding {some(unknown)}. It knows {some(names, 10)}.")
+        values = np.full((len(new.values), len(names)), np.nan)
+        values[~np.isnan(new.values).all(axis=1) & bool(self.separator)] = 0
+        for name, column in zip(new.names, new.values.T, strict=True):
+            place = index[cells.column_key(name)]
+            values[:, place] = np.fmax(values[:, place], column)  # several of theirs may be one of the study's
+        return values
+
+    def truths(self, table: Table, columns: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
+        selection, present = Selection(table, Findings()), [name for name in columns if table.find(name)]
+        if not present:
+            return {}
+        if not self.separator:
+            return {f"{name}_y": self._column(selection, name) for name in present}
+        found = {cells.name_key(name): each for name, each in self._listed(selection, present[0]).items()}
+        absent = np.array(
+            [np.nan if self._is_open(cell) or (cell and cells.is_blank(cell)) else 0.0 for cell in table[present[0]]]
+        )
+        return {f"{name}_y": found.get(cells.name_key(name), 0) + absent for name in names}
+
+    def strata(self, values: Floats) -> Integers:
+        return rarest_finding(values, (values == 1).sum(axis=0))
+
+    def check_counts(self, targets: Targets, groups: Texts | None, folds: int | None, findings: Findings) -> None:
+        sizes = np.minimum(*((targets.values == value).sum(axis=0) for value in (0, 1)))
+        if not sizes.any():
+            raise InputError("data.target: no finding is present in some images and absent in others.")
+        for name in filter(NO_FINDING.fullmatch, targets.names):
+            findings.warn(
+                f"'{name}' counts as a finding, in the averages and the guarantees too. Take it out of data.target"
+            )
+        if few := [
+            f"{name} ({size})" for name, size in zip(targets.names, sizes, strict=True) if size < 5 * FEWEST_CASES
+        ]:
+            findings.warn(
+                f"Too few cases to learn or to judge {some(few, 20)}. A finding with fewer than {FEWEST_CASES} test "
+                "cases is left out of the averages"
+            )
+
+    def describe(self, targets: Targets) -> str:
+        sizes = [
+            f"{name} ({size:,})" for name, size in zip(targets.names, (targets.values == 1).sum(axis=0), strict=True)
+        ]
+        unknown = f"; {open_:,} cells are unknown" if (open_ := np.isnan(targets.values).sum()) else ""
+        return f"{count(len(sizes), 'finding')}: {some(sizes, 20)}{unknown}"
+
+    def annotate(self, picture: Image.Image, target: NDArray[Any], names: Sequence[str]) -> str:
+        return ", ".join(name for name, value in zip(names, target, strict=True) if value == 1) or "no finding"
