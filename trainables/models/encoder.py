@@ -12,7 +12,7 @@ from torch.nn import functional
 from analysis.predictions import Floats
 from trainables.configs import ModelConfig
 from trainables.data import tiles
-from trainables.data.batches import Rows
+from trainables.data.batches import Rows, prediction_rows
 from trainables.models.backbone import Shape
 from trainables.models.backbones import build
 from trainables.models.precision import computing_in
@@ -90,6 +90,8 @@ class Encoder(nn.Module):
         return sums[:, :-1] / sums[:, -1:]
 
     def of_each(self, images: Tensor) -> Tensor:
+        if self.enlarged and not self.training and len(images) > (most := prediction_rows((0, 0, *self.enlarged))):
+            return torch.cat([self.of_each(part) for part in images.split(most)])  # it was sized for the small images
         if self.enlarged:
             images = functional.interpolate(images.float(), self.enlarged, mode="bilinear")
         # Grey images broadcast to the three channels of an ImageNet backbone.
