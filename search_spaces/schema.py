@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -11,20 +11,29 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    PlainSerializer,
-    PlainValidator,
-    TypeAdapter,
     field_validator,
     model_serializer,
     model_validator,
 )
 
 from search_spaces.augmentation import MODERATE, Augment
-from search_spaces.cells import PART_NAMES
 from search_spaces.tasks import TASKS
+from search_spaces.values import (
+    Augmentation,
+    Many,
+    Names,
+    Size,
+    Text,
+    as_mapping,
+    as_name,
+    as_seconds,
+    as_set_name,
+    as_setups,
+    number_as_text,
+    plain_name,
+)
 
 FROM_DICOM = "dicom"  # as data.scale
-MAX_SIZE = 4096
 MAX_SLICES = 256
 MAX_FOLDS = 100
 MAX_TRIALS = 100_000
@@ -48,76 +57,6 @@ _INHERITED = (
     "slices",
     "scale",
 )
-T = TypeVar("T")
-
-
-def _as_list(value: Any) -> Any:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _as_text(value: Any) -> Any:
-    """Columns, classes and cells are text, even those that YAML reads as a number or a truth value."""
-    return str(value) if isinstance(value, int | float) else value
-
-
-def _as_mapping(value: Any) -> Any:
-    return {str(each): each for each in value} if isinstance(value, list | tuple) else value
-
-
-def _as_name(value: Any) -> Any:
-    return "none" if value is None or value is False else str(value).strip().lower()
-
-
-def _as_seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    part = r"(\d+(?:\.\d+)?)\s*(s|min|m|h|d)\s*"
-    if not re.fullmatch(f"(?:{part})+", value):
-        raise ValueError(f"'{value}' is not a duration. Write seconds, or a form like 90m or 1h30m")
-    units = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-    return sum(float(number) * units[unit] for number, unit in re.findall(part, value))
-
-
-def _as_augment(value: Any) -> Any:
-    if isinstance(value, str) and value.strip().lower() != "auto":
-        raise ValueError(f"'{value}' will not do. Write auto, or keys as in {{flip: true, rotate: 15}}")
-    return "auto" if isinstance(value, str) else Augment.model_validate(value)
-
-
-def _augment_as_written(value: Any) -> Any:
-    return value if value == "auto" else value.model_dump()
-
-
-def _plain_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,59}", name):
-        raise ValueError(f"'{name}' cannot be a name. Use up to 60 letters, digits, _, . and -")
-    return name
-
-
-def as_set_name(name: str) -> str:
-    if name.casefold() in (*PART_NAMES, "ood", "corrupted"):
-        raise ValueError(f"'{name}' names one of the study's own sets. Choose another name")
-    return _plain_name(name)
-
-
-def _as_setups(value: Any) -> Any:
-    """`plain:` with nothing after it changes nothing."""
-    return {name: each or {} for name, each in value.items()} if isinstance(value, dict) else value
-
-
-def _as_size(value: Any) -> Any:
-    sides = _as_list(value)
-    if len(sides) not in (1, 2):
-        raise ValueError("give one side, or [height, width]")
-    checked = tuple(map(TypeAdapter(Annotated[int, Field(ge=4, le=MAX_SIZE)]).validate_python, sides))
-    return checked if len(checked) == 2 else checked[0]
-
-
-Size = Annotated[int | tuple[int, int], BeforeValidator(_as_size)]
-Augmentation = Annotated[Augment | Literal["auto"], PlainValidator(_as_augment), PlainSerializer(_augment_as_written)]
-Many = Annotated[list[T], BeforeValidator(_as_list)]
-Text = Annotated[str, BeforeValidator(_as_text)]
-Names = Annotated[Many[Annotated[str, BeforeValidator(_as_name)]], Field(min_length=1)]
 
 
 class Block(BaseModel):
@@ -141,7 +80,7 @@ class Pattern(Block):
 
 
 def _as_group(value: Any) -> Any:
-    return Pattern.model_validate(value) if isinstance(value, dict | Pattern) else _as_text(value)
+    return Pattern.model_validate(value) if isinstance(value, dict | Pattern) else number_as_text(value)
 
 
 Group = Annotated[str | Pattern, BeforeValidator(_as_group)]
@@ -199,7 +138,7 @@ class External(Source):
     """A labelled test set from elsewhere. It inherits the keys that it does not give: see `Data.elsewhere`."""
 
     target: Many[Text] = []
-    classes: Annotated[dict[Text, Text], BeforeValidator(_as_mapping)] = {}  # from its own classes to the study's
+    classes: Annotated[dict[Text, Text], BeforeValidator(as_mapping)] = {}  # from its own classes to the study's
     separator: str | None = Field(default=None, min_length=1)
     unknown: Unknown = []
     split: Text | None = None
@@ -232,11 +171,11 @@ class Setup(Block):
 
 
 class Data(Source):
-    task: Annotated[Literal[tuple(TASKS)], BeforeValidator(_as_name)]  # type: ignore[valid-type]
+    task: Annotated[Literal[tuple(TASKS)], BeforeValidator(as_name)]  # type: ignore[valid-type]
     target: Many[Text] = []
     unit: Text = ""
     positive: Text | None = None
-    classes: Annotated[dict[Text, Text], BeforeValidator(_as_mapping)] = {}  # from a class in the data to its name
+    classes: Annotated[dict[Text, Text], BeforeValidator(as_mapping)] = {}  # from a class in the data to its name
     ordered: bool = False
     size: Size | None = None
     resize: Literal["stretch", "pad"] = "stretch"
@@ -305,7 +244,7 @@ class Grid(Block):
     output: Names | None = None
     ensemble: Names = ["none"]
     layers: Names = ["1"]
-    setup: Annotated[dict[Annotated[Text, AfterValidator(_plain_name)], Setup], BeforeValidator(_as_setups)] = {}
+    setup: Annotated[dict[Annotated[Text, AfterValidator(plain_name)], Setup], BeforeValidator(as_setups)] = {}
 
     @field_validator("layers")
     @classmethod
@@ -327,7 +266,7 @@ class Protocol(Block):
     objective: str | None = None
     pruning: bool = True
     racing: bool = False
-    time_limit: Annotated[float | None, Field(gt=0), BeforeValidator(_as_seconds)] = None
+    time_limit: Annotated[float | None, Field(gt=0), BeforeValidator(as_seconds)] = None
 
     @property
     def crossed(self) -> bool:
@@ -363,13 +302,13 @@ class Spec(Block):
 
     name: Text = "study"
     description: str = ""
-    recipe: Annotated[Literal["fast", "classic"], BeforeValidator(_as_name)] = "fast"
+    recipe: Annotated[Literal["fast", "classic"], BeforeValidator(as_name)] = "fast"
     data: Data
     variants: Annotated[Many[Grid], Field(min_length=1)] = [Grid()]
     search: dict[str, Any] = {}
     protocol: Protocol = Protocol()
     resources: Resources = Resources()
-    weights: dict[Annotated[str, BeforeValidator(_as_name)], Path] = {}
+    weights: dict[Annotated[str, BeforeValidator(as_name)], Path] = {}
     plugins: Many[Path] = []
 
     @model_validator(mode="after")

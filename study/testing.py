@@ -14,7 +14,8 @@ from analysis.experiment import axes_of
 from search_spaces.errors import InputError
 from search_spaces.grid import Variant
 from search_spaces.loading import is_spec_file, read_data_block, validated
-from search_spaces.schema import Outliers, as_set_name
+from search_spaces.schema import Outliers
+from search_spaces.values import as_set_name
 from study.data import in_memory
 from study.data.external import block_of_file, block_of_spec
 from study.engine.dispatch import Backend

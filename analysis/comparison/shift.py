@@ -151,8 +151,9 @@ class Shift:
         ]
         key = (worse or known)[0]
         metric, places = self.metrics[key], decimals([here[key].estimate])
+        opening = f"{label} does clearly worse: its" if worse else f"{label}'s"
         yield (
-            f"At {site}, {label} {'does clearly worse: it ' if worse else ''}has the {metric.label} "
+            f"At {site}, {opening} {metric.label} is "
             f"{number(there[key].estimate, places)} ({number(there[key].low, places)} to "
             f"{number(there[key].high, places)}), against {number(here[key].estimate, places)} on the internal test "
             "set."

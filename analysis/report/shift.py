@@ -64,7 +64,9 @@ def winner_degraded(comparison: Comparison) -> TextTable | None:
         for corruption, steps in own.groupby("corruption", sort=False)
     ]
     error = comparison.experiment.task.subgroup_metrics["error"].label
-    caption = f"{winner.label} on degraded test images: the {error} and the share referred, by severity. {THRESHOLDS}"
+    caption = (
+        f"{winner.label} on degraded test images, by severity. Each cell has: {error}, share referred. {THRESHOLDS}"
+    )
     return TextTable(caption, ["Corruption", "Unchanged", *map(str, sorted(set(own["severity"]))[1:])], rows)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from analysis.levels import Levels
 from analysis.metrics import guarantees
 from analysis.metrics.base import Metric
-from analysis.metrics.selective import choose_confidence
+from analysis.metrics.selective import choose_confidence, selective_risk
 from analysis.predictions import Floats, Integers, Mask, Prediction, Scored
 from search_spaces.errors import InputError
 
@@ -207,8 +207,8 @@ class Task(ABC):
     def coverage_promise(self, prediction: Any, threshold: Any, level: float) -> tuple[str, str]:
         """For the model card: what is promised, and a sentence on the size that this takes."""
 
-    @abstractmethod
-    def mistakes(self, scored: Scored, tolerance: float | None) -> Mask: ...
+    def mistakes(self, scored: Scored, tolerance: float | None) -> Mask:
+        return scored.errors > 0
 
     def mistake_name(self, tolerance: float | None) -> str:
         return "wrong"
@@ -252,9 +252,10 @@ class Task(ABC):
     def with_unit(self, amount: str) -> str:
         return f"{amount} {self.unit}".rstrip()
 
-    @abstractmethod
     def risk_curve(self, scored: Scored, oracle: bool = False) -> Floats:
         """The error on the most confident cases, at each of COVERAGES. The oracle ranks by the true error."""
+        kept = np.ceil(COVERAGES * len(scored.y) - 1e-9).astype(int)
+        return 100 * selective_risk(scored.errors, -scored.errors if oracle else scored.confidence)[kept - 1]
 
     @abstractmethod
     def calibration_curves(self, folds: list[Scored]) -> Columns: ...

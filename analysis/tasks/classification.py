@@ -18,9 +18,8 @@ from analysis.metrics.calibration import (
     probability_bins,
     temperature,
 )
-from analysis.metrics.selective import selective_risk
 from analysis.predictions import ClassPrediction, Floats, Integers, Mask, Scored
-from analysis.tasks.base import COVERAGES, CasePlot, Columns, Figure, PageTexts, UsualNoise
+from analysis.tasks.base import CasePlot, Columns, Figure, PageTexts, UsualNoise
 from analysis.tasks.class_scores import ClassScores
 from search_spaces.errors import some
 
@@ -83,9 +82,6 @@ class Classification(ClassScores):
             "conformal)",
             f"The mean set size is {size:.2f}.",
         )
-
-    def mistakes(self, scored: Scored, tolerance: float | None) -> Mask:
-        return scored.errors > 0
 
     def answer_columns(self, prediction: ClassPrediction, threshold: Any, confidence_function: str) -> Columns:
         logs = prediction.log_probabilities
@@ -164,10 +160,6 @@ class Classification(ClassScores):
             case_key="",
             subgroups={"error": ("Error rate", "%"), "bias": ("Overconfidence", "%")},
         )
-
-    def risk_curve(self, scored: Scored, oracle: bool = False) -> Floats:
-        kept = np.ceil(COVERAGES * len(scored.y) - 1e-9).astype(int)
-        return 100 * selective_risk(scored.errors, -scored.errors if oracle else scored.confidence)[kept - 1]
 
     def calibration_curves(self, folds: list[Scored]) -> Columns:
         if not self.probabilities:

@@ -15,10 +15,10 @@ from analysis.levels import MIN_ROWS, Levels, by_name
 from analysis.metrics import findings
 from analysis.metrics.base import Metric
 from analysis.metrics.calibration import probability_bins
-from analysis.metrics.selective import AURC, selective_risk
+from analysis.metrics.selective import AURC
 from analysis.predictions import FindingsPrediction, Floats, Mask, Scored
 from analysis.tasks import diagnostic_plots
-from analysis.tasks.base import COVERAGES, CasePlot, Columns, Figure, PageTexts, Plot, Task, UsualNoise
+from analysis.tasks.base import CasePlot, Columns, Figure, PageTexts, Plot, Task, UsualNoise
 from search_spaces import cells
 from search_spaces.errors import some
 
@@ -136,9 +136,6 @@ class Multilabel(Task):
             f"That is the share that the sets hold. The mean set size is {size:.2f}.",
         )
 
-    def mistakes(self, scored: Scored, tolerance: float | None) -> Mask:
-        return scored.errors > 0
-
     def mistake_name(self, tolerance: float | None) -> str:
         return "wrong about a finding"
 
@@ -212,10 +209,6 @@ class Multilabel(Task):
             case_key="",
             subgroups={"error": ("Wrong calls", "%")},
         )
-
-    def risk_curve(self, scored: Scored, oracle: bool = False) -> Floats:
-        kept = np.ceil(COVERAGES * len(scored.y) - 1e-9).astype(int)
-        return 100 * selective_risk(scored.errors, -scored.errors if oracle else scored.confidence)[kept - 1]
 
     def calibration_curves(self, folds: list[Scored]) -> Columns:
         pooled = Scored.pooled(folds)

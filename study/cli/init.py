@@ -26,7 +26,8 @@ def init(
 ) -> None:
     """Write a commented spec for your own data."""
     from study.starter import sizing
-    from study.starter.guessing import Given, guess
+    from study.starter.guess import Given
+    from study.starter.guessing import guess
     from study.starter.template import spec_text
 
     if minutes is not None and not 0 < minutes < math.inf:

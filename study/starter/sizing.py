@@ -13,7 +13,7 @@ from study.data.cache import cores
 from study.engine.costs import OVERHEAD_SECONDS, START_SECONDS
 from study.engine.graph import VIEWS
 from study.engine.timing import timed
-from study.starter.guessing import Guess
+from study.starter.guess import Guess
 from trainables.models import precision
 from trainables.models.encoder import Encoder
 from trainables.models.enlargement import LEAST_SIDE
