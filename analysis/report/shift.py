@@ -36,16 +36,24 @@ def winner_by_set(comparison: Comparison) -> TextTable | None:
 
 def variants_by_set(comparison: Comparison) -> TextTable | None:
     shift, rows = comparison.shift, []
+    experiment = comparison.experiment
+    main = (*experiment.task.usual_scores, experiment.headline)[0], experiment.objective
+    metrics = {
+        key: each for key, each in shift.metrics.items() if key in main or key not in experiment.task.every_metric
+    }
     order = list(ranked(comparison)["variant"])
     for (name, variant), scores in sorted(shift.scores.items(), key=lambda item: order.index(item[0][1])):
         standing = "winner" if variant == shift.winner else shift.standings[name].get(variant, "")
-        cells = (score_cell(scores[key], metric) if key in scores else "" for key, metric in shift.metrics.items())
+        cells = (score_cell(scores[key], metric) if key in scores else "" for key, metric in metrics.items())
         rows.append(
             [comparison.resampled.variants[variant].label, "internal" if name == "test" else name, standing, *cells]
         )
-    objective = comparison.experiment.task.metrics[comparison.experiment.objective].label
-    caption = f"Every variant on every set, with 95% intervals. The verdict is by {objective}, against the winner."
-    header = ["Variant", "Set", "Verdict", *(metric.label for metric in shift.metrics.values())]
+    objective = experiment.task.metrics[experiment.objective].label
+    caption = (
+        f"Every variant on every set, with 95% intervals. The verdict is by {objective}, against the winner. "
+        "scores.csv has all other scores."
+    )
+    header = ["Variant", "Set", "Verdict", *(metric.label for metric in metrics.values())]
     return TextTable(caption, header, rows, 3) if rows else None
 
 
