@@ -33,13 +33,22 @@ available_node_types:
       BlockDeviceMappings: *disk
       InstanceMarketOptions: {MarketType: spot}
 
+# Only the package goes to the nodes. Whatever else lies in the checkout, patients' images included, stays here.
 file_mounts:
-  ~/uq-study: .
-rsync_exclude: ["**/.git", "**/.git/**", ".venv", "runs"]
-rsync_filter: [.gitignore]
+  ~/uq-study/analysis: analysis
+  ~/uq-study/search_spaces: search_spaces
+  ~/uq-study/study: study
+  ~/uq-study/trainables: trainables
+  ~/uq-study/pyproject.toml: pyproject.toml
+  ~/uq-study/constraints.txt: constraints.txt
+  ~/uq-study/README.md: README.md
+rsync_exclude: [__pycache__]            # `ray rsync-up` obeys these two as well
+rsync_filter: []
 
 setup_commands:
-  - sudo apt-get -o DPkg::Lock::Timeout=600 update -q && sudo apt-get -o DPkg::Lock::Timeout=600 install -qy python3-venv
+  # A node that has just booted runs apt itself, and `update` does not wait for that lock.
+  - timeout 600 sh -c 'until sudo apt-get update -q; do sleep 5; done'
+  - sudo apt-get -o DPkg::Lock::Timeout=600 install -qy python3-venv
   - python3 -m venv ~/uq-venv && ~/uq-venv/bin/pip install -q -c ~/uq-study/constraints.txt -e ~/uq-study'[aws]'
   - grep -q uq-venv ~/.bashrc || sed -i '1i export PATH=~/uq-venv/bin:$PATH' ~/.bashrc
 head_setup_commands: []                 # Ray's default would install other versions

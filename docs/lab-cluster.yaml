@@ -11,10 +11,17 @@ auth:
   ssh_user: root                        # EDIT
   ssh_private_key: ~/.ssh/id_ed25519    # EDIT: `ray up` copies this key to the head, so make one for the purpose
 
+# Only the package goes to the nodes. Whatever else lies in the checkout, patients' images included, stays here.
 file_mounts:
-  ~/uq-study: .
-rsync_exclude: ["**/.git", "**/.git/**", ".venv", "runs"]
-rsync_filter: [.gitignore]
+  ~/uq-study/analysis: analysis
+  ~/uq-study/search_spaces: search_spaces
+  ~/uq-study/study: study
+  ~/uq-study/trainables: trainables
+  ~/uq-study/pyproject.toml: pyproject.toml
+  ~/uq-study/constraints.txt: constraints.txt
+  ~/uq-study/README.md: README.md
+rsync_exclude: [__pycache__]            # `ray rsync-up` obeys these two as well
+rsync_filter: []
 
 setup_commands:
   - python3 -m venv ~/uq-venv && ~/uq-venv/bin/pip install -q -c ~/uq-study/constraints.txt -e ~/uq-study

@@ -45,12 +45,18 @@ def _loaded(spec: SpecLike, data: PathLike | None) -> Iterator[Spec]:
 
 
 def run(
-    spec: SpecLike, out: PathLike | None = None, *, data: PathLike | None = None, address: str | None = None
+    spec: SpecLike,
+    out: PathLike | None = None,
+    *,
+    data: PathLike | None = None,
+    address: str | None = None,
+    mirror: PathLike | None = None,
 ) -> "Results":
     """Run, resume or extend a study, and write its report.
 
     `spec` is a path, a preset's name, a dict or a Spec. `out` is the run folder, by default runs/<name>. `data` is the
     folder that the data's paths are relative to. `address` joins a Ray cluster. Bad input raises InputError.
+    `mirror` is a URL or a folder that keeps a copy of the run.
     A dict may hold the data itself: `arrays: (x, y)`, or a DataFrame as `labels`.
     A variant that fails does not raise: see `complete` and `summary()` of the results.
     """
@@ -59,7 +65,7 @@ def run(
 
     with _loaded(spec, data) as loaded:
         folder = default_folder(loaded) if out is None else Path(out)
-        run_study(loaded, describe(spec), folder, Display(), on_ray(address))
+        run_study(loaded, describe(spec), folder, Display(), on_ray(address), mirror and os.fspath(mirror))
     results = load(folder)
     results.report()
     return results
@@ -130,6 +136,7 @@ def export(
     calibrate: PathLike | None = None,
     data: PathLike | None = None,
     plugin: PathLike | Sequence[PathLike] = (),
+    device: str = "auto",
 ) -> Path:
     """Write the winner, or `variant`, as one model file, and return its path. The keywords are the command's."""
     from study.exporting import exporter
@@ -150,16 +157,17 @@ def export(
         false_alarms=false_alarms,
         calibrate=None if calibrate is None else Path(calibrate),
         data=None if data is None else Path(data),
+        device=device,
     )
     exporter.export(run if isinstance(run, str | os.PathLike) else run.path, out, options)
     return Path(out)
 
 
-def load_predictor(model: PathLike) -> "Predictor":
+def load_predictor(model: PathLike, *, device: str = "auto") -> "Predictor":
     """The model that `study export` wrote. Its `predict` returns a row per image."""
     from study.exporting.predictor import Predictor
 
-    return Predictor(model)
+    return Predictor(model, device)
 
 
 def trainable(

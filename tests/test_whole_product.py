@@ -13,6 +13,7 @@ from tests.samples import CHECKOUT, small_spec, write_data
 from trainables.models import backbones, weights
 
 pytestmark = pytest.mark.long
+EXTRAS = "explain,hf,onnx,s3"
 
 
 @pytest.mark.parametrize("task", ["regression", "box"])
@@ -58,3 +59,15 @@ def test_an_install_outside_the_checkout_runs_the_demo_beside_the_users_own_modu
     out = run(tmp_path / "venv/bin/study", "run", "digit-angles", "--set", "protocol={trials: 1, folds: 1}", cwd=work)
     assert out.splitlines()[-1] == "Report: runs/digit-angles/report.html"
     assert study.load(work / "runs/digit-angles").summary()["rmse"].max() < 25  # the training mean has 52
+
+
+def test_the_lowest_versions_that_are_allowed_work(tmp_path):
+    """Downloads several GB."""
+    uv, python = [sys.executable, "-m", "uv", "--quiet"], tmp_path / "venv/bin/python"
+    subprocess.run([*uv, "venv", "--python", sys.executable, tmp_path / "venv"], check=True)
+    install = [*uv, "pip", "install", "--python", python, "--only-binary", ":all:"]
+    subprocess.run([*install, "--resolution", "lowest-direct", "-e", f"{CHECKOUT}[{EXTRAS}]"], check=True)
+    subprocess.run([*install, "pytest", "hypothesis"], check=True)
+    chosen = ["tests/test_formats.py", "tests/trainables/test_pretrained.py", "tests/trainables/test_cards.py"]
+    chosen += ["tests/study/data/test_decoding.py", "tests/study/data/test_tables.py", "tests/study/test_machines.py"]
+    subprocess.run([python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *chosen], cwd=CHECKOUT, check=True)

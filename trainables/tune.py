@@ -1,6 +1,7 @@
 """The two Ray Tune trainables: any stage of a study, and one model in a user's own Tuner."""
 
 import gc
+import socket
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,10 +15,12 @@ from ray import tune
 from torch import Tensor
 
 from search_spaces.files import make_private, write_atomically
+from trainables import devices
+from trainables.checkup import NodeFacts, node_facts
 from trainables.messages import CHUNK_BYTES, KEPT, MEMBERS, SNAPSHOT, DriverFile, Job
 from trainables.models import weights
 from trainables.stages.context import Context
-from trainables.stages.worker import Node, run_job, run_stage, version_mismatch
+from trainables.stages.worker import Node, run_job, run_stage
 from trainables.training.monitor import Monitor
 
 
@@ -38,8 +41,12 @@ class WorkerOptions:
             raise ConnectionError(error) from None
 
 
-def check_versions(versions: Mapping[str, str]) -> str | None:
-    return version_mismatch(versions, ray.util.get_node_ip_address())
+def _node_name() -> str:
+    return f"{ray.util.get_node_ip_address()} ({socket.gethostname()})"
+
+
+def describe_node(versions: Mapping[str, str]) -> NodeFacts:
+    return node_facts(versions, _node_name())
 
 
 @contextmanager
@@ -55,9 +62,10 @@ def trial_node() -> Iterator[Node]:
     make_private(folder.parent)  # it holds copies of the images, inside a folder that Ray opens to all
     folder.mkdir(exist_ok=True)
     # A CPU trial on a GPU node still sees the cards, so Ray's grant decides.
-    device = torch.device("cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu")
+    cards = devices.find_cards() if ray.get_gpu_ids() and not devices.pretends() else devices.Cards([])
+    device = torch.device("cuda" if cards.usable else "cpu")
     try:
-        yield Node(context.get_node_id(), ray.util.get_node_ip_address(), folder, device)
+        yield Node(context.get_node_id(), _node_name(), folder, device, card_problem=cards.problem)
     finally:
         gc.collect()  # a network's hooks make cycles, which would hold its tensors through the next trials
         if torch.cuda.is_initialized():  # trials share cards
@@ -69,13 +77,15 @@ def stage_trainable(config: Mapping[str, Job], options: WorkerOptions) -> None:
     with trial_node() as node:
         if node.id != options.driver_node:
             node = replace(node, download=options.download)
-        run_job(
+        failed = run_job(
             config["job"],
             node,
             lambda parcel: tune.report({"parcel": parcel}),
             options.versions,
             options.snapshot_seconds,
         )
+    if failed and failed.cause != "settings" and node.device.type == "cuda":
+        raise RuntimeError(failed.reason)  # CUDA may stay broken in this process, and now Tune will not reuse it
 
 
 class _TuneMonitor(Monitor):

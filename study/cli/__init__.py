@@ -6,7 +6,21 @@ import sys
 import typer
 
 from search_spaces.errors import InputError, StudyStopped
-from study.cli import cache, dashboard, evaluate, export, init, plan, predict, presets, report, run, status, test
+from study.cli import (
+    cache,
+    dashboard,
+    doctor,
+    evaluate,
+    export,
+    init,
+    plan,
+    predict,
+    presets,
+    report,
+    run,
+    status,
+    test,
+)
 from study.cli.terminal.text import printable
 
 BAD_INPUT, INTERRUPTED = 2, 130
@@ -31,6 +45,7 @@ for command in (
     export.export,
     predict.predict,
     cache.cache,
+    doctor.doctor,
 ):
     app.command()(command)
 

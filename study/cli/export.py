@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from study.cli.options import MovedOption, PluginOption, RunArgument, load_plugins, option
+from study.cli.options import DeviceOption, MovedOption, PluginOption, RunArgument, load_plugins, option
 from study.cli.terminal.text import printable
 from study.exporting.options import ExportOptions
 
@@ -30,6 +30,7 @@ def export(
     calibrate: Annotated[Path | None, option("New labelled data: a table or a spec.", metavar="FILE")] = None,
     data: MovedOption = None,
     plugin: PluginOption = None,
+    device: DeviceOption = "auto",
 ) -> None:
     """Write the winner as one file: a calibrated predictor that refers its doubtful cases."""
     from analysis.report.text_table import without_escapes
@@ -49,5 +50,6 @@ def export(
         false_alarms=false_alarms,
         calibrate=calibrate,
         data=data,
+        device=device,
     )
     print(printable(f"{without_escapes(exporter.export(run, out, options))}\nModel: {out}"))

@@ -12,6 +12,8 @@ def option(text: str, *names: str, **more: Any) -> Any:
 
 SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help="A spec file, or a preset's name.")]
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+RunOrMirror = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or the URL of its mirror.")]
+DeviceOption = Annotated[str, option("auto, cpu, cuda or cuda:N.", "--device", metavar="DEVICE")]
 DataOption = Annotated[Path | None, option("The folder that the data's paths are relative to.", metavar="DIR")]
 MovedOption = Annotated[Path | None, option("Where the study's data is, if it has moved.", metavar="DIR")]
 SetOption = Annotated[

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from study.cli.options import PluginOption, load_plugins, option
+from study.cli.options import DeviceOption, PluginOption, load_plugins, option
 from study.cli.terminal.text import printable
 
 
@@ -14,9 +14,10 @@ def predict(
     out: Annotated[Path | None, option("Standard output by default.", "--out", "-o", metavar="OUT.csv")] = None,
     images: Annotated[Path | None, option("Where a table's images are, if not beside it.", metavar="DIR")] = None,
     plugin: PluginOption = None,
+    device: DeviceOption = "auto",
 ) -> None:
     """Predict new images, with their uncertainty and referrals."""
     from study.exporting.answers import write_answers
 
     load_plugins(plugin)
-    print(printable(write_answers(model, inputs, images, out)), file=sys.stderr)
+    print(printable(write_answers(model, inputs, images, out, device)), file=sys.stderr)

@@ -1,16 +1,22 @@
+from pathlib import Path
 from typing import Annotated
 
-from study.cli.options import MovedOption, PluginOption, RunArgument, load_plugins, option
+from study.cli.options import MovedOption, PluginOption, RunOrMirror, load_plugins, option
 
 
 def report(
-    run: RunArgument,
+    run: RunOrMirror,
     include_images: Annotated[bool, option("Put test images and their ids in the page.", "--include-images")] = False,
     data: MovedOption = None,
     plugin: PluginOption = None,
 ) -> None:
-    """Print the tables, and write RUN/report.html and RUN/tables/."""
+    """Print the tables, and write RUN/report.html and RUN/tables/. A mirror's go to NAME-report/."""
+    from analysis.formats import file_stem
     from study.cli.terminal.results import report_run
+    from study.storage.mirror import readable
+    from study.storage.remote import is_url
 
     load_plugins(plugin)
-    report_run(run, include_images, data)
+    out = Path(f"{file_stem(run.rstrip('/').rpartition('/')[2])}-report") if is_url(run) else None
+    with readable(run, predictions=True) as path:
+        report_run(path, include_images, data, out=out)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from search_spaces.errors import StudyStopped
 from study.cli.options import AddressOption, DataOption, SetOption, SpecArgument, option
 
 INCOMPLETE = 1
@@ -15,6 +16,9 @@ def run(
     data: DataOption = None,
     changes: SetOption = None,
     address: AddressOption = None,
+    mirror: Annotated[
+        str | None, option("Keep a copy at s3://..., or in a folder, and resume from it.", metavar="URL")
+    ] = None,
 ) -> None:
     """Run a study, or resume or extend it."""
     from search_spaces.loading import load_spec
@@ -27,6 +31,9 @@ def run(
     for stop in (signal.SIGINT, signal.SIGTERM):  # a scheduler's stop is as orderly as Ctrl-C
         signal.signal(stop, signal.default_int_handler)
     folder = out or default_folder(loaded)
-    run_study(loaded, spec, folder, Display(), on_ray(address))
-    if not report_run(folder):
+    behind = run_study(loaded, spec, folder, Display(), on_ray(address), mirror)
+    complete = report_run(folder)
+    if behind:
+        raise StudyStopped(f"{behind}. Some results are only in {folder}, so keep this machine")
+    if not complete:
         raise typer.Exit(INCOMPLETE)

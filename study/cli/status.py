@@ -1,19 +1,29 @@
+import time
 from collections import Counter
+from pathlib import Path
 
 from search_spaces.errors import count
-from study.cli.options import RunArgument
-from study.cli.terminal.text import make_console
+from study.cli.options import RunOrMirror
+from study.cli.terminal.text import duration, make_console
 
 
-def status(run: RunArgument) -> None:
+def status(run: RunOrMirror) -> None:
     """Show a study's progress and failures, also while it runs."""
+    from study.storage.mirror import readable
+
+    with readable(run, predictions=False) as path:
+        _show(path)
+
+
+def _show(run: Path) -> None:
     from study.cli.terminal.progress import progress_table
     from study.storage.run_folder import RunFolder
 
     folder, console = RunFolder(run), make_console()
     spec, progress, running = folder.manifest().spec, folder.progress(), folder.is_running()
-    ended = "complete" if progress.complete else "stopped before its end; `study run` resumes it"
-    console.print(f"{spec.name}: {'running' if running else ended}")
+    console.print(f"{spec.name}: {progress.in_words(running)}")
+    if claim := folder.mirror_claim():
+        console.print(f"This mirror was last written {duration(max(time.time() - claim.time, 0))} ago.")
     if progress.variants:
         console.print(progress_table(progress if running else progress.at_rest(), spec, stopped=not running))
     for variant in progress.variants:

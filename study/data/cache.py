@@ -187,8 +187,11 @@ def _read(folder: Path) -> DecodedRows | None:
 
 def remove_entry(folder: Path) -> bool:
     """Unless a study is decoding it or using it."""
-    with suppress(Timeout), FileLock(f"{folder}.lock", timeout=0), (folder / "images.npy").open("ab") as file:
-        if _lock(file, exclusive=True):
+    with suppress(Timeout, PermissionError), FileLock(f"{folder}.lock", timeout=0):
+        with (folder / "images.npy").open("ab") as file:
+            unused = _lock(file, exclusive=True)
+        if unused:  # Windows removes no file that is open, even here
+            (folder / "images.npy").unlink()
             shutil.rmtree(folder)
     return not folder.exists()
 

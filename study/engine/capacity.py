@@ -12,8 +12,10 @@ import yaml
 
 from search_spaces.errors import InputError
 from search_spaces.schema import Resources
+from study.engine.packing import UNSEEN_CARD, Demand
 
 JOIN_SECONDS = 900
+GRAIN = 10_000  # Ray counts a resource in so many parts
 
 Node = Mapping[str, float]  # Ray's resources: CPU, GPU
 
@@ -79,22 +81,40 @@ class Request:
     cpu: int
     gpu: float
 
+    def __str__(self) -> str:
+        return f"{self.cpu} CPU and {self.gpu:.2g} GPU"
+
     def slots(self, node: Node) -> int:
         """How many trials the node holds. A fraction of a GPU cannot span two cards."""
         by_gpu = int(node.get("GPU", 0)) * math.floor(1 / self.gpu + 1e-9) if self.gpu else math.inf
         return int(min(node.get("CPU", 0) // self.cpu, by_gpu))
 
 
-def choose_request(resources: Resources, live: Sequence[Node], on_demand: Sequence[Node]) -> Request:
-    """`gpu: auto` takes a card if there is one or can be one. A request that no node can ever meet is refused."""
+def choose_request(
+    resources: Resources,
+    live: Sequence[Node],
+    on_demand: Sequence[Node],
+    demand: Callable[[], Demand | None] = lambda: None,
+    card_bytes: Sequence[int] = (),
+) -> Request:
+    """`gpu: auto` takes a share of a card if there is one or can be one. A request that no node can meet is refused.
+
+    `card_bytes` has the memory of the cards that have been seen.
+    """
     nodes = [*live, *on_demand]
-    has_gpus = any(node.get("GPU", 0) >= 1 for node in nodes)
-    request = Request(resources.cpu, float(has_gpus) if resources.gpu == "auto" else resources.gpu)
+    with_cards = [node for node in nodes if node.get("GPU", 0) >= 1]
+    share = float(bool(with_cards)) if resources.gpu == "auto" else resources.gpu
+    if resources.gpu == "auto" and with_cards and (needed := demand()):
+        # Nodes with fewer cores than this simply hold fewer trials.
+        cores = max(node.get("CPU", 0) // resources.cpu // node["GPU"] for node in with_cards)
+        trials = needed.trials_on(min(card_bytes, default=UNSEEN_CARD), cores, sum(node.get("GPU", 0) for node in live))
+        share = math.floor(GRAIN / trials) / GRAIN
+    request = Request(resources.cpu, share)
     # A file may leave a kind's CPUs for Ray to count when the node starts.
     if any(map(request.slots, [*live, *({"CPU": request.cpu, **node} for node in on_demand)])):
         return request
     kinds = sorted({f"{node.get('CPU', 0):g} CPU and {node.get('GPU', 0):g} GPU" for node in nodes})
     raise InputError(
-        f"resources: each trial asks for {request.cpu} CPU and {request.gpu:g} GPU on one node, and the nodes that "
+        f"resources: each trial asks for {request} on one node, and the nodes that "
         f"exist or can be added have {'; '.join(kinds)}. Lower resources.cpu or resources.gpu."
     )

@@ -9,6 +9,7 @@ from dataclasses import replace
 from search_spaces.errors import StudyStopped
 from search_spaces.schema import Resources
 from study.engine.listener import Listener
+from study.engine.packing import Demand
 from study.engine.work import Work
 from study.storage.run_folder import RunFolder
 from trainables.messages import SNAPSHOT, Chunk, Failed, Job, Message, StageResult, Started, Step
@@ -22,6 +23,7 @@ class Dispatcher(ABC):
     def __init__(self, folder: RunFolder, resources: Resources, listener: Listener) -> None:
         self.folder, self.stages, self.resources, self.listener = folder, folder.stages, resources, listener
         self.slots, self.card_share, self.has_started = 1, 0.0, False
+        self.waiting_for = ""  # a node, while none can take a trial
         self.running: dict[str, Work] = {}
         self.finished = 0  # stages, since this driver started
         self.failures: dict[str, Failed] = {}  # of stages other than trials; the next run tries them again
@@ -38,6 +40,10 @@ class Dispatcher(ABC):
     @abstractmethod
     def _complete(self, work: Work) -> None:
         """Its files and its record are in the store."""
+
+    def demand(self) -> Demand | None:
+        """What its stages need of a GPU. Without it, each takes a whole one."""
+        return None
 
     def _prunes(self, work: Work, step: Step) -> bool:
         return False
@@ -73,19 +79,24 @@ class Dispatcher(ABC):
             self.stages.commit(key, work.stage.record(message))
             self.finished += 1
             self._complete(work)
+        elif message.cause == "crash":
+            self.lose(work, node_lost=False, reason=message.reason)
+            return False
         else:
             self._fail(work, message)
         del self.running[key]
         return False
 
-    def lose(self, work: Work, node_lost: bool) -> None:
-        """The worker died. The stage runs again from its last snapshot, and no setting is blamed at first."""
+    def lose(self, work: Work, node_lost: bool, reason: str = "") -> None:
+        """The worker died, or its machine failed it for that reason. The stage runs again from its last snapshot."""
         del self.running[work.stage.key]
         self._crashes[work.stage.key] += not node_lost
         if self._crashes[work.stage.key] < MAX_CRASHES:
-            self.listener.alert(f"{work.label}: its {'node' if node_lost else 'worker'} was lost; it will run again")
+            what = reason or f"its {'node' if node_lost else 'worker'} was lost"
+            self.listener.alert(f"{work.label}: {what}; it will run again")
         else:
-            self._fail(work, Failed(f"its worker died {MAX_CRASHES} times; it may have run out of memory", "crash"))
+            reason = reason or f"its worker died {MAX_CRASHES} times; it may have run out of memory"
+            self._fail(work, Failed(reason, "crash"))
 
     def _fail(self, work: Work, failed: Failed) -> None:
         key = work.stage.key

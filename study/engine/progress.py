@@ -64,6 +64,7 @@ def progress_of(schedule: Schedule) -> Progress:
     return Progress(
         variants=variants,
         running=[StageProgress(label=work.label, share=work.share) for work in schedule.running.values()],
+        waiting_for=schedule.waiting_for,
         starting=not schedule.has_started,
         complete=all(variant.state in ("done", "stopped") for variant in variants),
         budget=schedule.budget,

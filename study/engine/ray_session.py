@@ -23,6 +23,7 @@ import psutil
 from search_spaces.errors import InputError, cause_of
 from study.data.cache import cores
 from study.engine.watchdog import RayFailed, Watchdog
+from trainables import devices
 
 PREFIX = "uq-study-"
 ALLOCATOR = {
@@ -49,6 +50,8 @@ _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "ht
 _DRIVER_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",
     "RAY_SCHEDULER_EVENTS": "0",
+    # Else Tune itself starts a preempted trial again, from the snapshot that its job had at first.
+    "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
@@ -129,6 +132,15 @@ def _check_reachable(address: str) -> None:
             ) from None
 
 
+def refuse_windows() -> None:
+    """Ray does not read HOME there, so nothing would stop its query of cloud metadata addresses."""
+    if sys.platform == "win32":
+        raise InputError(
+            "training needs Ray, which uq-study does not start on Windows. Use WSL 2: run `wsl --install`, and "
+            "install uq-study inside it. All commands but run, test and doctor work on Windows itself."
+        )
+
+
 def cluster_address(given: str | None = None) -> str | None:
     address = given or os.environ.get("RAY_ADDRESS")  # `ray job submit` sets it
     return None if address == "local" else address
@@ -147,6 +159,7 @@ class Session:
 @contextmanager
 def ray_session(address: str | None, log: IO[str], allocator: Mapping[str, str] = ALLOCATOR) -> Iterator[Session]:
     """Ray for the length of the block. A Ray that the caller started is used and left."""
+    refuse_windows()
     with ExitStack() as stack:
         watchdog = Watchdog()
         stack.callback(watchdog.stop)  # last, as Ray's own shutdown may hang
@@ -180,6 +193,7 @@ def start_privately_for_tune() -> None:
 
     def start(entrypoint: str) -> None:
         if not ray_is_running():
+            refuse_windows()
             atexit.register((stack := ExitStack()).close)
             _connect(cluster_address(), stack.enter_context(_scratch()), stack, ALLOCATOR)
 
@@ -222,6 +236,25 @@ def local_cpus() -> int:
     return min(cores(), int(ray._private.utils.get_num_cpus()))
 
 
+def passed_over() -> str:
+    """Why the private Ray has fewer GPUs than this machine seems to, if it has."""
+    from ray._private.accelerators import get_accelerator_manager_for_resource
+
+    manager, cards = get_accelerator_manager_for_resource("GPU"), devices.find_cards()
+    counted = manager.get_current_node_num_accelerators() if manager else 0
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return cards.problem if counted > len(cards.usable) and not hidden else ""
+
+
+def _only(cards: devices.Cards) -> dict[str, str]:
+    """Ray hands out the first cards that it sees, so it must see only the usable ones."""
+    if not (cards.usable and cards.problem):
+        return {}
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    names = [visible[card.index] if visible[0] else str(card.index) for card in cards.usable]
+    return {"CUDA_VISIBLE_DEVICES": ",".join(names)}
+
+
 def _start(scratch: Path, stack: ExitStack, workers: dict[str, str]) -> None:
     import ray
     from ray._private import ray_constants
@@ -232,10 +265,12 @@ def _start(scratch: Path, stack: ExitStack, workers: dict[str, str]) -> None:
     # Only this file in HOME stops Ray from asking cloud metadata addresses where it runs.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     workers = workers | {"HOME": str(Path.home())}
-    with _environment({"HOME": str(scratch)}):
+    cards = devices.find_cards()
+    with _environment({"HOME": str(scratch)} | _only(cards)):
         ray.init(
             address="local",
             num_cpus=local_cpus(),
+            num_gpus=len(cards.usable),
             include_dashboard=False,
             object_store_memory=2**30,  # a study's files go by path or in pieces. A plain Tuner's data spills to disk.
             runtime_env={"env_vars": workers},

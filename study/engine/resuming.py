@@ -49,7 +49,12 @@ def _differences(before: Settings, now: Settings) -> list[str]:
 
 
 def check_resumable(plan: Plan, folder: RunFolder, earlier: Manifest) -> None:
-    """Refuses any change that would make the run's results incomparable."""
+    changes = forbidden_changes(plan, folder, earlier)
+    raise_all(folder.path, [f"{change}. Undo that, or start a new run with another --out." for change in changes])
+
+
+def forbidden_changes(plan: Plan, folder: RunFolder, earlier: Manifest) -> list[str]:
+    """Those that would make the run's results incomparable."""
     changes, now = _differences(_fixed(earlier.spec), _fixed(plan.spec)), plan.prepared.fingerprint()
     if changed := [words for key, words in _DATA_CHANGES.items() if earlier.fingerprint[key] != now[key]]:
         if earlier.fingerprint["ids"] != now["ids"]:  # all else then differs too
@@ -70,4 +75,4 @@ def check_resumable(plan: Plan, folder: RunFolder, earlier: Manifest) -> None:
     changes += [f"{change} (for {label})" for change, label in redefined.items()]
     if most > plan.spec.protocol.trials:
         changes.append(f"protocol.trials is {plan.spec.protocol.trials}, but {longest} has had {most}")
-    raise_all(folder.path, [f"{change}. Undo that, or start a new run with another --out." for change in changes])
+    return changes

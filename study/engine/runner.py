@@ -3,27 +3,32 @@
 import errno
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from analysis.formats import file_stem
-from search_spaces.errors import StudyStopped, some
+from search_spaces.errors import InputError, StudyStopped, some
 from search_spaces.schema import Spec
 from study.engine.dispatch import Backend, Dispatcher
 from study.engine.further_sets import external_set
 from study.engine.graph import Graph
 from study.engine.listener import Listener
 from study.engine.manifest import note_searches, package_versions, record_plan
-from study.engine.plan import make_plan
+from study.engine.mirroring import Mirroring
+from study.engine.plan import Plan, make_plan
 from study.engine.progress import progress_of
-from study.engine.ray_session import cluster_address, ray_is_running, ray_session
+from study.engine.ray_session import cluster_address, passed_over, ray_is_running, ray_session, refuse_windows
 from study.engine.repair import discard_damaged_stages
+from study.engine.resuming import forbidden_changes
 from study.engine.schedule import Schedule
 from study.engine.testing import run_tests
 from study.engine.watchdog import RayFailed
+from study.storage.mirror import Mirror
 from study.storage.records import Manifest, write_record
+from study.storage.remote import Unreachable
 from study.storage.run_folder import RunFolder
 
+ONE_STUDY = "Two studies cannot share one mirror."
 RAY_ATTEMPTS = 3  # in a row, with no stage finished
 PUBLISH_SECONDS = 0.5
 PUBLISH_SHARE = 0.05  # of the driver's time, at most
@@ -49,41 +54,76 @@ def default_folder(spec: Spec) -> Path:
     return Path("runs") / (file_stem(spec.name) or "study")
 
 
-def run_study(spec: Spec, source: str, out: Path, listener: Listener, backend: Backend) -> None:
+def run_study(spec: Spec, source: str, out: Path, listener: Listener, backend: Backend, url: str | None = None) -> str:
+    """`url` is that of a mirror. Returns why that is behind the run folder, if it is."""
     folder = RunFolder(out)
-    if (earlier := folder.earlier_manifest()) and "recipe" not in spec.model_fields_set:
-        spec = spec.model_copy(update={"recipe": earlier.spec.recipe})
+    mirroring = Mirroring(Mirror(url, folder), listener) if url else None
     try:
-        plan = make_plan(spec, source, listener.decoding)
+        if mirroring and not folder.earlier_manifest():
+            plan = _plan_from_mirror(spec, source, mirroring.mirror, listener)
+        else:
+            plan = _plan(spec, source, folder, listener)
         with folder.held():
-            damaged = [str(path.relative_to(folder.path)) for path in folder.discard_damaged_records()]
-            manifest = record_plan(plan, folder)
-            schedule = Schedule(plan, Graph(plan, manifest.keyed_outliers), folder, listener, manifest.ensembles_fold)
-            damaged += [stage.label for stage in discard_damaged_stages(schedule.runs, folder.stages)]
-            publisher = _Publisher(schedule, manifest)
-            with listener.watching(plan, out):
-                if damaged:
-                    listener.alert(f"damaged or missing, and so made again: {some(damaged)}")
-                try:
-                    publisher.publish()
-                    if schedule.has_work():
-                        backend(schedule, publisher.publish)
-                except BaseException:
-                    with suppress(OSError):
-                        publisher.publish(final=True)
-                    raise
-                publisher.publish(final=True)
-            if spec.data.external:
-                sets = [external_set(folder, name, block) for name, block in spec.data.external.items()]
-                run_tests(folder, sets, plan.plugins, listener, backend)
+            if mirroring:
+                mirroring.attach()
+            with mirroring.following() if mirroring else nullcontext():
+                _run(plan, folder, out, listener, backend)
+        return mirroring.problem if mirroring else ""
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         raise StudyStopped(f"the disk is full (while writing {error.filename or out}). Free some of it") from None
 
 
+def _plan(spec: Spec, source: str, folder: RunFolder | None, listener: Listener) -> Plan:
+    if folder and (earlier := folder.earlier_manifest()) and "recipe" not in spec.model_fields_set:
+        spec = spec.model_copy(update={"recipe": earlier.spec.recipe})
+    return make_plan(spec, source, listener.decoding)
+
+
+def _plan_from_mirror(spec: Spec, source: str, mirror: Mirror, listener: Listener) -> Plan:
+    """The mirror's run, if it has one, becomes the folder's, unless it is another study's."""
+    shown = f"--mirror {mirror.remote.shown}"
+    try:
+        with mirror.fetched(listener.alert) as copy:
+            if copy and (name := copy.manifest().spec.name) != spec.name:
+                raise InputError(f"{shown}: it holds the study '{name}', and this is '{spec.name}'. {ONE_STUDY}")
+            plan = _plan(spec, source, copy, listener)
+            if copy and (changes := forbidden_changes(plan, copy, copy.manifest())):
+                raise InputError(f"{shown}: it holds another study, as {changes[0]}. {ONE_STUDY}")
+    except Unreachable as error:
+        raise InputError(
+            f"{shown}: it cannot be read ({error}), and it may hold a run to resume. Check the URL and the credentials."
+        ) from None
+    return plan
+
+
+def _run(plan: Plan, folder: RunFolder, out: Path, listener: Listener, backend: Backend) -> None:
+    damaged = [str(path.relative_to(folder.path)) for path in folder.discard_damaged_records()]
+    manifest = record_plan(plan, folder)
+    schedule = Schedule(plan, Graph(plan, manifest.keyed_outliers), folder, listener, manifest.ensembles_fold)
+    damaged += [stage.label for stage in discard_damaged_stages(schedule.runs, folder.stages)]
+    publisher = _Publisher(schedule, manifest)
+    with listener.watching(plan, out):
+        if damaged:
+            listener.alert(f"damaged or missing, and so made again: {some(damaged)}")
+        try:
+            publisher.publish()
+            if schedule.has_work():
+                backend(schedule, publisher.publish)
+        except BaseException:
+            with suppress(OSError):
+                publisher.publish(final=True)
+            raise
+        publisher.publish(final=True)
+    if external := plan.spec.data.external:
+        sets = [external_set(folder, name, block) for name, block in external.items()]
+        run_tests(folder, sets, plan.plugins, listener, backend)
+
+
 def on_ray(address: str | None) -> Backend:
     """On the cluster at that address, or on a Ray that the caller started, or else on a private one."""
+    refuse_windows()
     address = cluster_address(address)
 
     def backend(schedule: Dispatcher, tick: Callable[[], None]) -> None:
@@ -95,6 +135,8 @@ def on_ray(address: str | None) -> Backend:
                     with ray_session(address, log) as session:
                         from study.engine import tuning
 
+                        if local and not failures and schedule.resources.gpu != 0 and (problem := passed_over()):
+                            schedule.listener.alert(f"A GPU of this machine is passed over: {problem}.")
                         return tuning.run_trials(schedule, session, package_versions(), local, tick)
                 except RayFailed as error:
                     failures = 1 if schedule.finished > finished else failures + 1

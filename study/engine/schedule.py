@@ -14,6 +14,7 @@ from study.engine.files import Files
 from study.engine.first_round import FirstRound
 from study.engine.graph import Graph, Stage
 from study.engine.listener import Listener
+from study.engine.packing import Demand, demand_of
 from study.engine.plan import Plan
 from study.engine.search import Search
 from study.engine.variant_run import VariantRun, variant_runs
@@ -27,7 +28,7 @@ TIME_MARGIN = 0.85  # of the time limit that the forecast may fill
 class Schedule(Dispatcher):
     def __init__(self, plan: Plan, graph: Graph, folder: RunFolder, listener: Listener, ensembles_on: int = 0) -> None:
         super().__init__(folder, plan.spec.resources, listener)
-        self.plan = plan
+        self.plan, self.graph = plan, graph
         self.files, self.runs = Files(plan, folder.path / "data"), variant_runs(plan, graph, folder, ensembles_on)
         # The time limit may lower the budget. It stays lowered, or a resumed run would search on and discard its folds.
         self.asked, earlier = (plan.spec.protocol.trials, plan.spec.protocol.time_limit), folder.progress()
@@ -40,6 +41,9 @@ class Schedule(Dispatcher):
 
     def _job(self, work: Work) -> Job:
         return self.files.job(work.stage, self.stages)
+
+    def demand(self) -> Demand:
+        return demand_of(self.plan, self.graph)
 
     def seconds_left(self, budget: int) -> float | None:
         runs = [run for run in self.runs if not self.failure(run)]

@@ -17,6 +17,7 @@ from study.engine.graph import Stage, digest
 from study.engine.plan import Plan
 from study.engine.pruning import Halving
 from trainables.data.batches import Batches, Rows
+from trainables.devices import choose_device
 from trainables.ensembles.base import Problem
 from trainables.errors import TrainingError
 from trainables.messages import Job
@@ -64,7 +65,7 @@ class _Stopwatch(Monitor):
 class Probe:
     def __init__(self, plan: Plan, folder: Path) -> None:
         self.plan, self.folder = plan, folder
-        self.device = torch.device("cuda" if torch.cuda.is_available() and plan.spec.resources.gpu != 0 else "cpu")
+        self.device = choose_device("auto" if plan.spec.resources.gpu != 0 else "cpu")
         split, sets = plan.prepared.split, plan.prepared.sets
         self.training, self.validation = map(len, split.folds[0])
         self.held_out = {"test": self.validation + len(split.test_of(0))} | {

@@ -1,5 +1,6 @@
 """Runs the schedule's stages as Ray Tune trials. Import it only inside `ray_session`."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,16 +12,18 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from search_spaces.errors import InputError
-from study.engine import capacity
+from study.engine import autoscaler, capacity
 from study.engine.dispatch import Dispatcher
+from study.engine.nodes import survey
 from study.engine.ray_session import Session
 from study.engine.watchdog import RayFailed
 from study.engine.work import Work
 from trainables.messages import Job, Step
-from trainables.tune import WorkerOptions, check_versions, stage_trainable
+from trainables.tune import WorkerOptions, stage_trainable
 
 LOOK_SECONDS = 2.0  # between looks at the cluster's nodes
+PATIENCE_SECONDS = 10.0  # with no trial under way, before the study says what it waits for
+REMINDER_SECONDS = 300.0
 
 
 class _FileServer:
@@ -42,7 +45,8 @@ class _Driver:
         self.trials: dict[str, Work] = {}
         self.error: Exception | None = None
         self.idle = False  # nothing was ready, and nothing has happened since
-        self._looked = -LOOK_SECONDS
+        self._looked = self._asked = self._reminded = -math.inf
+        self._worked = time.monotonic()
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -63,6 +67,28 @@ class _Driver:
         # Trials that wait for a slot are what makes an autoscaler add nodes.
         wanted = max(schedule.slots + self.elastic * max(schedule.slots // 2, 4), 1)
         return min(wanted, most or wanted)
+
+    def explain_wait(self) -> None:
+        """A node may never come, as with no quota for its kind. Ray would wait in silence."""
+        schedule, now = self.schedule, time.monotonic()
+        if now - self._asked < LOOK_SECONDS:
+            return
+        self._asked = now
+        if not self.trials or any(work.node for work in self.trials.values()):
+            self._worked, schedule.waiting_for = now, ""
+        elif now - self._worked > PATIENCE_SECONDS:
+            if not any(map(self.request.slots, capacity.live_nodes().values())):
+                said = "; ".join(autoscaler.reasons() if self.elastic else ())
+                said = f"The autoscaler says: {said}" if said else "Nothing is starting one; see `ray status`"
+                waiting_for = f"a node with {self.request}. {said}"
+            elif now - self._worked > REMINDER_SECONDS:
+                waiting_for = f"{self.request} to be free. Other jobs may hold them; see `ray status`"
+            else:  # a worker is starting
+                waiting_for = ""
+            if waiting_for and (waiting_for != schedule.waiting_for or now - self._reminded > REMINDER_SECONDS):
+                self._reminded = now
+                schedule.listener.alert(f"waiting for {waiting_for}")
+            schedule.waiting_for = waiting_for
 
     def suggest(self, trial_id: str) -> Any:
         if len(self.trials) >= self.limit() or self.error or (self.idle and self.trials):
@@ -132,22 +158,8 @@ class _Ticker(tune.Callback):
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         if self.driver.error:
             raise self.driver.error
+        self.driver.explain_wait()
         self.driver.tick()
-
-
-def _refuse_other_versions(versions: Mapping[str, str], nodes: list[str]) -> None:
-    check = ray.remote(num_cpus=0)(check_versions)
-    answers = [
-        check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)).remote(versions)
-        for node in nodes
-    ]
-    try:
-        if mismatches := [answer for answer in ray.get(answers) if answer]:
-            raise InputError(mismatches[0])
-    except ray.exceptions.RayError as error:
-        raise InputError(
-            f"a node cannot run uq-study: {str(error).splitlines()[-1]}. Install it on every node."
-        ) from None
 
 
 def run_trials(
@@ -157,12 +169,14 @@ def run_trials(
     resources, here = schedule.resources, ray.get_runtime_context().get_node_id()
     if not local:
         capacity.await_lab_workers(resources, schedule.listener.alert)
-    live, on_demand = capacity.live_nodes(), [] if local else capacity.nodes_on_demand()
-    request = capacity.choose_request(resources, list(live.values()), on_demand)
+    on_demand = [] if local else capacity.nodes_on_demand()
+    live, card_bytes = survey(versions, resources, alone=not on_demand, say=schedule.listener.alert)
+    request = capacity.choose_request(resources, live, on_demand, schedule.demand, card_bytes)
     schedule.card_share = request.gpu
+    if resources.gpu == "auto" and request.gpu:
+        schedule.listener.alert(f"Each trial takes {request}.")
     server = None
     if not local:
-        _refuse_other_versions(versions, [node for node in live if node != here])
         placed = NodeAffinitySchedulingStrategy(here, soft=False)
         remote: Any = ray.remote  # its type hints lack max_concurrency
         actor = remote(num_cpus=0, max_concurrency=8, max_restarts=-1, max_task_retries=-1)(_FileServer)

@@ -25,7 +25,7 @@ def _holds_answers(path: Path) -> bool:
 ANSWERS = OutputKind("a table from `study predict`", _holds_answers, private=True)
 
 
-def write_answers(model: Path, inputs: list[Path], images: Path | None, out: Path | None) -> str:
+def write_answers(model: Path, inputs: list[Path], images: Path | None, out: Path | None, device: str = "auto") -> str:
     """Returns the warnings, and a sentence that counts the referrals."""
     if out:
         check_output(out, ANSWERS, [model, *inputs])
@@ -34,7 +34,7 @@ def write_answers(model: Path, inputs: list[Path], images: Path | None, out: Pat
     reasons: Counter[str] = Counter()
 
     def texts() -> Iterator[str]:
-        for number, table in enumerate(Predictor(model).predict_in_batches(*inputs, images=images)):
+        for number, table in enumerate(Predictor(model, device).predict_in_batches(*inputs, images=images)):
             reasons.update(reason.partition(":")[0] for reason in table["reason"])
             yield to_csv(table, header=not number)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from analysis.comparison.comparison import Comparison
 from analysis.experiment import Cases, VariantResult
@@ -18,7 +19,7 @@ from search_spaces.schema import Spec
 from study.data.prepared import Prepared
 from study.data.rows import Dataset
 from study.exporting import card, drift_alarm, model_file, self_check
-from study.exporting.fold_mixture import FoldMixture, default_device, rebuilding
+from study.exporting.fold_mixture import FoldMixture, rebuilding
 from study.exporting.new_data import load_calibration_data
 from study.exporting.ood_detector import OodDetector, views
 from study.exporting.options import ExportOptions
@@ -27,6 +28,7 @@ from study.exporting.thresholds import Calibration
 from study.storage.reader import RunReader
 from study.storage.relocation import data_of_run
 from trainables.data.batches import prediction_rows
+from trainables.devices import choose_device
 from trainables.messages import MEMBERS, NETWORK
 from trainables.models.fitted import FittedModel
 
@@ -46,13 +48,13 @@ def _outcome(mixture: FoldMixture, detector: OodDetector, data: Dataset, rows: I
 
 def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: ExportOptions) -> str:
     """Writes the model file, and returns its model card."""
-    reader = RunReader(run)
+    reader, device = RunReader(run), choose_device(options.device)
     comparison, spec, task = Comparison(reader.experiment()), reader.spec, reader.task
     options.check(task)
     check_output(Path(out), model_file.MODEL)
     result = _choose(comparison, options, spec.protocol.folds)
     folds = sorted(result.folds) if options.fold is None else [options.fold]
-    mixture = FoldMixture([_read_fold(reader, result, fold) for fold in folds])
+    mixture = FoldMixture([_read_fold(reader, result, fold, device) for fold in folds])
     manifest = reader.manifest.under(setup := result.axes.get("setup", ""))
     spec, prepared = manifest.spec, data_of_run(reader.folder, options.data, setup)
     data, seed = prepared.data, spec.protocol.seed
@@ -177,7 +179,7 @@ def _choose(comparison: Comparison, options: ExportOptions, folds: int) -> Varia
     return result
 
 
-def _read_fold(reader: RunReader, result: VariantResult, fold: int) -> FittedModel:
+def _read_fold(reader: RunReader, result: VariantResult, fold: int, device: torch.device) -> FittedModel:
     keys = next(variant for variant in reader.progress.variants if variant.id == result.id).folds[fold]
     stages = reader.folder.stages
     config = stages[keys.model].params.fitted(stages[keys.model].noise)
@@ -185,7 +187,7 @@ def _read_fold(reader: RunReader, result: VariantResult, fold: int) -> FittedMod
     network = stages.whole_file(keys.network, NETWORK)
     members = stages.whole_file(keys.model, MEMBERS) if config.ensemble else None
     with rebuilding():
-        return FittedModel.read(config, network, members, default_device())
+        return FittedModel.read(config, network, members, device)
 
 
 def _calibration_rows(spec: Spec, prepared: Prepared, options: ExportOptions) -> tuple[Dataset, Integers, Integers]:

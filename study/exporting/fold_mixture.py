@@ -14,12 +14,9 @@ from analysis.predictions import Floats, Prediction
 from search_spaces.errors import InputError
 from trainables.configs import FittedConfig
 from trainables.models.fitted import FittedModel
+from trainables.models.precision import predicting
 from trainables.models.weights import under
 from trainables.tasks.base import to_numpy
-
-
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 @contextmanager
@@ -29,9 +26,7 @@ def rebuilding() -> Iterator[None]:
         with torch.random.fork_rng(devices=[]):
             yield
     except torch.OutOfMemoryError:
-        raise InputError(
-            "the GPU has too little free memory for the model. Set CUDA_VISIBLE_DEVICES= to use the CPU."
-        ) from None
+        raise InputError("the GPU has too little free memory for the model. Give --device cpu.") from None
     except (KeyError, RuntimeError) as error:
         raise InputError(
             f"the model uses a method that is not built in, or that has changed ({str(error)[:200]}). Give its file "
@@ -45,16 +40,14 @@ class FoldMixture:
         self._lock = threading.Lock()  # members and dropout's passes take turns in one network
 
     @classmethod
-    def load(cls, configs: Sequence[FittedConfig], tensors: Mapping[str, Tensor]) -> Self:
+    def load(cls, configs: Sequence[FittedConfig], tensors: Mapping[str, Tensor], device: torch.device) -> Self:
         with rebuilding():
-            return cls(
-                [FittedModel.load(each, under(f"{n}/", tensors), default_device()) for n, each in enumerate(configs)]
-            )
+            return cls([FittedModel.load(each, under(f"{n}/", tensors), device) for n, each in enumerate(configs)])
 
     def tensors(self) -> dict[str, Tensor]:
         return {f"{n}/{name}": each for n, fold in enumerate(self.folds) for name, each in fold.tensors().items()}
 
-    @torch.no_grad()
+    @predicting()
     def features(self, images: NDArray[Any]) -> Floats:
         """The first fold's pooled features, by which unfamiliar images are known."""
         encoder = self.folds[0].network.encoder

@@ -24,6 +24,7 @@ class ExportOptions:
     refer: float | None = None
     sensitivity: float | None = None
     coverage: str | None = None  # class or overall
+    device: str = "auto"
 
     def check(self, task: "Task") -> None:
         for name in ("level", "risk", "confidence", "false_alarms", "refer", "sensitivity"):

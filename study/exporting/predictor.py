@@ -30,6 +30,7 @@ from study.exporting.ood_detector import OodDetector, is_colourful
 from study.exporting.rules import UNFAMILIAR, Outcome
 from study.exporting.sources import Item, Sources
 from trainables.data.batches import prediction_rows
+from trainables.devices import choose_device
 
 
 class ModelWarning(UserWarning):
@@ -48,7 +49,7 @@ class _Decoded:
 class Predictor:
     """What `study.load_predictor` returns. `card` is its model card, in Markdown."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], device: str = "auto") -> None:
         tensors, about = model_file.read(path)
         self.card = about.card
         for warning in about.warnings:
@@ -66,7 +67,8 @@ class Predictor:
             about.scale_column,
             bool(about.decoding.slices),
         )
-        self._mixture, self._detector = FoldMixture.load(about.folds, tensors), OodDetector.from_tensors(tensors)
+        self._mixture = FoldMixture.load(about.folds, tensors, choose_device(device))
+        self._detector = OodDetector.from_tensors(tensors)
         self._renamed = {cells.name_key(code): name for code, name in about.renamed.items()}
         self._targets = about.target_columns or (about.names if not self._task.classes else [])
         self._drift, self._group_column = about.drift, about.group_column

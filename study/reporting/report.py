@@ -54,12 +54,13 @@ def _inline(encoded: Callable[[int, int], tuple[bytes, str]], position: int) -> 
 def _write_optuna_journal(experiment: Experiment, path: Path) -> None:
     """A copy for optuna-dashboard. Nothing reads it back, so whatever that tool writes cannot harm the run."""
     import optuna
-    from optuna.storages.journal import JournalFileBackend
+    from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 
     from study.engine.search import optuna_direction
 
     with atomic_file(path) as file:
-        storage = optuna.storages.JournalStorage(JournalFileBackend(file.name))
+        # Optuna's usual lock is a symbolic link, which Windows and some shared disks do not allow.
+        storage = optuna.storages.JournalStorage(JournalFileBackend(file.name, JournalFileOpenLock(file.name)))
         for result in experiment.variants:
             study = optuna.create_study(
                 storage=storage, study_name=result.id, direction=optuna_direction(experiment.sign)

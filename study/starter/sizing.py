@@ -14,6 +14,7 @@ from study.engine.costs import OVERHEAD_SECONDS, START_SECONDS
 from study.engine.graph import VIEWS
 from study.engine.timing import timed
 from study.starter.guess import Guess
+from trainables.devices import choose_device, find_cards
 from trainables.models import precision
 from trainables.models.encoder import Encoder
 from trainables.models.enlargement import LEAST_SIDE
@@ -75,7 +76,7 @@ def is_crossed(found: Guess, study: Study) -> bool:
 @functools.cache
 def _image_seconds(backbone: str, size: int, training: bool) -> float:
     """Timed with random weights, so that nothing is downloaded. A processor's time follows the number of pixels."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = choose_device()
     usual = LEAST_SIDE["finetune" if training else "frozen"]
     if device.type == "cpu" and size != usual:
         return _image_seconds(backbone, usual, training) * (size / usual) ** 2
@@ -118,7 +119,7 @@ def seconds(found: Guess, study: Study) -> float:
         each = 1.2 * _image_seconds("resnet18", max(size, LEAST_SIDE["finetune"]), True)
         work += min(study.fine_tuned, len(task.outputs)) * steps * each
     work += variants * (searches * study.trials + 2 * study.folds) * (OVERHEAD_SECONDS + 2e-4 * rows)
-    return START_SECONDS + work / (torch.cuda.device_count() or cores())
+    return START_SECONDS + work / (len(find_cards().usable) or cores())
 
 
 def choose(found: Guess, minutes: float) -> tuple[Study, float]:

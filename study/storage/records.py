@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from analysis.records import Note, TrialState
 from search_spaces.catalogue import Settings
-from search_spaces.errors import InputError
+from search_spaces.errors import InputError, count
 from search_spaces.files import write_atomically
 from search_spaces.schema import Setup, Spec
 from study.data.images.decoding import READING, Decoding
@@ -132,15 +132,45 @@ class Progress(BaseModel):
     variants: list[VariantProgress] = []
     running: list[StageProgress] = []
     starting: bool = False
+    waiting_for: str = ""  # a node, with the autoscaler's reason
     complete: bool = False
     budget: int = 0  # trials for each variant, which a time limit may have lowered
     asked: tuple[int, float | None] | None = None  # the spec's trials and time limit when that budget was set
     seconds: float = 0.0
     seconds_left: float | None = None
 
+    def state(self, running: bool) -> Literal["running", "complete", "failed", "stopped"]:
+        if running or self.complete:
+            return "running" if running else "complete"
+        ended = self.variants and all(each.state in ("done", "stopped", "failed") for each in self.variants)
+        return "failed" if ended else "stopped"
+
+    def in_words(self, running: bool) -> str:
+        failed = sum(each.state == "failed" for each in self.variants)
+        return {
+            "failed": f"finished, but {failed} of {count(len(self.variants), 'variant')} failed",
+            "stopped": "stopped before its end; the same `study run` resumes it",
+        }.get(state := self.state(running), state)
+
     def at_rest(self) -> Self:
         """As it is when no driver runs."""
-        return self.model_copy(update={"running": [], "seconds_left": None, "starting": False})
+        return self.model_copy(update={"running": [], "seconds_left": None, "starting": False, "waiting_for": ""})
+
+
+class MirrorClaim(BaseModel):
+    """mirror.json, in a mirror: who writes it."""
+
+    format: int = 1
+    writer: str  # a random name, new for each `study run`
+    time: float  # of its last sign of life
+    running: bool
+
+
+class MirrorLedger(BaseModel):
+    """.mirrored.json, in a run folder."""
+
+    writers: list[str] = []  # all that have written a mirror from this folder, or from the one that it continues
+    sent: dict[str, tuple[int, int]] = {}  # by the last of them: each file's size and time of change
 
 
 R = TypeVar("R", bound=BaseModel)

@@ -17,9 +17,12 @@ from analysis.records import Trial
 from search_spaces.errors import InputError
 from search_spaces.files import make_private
 from study.storage.migrations import migrate_manifest
-from study.storage.records import Manifest, Progress, read_record, write_record
+from study.storage.records import Manifest, MirrorClaim, Progress, read_record, write_record
 from study.storage.sets import SetStore
 from study.storage.stages import StageStore
+
+CLAIM = "mirror.json"  # only a mirror has one
+SILENCE_SECONDS = 120  # after which a mirror's study counts as stopped
 
 
 class RunFolder:
@@ -97,7 +100,12 @@ class RunFolder:
             shutil.rmtree(self.stages.incoming(), ignore_errors=True)
             lock.release()
 
+    def mirror_claim(self) -> MirrorClaim | None:
+        return read_record(path, MirrorClaim) if (path := self.path / CLAIM).exists() else None
+
     def is_running(self) -> bool:
+        if (claim := self.mirror_claim()) and claim.running and time.time() - claim.time < SILENCE_SECONDS:
+            return True
         if not (self.path / ".lock").exists():  # a reader makes no file
             return False
         try:

@@ -5,9 +5,11 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import tomllib
 from collections import Counter
 
 import pytest
+import torch
 import yaml
 
 import study
@@ -15,8 +17,8 @@ from search_spaces.schema import Resources
 from study.engine.capacity import Request, choose_request, nodes_in_config
 from study.engine.manifest import package_versions
 from tests.processes import Driver, finished_trials
-from tests.samples import CHECKOUT, small_spec, write_data, write_spec
-from trainables.stages.worker import version_mismatch
+from tests.samples import CHECKOUT, STUDY, small_spec, write_data, write_spec
+from trainables.checkup import version_mismatch
 
 AWS, LAB = (yaml.safe_load((CHECKOUT / name).read_text()) for name in ("cluster.yaml", "docs/lab-cluster.yaml"))
 
@@ -82,6 +84,22 @@ def test_a_study_outlives_a_node_and_uses_one_that_joins(cluster, tmp_path):
     assert any(name == "snapshot" for _, name in copies)
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the node would have a real card")
+def test_a_node_whose_gpu_torch_cannot_use_is_named_before_any_trial_and_by_the_doctor(cluster, tmp_path):
+    environment, steer = cluster
+    steer("add unusable")
+    spec = write_spec(tmp_path / "s.yaml", small_spec(write_data(tmp_path)))
+    with Driver(spec, "--out", tmp_path / "run", environment=environment) as driver:
+        code, _, errors = driver.finish()
+    assert code == 2
+    assert re.match(r"Error: node 127\.0\.0\.1 \(.+\): .*PyTorch.*pytorch\.org.*resources\.gpu to 0", errors)
+    assert not finished_trials(tmp_path / "run")
+    doctor = subprocess.run([STUDY, "doctor"], env=os.environ | environment, capture_output=True, text=True)
+    assert doctor.returncode == 1
+    assert re.search(r"mend +Node 127\.0\.0\.1 .*PyTorch", doctor.stdout)
+    assert re.search(r"ok +Node .*Processor: trained a small network", doctor.stdout)
+
+
 def test_auto_takes_a_gpu_that_the_cluster_can_scale_up_to():
     head = [{"CPU": 0}]
     assert choose_request(Resources(), head, nodes_in_config(AWS)) == Request(1, 1.0)
@@ -127,3 +145,23 @@ def test_cluster_files_fit_rays_schema_and_open_nothing(config):
     ]
     assert installs
     assert all("constraints.txt" in line for line in installs)
+
+
+@pytest.mark.parametrize("config", [AWS, LAB], ids=["aws", "lab"])
+def test_only_the_package_is_shipped_and_all_of_it(config):
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+    packages = {name.rstrip("*") for name in project["tool"]["setuptools"]["packages"]["find"]["include"]}
+    needed = packages | {"pyproject.toml", "constraints.txt", project["project"]["readme"]}
+    assert config["file_mounts"] == {f"~/uq-study/{name}": name for name in needed}
+    assert (config["rsync_exclude"], config["rsync_filter"]) == (["__pycache__"], [])
+
+
+def test_a_booting_nodes_set_up_waits_for_the_lock_of_apt(tmp_path):
+    scripts = {"sudo": 'exec "$@"', "sleep": "", "apt-get": 'echo "$*" >> calls; [ "$(wc -l < calls)" -gt 2 ]'}
+    for name, text in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    for command in AWS["setup_commands"][:2]:
+        subprocess.run(command, shell=True, check=True, cwd=tmp_path, env={"PATH": f"{tmp_path}:/usr/bin:/bin"})
+    calls = (tmp_path / "calls").read_text().splitlines()
+    assert (calls[:3], "install" in calls[3]) == (["update -q"] * 3, True)

@@ -19,6 +19,7 @@ from trainables.errors import TrainingError
 from trainables.models import weights
 from trainables.models.dropout_passes import thinned
 from trainables.models.network import Network
+from trainables.models.precision import predicting
 from trainables.models.stochastic_layers import StochasticLayers
 from trainables.tasks.base import Members, to_numpy
 
@@ -83,7 +84,7 @@ class FittedModel:
             self.network.output.learns_noise or len(self.members) * self.passes * max(self.network.output.draws, 1) > 1
         )
 
-    @torch.no_grad()
+    @predicting()
     def predict_images(self, images: Tensor, inputs: Tensor, pooled: Tensor | None = None) -> tuple[Prediction, Tensor]:
         """One batch's prediction, and its pooled features, which spare a second pass where the encoder is fixed.
 
@@ -109,7 +110,7 @@ class FittedModel:
         """The batches hold what an extract stage made, where the model has one, and else images."""
         return self._finished(self._predict_all(batches), batches.inputs)
 
-    @torch.no_grad()
+    @predicting()
     def _predict_all(self, batches: Batches) -> Prediction:
         parts = [self._predict_batch(features, inputs) for features, inputs in batches.in_order()]
         prediction = parts[0].concatenate(parts)

@@ -1,6 +1,7 @@
 """The number format in which a backbone trains. Its weights, the output and all predictions stay in float32."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -22,3 +23,18 @@ def fastest(device: torch.device, gains_on_processor: bool) -> torch.dtype:
 
 def computing_in(dtype: torch.dtype, device: torch.device) -> AbstractContextManager[Any]:
     return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+
+
+@contextmanager
+def predicting() -> Iterator[None]:
+    """No gradients, and true float32. By default cuDNN rounds to TF32, which keeps 10 of its 23 bits."""
+    kernels: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+    before = [each.fp32_precision for each in kernels]
+    for each in kernels:
+        each.fp32_precision = "ieee"
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for each, value in zip(kernels, before, strict=True):
+            each.fp32_precision = value

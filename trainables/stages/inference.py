@@ -16,7 +16,7 @@ from trainables.models.encoder import Encoder
 from trainables.stages.context import Context
 
 
-@torch.no_grad()
+@precision.predicting()
 def extract(context: Context) -> StageResult:
     """Features in the place of images: a frozen backbone's, or those that a fit's last `layers` take in."""
     forward: Callable[[Tensor, Tensor], Tensor]

@@ -1,14 +1,13 @@
 """Runs one job on a node: fetches its files, runs its stage, and sends back every outcome as a message."""
 
 import errno
-import importlib.metadata
+import re
 import shutil
 import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from filelock import FileLock
 
 from search_spaces.files import atomic_file
 from trainables import plugins
+from trainables.checkup import version_mismatch
 from trainables.configs import StageKind
 from trainables.errors import TrainingError
 from trainables.messages import KEPT, SNAPSHOT, DriverFile, Failed, Job, Parcel, StageResult, Started
@@ -32,6 +32,9 @@ STAGES: dict[StageKind, Callable[[Context], StageResult]] = {
     "predict": inference.predict,
     "test": testing.test,
 }
+# Only torch's own allocator raises OutOfMemoryError. CUDA and its libraries are known by their texts alone.
+NO_GPU_MEMORY = re.compile(r"CUDA.* error: out of memory|CU[A-Z]+_(STATUS_)?\w*ALLOC(ATION)?_FAILED")
+GPU_FAULT = re.compile(r"CUDA.* error: (?!device-side assert)|no kernel image|CU[A-Z]+_STATUS_(NOT_INIT|INTERNAL|EXEC)")
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Node:
     folder: Path  # its own disk space
     device: torch.device
     download: Callable[[DriverFile], Iterable[Any]] | None = None  # gives a file in chunks; None on the driver's node
+    card_problem: str = ""  # why it cannot use the GPU that it was given
 
     def fetch(self, file: DriverFile, folder: Path, copied: list[str]) -> Path:
         """The file on this node. It is copied once, however many trials ask."""
@@ -60,34 +64,17 @@ def run_stage(context: Context) -> StageResult:
     return STAGES[context.job.kind](context)
 
 
-@cache
-def _version(package: str) -> str:
-    try:
-        return importlib.metadata.version(package).split("+")[0]  # a CPU head may serve CUDA workers
-    except importlib.metadata.PackageNotFoundError:
-        return "none"
-
-
-def version_mismatch(versions: Mapping[str, str], address: str) -> str | None:
-    """How this node's packages differ from the driver's."""
-    differing = [
-        f"{name} {_version(name)} (the driver has {version})"
-        for name, version in versions.items()
-        if _version(name) != version.split("+")[0]
-    ]
-    return f"node {address} has {', '.join(differing)}. Install the same versions on every node." if differing else None
-
-
 def run_job(
     job: Job, node: Node, report: Callable[[Parcel], None], versions: Mapping[str, str], snapshot_seconds: float
-) -> None:
+) -> Failed | None:
     scratch = Path(tempfile.mkdtemp(dir=node.folder))
     link = Link(report, scratch, snapshot_seconds)
     try:
         link.send(Started(node.id))
-        if mismatch := version_mismatch(versions, node.address):
-            link.send(Failed(mismatch, "environment"))
-            return
+        unusable = node.card_problem and f"node {node.address}: {node.card_problem}"
+        if problem := version_mismatch(versions, node.address) or unusable:
+            link.send(failed := Failed(problem.rstrip("."), "environment"))
+            return failed
         plugins.activate(job.plugins)
         copied: list[str] = []
         files = {
@@ -102,9 +89,11 @@ def run_job(
         for path in sorted(out.iterdir()):
             link.queue(path, path.name)
         link.send(result)
+        return None
     except Exception as error:
         link.waiting = []
-        link.send(_failure(error, node))
+        link.send(failed := _failure(error, node))
+        return failed
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -113,8 +102,10 @@ def _failure(error: Exception, node: Node) -> Failed:
     if isinstance(error, TrainingError):
         return Failed(str(error))
     reason = f"{type(error).__name__}: {error}".strip()[:500]
-    if isinstance(error, torch.OutOfMemoryError):
+    if isinstance(error, torch.OutOfMemoryError) or NO_GPU_MEMORY.search(reason):
         return Failed(reason, "gpu_memory")
+    if GPU_FAULT.search(reason):
+        return Failed(f"the GPU of node {node.address} failed ({reason.splitlines()[0]})", "crash")
     if isinstance(error, ConnectionError):
         return Failed(reason, "crash")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

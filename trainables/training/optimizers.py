@@ -73,7 +73,11 @@ def make_optimizers(groups: Iterable[ParameterGroup], name: str, precision: torc
         ]
 
     if name == "sgd":
-        return [torch.optim.SGD(chosen(False), momentum=0.9, nesterov=True, fused=True)]
+        sgd = torch.optim.SGD(chosen(False), momentum=0.9, nesterov=True, fused=True)
+        # The fused step leaves its momentum uninitialised if the first one is skipped, as float16 often does.
+        for parameter in (each for group in sgd.param_groups for each in group["params"]):
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return [sgd]
     adam = torch.optim.Adam(chosen(False), fused=True)
     kernels = chosen(True)
     return [adam, Muon(kernels, precision if precision == torch.bfloat16 else torch.float32)] if kernels else [adam]

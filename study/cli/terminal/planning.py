@@ -1,5 +1,6 @@
 """What `study plan` prints."""
 
+import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -18,10 +19,12 @@ from study.data.prepared import scoring_task
 from study.data.tasks import TASKS
 from study.engine.costs import START_SECONDS, Pending, pending_stages, wall_seconds
 from study.engine.graph import Graph
+from study.engine.packing import UNSEEN_CARD, demand_of
 from study.engine.plan import Plan
 from study.engine.timing import Probe
 from study.engine.variant_run import variant_runs
 from study.storage.run_folder import RunFolder
+from trainables.devices import find_cards
 
 STAGE_NAMES = {
     "pretrain": "pre-training",
@@ -110,6 +113,18 @@ def _show_power(plan: Plan, console: Console) -> None:
     )
 
 
+def _show_packing(plan: Plan, console: Console) -> None:
+    cards, demand = find_cards().usable, demand_of(plan, Graph(plan))
+    memory = min((card.memory for card in cards), default=UNSEEN_CARD)
+    served = cores() // plan.spec.resources.cpu // len(cards) if cards else math.inf
+    trials = demand.trials_on(memory, served, len(cards))
+    where = f"each {cards[0].name} here" if cards else "a 16 GB card, if its node has the cores"
+    console.print(
+        f"GPU: the largest trial needs about {demand.bytes_on(memory) / 2**30:.1f} GiB, so `gpu: auto` puts "
+        f"{count(trials, 'trial')} on {where}." + ("" if cards else " This machine has none that PyTorch can use.")
+    )
+
+
 def _show_time(plan: Plan, pending: list[Pending], probe: Probe, console: Console) -> None:
     resources, on_gpu = plan.spec.resources, probe.device.type == "cuda"
     slots = 1 if on_gpu else min(max(cores() // resources.cpu, 1), resources.max_concurrent or cores())
@@ -143,5 +158,7 @@ def show_plan(plan: Plan, sheet: Path | None, estimate: bool, console: Console) 
             console.print("Pre-trainings and features are computed once, and shared by all trials that need them.")
         console.print(f"Objective: {plan.spec.objective} on validation rows.")
         _show_power(plan, console)
+        if estimate and plan.spec.resources.gpu == "auto":
+            _show_packing(plan, console)
         if estimate:
             _show_time(plan, pending, Probe(plan, Path(empty)), console)

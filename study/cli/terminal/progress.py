@@ -48,6 +48,8 @@ def progress_table(progress: Progress, spec: Spec, most: int | None = None, stop
     lines += [f"  {stage.share:4.0%}  {stage.label}" for stage in progress.running[:MOST_STAGES]]
     if len(progress.running) > MOST_STAGES:
         lines.append(f"        and {len(progress.running) - MOST_STAGES} more")
-    if progress.starting:
+    if progress.waiting_for:
+        lines.append(f"  waiting for {progress.waiting_for}")
+    elif progress.starting:
         lines.append("  starting Ray and its workers")
     return Group(table(header, rows, left=2), *map(Text, [*lines, progress_line(progress, spec)]))

@@ -97,12 +97,16 @@ def show_results(comparison: Comparison, console: Console) -> None:
 
 
 def report_run(
-    run: Path, include_images: bool = False, data: Path | None = None, only_other_data: bool = False
+    run: Path,
+    include_images: bool = False,
+    data: Path | None = None,
+    only_other_data: bool = False,
+    out: Path | None = None,
 ) -> bool:
-    """Print the results and write the report. Returns whether the study is complete."""
+    """Print the results and write the report, in the run folder or in `out`. Returns whether the study is complete."""
     reader, console = RunReader(run), make_console()
     comparison = Comparison(reader.experiment())
-    page = write_run_report(reader, comparison, run, include_images, data)
+    page = write_run_report(reader, comparison, out or run, include_images, data)
     if only_other_data:
         console.print()
         _show_other_data(comparison, console)
@@ -110,7 +114,7 @@ def report_run(
             console.print(f"Note: {note}", style="yellow")
     else:
         show_results(comparison, console)
-    if comparison.winner and reader.progress.complete and not only_other_data:
+    if comparison.winner and reader.progress.complete and not (only_other_data or out):
         console.print(
             f"Next: `study export {shlex.quote(str(run))} -o MODEL` makes a model of {comparison.winner.label}.",
             soft_wrap=True,

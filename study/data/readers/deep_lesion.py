@@ -56,7 +56,7 @@ def read(source: Source) -> Listing:
 def _tagged(path: Path, tag: str, rows: int) -> NDArray[np.bool_]:
     tagged = np.zeros(rows, bool)
     try:
-        labels = json.loads(path.read_text())
+        labels = json.loads(path.read_bytes())
         if tag not in labels["term_list"]:
             raise InputError(f"data.options.tag: '{tag}' is not in {path.name}. {suggest(tag, labels['term_list'])}")
         term = labels["term_list"].index(tag)

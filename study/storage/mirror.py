@@ -1,0 +1,189 @@
+"""Keeps a copy of a run folder in another place, and makes a run folder from such a copy.
+
+At any moment the mirror is a run folder as a crash could have left it: no record arrives before the files that it
+names. `mirror.json` there says who writes it, and the folder's ledger says which writers were its own.
+"""
+
+import os
+import re
+import secrets
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from search_spaces.errors import InputError, some
+from search_spaces.files import make_private
+from study.storage.records import MirrorClaim, MirrorLedger, read_record, write_record
+from study.storage.remote import Remote, Unreachable, is_url
+from study.storage.run_folder import CLAIM, RunFolder
+from trainables.messages import ENCODER, FEATURES, MEMBERS, NETWORK
+
+LEDGER = ".mirrored.json"
+BEAT_SECONDS = 10.0  # between a writer's signs of life
+MISSED_BEATS = 3  # after which another may take its place
+_NAME = r"[^/\\.][^/\\]*"  # neither hidden, nor a way out of the folder
+# Not the snapshots, which are large and soon stale, nor the report, which may hold images.
+MIRRORED = re.compile(rf"run\.json|progress\.json|(data|trials|sets|stages(?!/test-)|in-memory-data)(/{_NAME})+")
+
+Stamp = tuple[int, int]
+
+
+def _stamps(folder: Path, *parts: str) -> dict[str, Stamp]:
+    found = {}
+    for path in (path for part in parts for path in _files_under(folder / part)):
+        with suppress(FileNotFoundError):
+            if MIRRORED.fullmatch(name := path.relative_to(folder).as_posix()):
+                found[name] = (about := path.stat()).st_size, about.st_mtime_ns
+    return found
+
+
+def _files_under(path: Path) -> list[Path]:
+    return [path] if path.is_file() else [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
+
+
+class Mirror:
+    def __init__(self, url: str, folder: RunFolder) -> None:
+        self.remote, self.folder = Remote(url), folder
+        self.ledger, self.writer, self._beaten = MirrorLedger(), "", 0.0
+        self._gone: set[str] = set()
+        if there := self.remote.folder:
+            there, here = there.resolve(), folder.path.resolve()
+            if there.is_relative_to(here) or here.is_relative_to(there):
+                raise InputError(f"--mirror {url}: it overlaps the run folder. Choose a place on another disk.")
+
+    def _refusal(self, text: str) -> InputError:
+        return InputError(f"--mirror {self.remote.shown}: {text}")
+
+    def _listing(self) -> tuple[MirrorClaim | None, dict[str, int]]:
+        claim, sizes = self.remote.claim(), self.remote.sizes()
+        if sizes and not claim:
+            raise self._refusal(f"it holds other files ({some(sorted(sizes), 3)}). Choose an empty place.")
+        return claim, sizes
+
+    @contextmanager
+    def fetched(self, say: Callable[[str], None]) -> Iterator[RunFolder | None]:
+        """For a folder with no run: the mirror's run, if it has one. It moves in unless the block raises."""
+        claim, sizes = self._listing()
+        if claim and claim.running:
+            self._outwait(claim, say)
+            claim, sizes = self._listing()
+        ledger = MirrorLedger(writers=[claim.writer] if claim else [])
+        names = list(filter(MIRRORED.fullmatch, sizes)) if "run.json" in sizes else []
+        with tempfile.TemporaryDirectory(prefix=".fetched-", dir=make_private(self.folder.path)) as scratch:
+            if names:
+                say(f"Fetching the run from {self.remote.shown}: {sum(map(sizes.__getitem__, names)) / 2**20:,.0f} MiB")
+                self.remote.fetch(names, Path(scratch))
+            yield RunFolder(scratch) if names else None
+            with self.folder.held():
+                ledger.sent = _stamps(Path(scratch), ".")
+                write_record(self.folder.path / LEDGER, ledger)
+                for each in sorted(Path(scratch).iterdir(), key=lambda path: path.name == "run.json"):
+                    each.rename(self.folder.path / each.name)
+
+    def _outwait(self, claim: MirrorClaim, say: Callable[[str], None]) -> None:
+        """A writer that died could not say so. Two machines' clocks may differ, so this watches for a change."""
+        say(f"Waiting {MISSED_BEATS * BEAT_SECONDS:.0f} s, to be sure that nothing still writes the mirror")
+        for _ in range(MISSED_BEATS):
+            time.sleep(BEAT_SECONDS)
+            if (now := self.remote.claim()) != claim and now and now.running:
+                raise self._refusal("another `study run` is writing it. Two studies cannot share one mirror.")
+
+    def attach(self) -> None:
+        """Become its writer, if it is empty or was last written from this folder."""
+        with suppress(FileNotFoundError, InputError):  # a damaged ledger proves nothing
+            self.ledger = read_record(self.folder.path / LEDGER, MirrorLedger)
+        (claim, sizes), writers = self._listing(), self.ledger.writers
+        if claim and claim.writer not in writers:
+            raise self._refusal(
+                "it holds another study, or this one as it went on elsewhere. Two cannot share one mirror. Choose "
+                "another place, or resume from the mirror with a new --out."
+            )
+        known = self.ledger.sent if claim and claim.writer == writers[-1] else {}
+        self.ledger.sent = {name: stamp for name, stamp in known.items() if sizes.get(name) == stamp[0]}
+        writers.append(secrets.token_hex(16))
+        write_record(self.folder.path / LEDGER, self.ledger)
+        self._sign(writers[-1], running=True)
+        self.writer = writers[-1]
+
+    def _sign(self, writer: str, running: bool) -> None:
+        self._beaten = time.monotonic()
+        claim = MirrorClaim(writer=writer, time=time.time(), running=running)
+        self.remote.write(CLAIM, claim.model_dump_json().encode())
+
+    def _require_own(self) -> None:
+        claim = self.remote.claim()
+        if claim is None:  # the store has been emptied
+            self.attach()
+        elif claim.writer != self.writer:
+            raise self._refusal("another `study run` has taken it over, so this one no longer writes it.")
+
+    def beat(self, running: bool = True) -> None:
+        if not running or time.monotonic() - self._beaten > BEAT_SECONDS:
+            self._beaten = time.monotonic()
+            self._require_own()
+            self._sign(self.writer, running)
+
+    def send_changes(self) -> None:
+        """The records are read first and sent last, as the study goes on meanwhile."""
+        if not self.writer:
+            self.attach()
+        self._require_own()
+        self.beat()
+        path, sent = self.folder.path, self.ledger.sent
+        stamps: dict[str, Stamp] = {}
+        records: list[dict[str, bytes]] = []
+        for part in ("progress.json", "trials", "run.json"):
+            stamps |= (own := _stamps(path, part))
+            records.append({name: (path / name).read_bytes() for name in own if own[name] != sent.get(name)})
+        stamps |= (others := _stamps(path, "data", "in-memory-data", "stages", "sets"))
+        changed = [name for name in others if others[name] != sent.get(name)]
+        if "run.json" not in stamps:
+            return
+
+        def send(name: str, content: Path | bytes) -> None:
+            try:
+                self.remote.write(name, content)
+                sent[name] = stamps[name]
+            except Unreachable:
+                if (path / name).exists():  # else they were the weights of a trial that has just been beaten
+                    raise
+            self.beat()
+
+        for are_records in (False, True):
+            names = [name for name in changed if name.endswith(".json") == are_records]
+            self.remote.for_each(lambda name: send(name, path / name), names)
+        for contents in reversed(records):
+            self.remote.for_each(lambda name: send(name, contents[name]), contents)  # noqa: B023
+        # Only beaten weights are ever removed, so a folder that is being deleted takes nothing with it. They wait
+        # for one more round, which brings the record of the trial that beat them.
+        gone = {name for name in sent if name not in stamps and Path(name).name in (NETWORK, MEMBERS)}
+        for name in gone & self._gone:
+            if (path / name).with_name("stage.json").exists():
+                self.remote.remove(name)
+                del sent[name]
+        self._gone = gone
+        if changed or any(records):
+            write_record(path / LEDGER, self.ledger)
+
+
+@contextmanager
+def readable(place: str, predictions: bool) -> Iterator[Path]:
+    """A run folder as it is, or a passing copy of what a mirror has besides weights and images."""
+    if not is_url(place):
+        yield Path(place)
+        return
+    remote = Remote(place)
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            if remote.claim() is None or remote.read("progress.json") is None:
+                raise InputError(f"{remote.shown}: no run is mirrored there. `study run --mirror` makes a mirror.")
+            remote.fetch([CLAIM, "progress.json", "run.json"], Path(scratch))  # all that they name is there
+            wanted = ("trials/", "data/", "stages/", "sets/") if predictions else ("trials/",)
+            names = (name for name in remote.sizes() if MIRRORED.fullmatch(name) and name.startswith(wanted))
+            large = (NETWORK, MEMBERS, ENCODER, FEATURES)
+            remote.fetch([name for name in names if Path(name).name not in large], Path(scratch))
+        except Unreachable as error:
+            raise InputError(f"{remote.shown}: it cannot be read ({error}).") from None
+        yield Path(scratch)

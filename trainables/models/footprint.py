@@ -1,0 +1,34 @@
+"""The GPU memory that training a network takes, estimated on the processor."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from trainables.configs import ModelConfig
+from trainables.models.network import Network
+
+CONTEXT = 0.75 * 2**30  # CUDA's own, and its libraries' work space
+WEIGHT_COPIES = 7  # the weights, their gradients, two moments, their average, the best epoch's, and a snapshot
+SLACK = 1.5  # for the gradients of activations, and for gaps between blocks
+ROWS = 2
+
+
+def training_bytes(config: ModelConfig, batch_size: int) -> float:
+    """Counts what a forward pass keeps for the backward one, in float32. Mixed precision keeps about half of it.
+
+    A frozen backbone counts as one that trains, which covers the larger batches in which it predicts.
+    """
+    with torch.random.fork_rng(devices=[]):
+        network = Network(replace(config, transfer="none")).train()
+        weights = {each.untyped_storage().data_ptr(): each.nbytes for each in network.state_dict().values()}
+        kept: dict[int, int] = {}
+
+        def keep(tensor: Tensor) -> Tensor:
+            if (storage := tensor.untyped_storage()).data_ptr() not in weights:
+                kept[storage.data_ptr()] = storage.nbytes()
+            return tensor
+
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            network.latent(255 * torch.rand(ROWS, *config.shape), torch.zeros(ROWS, config.inputs))
+    return CONTEXT + WEIGHT_COPIES * sum(weights.values()) + SLACK * sum(kept.values()) * batch_size / ROWS
