@@ -30,6 +30,10 @@ class Prediction(ABC):
     def softened(self, factors: Sequence[float]) -> Self:
         """Less confident where a factor is above 1. There is one temperature, or a scale for each target."""
 
+    @abstractmethod
+    def shift_from(self, before: Self) -> Floats:
+        """How far each row has moved away from the answer of `before`, which has one row."""
+
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(*(values[rows] for values in vars(self).values()))
 
@@ -60,6 +64,10 @@ class GaussianPrediction(Prediction):
 
     def softened(self, factors: Sequence[float]) -> Self:
         return replace(self, std=self.std * factors, std_model=self.std_model * factors)
+
+    def shift_from(self, before: Self) -> Floats:
+        """In its standard deviations."""
+        return np.sqrt(np.mean(((self.mean - before.mean) / before.std) ** 2, axis=1))
 
 
 @dataclass(frozen=True)
@@ -102,6 +110,10 @@ class ClassPrediction(Prediction):
         logs = log_softmax(self.log_probabilities / factors[0], axis=1)
         return replace(self, log_probabilities=logs, confidence_sr=softmax_response(logs))
 
+    def shift_from(self, before: Self) -> Floats:
+        """The fall in the log odds of its class."""
+        return before.log_odds(before.predicted[0]) - self.log_odds(before.predicted[0])
+
     def log_odds(self, index: int) -> Floats:
         """Of one class against all others."""
         return self.log_probabilities[:, index] - logsumexp(np.delete(self.log_probabilities, index, axis=1), axis=1)
@@ -134,6 +146,10 @@ class FindingsPrediction(Prediction):
 
     def softened(self, factors: Sequence[float]) -> Self:
         return replace(self, log_odds=self.log_odds / factors[0], thresholds=self.thresholds / factors[0])
+
+    def shift_from(self, before: Self) -> Floats:
+        """The largest change in a finding's probability."""
+        return np.abs(expit(self.log_odds) - expit(before.log_odds)).max(axis=1)
 
 
 def softmax_response(log_probabilities: Floats) -> Floats:

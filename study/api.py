@@ -121,8 +121,9 @@ def load_dataset(spec: SpecLike, *, data: PathLike | None = None) -> LabelledIma
 
 def export(
     run: "PathLike | Results",
-    out: PathLike,
+    out: PathLike | None = None,
     *,
+    onnx: PathLike | None = None,
     variant: str | None = None,
     fold: int | None = None,
     level: float = ExportOptions.level,
@@ -138,7 +139,10 @@ def export(
     plugin: PathLike | Sequence[PathLike] = (),
     device: str = "auto",
 ) -> Path:
-    """Write the winner, or `variant`, as one model file, and return its path. The keywords are the command's."""
+    """Write the winner, or `variant`, as one model file, and return its path. The keywords are the command's.
+
+    With `onnx` and no `out`, only the ONNX file is written, and its path is returned.
+    """
     from study.exporting import exporter
     from trainables import plugins
 
@@ -158,9 +162,10 @@ def export(
         calibrate=None if calibrate is None else Path(calibrate),
         data=None if data is None else Path(data),
         device=device,
+        onnx=None if onnx is None else Path(onnx),
     )
     exporter.export(run if isinstance(run, str | os.PathLike) else run.path, out, options)
-    return Path(out)
+    return Path(out or onnx or "")
 
 
 def load_predictor(model: PathLike, *, device: str = "auto") -> "Predictor":

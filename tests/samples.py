@@ -1,5 +1,6 @@
 """Small data sets whose answers are known: a bright square on noise."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -11,6 +12,31 @@ from PIL import Image
 STUDY = str(Path(sys.executable).with_name("study"))
 CHECKOUT = Path(__file__).parent.parent
 TARGETS = {"regression": "age", "box": ["x1", "y1", "x2", "y2"], "classification": "kind"}
+EVERY_METHOD = [
+    {"backbone": "mlp", "output": ["linear", "gaussian", "svgp", "ppgp", "sngp"]},
+    {"backbone": "small_cnn", "output": "mc_dropout"},
+    {
+        "backbone": "mlp",
+        "ensemble": ["sgld", "sgd", "bootstrap", "dropout", "laplace", "swag", "deep"],
+        "layers": [1, 2, "all"],
+    },
+]
+_FEW = {"samples": 3, "lr": 1e-5}
+QUICK_SEARCH = {
+    "epochs": 5,
+    "lr": 1e-3,
+    "hidden": 16,
+    "mc_dropout": {"passes": 3},
+    "sgld": _FEW,
+    "sgd": _FEW,
+    "deep": {"samples": 2},
+}
+QUICK_SEARCH |= {
+    "bootstrap": _FEW | {"epochs": 1},
+    "dropout": _FEW | {"epochs": 1},
+    "svgp": {"inducing_points": 16},
+    "ppgp": {"inducing_points": 16},
+}
 
 
 def squares(rows, width=16, height=16, seed=0):
@@ -38,6 +64,17 @@ def write_data(folder, task="regression", rows=120, **shape):
     return {"task": task, "image": "id", "target": TARGETS[task], "size": 16} | paths
 
 
+def write_findings(folder, rows=400, seed=0):
+    data = write_data(folder, rows=rows, seed=seed)
+    table = pd.read_csv(data["labels"], dtype={"id": str})
+    flags = pd.DataFrame(
+        {"Right side": table["x1"] > 4, "Bright": table["age"] > 190, "Rare": table.index < 3, "Low": table["y1"] > 6}
+    )
+    listed = ["|".join(flags.columns[row]) or "No Finding" for row in flags.to_numpy()]
+    table[["id", "patient", "sex"]].assign(findings=listed, **flags.astype(int)).to_csv(data["labels"], index=False)
+    return data | {"task": "multilabel", "target": "findings", "separator": "|", "group": "patient"}
+
+
 def small_spec(data, **blocks):
     """A study that trains in a second. Each block is laid over its defaults."""
     spec = {
@@ -52,3 +89,9 @@ def small_spec(data, **blocks):
 def write_spec(path, spec):
     path.write_text(yaml.safe_dump(spec))
     return path
+
+
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)
+
+

@@ -11,24 +11,20 @@ from search_spaces import schema
 from search_spaces.grid import enumerate_variants
 from search_spaces.loading import load_spec
 from tests.inline import run_inline
-from tests.samples import CHECKOUT, write_data
+from tests.samples import CHECKOUT, code_blocks, write_data
 from trainables.catalogue import catalogue
 
 QUICK = ["protocol.trials=2", "protocol.folds=1", "search.epochs=15", "data.size=16"]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)
 
 
 @pytest.mark.parametrize(("name", "variants"), [("wider", 3), ("clinic", 1), ("methods", 3)])
 def test_the_guides(tmp_path, monkeypatch, command, name, variants):
     monkeypatch.chdir(tmp_path)
     write_data(tmp_path, rows=200)
-    for line in blocks("docs/adding-a-data-set.md", "sh")[0].splitlines()[: 2 if name == "wider" else 1]:
+    for line in code_blocks("docs/adding-a-data-set.md", "sh")[0].splitlines()[: 2 if name == "wider" else 1]:
         assert command(*shlex.split(line)[1:])[0] == 0
     for page in ("docs/adding-a-data-set.md", "docs/adding-a-method.md"):
-        for block in blocks(page, "(?:python|yaml)"):
+        for block in code_blocks(page, "(?:python|yaml)"):
             (tmp_path / block.split()[1]).write_text(block)
     run_inline(load_spec(f"{name}.yaml", overrides=QUICK), tmp_path / "run")
     results = study.load("run")
@@ -57,7 +53,7 @@ def test_the_reference_names_every_key_and_its_example_is_valid():
     keys |= {*known.fit["fast"]["none"], *(key for method in methods.values() for key in method.settings)}
     assert len(methods) == 15
     assert {key for key in keys if f"`{key}" not in page} == set()
-    assert len(enumerate_variants(load_spec(yaml.safe_load(blocks("docs/spec.md", "yaml")[0])), known).kept) == 9
+    assert len(enumerate_variants(load_spec(yaml.safe_load(code_blocks("docs/spec.md", "yaml")[0])), known).kept) == 9
 
 
 @pytest.mark.parametrize("path", sorted((CHECKOUT / "benchmarks/studies").glob("*.yaml")), ids=lambda path: path.stem)

@@ -8,7 +8,8 @@ from study.exporting.options import ExportOptions
 
 def export(
     run: RunArgument,
-    out: Annotated[Path, option("The model file to write.", "--out", "-o", metavar="MODEL")],
+    out: Annotated[Path | None, option("The model file to write.", "--out", "-o", metavar="MODEL")] = None,
+    onnx: Annotated[Path | None, option("Write it as one ONNX graph, for other tools.", metavar="FILE")] = None,
     variant: Annotated[str | None, option("A variant's name or id; the winner by default.", metavar="NAME")] = None,
     fold: Annotated[int | None, option("One fold's model, and not all combined.", metavar="N")] = None,
     level: Annotated[float, option("Coverage of the intervals or sets.", metavar="P")] = ExportOptions.level,
@@ -51,5 +52,8 @@ def export(
         calibrate=calibrate,
         data=data,
         device=device,
+        onnx=onnx,
     )
-    print(printable(f"{without_escapes(exporter.export(run, out, options))}\nModel: {out}"))
+    card = without_escapes(exporter.export(run, out, options))
+    files = [f"{kind}: {path}" for kind, path in (("Model", out), ("ONNX", onnx)) if path]
+    print(printable("\n".join([card, *files])))

@@ -13,6 +13,7 @@ def predict(
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images, folders, zips or tables.")],
     out: Annotated[Path | None, option("Standard output by default.", "--out", "-o", metavar="OUT.csv")] = None,
     images: Annotated[Path | None, option("Where a table's images are, if not beside it.", metavar="DIR")] = None,
+    explain: Annotated[Path | None, option("A folder for each image's saliency maps.", metavar="DIR")] = None,
     plugin: PluginOption = None,
     device: DeviceOption = "auto",
 ) -> None:
@@ -20,4 +21,6 @@ def predict(
     from study.exporting.answers import write_answers
 
     load_plugins(plugin)
-    print(printable(write_answers(model, inputs, images, out, device)), file=sys.stderr)
+    print(printable(write_answers(model, inputs, images, out, device, explain)), file=sys.stderr)
+    if explain:
+        print(printable(f"Saliency maps: {explain}"), file=sys.stderr)

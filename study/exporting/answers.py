@@ -25,16 +25,26 @@ def _holds_answers(path: Path) -> bool:
 ANSWERS = OutputKind("a table from `study predict`", _holds_answers, private=True)
 
 
-def write_answers(model: Path, inputs: list[Path], images: Path | None, out: Path | None, device: str = "auto") -> str:
+def write_answers(
+    model: Path,
+    inputs: list[Path],
+    images: Path | None,
+    out: Path | None,
+    device: str = "auto",
+    explain: Path | None = None,
+) -> str:
     """Returns the warnings, and a sentence that counts the referrals."""
     if out:
         check_output(out, ANSWERS, [model, *inputs])
         if out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv", ".json"):
             raise InputError(f"--out {out}: the answers are written as CSV. Name a .csv file.")
+    if explain and any(explain.resolve().is_relative_to(each.resolve()) for each in inputs if each.is_dir()):
+        raise InputError(f"--explain {explain}: the maps would lie among the images to predict. Name another folder.")
     reasons: Counter[str] = Counter()
 
     def texts() -> Iterator[str]:
-        for number, table in enumerate(Predictor(model, device).predict_in_batches(*inputs, images=images)):
+        batches = Predictor(model, device).predict_in_batches(*inputs, images=images, explain=explain)
+        for number, table in enumerate(batches):
             reasons.update(reason.partition(":")[0] for reason in table["reason"])
             yield to_csv(table, header=not number)
 

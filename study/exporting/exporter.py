@@ -19,7 +19,9 @@ from search_spaces.schema import Spec
 from study.data.prepared import Prepared
 from study.data.rows import Dataset
 from study.exporting import card, drift_alarm, model_file, self_check
-from study.exporting.fold_mixture import FoldMixture, rebuilding
+from study.exporting.fold_mixture import FoldMixture
+from study.exporting.stored_models import read_fold
+from study.exporting.graph import onnx_file
 from study.exporting.new_data import load_calibration_data
 from study.exporting.ood_detector import OodDetector, views
 from study.exporting.options import ExportOptions
@@ -46,15 +48,17 @@ def _outcome(mixture: FoldMixture, detector: OodDetector, data: Dataset, rows: I
     )
 
 
-def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: ExportOptions) -> str:
-    """Writes the model file, and returns its model card."""
+def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None, options: ExportOptions) -> str:
+    """Writes the model file, its ONNX graph or both, and returns the model card."""
+    _check_outputs(Path(out) if out else None, options.onnx)
     reader, device = RunReader(run), choose_device(options.device)
     comparison, spec, task = Comparison(reader.experiment()), reader.spec, reader.task
     options.check(task)
-    check_output(Path(out), model_file.MODEL)
     result = _choose(comparison, options, spec.protocol.folds)
     folds = sorted(result.folds) if options.fold is None else [options.fold]
-    mixture = FoldMixture([_read_fold(reader, result, fold, device) for fold in folds])
+    mixture = FoldMixture([read_fold(reader, result, fold, device) for fold in folds])
+    if options.onnx:
+        onnx_file.check_size(mixture, result.label)
     manifest = reader.manifest.under(setup := result.axes.get("setup", ""))
     spec, prepared = manifest.spec, data_of_run(reader.folder, options.data, setup)
     data, seed = prepared.data, spec.protocol.seed
@@ -66,7 +70,8 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
         first, stored = prepared.split.folds[fold][1][:CHECKED_ROWS], result.folds[fold]["validation"].prediction
         self_check.require_stored_predictions(FoldMixture([model]), data.images[first], data.inputs[first], stored)
     batches = _batches(data, np.random.default_rng([seed, 4]).permutation(training)[:FAMILIAR_ROWS])
-    detector = OodDetector.fit([views(data.images[batch], mixture.features(data.images[batch])) for batch in batches])
+    familiar = (torch.tensor(data.images[batch]) for batch in batches)
+    detector = OodDetector.fit([views(images, mixture.features(images)) for images in familiar])
     seen = _outcome(mixture, detector, data, validation)
     # Where every row is tested once, the combined model has trained on each. Its folds' own predictions stand in.
     stand_in = spec.protocol.crossed and options.fold is None
@@ -159,9 +164,25 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str], options: Ex
         unknown=spec.data.unknown,
         drift=drift,
     )
-    probe = self_check.probe(mixture, data.images[batches[0]], data.inputs.shape[1])
-    model_file.write(Path(out).absolute(), mixture.tensors() | detector.tensors() | probe, description)
+    if options.onnx:
+        checked = np.resize(training, CHECKED_ROWS // 2)
+        graph = onnx_file.build(mixture, detector, description, data.images[checked], data.inputs[checked])
+        onnx_file.write(options.onnx.absolute(), graph)
+    if out:
+        probe = self_check.probe(mixture, data.images[batches[0]], data.inputs.shape[1])
+        model_file.write(Path(out).absolute(), mixture.tensors() | detector.tensors() | probe, description)
     return description.card
+
+
+def _check_outputs(model: Path | None, onnx: Path | None) -> None:
+    if not (model or onnx):
+        raise InputError("name the file to write: -o MODEL for `study predict`, --onnx FILE for other tools, or both.")
+    if model and onnx and model.resolve() == onnx.resolve():
+        raise InputError(f"{onnx}: the model and its ONNX graph are two files. Give each a name of its own.")
+    if model:
+        check_output(model, model_file.MODEL)
+    if onnx:
+        onnx_file.check_can_write(onnx)
 
 
 def _choose(comparison: Comparison, options: ExportOptions, folds: int) -> VariantResult:
@@ -177,17 +198,6 @@ def _choose(comparison: Comparison, options: ExportOptions, folds: int) -> Varia
     if options.fold is not None and options.fold not in result.folds:
         raise InputError(f"--fold {options.fold}: {result.label} has the folds {sorted(result.folds)}.")
     return result
-
-
-def _read_fold(reader: RunReader, result: VariantResult, fold: int, device: torch.device) -> FittedModel:
-    keys = next(variant for variant in reader.progress.variants if variant.id == result.id).folds[fold]
-    stages = reader.folder.stages
-    config = stages[keys.model].params.fitted(stages[keys.model].noise)
-    config.calibration = list(result.calibration.get(fold, ()))
-    network = stages.whole_file(keys.network, NETWORK)
-    members = stages.whole_file(keys.model, MEMBERS) if config.ensemble else None
-    with rebuilding():
-        return FittedModel.read(config, network, members, device)
 
 
 def _calibration_rows(spec: Spec, prepared: Prepared, options: ExportOptions) -> tuple[Dataset, Integers, Integers]:

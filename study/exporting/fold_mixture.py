@@ -37,7 +37,7 @@ def rebuilding() -> Iterator[None]:
 class FoldMixture:
     def __init__(self, folds: Sequence[FittedModel]) -> None:
         self.folds, self.device = folds, folds[0].network.input_mean.device
-        self._lock = threading.Lock()  # members and dropout's passes take turns in one network
+        self.lock = threading.Lock()  # members and dropout's passes take turns in one network
 
     @classmethod
     def load(cls, configs: Sequence[FittedConfig], tensors: Mapping[str, Tensor], device: torch.device) -> Self:
@@ -48,10 +48,10 @@ class FoldMixture:
         return {f"{n}/{name}": each for n, fold in enumerate(self.folds) for name, each in fold.tensors().items()}
 
     @predicting()
-    def features(self, images: NDArray[Any]) -> Floats:
+    def features(self, images: Tensor) -> Tensor:
         """The first fold's pooled features, by which unfamiliar images are known."""
         encoder = self.folds[0].network.encoder
-        return to_numpy(encoder.averaged(encoder(torch.tensor(images, device=self.device))))
+        return encoder.averaged(encoder(images.to(self.device))).double().cpu()
 
     def predict(self, images: NDArray[Any], inputs: NDArray[np.float32]) -> tuple[Prediction, Floats]:
         """The prediction of one batch, and its `features`."""
@@ -60,7 +60,7 @@ class FoldMixture:
 
     def predict_by_fold(self, images: NDArray[Any], inputs: NDArray[np.float32]) -> tuple[Sequence[Prediction], Floats]:
         pixels, extra = (torch.tensor(each, device=self.device) for each in (images, inputs))
-        with self._lock:
+        with self.lock:
             first, pooled = self.folds[0].predict_images(pixels, extra)
             shared = pooled if self.folds[0].network.encoder.frozen else None
             others = [fold.predict_images(pixels, extra, shared)[0] for fold in self.folds[1:]]

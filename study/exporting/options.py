@@ -25,6 +25,7 @@ class ExportOptions:
     sensitivity: float | None = None
     coverage: str | None = None  # class or overall
     device: str = "auto"
+    onnx: Path | None = None
 
     def check(self, task: "Task") -> None:
         for name in ("level", "risk", "confidence", "false_alarms", "refer", "sensitivity"):

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,11 @@ from study.data.tasks import TASKS
 from study.exporting import model_file, self_check
 from study.exporting.drift_alarm import DriftWarning, DriftWatch, measures
 from study.exporting.fold_mixture import FoldMixture
+from study.exporting.graph.module import ModelModule
 from study.exporting.ood_detector import OodDetector, is_colourful
 from study.exporting.rules import UNFAMILIAR, Outcome
+from study.exporting.saliency import check_can_explain, saliency
+from study.exporting.saliency_picture import PictureFolder, to_png
 from study.exporting.sources import Item, Sources
 from trainables.data.batches import prediction_rows
 from trainables.devices import choose_device
@@ -51,7 +55,7 @@ class Predictor:
 
     def __init__(self, path: str | os.PathLike[str], device: str = "auto") -> None:
         tensors, about = model_file.read(path)
-        self.card = about.card
+        self.card, self._about = about.card, about
         for warning in about.warnings:
             warnings.warn(f"the study warned of this model: {warning}", ModelWarning, stacklevel=3)
         self._task, self._data_task = (
@@ -76,20 +80,26 @@ class Predictor:
         self._shape = self._network.shape
         self_check.require_same_answer(self._mixture, tensors, path)
 
-    def predict(self, *inputs: Any, images: Any = None) -> pd.DataFrame:
+    def predict(self, *inputs: Any, images: Any = None, explain: str | os.PathLike[str] | None = None) -> pd.DataFrame:
         """A row per image. docs/export.md lists the columns.
 
         An input is an image file, a folder, a zip, an array of images, a list of those, or a table (a file or a
         DataFrame) with an image column and the model's extra inputs. A table's images are looked for in `images`,
         or else beside it. An image that cannot be read is referred, with the reason. If all the images
         together differ from the calibration data, a warning says so.
-        """
-        return pd.concat(
-            list(self.predict_in_batches(*inputs, images=images)) or [self._answers([])], ignore_index=True
-        )
 
-    def predict_in_batches(self, *inputs: Any, images: Any = None) -> Iterator[pd.DataFrame]:
+        `explain` is a folder, which gets each image's saliency maps as a picture.
+        """
+        batches = list(self.predict_in_batches(*inputs, images=images, explain=explain))
+        return pd.concat(batches or [self._answers([])], ignore_index=True)
+
+    def predict_in_batches(
+        self, *inputs: Any, images: Any = None, explain: str | os.PathLike[str] | None = None
+    ) -> Iterator[pd.DataFrame]:
         """The rows of `predict`, a batch at a time, so that memory does not grow with the number of images."""
+        if folder := None if explain is None else PictureFolder(Path(explain)):
+            check_can_explain(self._network)
+        rows = itertools.count()
         given = [one for each in inputs for one in (each if isinstance(each, list | tuple) else [each])]
         columns, items = self._sources.items(given, images)
         watch = DriftWatch(self._drift, self._group_column, columns)
@@ -97,9 +107,25 @@ class Predictor:
             while batch := list(itertools.islice(items, prediction_rows((0, *self._shape)))):
                 with warnings.catch_warnings(action="ignore"):
                     decoded = list(pool.map(self._decode, batch))
-                yield self._with_cells(self._answers(decoded, watch), batch, columns)
+                answers = self._answers(decoded, watch)
+                if folder:
+                    answers["explanation"] = [self._explain(each, next(rows), folder) for each in decoded]
+                yield self._with_cells(answers, batch, columns)
         if alarm := watch.alarm():
             warnings.warn(alarm, DriftWarning, stacklevel=3)
+
+    def module(self) -> ModelModule:
+        """A copy of the whole model as an `nn.Module`, from images of 0..1 to a dict of tensors. See docs/onnx.md."""
+        with self._mixture.lock:
+            return ModelModule(self._mixture, self._detector, self._about)
+
+    def _explain(self, decoded: _Decoded, row: int, folder: PictureFolder) -> str:
+        """Returns the picture's path, or nothing for an image without a prediction."""
+        if decoded.problem:
+            return ""
+        pixels, extra, _ = self._arguments([decoded])
+        maps = saliency(self._mixture, pixels[0], extra[0], self._rules.confidence_function)
+        return folder.write(row, decoded.item.name, to_png(pixels[0], maps, self._decoding.height))
 
     def _with_cells(self, answers: pd.DataFrame, batch: Sequence[Item], columns: Sequence[str]) -> pd.DataFrame:
         """The input table's columns follow the answers. Its targets come again as y, for `study evaluate`."""

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from analysis.predictions import Floats, Mask, Prediction
 from study.data.tables.inputs import InputColumn
 from study.exporting.fold_mixture import FoldMixture
-from study.exporting.image_statistics import looks
-from study.exporting.ood_detector import OodDetector, is_blank
+from study.exporting.image_statistics import is_blank, looks
+from study.exporting.ood_detector import OodDetector
 
 BLANK, UNFAMILIAR, UNCERTAIN = "blank image", "unlike the training images", "too uncertain"
 MAY_BE_POSITIVE = "may be positive"
@@ -36,14 +37,15 @@ class Outcome:
     @classmethod
     def of(cls, mixture: FoldMixture, detector: OodDetector, images: NDArray[Any], inputs: NDArray[np.float32]) -> Self:
         by_fold, features = mixture.predict_by_fold(images, inputs)
-        images = images[:, :, : mixture.folds[0].network.config.shape[1]]  # no case of the study had more views
+        # No case of the study had more views.
+        pixels = torch.tensor(images[:, :, : mixture.folds[0].network.config.shape[1]])
         return cls(
             mixture.mix(by_fold),
-            detector.distance(images, features),
-            is_blank(images),
+            detector(pixels, torch.from_numpy(features)).numpy(),
+            is_blank(pixels).numpy(),
             inputs,
             by_fold[0],
-            looks(images),
+            looks(pixels),
         )
 
     @classmethod
@@ -67,9 +69,13 @@ class InputRange(BaseModel):
     low: float
     high: float
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        margin = INPUT_MARGIN * (self.high - self.low)
+        return self.low - margin, self.high + margin
+
     def excludes(self, inputs: NDArray[np.float32]) -> Mask:
-        margin, values = INPUT_MARGIN * (self.high - self.low), inputs[:, self.position]
-        return (values < self.low - margin) | (values > self.high + margin)
+        return (inputs[:, self.position] < self.limits[0]) | (inputs[:, self.position] > self.limits[1])
 
     def reason(self, value: float) -> str:
         return f"{FAR_INPUT}: {self.name} is {value:g}, far outside {self.low:.4g} to {self.high:.4g}"

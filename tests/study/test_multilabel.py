@@ -19,20 +19,9 @@ from study.data.prepared import prepare
 from study.engine.listener import Listener
 from study.testing import Request, score_sets
 from tests.inline import inline_backend, run_inline
-from tests.samples import small_spec, write_data
+from tests.samples import write_findings, small_spec, write_data
 
 NAMES = ["Bright", "Low", "Rare", "Right side"]
-
-
-def write_findings(folder, rows=400, seed=0):
-    data = write_data(folder, rows=rows, seed=seed)
-    table = pd.read_csv(data["labels"], dtype={"id": str})
-    flags = pd.DataFrame(
-        {"Right side": table["x1"] > 4, "Bright": table["age"] > 190, "Rare": table.index < 3, "Low": table["y1"] > 6}
-    )
-    listed = ["|".join(flags.columns[row]) or "No Finding" for row in flags.to_numpy()]
-    table[["id", "patient", "sex"]].assign(findings=listed, **flags.astype(int)).to_csv(data["labels"], index=False)
-    return data | {"task": "multilabel", "target": "findings", "separator": "|", "group": "patient"}
 
 
 def made_up(seed, rows=80):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 
@@ -13,8 +14,7 @@ def split(images: Tensor, height: int) -> Tensor:
 def present(tiles: Tensor) -> Tensor:
     """(rows, tiles), for the result of `split`. A case has its first view, even if that is black."""
     found = tiles.flatten(2).amax(2) > 0
-    found[:, 0] |= ~found.any(1)
-    return found
+    return torch.cat([found[:, :1] | ~found.any(1, keepdim=True), found[:, 1:]], dim=1)
 
 
 def each_changed(images: Tensor, height: int, change: Callable[[Tensor], Tensor], alike: bool) -> Tensor:

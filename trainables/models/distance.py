@@ -7,6 +7,12 @@ MOST_DIRECTIONS = 256
 RIDGE = 1e-3  # of the mean variance, added in every direction
 
 
+def squared_distances(rows: Tensor, points: Tensor) -> Tensor:
+    """(..., rows, points). Give it float64: it is one product, which ONNX has, but that loses digits."""
+    lengths = rows.square().sum(-1)[..., :, None] + points.square().sum(-1)[..., None, :]
+    return (lengths - 2 * rows @ points.mT).clamp(min=0)
+
+
 class ClassDistance(nn.Module):
     """The Mahalanobis distance from each class's mean, under one covariance. It is 0 until `fit`."""
 
@@ -30,4 +36,4 @@ class ClassDistance(nn.Module):
         self.centres.copy_(means @ self.whitening.double())
 
     def forward(self, latent: Tensor) -> Tensor:
-        return torch.cdist((latent @ self.whitening).double(), self.centres.double()).amin(1)
+        return squared_distances((latent @ self.whitening).double(), self.centres.double()).amin(1).sqrt()

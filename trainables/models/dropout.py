@@ -23,26 +23,35 @@ class Dropout:
     """Dropout at chosen points of a network, attached by hooks, so that the weights' names do not change.
 
     While `training`, masks are random for each row. Otherwise `draw` numbers one thinned network: its masks
-    depend on that number alone and are shared by all rows. With neither, nothing is dropped.
+    depend on that number alone and are shared by all rows. With `together`, the batch holds that many
+    copies of the rows, one for each draw from 0 on. With none of these, nothing is dropped.
     """
 
     def __init__(self, rate: float, after: list[nn.Module], before: list[nn.Module]) -> None:
         self.rate, self.sites = rate, [*after, *before]
         self.training = self.has_dropped = False
         self.draw: int | None = None
+        self.together = 0
         for site, module in enumerate(after):
             module.register_forward_hook(lambda _, __, result, site=site: self._drop(result, site))
         for site, module in enumerate(before, start=len(after)):
             module.register_forward_pre_hook(lambda _, given, site=site: self._drop(given[0], site))
+
+    def _kept(self, draw: int, site: int, values: Tensor) -> NDArray[np.bool_]:
+        return _uniform([draw, site], values.shape[1:]) >= self.rate
 
     def _drop(self, values: Any, site: int) -> Any:
         if not self.rate or not isinstance(values, Tensor):
             return values
         if self.training:
             return functional.dropout(values, self.rate)
+        if self.together:
+            masks = np.stack([self._kept(draw, site, values)[None] for draw in range(self.together)])
+            copies = values.unflatten(0, (self.together, -1))
+            return (copies * torch.tensor(masks, device=values.device) / (1 - self.rate)).flatten(0, 1)
         if self.draw is None:
             return values
         self.has_dropped = True
-        kept = _uniform([self.draw, site], values.shape[1:]) >= self.rate
+        kept = self._kept(self.draw, site, values)
         # In the layout of one row, as a product of mixed layouts is several times slower.
         return values * torch.empty_like(values[:1]).copy_(upload(kept, values.device)).div_(1 - self.rate)

@@ -79,6 +79,9 @@ class Encoder(nn.Module):
         if not self.tiled:
             return self.of_each(images)
         present = self._present(split := tiles.split(images, self.height))
+        if torch.compiler.is_exporting():  # a graph's shapes cannot depend on which tiles are absent
+            features = functional.pad(self.of_each(split.flatten(0, 1)), (0, 1), value=1.0)
+            return (features.unflatten(0, present.shape) * present[:, :, None]).flatten(1)
         features = functional.pad(self.of_each(split[present]), (0, 1), value=1.0)
         return features.new_zeros(*present.shape, self.width + 1).index_put((present,), features).flatten(1)
 
@@ -90,7 +93,8 @@ class Encoder(nn.Module):
         return sums[:, :-1] / sums[:, -1:]
 
     def of_each(self, images: Tensor) -> Tensor:
-        if self.enlarged and not self.training and len(images) > (most := prediction_rows((0, 0, *self.enlarged))):
+        may_split = self.enlarged and not (self.training or torch.compiler.is_exporting())
+        if may_split and len(images) > (most := prediction_rows((0, 0, *self.enlarged))):
             return torch.cat([self.of_each(part) for part in images.split(most)])  # it was sized for the small images
         if self.enlarged:
             images = functional.interpolate(images.float(), self.enlarged, mode="bilinear")

@@ -60,6 +60,9 @@ class Output(nn.Module, ABC):
     def finish(self, latents: Iterable[Tensor]) -> None:
         """Runs once after training. Reading `latents` passes all training rows through the network."""
 
+    def freeze(self) -> None:
+        """Runs on a copy that will only predict. It replaces what ONNX lacks, such as a Cholesky factorisation."""
+
     def sample(self, latent: Tensor) -> Iterator[Tensor]:
         """Chunks of (draws, rows, task.width). A row's draws must not depend on its batch."""
         yield self(latent)[None]

@@ -14,7 +14,7 @@ from search_spaces.tasks import EVERY_TASK
 from trainables.errors import TrainingError
 from trainables.outputs.base import Output
 from trainables.outputs.gp_classifier import GpClassifier
-from trainables.outputs.processes import Processes
+from trainables.outputs.processes import FrozenProcesses, Processes
 from trainables.registry import register
 from trainables.tasks import Task
 from trainables.tasks.regression import Gaussian
@@ -55,6 +55,19 @@ class _Regressor(nn.Module):
         return (nll + divergence * (self.bound.beta / self.bound.num_data)).sum()
 
 
+class _FrozenRegressor(nn.Module):
+    noise: Tensor
+
+    def __init__(self, trained: _Regressor) -> None:
+        super().__init__()
+        self.processes = FrozenProcesses(trained.bound.model)
+        self.register_buffer("noise", trained.bound.likelihood.noise.detach().T.contiguous())
+
+    def forward(self, latent: Tensor, targets: None) -> Gaussian:
+        mean, variance, _ = self.processes.terms(latent)
+        return Gaussian(mean.T, variance.T, self.noise.expand_as(mean.T))
+
+
 class SparseGp(Output):
     objective: ClassVar[Any]
     learns_noise = True
@@ -68,7 +81,7 @@ class SparseGp(Output):
 
     def __init__(self, features: int, task: Task, settings: Mapping[str, Any], rows: int) -> None:
         super().__init__(features, task, settings, rows)
-        self.regressor = _Regressor(self.objective, task.width, features, settings, rows)
+        self.regressor: Any = _Regressor(self.objective, task.width, features, settings, rows)
 
     @property
     def processes(self) -> Any:
@@ -76,6 +89,9 @@ class SparseGp(Output):
 
     def prepare(self, sample: Callable[[int], Tensor]) -> None:
         self.processes.start_at(sample)
+
+    def freeze(self) -> None:
+        self.regressor = _FrozenRegressor(self.regressor)
 
     def forward(self, latent: Tensor) -> Gaussian:
         return self._with_retry(latent, None)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from trainables.errors import TrainingError
 from trainables.outputs.base import Output, fixed_normals
-from trainables.outputs.processes import Processes
+from trainables.outputs.processes import FrozenProcesses, Processes
 from trainables.tasks.base import Task
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of its own use of torch.jit
@@ -31,7 +31,7 @@ class GpClassifier(Output):
     def __init__(self, features: int, task: Task, settings: Mapping[str, Any], rows: int) -> None:
         super().__init__(features, task, settings, rows)
         count = min(task.width, MOST_PROCESSES)
-        self.processes = Processes(count, min(settings["inducing_points"], rows), features, settings["kernel"])
+        self.processes: Any = Processes(count, min(settings["inducing_points"], rows), features, settings["kernel"])
         self.likelihood = gpytorch.likelihoods.SoftmaxLikelihood(num_features=count, num_classes=task.width)
         with torch.no_grad():
             self.likelihood.mixing_weights.copy_(
@@ -42,6 +42,9 @@ class GpClassifier(Output):
 
     def prepare(self, sample: Callable[[int], Tensor]) -> None:
         self.processes.start_at(sample)
+
+    def freeze(self) -> None:
+        self.processes = FrozenProcesses(self.processes)
 
     def _terms(self, latent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The processes' means and standard deviations, (rows, processes), and their KL."""

@@ -1,11 +1,14 @@
 """Independent sparse Gaussian processes on latent vectors, which the GP outputs share."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+from trainables.models.distance import squared_distances
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of its own use of torch.jit
     import gpytorch
@@ -48,6 +51,12 @@ class Processes(gpytorch.models.ApproximateGP):
         if len(distances):
             self.kernel.base_kernel.lengthscale = distances.median()
 
+    def factor(self) -> Tensor:
+        """The Cholesky factor of the kernel matrix of the inducing points, in float64."""
+        points = self.variational_strategy.inducing_points
+        among = self.kernel.forward(points, points) + JITTER * torch.eye(points.shape[1], device=points.device)
+        return psd_safe_cholesky(among.double())
+
     def terms(self, latent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The means and variances, (targets, rows), and each target's KL(q(u) || p(u)).
 
@@ -58,12 +67,55 @@ class Processes(gpytorch.models.ApproximateGP):
             self.variational_strategy._variational_distribution,
         )
         centre, root = posterior.variational_mean, posterior.chol_variational_covar.tril()
-        among = self.kernel.forward(points, points) + JITTER * torch.eye(points.shape[1], device=points.device)
         between = self.kernel.forward(points, latent.expand(len(points), -1, -1))
-        factor = psd_safe_cholesky(among.double())
-        whitened = torch.linalg.solve_triangular(factor, between.double(), upper=False).to(latent.dtype)
+        whitened = torch.linalg.solve_triangular(self.factor(), between.double(), upper=False).to(latent.dtype)
         mean = self.mean.constant[:, None] + (centre[:, :, None] * whitened).sum(1)
         change = (root.mT @ whitened).square().sum(1) - whitened.square().sum(1)
         variance = (self.kernel.outputscale[:, None] + JITTER + change).clamp_min(LEAST_VARIANCE)
         divergence = root.square().sum(2) + centre.square() - 1 - root.diagonal(dim1=1, dim2=2).square().log()
         return mean, variance, divergence.sum(1) / 2
+
+
+class FrozenProcesses(nn.Module):
+    """Trained `Processes` as plain arithmetic in float64, with the factorisation done beforehand."""
+
+    points: Tensor
+    lengthscale: Tensor
+    outputscale: Tensor
+    constant: Tensor
+    whitening: Tensor
+    centre: Tensor
+    root: Tensor
+
+    @torch.no_grad()
+    def __init__(self, trained: Processes) -> None:
+        super().__init__()
+        posterior, kernel = trained.variational_strategy._variational_distribution, trained.kernel
+        self.smoothness = getattr(kernel.base_kernel, "nu", None)  # of a Matern kernel
+        values = {
+            "points": trained.variational_strategy.inducing_points,
+            "lengthscale": kernel.base_kernel.lengthscale,
+            "outputscale": kernel.outputscale[:, None],
+            "constant": trained.mean.constant[:, None],
+            "whitening": trained.factor().inverse(),
+            "centre": posterior.variational_mean[:, :, None],
+            "root": posterior.chol_variational_covar.tril(),
+        }
+        for name, each in values.items():
+            self.register_buffer(name, each.double().contiguous())
+
+    def _correlation(self, squared: Tensor) -> Tensor:
+        if self.smoothness is None:
+            return (-squared / 2).exp()
+        distance = math.sqrt(2 * self.smoothness) * squared.sqrt()
+        polynomial = 1 + distance * float(self.smoothness > 1) + distance.square() * (float(self.smoothness > 2) / 3)
+        return polynomial * (-distance).exp()
+
+    def terms(self, latent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """As `Processes.terms`, with a KL of 0."""
+        squared = squared_distances(self.points, latent.double()[None]) / self.lengthscale.square()
+        whitened = self.whitening @ (self.outputscale[:, :, None] * self._correlation(squared))
+        mean = self.constant + (self.centre * whitened).sum(1)
+        change = (self.root.mT @ whitened).square().sum(1) - whitened.square().sum(1)
+        variance = (self.outputscale + JITTER + change).clamp(min=LEAST_VARIANCE)
+        return mean.to(latent.dtype), variance.to(latent.dtype), latent.new_zeros(1)

@@ -9,43 +9,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.torch
+import torch
 from PIL import Image
 
 import study
 from analysis.tasks import Box
 from study.exporting.exporter import export
-from study.exporting.ood_detector import is_blank
+from study.exporting.image_statistics import is_blank
 from study.exporting.options import ExportOptions
 from tests.inline import run_inline
-from tests.samples import CHECKOUT, small_spec, squares, write_data, write_spec
+from tests.samples import CHECKOUT, EVERY_METHOD, QUICK_SEARCH, small_spec, squares, write_data, write_spec
 from trainables import registry
 from trainables.models.backbones import SmallCnn
-
-EVERY_METHOD = [
-    {"backbone": "mlp", "output": ["linear", "gaussian", "svgp", "ppgp", "sngp"]},
-    {"backbone": "small_cnn", "output": "mc_dropout"},
-    {
-        "backbone": "mlp",
-        "ensemble": ["sgld", "sgd", "bootstrap", "dropout", "laplace", "swag", "deep"],
-        "layers": [1, 2, "all"],
-    },
-]
-SMALL = {"samples": 3, "lr": 1e-5}
-SEARCH = {
-    "epochs": 5,
-    "lr": 1e-3,
-    "hidden": 16,
-    "mc_dropout": {"passes": 3},
-    "sgld": SMALL,
-    "sgd": SMALL,
-    "deep": {"samples": 2},
-}
-SEARCH |= {
-    "bootstrap": SMALL | {"epochs": 1},
-    "dropout": SMALL | {"epochs": 1},
-    "svgp": {"inducing_points": 16},
-    "ppgp": {"inducing_points": 16},
-}
 
 ALONE_AND_TOGETHER = """
 import sys, pathlib, study
@@ -60,7 +35,7 @@ assert "ray" not in sys.modules
 @pytest.mark.parametrize("task", ["box", "classification"])
 def test_every_method_gives_its_stored_predictions_in_a_new_process_and_for_one_image(tmp_path, task):
     data = write_data(tmp_path, task, width=30, height=20) | {"inputs": "sex", "resize": "pad"}
-    run_inline(small_spec(data, variants=EVERY_METHOD, search=SEARCH), tmp_path / "run")
+    run_inline(small_spec(data, variants=EVERY_METHOD, search=QUICK_SEARCH), tmp_path / "run")
     results = study.load(tmp_path / "run")
     summary, stored = results.summary(), results.predictions().query("split == 'test'")
     assert results.complete
@@ -160,7 +135,7 @@ def test_a_grey_model_refers_a_colour_photograph_but_reads_a_tinted_scan(trained
 def test_a_blank_image_is_known_between_the_bars_of_padding():
     images = np.zeros((4, 1, 8, 8), np.uint8)
     images[1, :, 2:6], images[2, :, :, 1:7], images[3, :, 2:6, 2:6] = 255, 90, 255
-    assert is_blank(images).tolist() == [True, True, True, False]
+    assert is_blank(torch.tensor(images)).tolist() == [True, True, True, False]
 
 
 def test_an_unreachable_risk_writes_no_model_and_names_one_that_can_be_had(trained, tmp_path, command):
