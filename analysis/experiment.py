@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from analysis.metrics.selective import choose_confidence
 from analysis.predictions import Integers, Scored
-from analysis.records import History, Note, Trial, best_trial
+from analysis.records import History, Note, Status, Trial, best_trial
 from analysis.tasks.base import Task
 from search_spaces.errors import InputError, suggest
 from search_spaces.grid import TIMM_HUB, TRANSFORMERS
@@ -178,6 +178,8 @@ class Experiment:
     repeats: bool = False  # the folds share their training rows and differ in their seeds
     seed: int = 0
     notes: Sequence[Note] = ()
+    status: Status | None = None  # a table of predictions has none
+    identity: str = ""  # differs between studies whose test cases or images differ
     provenance: Mapping[str, str] = field(default_factory=dict)
     training: Cases | None = None  # of the first fold
     left_out: Mapping[str, int] = field(default_factory=dict)  # rows, by the reason

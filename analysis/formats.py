@@ -21,6 +21,14 @@ def with_sd(mean: float, sd: float, places: int) -> str:
     return number(mean, places) + ("" if math.isnan(sd) else f" ± {number(sd, places)}")
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 5400:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 172800 else f"{seconds / 86400:.1f} days"
+
+
 def listing(names: list[str], most: int = 6) -> str:
     """'a, b and c'."""
     names = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} others"]

@@ -1,5 +1,6 @@
 """Cuts a column into the levels of a breakdown: ranges of numbers, or names."""
 
+import calendar
 import itertools
 import re
 from typing import Any
@@ -17,6 +18,11 @@ MAX_LEVELS = 40
 MIN_ROWS = 5  # smaller levels are pooled: their scores say little, and their names may identify someone
 POOLED = "(small groups)"
 
+_CODES = re.compile(r"(?<![a-z])(code|scanner|site|cent(re|er)|hospital|device)(?![a-z])", re.IGNORECASE)
+_MONTHS = {
+    name.lower(): f"{place}" for each in (calendar.month_name, calendar.month_abbr) for place, name in enumerate(each)
+}
+
 Levels = dict[str, Mask]  # each level's rows
 
 
@@ -29,12 +35,25 @@ def holds_ids(name: str, values: NDArray[Any]) -> bool:
     return identifies(name) or numbered or 2 * long > len(distinct)
 
 
+def _rounded(cuts: Floats) -> Floats:
+    """To three figures, or to as many more as keep them apart."""
+    forms = (np.array([float(f"{cut:.{digits}g}") for cut in cuts]) for digits in range(3, 13))
+    return next((each for each in forms if np.abs(each - cuts).max() <= 0.02 * np.ptp(cuts)), cuts)
+
+
+def _natural(name: str) -> list[str | float]:
+    """Sorts 2 before 10, and March before April."""
+    text = _MONTHS.get(name.lower(), name) if name else name
+    parts = re.split(r"((?:^-)?[0-9]+(?:\.[0-9]+)?)", text)
+    return [float(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
 def by_range(values: Floats) -> Levels:
     """Fifths of the rows. The lowest tenth stands apart, as trouble gathers at the ends."""
     cuts = np.quantile(values, [0.1, *np.arange(1, RANGES) / RANGES], method="lower")
-    edges = sorted({float(f"{cut:.3g}") for cut in cuts})
-    between = (f"{low:g} to under {high:g}" for low, high in itertools.pairwise(edges))
-    names, bins = [f"under {edges[0]:g}", *between, f"{edges[-1]:g} or more"], np.digitize(values, edges)
+    edges = sorted(set(map(float, cuts if (values % 1 == 0).all() else _rounded(cuts))))
+    between = (f"{low:.12g} to under {high:.12g}" for low, high in itertools.pairwise(edges))
+    names, bins = [f"under {edges[0]:.12g}", *between, f"{edges[-1]:.12g} or more"], np.digitize(values, edges)
     return {name: bins == number for number, name in enumerate(names) if (bins == number).any()}
 
 
@@ -43,18 +62,21 @@ def by_name(
 ) -> Levels:
     included = np.broadcast_to(among, len(values))
     names, counts = np.unique(values[included], return_counts=True)
-    largest = np.sort(np.argsort(-counts, kind="stable")[:MAX_LEVELS])
+    largest = sorted(np.argsort(-counts, kind="stable")[:MAX_LEVELS], key=lambda place: _natural(str(names[place])))
     levels = {names[i] or "(blank)": values == names[i] for i in largest if counts[i] >= fewest}
     levels = {name: rows for name, rows in levels.items() if groups is None or len(set(groups[rows])) > 1}
     rest = ~np.any([~included, *levels.values()], axis=0)
     return levels | ({POOLED: rest} if rest.any() else {})
 
 
-def by_range_or_name(cells: NDArray[Any], groups: NDArray[Any] | None = None) -> Levels:
-    """Among numbers, words such as ">89" keep their name."""
+def by_range_or_name(cells: NDArray[Any], groups: NDArray[Any] | None = None, name: str = "") -> Levels:
+    """Among numbers, words such as ">89" keep their name. So do years and codes, which are no amounts."""
     numbers = pd.to_numeric(pd.Series(cells).str.replace(",", "."), errors="coerce").to_numpy(dtype=np.float64)
     known = np.isfinite(numbers)
     if len(set(cells)) <= FEW or known.mean() <= 0.8:
+        return by_name(cells, groups=groups)
+    few_and_large = len(set(cells)) <= MAX_LEVELS and numbers[known].min() >= 1000
+    if (numbers[known] % 1 == 0).all() and (few_and_large or _CODES.search(name)):
         return by_name(cells, groups=groups)
     ranges = by_range(np.where(known, numbers, np.median(numbers[known])))
     return {name: rows & known for name, rows in ranges.items()} | by_name(cells, among=~known, groups=groups)

@@ -67,9 +67,18 @@ def best_trial(trials: Iterable[Trial], sign: int) -> Trial | None:
     return min(complete, key=lambda trial: (sign * trial.value, trial.number), default=None)
 
 
-def state_in_words(state: str) -> str:
-    """A variant's."""
+def state_in_words(state: str, at_rest: bool = False) -> str:
+    """A variant's. `at_rest` if its study is not running."""
+    if at_rest and state in ("waiting", "searching", "fitting"):
+        return "unfinished"
     return "stopped early" if state == "stopped" else state
+
+
+class Status(BaseModel):
+    """Of a study."""
+
+    state: Literal["running", "complete", "failed", "stopped"]
+    text: str
 
 
 class History(BaseModel):

@@ -65,7 +65,7 @@ def run(
 
     with _loaded(spec, data) as loaded:
         folder = default_folder(loaded) if out is None else Path(out)
-        run_study(loaded, describe(spec), folder, Display(), on_ray(address), mirror and os.fspath(mirror))
+        run_study(loaded, describe(spec), folder, Display(), on_ray(address), os.fspath(mirror) if mirror else None)
     results = load(folder)
     results.report()
     return results

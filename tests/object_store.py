@@ -4,11 +4,8 @@ import secrets
 import shutil
 import socket
 import subprocess
-from contextlib import suppress
 
 import pytest
-
-from tests.processes import wait_for
 
 BUCKET = "studies"
 
@@ -16,7 +13,9 @@ BUCKET = "studies"
 class ObjectStore:
     def __init__(self, folder):
         self.program = shutil.which("rclone")
-        if not (self.program and b" s3 " in subprocess.run([self.program, "serve", "--help"], capture_output=True).stdout):
+        if not (
+            self.program and b" s3 " in subprocess.run([self.program, "serve", "--help"], capture_output=True).stdout
+        ):
             pytest.skip("rclone 1.65 or later is not on the PATH")
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]

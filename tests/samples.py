@@ -9,6 +9,8 @@ import pandas as pd
 import yaml
 from PIL import Image
 
+from tests.volume_files import dicom_slice
+
 STUDY = str(Path(sys.executable).with_name("study"))
 CHECKOUT = Path(__file__).parent.parent
 TARGETS = {"regression": "age", "box": ["x1", "y1", "x2", "y2"], "classification": "kind"}
@@ -75,6 +77,48 @@ def write_findings(folder, rows=400, seed=0):
     return data | {"task": "multilabel", "target": "findings", "separator": "|", "group": "patient"}
 
 
+def write_exams(folder, exams=240, seed=0, most=4):
+    """A sick exam has a bright spot in one of its views."""
+    rng, rows = np.random.default_rng(seed), []
+    (folder / "images").mkdir(parents=True)
+    for exam in range(exams):
+        views = rng.integers(1, 90, (rng.integers(1, most + 1), 16, 16), dtype=np.uint8)
+        if exam % 2:
+            y, x = rng.integers(11, size=2)
+            views[rng.integers(len(views)), y : y + 5, x : x + 5] = 220
+        for number, view in enumerate(views):
+            Image.fromarray(view).save(folder / f"images/{exam}v{number}.png")
+            rows.append(
+                {"file": f"{exam}v{number}.png", "exam": f"E{seed}-{exam}", "label": ["well", "sick"][exam % 2]}
+            )
+    pd.DataFrame(rows).sample(frac=1, random_state=0).to_csv(folder / "labels.csv", index=False)
+    paths = {"labels": str(folder / "labels.csv"), "images": str(folder / "images")}
+    return paths | {"task": "classification", "image": "file", "target": "label", "case": "exam", "size": 16}
+
+
+def write_discs(folder, rows=300):
+    """DICOM files of several sizes. Nothing in an image tells the length of its pixels."""
+    rng, records = np.random.default_rng(0), []
+    for row in range(rows):
+        side, spacing = int(rng.choice([32, 64])), round(rng.uniform(0.2, 1), 3)
+        radius = side * rng.uniform(0.12, 0.33)
+        disc = np.hypot(*np.mgrid[:side, :side] - side / 2 + 0.5) < radius
+        dicom_slice(200 * disc + rng.integers(20, size=disc.shape), PixelSpacing=[spacing] * 2).save_as(
+            folder / f"{row}.dcm", enforce_file_format=True
+        )
+        records.append({"file": f"{row}.dcm", "cm": 0.2 * radius * spacing, "pixel": spacing / 10})
+    pd.DataFrame(records).to_csv(folder / "labels.csv", index=False)
+    return {
+        "task": "regression",
+        "labels": str(folder / "labels.csv"),
+        "images": str(folder),
+        "image": "file",
+        "target": "cm",
+        "unit": "cm",
+        "size": 24,
+    }
+
+
 def small_spec(data, **blocks):
     """A study that trains in a second. Each block is laid over its defaults."""
     spec = {
@@ -93,5 +137,3 @@ def write_spec(path, spec):
 
 def code_blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)
-
-

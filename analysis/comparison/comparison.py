@@ -13,10 +13,13 @@ from analysis.comparison.subgroups import neglect_notes, subgroup_table
 from analysis.comparison.summary import ood_intervals, summarise
 from analysis.comparison.verdict import Decision, decide
 from analysis.experiment import Experiment, VariantResult
-from analysis.formats import listing
 from analysis.metrics.base import finite_mean
 
 ALIKE = 0.05  # the members' spread, as a share of the whole uncertainty
+MEMBERS_ALIKE = (
+    "the members barely differ, so this is nearly a single network. To make them differ, raise the low end of the "
+    "range of their lr"
+)
 
 
 class Comparison:
@@ -86,23 +89,18 @@ class Comparison:
     def winner(self) -> VariantResult | None:
         return self.resampled.variants.get(self.verdict.winner or "")
 
+    def notes_of(self, result: VariantResult) -> list[str]:
+        """Its failure, its health warnings, and whether it is hardly an ensemble."""
+        if result.id not in self.resampled.variants or result.axes.get("ensemble", "none") == "none":
+            return list(result.notes)
+        folds = result.by_fold("validation").values()
+        spread = finite_mean([self.experiment.task.members_spread(each.prediction) for each in folds])
+        return [*result.notes, *([MEMBERS_ALIKE] if spread < ALIKE and self.experiment.status else [])]
+
     @property
     def cautions(self) -> list[str]:
-        """Whom the winner's confident cases leave out, and which ensembles are hardly ensembles."""
-        found, task = neglect_notes(self.subgroups, self.winner) if self.winner else [], self.experiment.task
-        alike = [
-            result.label
-            for result in self.resampled.variants.values()
-            if result.axes.get("ensemble", "none") != "none"
-            and finite_mean([task.members_spread(each.prediction) for each in result.by_fold("validation").values()])
-            < ALIKE
-        ]
-        if alike:
-            found.append(
-                f"{listing(alike)}: the members barely differ, so this is nearly a single network. To make "
-                "them differ, raise the low end of the range of their lr."
-            )
-        return found
+        """Whom the winner's confident cases leave out."""
+        return neglect_notes(self.subgroups, self.winner) if self.winner else []
 
     @property
     def winner_learned_nothing(self) -> bool:

@@ -12,7 +12,7 @@ COLUMNS = ["axis", "value", "against", "metric", "pairs", "pairs_better", "chang
 _PLAIN = ("none", "linear", "1", "")  # the value that the others of an axis are set against, where there is one
 
 
-def _pairs(resampled: BootstrapScores) -> dict[tuple[str, str, str], list[tuple[str, str]]]:
+def matched_pairs(resampled: BootstrapScores) -> dict[tuple[str, str, str], list[tuple[str, str]]]:
     """(axis, value, against) to the pairs of variants that have them.
 
     Each value is set against the plain one. So are two kinds of transfer against each other, as users choose between
@@ -44,7 +44,7 @@ def _pairs(resampled: BootstrapScores) -> dict[tuple[str, str, str], list[tuple[
 
 def effects_table(experiment: Experiment, resampled: BootstrapScores) -> pd.DataFrame:
     """A row for each value and metric. The level holds for all the rows of one metric at once."""
-    pairs, rows = _pairs(resampled), []
+    pairs, rows = matched_pairs(resampled), []
     for metric in dict.fromkeys((experiment.objective, experiment.headline)):
         sign = experiment.task.metrics[metric].sign
         for (axis, value, against), matched in pairs.items():

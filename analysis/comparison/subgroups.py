@@ -8,6 +8,7 @@ import pandas as pd
 from analysis.comparison.intervals import Interval, own_interval
 from analysis.comparison.resampling import Resampler
 from analysis.experiment import Cases, Experiment, VariantResult
+from analysis.formats import listing
 from analysis.levels import Levels, by_range_or_name, holds_ids
 from analysis.metrics.base import Metric
 from analysis.predictions import Floats, Mask
@@ -22,7 +23,7 @@ ENDS = [f"{name}_{end}" for name in SCORES for end in ("low", "high")]
 def breakdowns(experiment: Experiment, cases: Cases) -> dict[str, Levels]:
     """No level may name a patient, so columns of ids have none, and the level of a single group is pooled."""
     found = {
-        name: by_range_or_name(values, cases.groups)
+        name: by_range_or_name(values, cases.groups, name)
         for name, values in cases.subgroups.items()
         if not holds_ids(name, values)
     }
@@ -88,8 +89,10 @@ def is_neglected(table: pd.DataFrame) -> pd.Series:
 
 
 def neglect_notes(table: pd.DataFrame, result: VariantResult) -> list[str]:
-    return [
-        f"{row.by}: {row.level} is {row.share_of_all:.0%} of the test cases, but {row.share_of_confident:.0%} of the "
-        f"{CONFIDENT:.0%} that {result.label} is most confident of."
+    """One note on all such subgroups, or none."""
+    found = [
+        f"{row.by}: {row.level} ({row.share_of_confident:.0%} of those, but {row.share_of_all:.0%} of all)"
         for row in table[(table["variant"] == result.id) & is_neglected(table)].itertuples()
     ]
+    opening = f"The {CONFIDENT:.0%} of test cases that {result.label} is most confident of hardly include"
+    return [f"{opening} {listing(found, 4)}."] if found else []

@@ -1,36 +1,52 @@
 """Single test cases for the page: error against uncertainty and, only if images are given, who they are."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from analysis.experiment import VariantResult
 from analysis.tasks.base import Columns, Task
 
-POINTS = 1500
+POINTS = 1500  # that are sampled for the plot, the same for every variant
+EXTREMES = 25  # of the largest errors and doubts, which are always plotted
 GALLERY = 8
 
-Pictures = Callable[[int], str]  # from a test row's position to the address of its image
+
+@dataclass(frozen=True)
+class Pictures:
+    """Addresses, from a test row's position."""
+
+    image: Callable[[int], str]
+    live: bool = False  # they come from a server, so every case has one and a saliency map
 
 
 def single_cases(task: Task, result: VariantResult, identified: bool) -> Columns:
-    """Of the first fold. A large test set is sampled, the same rows for every variant, plus the galleries'."""
+    """All test cases of the first fold. `plotted` and the galleries hold positions among them."""
     fold, scored = next(iter(result.scored("test").items()))
     plot, confidence = task.case_plot(scored), scored.confidence
     varies = np.ptp(confidence) > 1e-9 * np.abs(confidence).max()
-    uncertain = np.argsort(confidence, kind="stable")[: GALLERY if varies else 0]
-    galleries = {"uncertain": uncertain, "wrong": plot.confidently_wrong[:GALLERY]}
+    worst = np.lexsort((-plot.y, -scored.errors))
+    ranked = {
+        "errors": worst[scored.errors[worst] > 0],
+        "uncertain": np.argsort(confidence, kind="stable")[: None if varies else 0],
+        "wrong": plot.confidently_wrong[: None if varies else 0],
+    }
     sample = np.random.default_rng(0).permutation(len(confidence))[:POINTS]
-    rows = np.unique(np.concatenate([sample, *galleries.values()]))
-    if not identified:  # even the order of the rows could be matched to the data
-        rows = rows[np.lexsort((plot.y[rows], plot.x[rows]))]
-    found = {"fold": fold, "of": len(confidence), "x": plot.x[rows], "y": plot.y[rows], "edge": plot.edge}
-    found["wrong"] = None if plot.crosses is None else plot.crosses[rows]
+    extremes = [each[:EXTREMES] for each in (*ranked.values(), np.argsort(-plot.y))]
+    plotted = np.isin(np.arange(len(confidence)), np.concatenate([sample, *extremes]))
+    # Without ids, even the order of the rows could be matched to the data.
+    order = np.arange(len(confidence)) if identified else np.lexsort((plot.y, plot.x))
+    found = {
+        "fold": fold,
+        "x": plot.x[order],
+        "y": plot.y[order],
+        "edge": plot.edge,
+        "wrong": None if plot.crosses is None else plot.crosses[order],
+        "plotted": np.flatnonzero(plotted[order]),
+    }
     if not identified:
         return found
-    return found | {
-        "rows": rows,
-        "lines": [task.case_lines(scored, row) for row in rows],
-        "boxes": [task.case_boxes(scored, row) for row in rows],
-        "galleries": {name: np.searchsorted(rows, chosen) for name, chosen in galleries.items()},
-    }
+    truth, said = task.case_words(scored)
+    galleries = {name: rows[:GALLERY] for name, rows in ranked.items()}
+    return found | {"truth": truth, "said": said, "boxes": task.case_boxes(scored), "galleries": galleries}

@@ -1,6 +1,6 @@
 """The files of a report: the page, and the tables in each format."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from analysis.comparison.comparison import Comparison
@@ -18,9 +18,16 @@ def _is_page(path: Path) -> bool:
 
 
 def write_report(
-    comparison: Comparison, folder: Path, pictures: Pictures | None = None, inputs: Sequence[Path] = ()
+    comparison: Comparison,
+    folder: Path,
+    pictures: Pictures | None = None,
+    inputs: Sequence[Path] = (),
+    documents: Callable[[Collection[str]], Mapping[str, str]] = lambda tables: {},
 ) -> Path:
-    """Returns the page's path. Nothing is written if a file that is not a report's would be replaced."""
+    """Returns the page's path. Nothing is written if a file that is not a report's would be replaced.
+
+    `documents` gives further files and their texts, from the names of the tables. Each is known by its first line.
+    """
     experiment = comparison.experiment
     printed = {"results": tables.results(comparison), "effects": tables.effects(comparison)}
     printed |= paper_tables.for_files(comparison) | shift.tables(comparison)
@@ -42,14 +49,17 @@ def write_report(
         folder / "tables" / name: csv_bytes(text) if name.endswith(".csv") else text.encode()
         for name, text in files.items()
     }
+    texts = {folder / name: text.encode() for name, text in documents(printed).items()}
     report = folder / "report.html"
     known = report.exists() or (folder / "run.json").exists()
 
-    def is_table(path: Path) -> bool:
-        return known or head_of(path).partition(b"\n")[0] == contents[path].partition(b"\n")[0]
+    def begins_alike(path: Path) -> bool:
+        return head_of(path).partition(b"\n")[0] == contents[path].partition(b"\n")[0]
 
     kinds = {report: OutputKind("a report", _is_page, private=bool(pictures))}
-    kinds |= dict.fromkeys(contents, OutputKind("a report's table", is_table))
+    kinds |= dict.fromkeys(contents, OutputKind("a report's table", lambda path: known or begins_alike(path)))
+    kinds |= dict.fromkeys(texts, OutputKind("part of a report", begins_alike))
+    contents |= texts
     contents[report] = page.render(page.payload(comparison, pictures)).encode()
     for path, kind in kinds.items():
         check_output(path, kind, inputs)

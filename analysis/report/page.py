@@ -12,27 +12,41 @@ import numpy as np
 from plotly.offline import get_plotlyjs
 
 from analysis.comparison.comparison import Comparison
+from analysis.comparison.effects import matched_pairs
 from analysis.comparison.subgroups import is_neglected, neglect_notes
 from analysis.comparison.summary import mean_scores, shown_columns
 from analysis.experiment import Experiment, VariantResult
 from analysis.metrics import guarantees
 from analysis.predictions import Scored
 from analysis.records import Trial, best_trial, state_in_words
-from analysis.report import paper_tables, searches, shift, tables
+from analysis.report import overview, paper_tables, searches, shift, tables
 from analysis.report.cases import Pictures, single_cases
 from analysis.tasks.base import Columns, Task
 
 ASSETS = Path(__file__).parent / "assets"
-SCRIPTS = ("elements.js", "plots.js", "overview.js", "uncertainty.js", "variant.js", "paper.js", "shift.js", "main.js")
+SCRIPTS = (
+    "elements",
+    "tables",
+    "plots",
+    "overview",
+    "scores",
+    "uncertainty",
+    "cases",
+    "search",
+    "variant",
+    "paper",
+    "shift",
+    "main",
+)
 MOST_TRIALS = 1000  # of one variant
 
 
 def plain(value: Any, digits: int | None = None) -> Any:
-    """For JSON. Arrays keep five figures, and what is not finite becomes null."""
+    """For JSON. Arrays keep six figures, and what is not finite becomes null."""
     if isinstance(value, dict):
         return {str(key): plain(each, digits) for key, each in value.items()}
     if isinstance(value, np.ndarray):
-        return plain(value.tolist(), 5)
+        return plain(value.tolist(), 6)
     if isinstance(value, list | tuple):
         return [plain(each, digits) for each in value]
     if isinstance(value, float | np.floating):
@@ -81,10 +95,43 @@ def _referral(experiment: Experiment, result: VariantResult) -> Columns | None:
     return {"fold": fold, "rows": len(rows), "lines": lines}
 
 
+def _filters(experiment: Experiment, result: VariantResult) -> dict[str, str]:
+    """Freely named variants are switched off one by one."""
+    return result.axes if all(each.axes for each in experiment.variants) else {"variant": result.label}
+
+
+def _axes(experiment: Experiment) -> dict[str, list[str]]:
+    """The values of each axis in which variants differ."""
+    every = [_filters(experiment, result) for result in experiment.variants]
+    values = {axis: [each.get(axis, "") for each in every] for own in every for axis in own}
+    return {axis: list(filter(None, dict.fromkeys(each))) for axis, each in values.items() if len(set(each)) > 1}
+
+
+def _grids(comparison: Comparison) -> Columns:
+    """With the id of each cell's variant, so that the filters apply."""
+    if comparison.summary[["transfer", "pretraining"]].nunique().max() < 2:
+        return {}
+    layouts, grids = tables.grid_layouts(comparison), tables.grids(comparison, comparison.experiment.headline)
+    return {backbone: asdict(grid) | {"ids": layouts[backbone].rows} for backbone, grid in grids.items()}
+
+
+def _effects(comparison: Comparison) -> Columns:
+    """With the pairs behind each row, so that the filters apply."""
+    pairs = matched_pairs(comparison.resampled)
+    behind = [
+        {"metric": row.metric, "pairs": pairs[row.axis, row.value, row.against]}
+        for row in comparison.effects.itertuples()
+    ]
+    return asdict(tables.effects(comparison)) | {"behind": behind}
+
+
 def _variant(comparison: Comparison, result: VariantResult, scores: Columns, identified: bool) -> Columns:
     experiment, verdict = comparison.experiment, comparison.verdict
-    found = {name: getattr(result, name) for name in ("id", "label", "axes", "notes", "settings", "crossed")} | {
-        "state": state_in_words(result.state),
+    at_rest = experiment.status and experiment.status.state != "running"
+    found = {name: getattr(result, name) for name in ("id", "label", "settings", "crossed")} | {
+        "axes": _filters(experiment, result),
+        "notes": comparison.notes_of(result),
+        "state": state_in_words(result.state, at_rest=bool(at_rest)),
         "scores": scores,
         "standing": verdict.standing_of(result.id) or None,
         "difference": asdict(verdict.differences[result.id]) if result.id in verdict.differences else None,
@@ -116,16 +163,16 @@ def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns
     task, test, baseline = experiment.task, experiment.test_cases, experiment.baseline
     pairs = zip(experiment.variants, summary.to_dict("records"), strict=True)
     variants = [_variant(comparison, result, scores, identified=bool(pictures)) for result, scores in pairs]
-    rows = sorted({int(row) for variant in variants for row in variant.get("cases", {}).get("rows", ())})
-    places, crossed = tables.decimal_places(comparison), summary[["transfer", "pretraining"]].nunique().max() > 1
-    grids = tables.grids(comparison, experiment.headline) if crossed else {}
+    rows = {int(row) for variant in variants for row in variant.get("cases", {}).get("plotted", ())}
+    rows = set(range(len(test))) if pictures and pictures.live and test else rows
+    places = tables.decimal_places(comparison)
     columns = [
         {
             "key": key,
             "label": each.label,
             "sign": each.sign,
             "places": places[key],
-            "unit": task.error_unit if each.unit is None else each.unit,
+            "unit": task.unit_of(each),
         }
         for key, each in shown_columns(experiment, summary).items()
     ]
@@ -135,11 +182,14 @@ def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns
         "objective": experiment.objective,
         "headline": experiment.headline,
         "columns": columns,
-        "axes": {
-            axis: list(filter(None, dict.fromkeys(summary[axis])))
-            for axis in experiment.axes
-            if summary[axis].nunique() > 1
-        },
+        "identity": experiment.identity,
+        "status": experiment.status and experiment.status.model_dump(),
+        "answers": list(map(asdict, overview.answers(comparison))),
+        "terms": overview.terms(task, is_run=bool(experiment.status)),
+        "validated": bool(summary["validation"].notna().any()),
+        "winner": comparison.verdict.winner,
+        "learned_nothing": comparison.winner_learned_nothing,
+        "axes": _axes(experiment),
         "shift": shift.payload(comparison),
         "order": list(tables.ranked(comparison)["variant"]),
         "variants": variants,
@@ -148,15 +198,15 @@ def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns
         else None,
         "verdict": comparison.verdict.sentences,
         "elsewhere": comparison.shift.sentences,
-        "cautions": comparison.cautions,
         "spread": tables.spread_note(comparison),
         "varies": comparison.resampled.what_varies,
-        "grids": {backbone: asdict(each) for backbone, each in grids.items()},
+        "grids": _grids(comparison),
         "cohort": asdict(paper_tables.cohort(comparison)) if test else None,
-        "effects": asdict(tables.effects(comparison)),
+        "effects": _effects(comparison),
         "notes": list(map(str, experiment.notes)) if pictures else experiment.anonymous_notes,
         "provenance": experiment.provenance,
-        "pictures": {row: {"id": test.ids[row], "src": pictures(row)} for row in rows} if pictures and test else None,
+        "ids": test.ids if pictures and test else None,
+        "pictures": {row: pictures.image(row) for row in sorted(rows)} if pictures and test else None,
     }
     return plain(data)
 
@@ -169,6 +219,6 @@ def render(data: Columns, live: bool = False) -> str:
         live=live,
         style=(ASSETS / "page.css").read_text("utf-8"),
         plotly=get_plotlyjs(),
-        script="\n".join((ASSETS / name).read_text("utf-8") for name in SCRIPTS),
+        script="\n".join((ASSETS / f"{name}.js").read_text("utf-8") for name in SCRIPTS),
         data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
     )

@@ -64,10 +64,11 @@ def cohort(comparison: Comparison) -> TextTable:
         for name, cases in splits.items()
         if cases
     ]
-    caption = "Training and validation rows are the first fold's. " if len(result.folds) > 1 else ""
-    caption += "Every image is tested once, by a model that never saw its group. " if experiment.crossed else ""
+    caption = "Rows other than test rows are the first fold's. " if len(result.folds) > 1 and len(rows) > 1 else ""
+    caption += "Every group is tested in one fold. " if experiment.crossed else ""
     left_out = "; ".join(f"{number:,} ({reason})" for reason, number in experiment.left_out.items())
-    return TextTable(f"{caption}Rows left out: {left_out or 'none'}.", ["Split", "Images", "Groups", *classes], rows)
+    caption += f"Rows left out: {left_out or 'none'}." if experiment.status else "The rows that were analysed."
+    return TextTable(caption, ["Split", "Images", "Groups", *classes], rows)
 
 
 def _labelled(comparison: Comparison) -> dict[str, Metric]:
@@ -83,6 +84,7 @@ def intervals(comparison: Comparison, results: Sequence[VariantResult]) -> TextT
     """A column for each variant, and for a single one also as it was before calibration."""
     task, columns = comparison.experiment.task, {result.label: comparison.intervals(result.id) for result in results}
     caption = f"Test scores. {_note(comparison)} {task.conventions(list(results[0].scored('test').values()))}"
+    caption += f" The unit of the errors: {task.error_unit}." if task.error_unit else ""
     if len(results) == 1 and (before := results[0].uncalibrated):
         moved = {name: each for name, each in task.every_metric.items() if name in _MOVED_BY_CALIBRATION}
         resampler = comparison.resampled.resampler
@@ -190,11 +192,9 @@ def by_subgroup(comparison: Comparison, result: VariantResult) -> TextTable | No
                 [by, level, f"{own.sum():,}", *(score_cell(scores[name], metric) for name, metric in metrics.items())]
             )
     caption = f"{result.label} on test. The 95% intervals are each for itself, so some of many will miss."
-    return (
-        TextTable(caption, ["By", "Subgroup", "Cases", *(each.label for each in metrics.values())], rows, 2)
-        if rows
-        else None
-    )
+    header = ["By", "Subgroup", "Cases", *(each.label for each in metrics.values())]
+    units = ["", "", "", *map(experiment.task.unit_of, metrics.values())]
+    return TextTable(caption, header, rows, 2, units) if rows else None
 
 
 TITLES = {

@@ -49,5 +49,6 @@ def edge_warnings(trials: Sequence[Trial], sign: int) -> list[str]:
         margin = 0 if "choices" in space else EDGE
         if place <= margin or place >= 1 - margin:
             side = "lower" if place < 0.5 else "upper"
-            found.append(f"the best {name}, {best[name]:.3g}, is at the {side} edge of {min(ends):g} to {max(ends):g}")
+            value = best[name] if isinstance(best[name], int) else f"{best[name]:.3g}"
+            found.append(f"the best {name}, {value}, is at the {side} edge of {min(ends):.10g} to {max(ends):.10g}")
     return found

@@ -30,7 +30,9 @@ def winner_by_set(comparison: Comparison) -> TextTable | None:
     for key, metric in shift.metrics.items():
         if key in shift.scores["test", winner.id]:
             rows.append([metric.label, *(score_cell(shift.scores[name, winner.id][key], metric) for name in sets)])
-    caption = f"{winner.label}, the winner on validation rows, with 95% intervals. {THRESHOLDS}"
+    unit = comparison.experiment.task.error_unit
+    caption = f"{winner.label}, with 95% intervals." + (f" The unit of the errors: {unit}." if unit else "")
+    caption += f" {THRESHOLDS}" if winner.parts("validation") else ""
     return TextTable(caption, ["", "Internal test", *sets[1:]], rows)
 
 
@@ -54,7 +56,8 @@ def variants_by_set(comparison: Comparison) -> TextTable | None:
         "scores.csv has all other scores."
     )
     header = ["Variant", "Set", "Verdict", *(metric.label for metric in metrics.values())]
-    return TextTable(caption, header, rows, 3) if rows else None
+    units = ["", "", "", *map(experiment.task.unit_of, metrics.values())]
+    return TextTable(caption, header, rows, 3, units) if rows else None
 
 
 def winner_degraded(comparison: Comparison) -> TextTable | None:

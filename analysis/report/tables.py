@@ -1,6 +1,7 @@
 """The tables of a comparison, for people and for papers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -64,27 +65,26 @@ def results(comparison: Comparison, names: Sequence[str] | None = None) -> TextT
     caption = spread_note(comparison)
     if len(labels) > 1 and comparison.summary["validation"].notna().all():
         caption += f" Rows are in the order of validation {columns[experiment.objective].label}."
-    return TextTable(caption, ["Variant", "Verdict", *(columns[name].label for name in shown)], rows, left=2)
+    units = ["", "", *(experiment.task.unit_of(columns[name]) for name in shown)]
+    return TextTable(caption, ["Variant", "Verdict", *(columns[name].label for name in shown)], rows, 2, units)
 
 
-def grids(comparison: Comparison, metric: str) -> dict[str, TextTable]:
-    """For each backbone, the layout of Wu et al.'s tables: output and transfer down, pre-training across."""
-    found, table, places = {}, comparison.summary, decimal_places(comparison)[metric]
+def grid_layouts(comparison: Comparison) -> dict[str, TextTable]:
+    """For each backbone, the layout of Wu et al.'s tables: output and transfer down, pre-training across.
+
+    The cells hold variants' ids.
+    """
+    found, table = {}, comparison.summary
     for backbone, own in table[table["backbone"] != ""].groupby("backbone", sort=False):
         cells = {}
         for _, row in own.iterrows():
             method = row["output"] if row["ensemble"] == "none" else f"{row['ensemble']} (layers: {row['layers']})"
             method += f" @{row['setup']}" if row.get("setup") else ""
-            cell = (
-                with_sd(row[metric], row[f"{metric}_sd"], places)
-                if row["state"] == "done"
-                else state_in_words(row["state"])
-            )
-            cells[method, row["transfer"], row["pretraining"]] = cell
+            cells[method, row["transfer"], row["pretraining"]] = row["variant"]
         across = list(dict.fromkeys(own["pretraining"]))
         down = sorted(dict.fromkeys(key[:2] for key in cells), key=lambda key: key[1] == "none")
         found[str(backbone)] = TextTable(
-            f"Test {comparison.experiment.task.metrics[metric].label} with {backbone}. {spread_note(comparison)}",
+            "",
             ["Output", "Transfer", *("No pre-training" if name == "none" else name.upper() for name in across)],
             [[*key, *(cells.get((*key, name), "") for name in across)] for key in down],
             left=2,
@@ -92,12 +92,31 @@ def grids(comparison: Comparison, metric: str) -> dict[str, TextTable]:
     return found
 
 
+def grids(comparison: Comparison, metric: str) -> dict[str, TextTable]:
+    """`grid_layouts` with that score in the cells."""
+    found, places, task = {}, decimal_places(comparison)[metric], comparison.experiment.task
+    cells = {
+        row["variant"]: with_sd(row[metric], row[f"{metric}_sd"], places)
+        if row["state"] == "done"
+        else state_in_words(row["state"])
+        for _, row in comparison.summary.iterrows()
+    }
+    for backbone, layout in grid_layouts(comparison).items():
+        found[backbone] = replace(
+            layout,
+            caption=f"Test {task.metrics[metric].label} with {backbone}. {spread_note(comparison)}",
+            rows=[[*row[:2], *(cells.get(variant, "") for variant in row[2:])] for row in layout.rows],
+            units=["", "", *[task.unit_of(task.metrics[metric])] * (len(layout.header) - 2)],
+        )
+    return found
+
+
 def effects(comparison: Comparison) -> TextTable:
-    table, rows = comparison.effects, []
+    table, rows, task = comparison.effects, [], comparison.experiment.task
     for row in table.itertuples():
         places = decimals(table.loc[table["metric"] == row.metric, ["low", "high"]].to_numpy().ravel(), digits=2)
         change, low, high = (number(value, places, "+") for value in (row.change, row.low, row.high))
-        label, agree = comparison.experiment.task.metrics[row.metric].label, f"{row.pairs_better} of {row.pairs}"
+        label, agree = task.label_with_unit(task.metrics[row.metric]), f"{row.pairs_better} of {row.pairs}"
         rows.append([row.axis, f"{row.value} against {row.against}", label, row.finding, change, low, high, agree])
     caption = (
         "Mean change in the test score between variants that differ in one axis only. The 95% intervals hold together "

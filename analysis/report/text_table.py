@@ -7,21 +7,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from analysis.report.latex import to_latex
 from search_spaces.cells import as_text
-
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "±": r"$\pm$",
-}
 
 
 def markdown_text(text: str) -> str:
@@ -47,6 +34,7 @@ class TextTable:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     left: int = 1
+    units: Sequence[str] = ()  # of each column, for LaTeX and the page
 
     def markdown(self) -> str:
         rule = ["---" if column < self.left else "---:" for column in range(len(self.header))]
@@ -54,14 +42,7 @@ class TextTable:
         return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{markdown_text(self.caption)}\n"
 
     def latex(self) -> str:
-        def escaped(text: str) -> str:
-            return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
-
-        head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in (self.header, *self.rows))
-        columns = "l" * self.left + "r" * (len(self.header) - self.left)
-        lines = [r"% \usepackage{booktabs}", r"\begin{table}", r"\centering", rf"\caption{{{escaped(self.caption)}}}"]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
-        return "\n".join([*lines, r"\end{tabular}", r"\end{table}", ""])
+        return to_latex(self.caption, self.header, self.rows, self.units, self.left)
 
     def html(self, introduction: str) -> str:
         table = pd.DataFrame(self.rows, columns=self.header).to_html(index=False, border=0)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from analysis.levels import Levels
 from analysis.metrics import guarantees
-from analysis.metrics.base import Metric
+from analysis.metrics.base import Column, Metric
 from analysis.metrics.selective import choose_confidence, selective_risk
 from analysis.predictions import Floats, Integers, Mask, Prediction, Scored
 from search_spaces.errors import InputError
@@ -33,7 +33,7 @@ class Figure:
 class PageTexts:
     """What the page says for a task. Its scripts know no task."""
 
-    terms: str  # under the table of scores
+    terms: str  # under the table of scores, besides the glossary
     risk: Figure
     first_coverage: int  # where the slider starts, in percent
     calibration: Figure
@@ -78,6 +78,14 @@ class CasePlot:
     confidently_wrong: Integers  # rows, the worst first
     crosses: Mask | None = None
     edge: float | None = None  # the slope of a line from the origin that a tenth of the points should lie above
+
+    @classmethod
+    def by_rank(cls, scored: Scored, y: Floats, crosses: bool) -> Self:
+        """Against the rank in uncertainty, in percent. Cases that tie share a rank."""
+        _, tie, sizes = np.unique(-scored.confidence, return_inverse=True, return_counts=True)
+        order, wrong = np.argsort(tie, kind="stable"), scored.errors > 0
+        rank = 100 * (np.cumsum(sizes) - sizes / 2)[tie] / len(tie)
+        return cls(rank, y, order[wrong[order]], wrong if crosses else None)
 
 
 @dataclass(frozen=True)
@@ -124,6 +132,11 @@ class Task(ABC):
     @cached_property
     def every_metric(self) -> dict[str, Metric]:
         return self.metrics | self.clinical | self.details
+
+    @property
+    def usual_score(self) -> str:
+        """The one that the page leads with."""
+        return next(name for name in (*self.usual_scores, *self.metrics) if name in self.every_metric)
 
     @property
     def classes(self) -> list[str]:
@@ -249,6 +262,12 @@ class Task(ABC):
     def error_unit(self) -> str:
         return self.unit
 
+    def unit_of(self, column: Column) -> str:
+        return self.error_unit if column.unit is None else column.unit
+
+    def label_with_unit(self, column: Column) -> str:
+        return f"{column.label} ({unit})" if (unit := self.unit_of(column)) else column.label
+
     def with_unit(self, amount: str) -> str:
         return f"{amount} {self.unit}".rstrip()
 
@@ -268,9 +287,9 @@ class Task(ABC):
     def case_plot(self, scored: Scored) -> CasePlot: ...
 
     @abstractmethod
-    def case_lines(self, scored: Scored, row: int) -> list[str]:
-        """The words under one case's picture."""
+    def case_words(self, scored: Scored) -> tuple[list[str], list[str]]:
+        """Each case's truth, and what the model said."""
 
-    def case_boxes(self, scored: Scored, row: int) -> dict[str, Floats]:
-        """What is drawn over it, by CSS class."""
+    def case_boxes(self, scored: Scored) -> dict[str, Floats]:
+        """What is drawn over each case's picture, by CSS class."""
         return {}

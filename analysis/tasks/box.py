@@ -84,8 +84,9 @@ class Box(Regression):
     def with_unit(self, amount: str) -> str:
         return f"{amount} of the image's side"
 
-    def case_lines(self, scored: Scored, row: int) -> list[str]:
-        return [f"error {np.sqrt(scored.errors[row]):.3g}, std {np.sqrt(scored.prediction[[row]].variance[0]):.3g}"]
+    def case_words(self, scored: Scored) -> tuple[list[str], list[str]]:
+        truth, said = ([", ".join(f"{x:.2f}" for x in box) for box in each] for each in scored.gaussian[:2])
+        return truth, said
 
-    def case_boxes(self, scored: Scored, row: int) -> dict[str, Floats]:
-        return {"truth": scored.y[row], "said": scored.prediction.mean[row]}
+    def case_boxes(self, scored: Scored) -> dict[str, Floats]:
+        return {"truth": scored.y, "said": scored.prediction.mean}

@@ -39,6 +39,10 @@ class Classification(ClassScores):
     unseen_mistakes = 3
     usual_scores = ("roc_auc",)
 
+    @property
+    def usual_score(self) -> str:
+        return "accuracy" if self.positive is None else super().usual_score
+
     def fit_calibration(self, validation: Scored) -> list[float]:
         return [temperature(validation)]
 
@@ -141,11 +145,9 @@ class Classification(ClassScores):
     @property
     def page_texts(self) -> PageTexts:
         small_bins = "Bins with fewer than three cases a fold are left out."
-        elsewhere = "Probability given to other classes than the true one"
+        elsewhere = "Probability of the wrong classes" if self.probabilities else "Wrong (1) or right (0)"
         return PageTexts(
-            terms="AURC is the mean error rate over all coverages, by the confidence function that did best on "
-            "validation rows: softmax response (sr), its spread (std), vote entropy, or the distance from the "
-            "training images.",
+            terms="",
             risk=Figure("Risk against coverage", "Most confident cases kept (%)", "Error rate (%)"),
             first_coverage=90,  # a good classifier makes no mistake on its most confident fifth
             calibration=Figure(
@@ -175,13 +177,10 @@ class Classification(ClassScores):
 
     def case_plot(self, scored: Scored) -> CasePlot:
         """Right or wrong alone would give two flat lines, so the plot shows the doubt in the true class."""
-        order, wrong = np.argsort(-scored.confidence, kind="stable"), scored.errors > 0
-        rank = 100 * (np.argsort(order) + 0.5) / len(order)
-        return CasePlot(rank, -np.expm1(-class_nll(scored)), order[wrong[order]], crosses=wrong)
+        error = -np.expm1(-class_nll(scored)) if self.probabilities else scored.errors
+        return CasePlot.by_rank(scored, error, crosses=True)
 
-    def case_lines(self, scored: Scored, row: int) -> list[str]:
-        said = scored.prediction[[row]]
-        return [
-            f"truth {self.names[scored.y[row]]}",
-            f"said {self.names[said.predicted[0]]} ({said.probability[0]:.1%})",
-        ]
+    def case_words(self, scored: Scored) -> tuple[list[str], list[str]]:
+        answers = zip(self._labels[scored.prediction.predicted], scored.prediction.probability, strict=True)
+        said = [f"{name} ({probability:.1%})" if self.probabilities else name for name, probability in answers]
+        return list(self._labels[scored.y]), said

@@ -193,8 +193,7 @@ class Multilabel(Task):
     @property
     def page_texts(self) -> PageTexts:
         return PageTexts(
-            terms="Each finding is called from its own threshold on, which validation rows set. AURC is the mean share "
-            "of wrong calls over all coverages.",
+            terms="Each finding is called from its own threshold on, and scores are means over the findings.",
             risk=Figure("Risk against coverage", "Most confident cases kept (%)", "Wrong calls (%)"),
             first_coverage=80,
             calibration=Figure(
@@ -234,10 +233,11 @@ class Multilabel(Task):
     def case_plot(self, scored: Scored) -> CasePlot:
         known = np.isfinite(scored.y)
         losses = (known * findings.log_loss(np.nan_to_num(scored.y), scored.prediction.log_odds)).sum(axis=1)
-        order, wrong = np.argsort(-scored.confidence, kind="stable"), scored.errors > 0
-        rank = 100 * (np.argsort(order) + 0.5) / len(order)
-        return CasePlot(rank, losses / np.maximum(known.sum(axis=1), 1), order[wrong[order]])
+        return CasePlot.by_rank(scored, losses / np.maximum(known.sum(axis=1), 1), crosses=False)
 
-    def case_lines(self, scored: Scored, row: int) -> list[str]:
-        truth, said = self._joined(np.array([scored.y[row] == 1, scored.prediction[[row]].called[0]]))
-        return [f"truth {truth or 'no finding'}", f"said {said or 'no finding'}"]
+    def case_words(self, scored: Scored) -> tuple[list[str], list[str]]:
+        truth, said = (
+            [names or "no finding" for names in self._joined(each)]
+            for each in (scored.y == 1, scored.prediction.called)
+        )
+        return truth, said

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.columns import numbers_in, require
-from analysis.formats import number
+from analysis.formats import decimals, number
 from analysis.levels import Levels, by_range
 from analysis.metrics.accuracy import BIAS, MAE, R2, agreement, rmse
 from analysis.metrics.base import Metric
@@ -197,7 +197,7 @@ class Regression(Task):
         ties = "Cases that tie in variance are kept together, so a model with one variance for all keeps all."
         error = "RMS error over the targets" if len(self.names) > 1 else "Absolute error"
         return PageTexts(
-            terms="QP 20% is the RMSE on the fifth of the cases with the lowest predicted variance.",
+            terms="",
             risk=Figure("Quantile performance", "Most confident cases kept (%)", f"RMSE{unit}", ties),
             first_coverage=20,
             calibration=Figure(
@@ -226,7 +226,11 @@ class Regression(Task):
         confident_and_off = (std <= np.median(std) * (1 + 1e-9)) & (error > std)
         return CasePlot(std, error, worst[confident_and_off[worst]], edge=1.645 if len(self.names) == 1 else None)
 
-    def case_lines(self, scored: Scored, row: int) -> list[str]:
-        truth, mean, std = (values[row] for values in scored.gaussian)
-        said = (f"{number(centre)} ± {number(spread)}" for centre, spread in zip(mean, std, strict=True))
-        return [f"truth {', '.join(f'{value:.6g}' for value in truth)}", f"said {', '.join(said)}"]
+    def case_words(self, scored: Scored) -> tuple[list[str], list[str]]:
+        y, mean, std = scored.gaussian
+        places = [decimals(column, digits=2) for column in std.T]
+        said = [
+            ", ".join(f"{number(m, p)} ± {number(s, p)}" for m, s, p in zip(*row, places, strict=True))
+            for row in zip(mean, std, strict=True)
+        ]
+        return [", ".join(f"{value:.10g}" for value in row) for row in y], said

@@ -1,6 +1,7 @@
 from typing import Annotated
 
 from study.cli.options import MovedOption, PluginOption, RunArgument, load_plugins, option
+from study.cli.terminal.text import printable
 
 
 def dashboard(
@@ -15,4 +16,6 @@ def dashboard(
     load_plugins(plugin)
     with Dashboard(run, port, data) as server:
         print(f"The dashboard is at {server.url} (Ctrl-C stops it).", flush=True)
+        if (status := server.feed.status())["state"] == "unreadable":
+            print(printable(status["text"]), flush=True)
         server.serve_forever()

@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
+from analysis.formats import duration
 from search_spaces.errors import InputError, count, some
 from search_spaces.files import write_atomically
 from study.cli.options import option
-from study.cli.terminal.text import duration, make_console
+from study.cli.terminal.text import make_console
 
 
 def init(

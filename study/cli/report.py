@@ -10,7 +10,7 @@ def report(
     data: MovedOption = None,
     plugin: PluginOption = None,
 ) -> None:
-    """Print the tables, and write RUN/report.html and RUN/tables/. A mirror's go to NAME-report/."""
+    """Print the tables, and write the report, the tables and a methods section into RUN, or a mirror's NAME-report/."""
     from analysis.formats import file_stem
     from study.cli.terminal.results import report_run
     from study.storage.mirror import readable

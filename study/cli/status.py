@@ -2,9 +2,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from analysis.formats import duration
 from search_spaces.errors import count
 from study.cli.options import RunOrMirror
-from study.cli.terminal.text import duration, make_console
+from study.cli.terminal.text import make_console
 
 
 def status(run: RunOrMirror) -> None:

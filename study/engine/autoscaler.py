@@ -1,6 +1,7 @@
 """What Ray's autoscaler says of the nodes that have not come. Ray has two of them, which report differently."""
 
 import json
+from typing import Any
 
 SETUP_FAILED = "a {} node failed while it was being set up"
 
@@ -26,7 +27,7 @@ def _of_newer(address: str) -> list[str]:
     failures += [
         f"{SETUP_FAILED.format(each.ray_node_type_name)}: {each.failure_detail}" for each in status.failed_nodes
     ]
-    starting = [*status.pending_launches, *status.pending_nodes]
+    starting: list[Any] = [*status.pending_launches, *status.pending_nodes]
     return failures[:2] + [f"a {each.ray_node_type_name} node is starting" for each in starting]
 
 

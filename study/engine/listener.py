@@ -17,9 +17,9 @@ class Listener:
         return nullcontext()
 
     def say(self, line: str) -> None:
-        """Ordinary progress."""
+        """A stage has ended. The terminal leaves these out, and shows the progress as a whole."""
 
     def alert(self, line: str) -> None:
-        """Trouble, or a wait."""
+        """What is worth a line of its own: trouble, a wait, or a test set that is done."""
 
     def show(self, progress: Progress) -> None: ...

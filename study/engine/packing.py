@@ -46,10 +46,8 @@ def demand_of(plan: Plan, graph: Graph) -> Demand:
         config = graph.setups.get(fitted.setup, graph).fit(fitted, space.defaults, 0).params.network
         if points := _largest(space, "inducing_points"):
             config = replace(config, settings=config.settings | {"inducing_points": points[0]})
-        sizes = [
-            *_largest(space, "batch_size"),
-            *_largest(plan.space(variant), "batch_size") * (variant.layers == "all"),
-        ]
+        sizes = list(_largest(space, "batch_size"))
+        sizes += _largest(plan.space(variant), "batch_size") if variant.layers == "all" else []
         if variant.pretraining != "none":
             own = pretraining_settings(plan.spec, plan.catalogue, variant.pretraining)
             sizes.append(PRETRAINING_FACTOR * own.get("batch_size", max(sizes)))

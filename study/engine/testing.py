@@ -110,7 +110,7 @@ class Testing(Dispatcher):
         key = work.stage.key
         for number, model in enumerate(self._waiting.pop(key)[2]):
             os.replace(self.stages.folder(key) / f"{number}.npz", model.answers)
-        self.listener.say(f"{work.label}: done ({self.stages[key].seconds:.0f} s)")
+        self.listener.alert(f"{work.label}: done ({self.stages[key].seconds:.0f} s)")
         self.stages.discard(key)
 
 

@@ -20,19 +20,17 @@ from study.data.prepared import Prepared
 from study.data.rows import Dataset
 from study.exporting import card, drift_alarm, model_file, self_check
 from study.exporting.fold_mixture import FoldMixture
-from study.exporting.stored_models import read_fold
 from study.exporting.graph import onnx_file
 from study.exporting.new_data import load_calibration_data
 from study.exporting.ood_detector import OodDetector, views
 from study.exporting.options import ExportOptions
 from study.exporting.rules import Outcome, Rules, input_ranges, size_ranges
+from study.exporting.stored_models import read_fold
 from study.exporting.thresholds import Calibration
 from study.storage.reader import RunReader
 from study.storage.relocation import data_of_run
 from trainables.data.batches import prediction_rows
 from trainables.devices import choose_device
-from trainables.messages import MEMBERS, NETWORK
-from trainables.models.fitted import FittedModel
 
 FAMILIAR_ROWS = 5000  # training images that describe the feature space
 CHECKED_ROWS = 16

@@ -6,6 +6,7 @@ matrices, which give the same in an ONNX graph.
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from analysis.predictions import Floats
@@ -71,7 +72,7 @@ def _band_powers(grey: Tensor) -> Tensor:
     height, width = grey.shape[1:]
     down, across = np.fft.fftfreq(height), np.fft.rfftfreq(width)
 
-    def waves(frequencies: Floats, side: int) -> tuple[Tensor, Tensor]:
+    def waves(frequencies: ArrayLike, side: int) -> tuple[Tensor, Tensor]:
         angles, window = 2 * np.pi * np.outer(frequencies, np.arange(side)), np.hanning(side) / np.sqrt(side)
         return _like(np.cos(angles) * window, grey), _like(np.sin(angles) * window, grey)
 

@@ -3,73 +3,30 @@
 Any user of the machine can reach a port, so images and ids go only to a request that carries the token.
 """
 
+import html
 import json
 import re
 import secrets
-import threading
-import time
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from analysis.comparison.comparison import Comparison
 from analysis.report import page
-from analysis.tasks.base import Columns
 from search_spaces.errors import InputError
-from study.reporting.report import held_out_images
-from study.storage.reader import RunReader
-from study.storage.run_folder import RunFolder
+from study.reporting.feed import NO_TOKEN, Feed
 
-BUSY_SHARE = 0.1  # of the time that may go into rebuilding the data, so that the study keeps its cores
-LARGEST_IMAGE = 1024
-NO_TOKEN = "To see images and ids, open the whole address that `study dashboard` printed."
-
-
-class _Feed:
-    """The page's data, rebuilt when the study has moved on."""
-
-    def __init__(self, run: Path, data: Path | None) -> None:
-        self.run, self.lock = run, threading.Lock()
-        reader = RunReader(run)
-        self.rows, self.no_images = len(reader.test_rows), ""
-        try:
-            self.image: Any = held_out_images(reader, data)
-        except InputError as error:
-            if data:
-                raise
-            self.image, self.no_images = None, f"No images are shown. {error}"
-        self.token = secrets.token_urlsafe(24)
-        self._state: object = None
-        self._due = 0.0
-        self._payloads: dict[bool, Columns] = {}  # with ids and images, and without
-
-    def current(self, trusted: bool) -> Columns:
-        with self.lock:
-            began, folder = time.monotonic(), RunFolder(self.run)
-            if (
-                began >= self._due
-                and (state := (folder.progress().variants, folder.is_running(), sorted(folder.sets.path.glob("*/*"))))
-                != self._state
-            ):
-                self._comparison = Comparison(RunReader(self.run).experiment())
-                self._state, self._payloads = state, {}
-            if trusted not in self._payloads:
-                self._payloads[trusted] = self._payload(trusted)
-                self._due = began + (time.monotonic() - began) / BUSY_SHARE
-            return self._payloads[trusted]
-
-    def _payload(self, trusted: bool) -> Columns:
-        pictures = (lambda position: f"image/{position}?token={self.token}") if trusted and self.image else None
-        fresh = page.payload(self._comparison, pictures)
-        fresh["notes"] += filter(None, [self.no_images if trusted else NO_TOKEN])
-        return fresh | {"version": str(time.time_ns())}
+HTML, JSON, TEXT = "text/html; charset=utf-8", "application/json", "text/plain; charset=utf-8"
+WAITING_PAGE = (
+    '<!doctype html><meta http-equiv="refresh" content="2"><meta name="color-scheme" content="light dark">'
+    '<link rel="icon" href="data:,"><title>Waiting</title><p style="font: 16px system-ui; margin: 2rem">{}</p>'
+)
 
 
 class Dashboard(ThreadingHTTPServer):
     def __init__(self, run: Path, port: int, data: Path | None = None) -> None:
-        self.feed = _Feed(run, data)
+        self.feed = Feed(run, data)
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except (OSError, OverflowError) as error:
@@ -87,29 +44,37 @@ class _Handler(BaseHTTPRequestHandler):
     server: Dashboard
 
     def do_GET(self) -> None:
-        feed, address = self.server.feed, urlsplit(self.path)
-        query = dict(parse_qsl(address.query, keep_blank_values=True))
-        trusted = secrets.compare_digest(query.get("token", "").encode(), feed.token.encode())
-        image = re.fullmatch(r"/image/([0-9]{1,9})", address.path)
+        address = urlsplit(self.path)
         # Another site's script could reach this port through a name of its own that resolves to loopback.
         if not re.fullmatch(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?", self.headers.get("Host", "")):
             return self.send_error(HTTPStatus.FORBIDDEN)
         try:
+            self._route(address.path, dict(parse_qsl(address.query, keep_blank_values=True)))
+        except (InputError, FileNotFoundError) as error:
             if address.path == "/":
-                return self._answer(page.render(feed.current(trusted), live=True).encode(), "text/html; charset=utf-8")
-            if address.path == "/data":
-                data = feed.current(trusted)
-                return self._answer(json.dumps(None if data["version"] in query else data).encode(), "application/json")
-        except InputError as error:
-            return self.send_error(HTTPStatus.SERVICE_UNAVAILABLE, explain=str(error))
-        if image and not trusted:
-            return self.send_error(HTTPStatus.FORBIDDEN, explain=NO_TOKEN)
-        if image and feed.image and int(image[1]) < feed.rows:
-            return self._answer(*feed.image(int(image[1]), LARGEST_IMAGE))
-        return self.send_error(HTTPStatus.NOT_FOUND)
+                return self._answer(WAITING_PAGE.format(html.escape(str(error))).encode(), HTML)
+            self._answer(str(error).encode(), TEXT, HTTPStatus.SERVICE_UNAVAILABLE)
 
-    def _answer(self, body: bytes, kind: str) -> None:
-        self.send_response(HTTPStatus.OK)
+    def _route(self, path: str, query: dict[str, str]) -> None:
+        feed = self.server.feed
+        trusted = secrets.compare_digest(query.get("token", "").encode(), feed.token.encode())
+        if path == "/":
+            return self._answer(page.render(feed.current(trusted), live=True).encode(), HTML)
+        if path == "/status":
+            return self._answer(json.dumps(feed.status()).encode(), JSON)
+        if path == "/data":
+            data = feed.current(trusted)
+            return self._answer(json.dumps(None if data["version"] in query else data).encode(), JSON)
+        if not (picture := re.fullmatch(r"/(image|saliency)/([0-9]{1,9})", path)):
+            return self.send_error(HTTPStatus.NOT_FOUND)
+        if not trusted:
+            return self._answer(NO_TOKEN.encode(), TEXT, HTTPStatus.FORBIDDEN)
+        case = int(picture[2]), query.get("of")
+        found = feed.image(*case) if picture[1] == "image" else feed.saliency(*case, query.get("variant", ""))
+        return self._answer(*found) if found else self._answer(b"there is no such case.", TEXT, HTTPStatus.NOT_FOUND)
+
+    def _answer(self, body: bytes, kind: str, status: HTTPStatus = HTTPStatus.OK) -> None:
+        self.send_response(status)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Cache-Control", "no-store")

@@ -1,8 +1,8 @@
-"""Writes a run's report, its tables, and its trials in the form that optuna-dashboard opens."""
+"""Writes a run's report: the page, the tables, the methods and checklist, and the trials for optuna-dashboard."""
 
 import base64
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
@@ -10,9 +10,12 @@ from PIL import Image
 
 from analysis.comparison.comparison import Comparison
 from analysis.experiment import Experiment
+from analysis.report.cases import Pictures
 from analysis.report.files import write_report
 from search_spaces.files import atomic_file
 from study.data.images.contact import picture_of
+from study.reporting.checklist import checklist
+from study.reporting.methods_text import methods_text
 from study.storage.reader import RunReader
 from study.storage.relocation import data_of_run
 
@@ -40,8 +43,12 @@ def held_out_images(reader: RunReader, data: Path | None = None) -> Callable[[in
 def write_run_report(
     reader: RunReader, comparison: Comparison, folder: Path, include_images: bool, data: Path | None = None
 ) -> Path:
-    pictures = partial(_inline, held_out_images(reader, data)) if include_images else None
-    page = write_report(comparison, folder, pictures)
+    pictures = Pictures(partial(_inline, held_out_images(reader, data))) if include_images else None
+
+    def documents(tables: Collection[str]) -> dict[str, str]:
+        return {"methods.md": methods_text(reader, comparison), "checklist.md": checklist(reader, comparison, tables)}
+
+    page = write_report(comparison, folder, pictures, documents=documents)
     _write_optuna_journal(comparison.experiment, folder / "optuna.log")
     return page
 

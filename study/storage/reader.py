@@ -39,6 +39,11 @@ class RunReader:
         if not self.progress.variants:
             raise InputError(f"{self.folder.path}: the study has not started yet.")
 
+    @property
+    def identity(self) -> str:
+        """Of its data and splits."""
+        return "".join(self.manifest.fingerprint[key][:8] for key in ("ids", "images", "targets", "splits"))
+
     @cached_property
     def test_rows(self) -> Any:
         """The test set's row numbers in the data set."""
@@ -183,6 +188,8 @@ class RunReader:
             repeats=self.manifest.data.repeats,
             seed=self.spec.protocol.seed,
             notes=self._notes(),
+            status=self.progress.status(self.running, self.spec),
+            identity=self.identity,
             provenance=self._provenance(),
             sites=[record.name for record, _ in self._sets if record.kind == "external"],
             degraded=SEVERITIES if any(record.kind == "corrupted" for record, _ in self._sets) else {},

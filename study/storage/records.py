@@ -7,7 +7,8 @@ from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field
 
-from analysis.records import Note, TrialState
+from analysis.formats import duration
+from analysis.records import Note, Status, TrialState
 from search_spaces.catalogue import Settings
 from search_spaces.errors import InputError, count
 from search_spaces.files import write_atomically
@@ -120,6 +121,9 @@ class VariantProgress(BaseModel):
     def ended_trials(self) -> int:
         return sum(number for state, number in self.trials.items() if state != "running")
 
+    def folds_due(self, spec: Spec) -> int:
+        return len(self.folds) if self.state == "stopped" else spec.protocol.folds
+
 
 class StageProgress(BaseModel):
     label: str
@@ -151,6 +155,21 @@ class Progress(BaseModel):
             "failed": f"finished, but {failed} of {count(len(self.variants), 'variant')} failed",
             "stopped": "stopped before its end; the same `study run` resumes it",
         }.get(state := self.state(running), state)
+
+    def totals(self, spec: Spec) -> str:
+        variants = self.variants
+        left = f" so far, about {duration(self.seconds_left)} left" if self.seconds_left else ""
+        return (
+            f"{sum(each.ended_trials for each in variants)}/{sum(each.budget for each in variants)} trials, "
+            f"{sum(len(each.folds) for each in variants)}/{sum(each.folds_due(spec) for each in variants)} folds, "
+            f"{duration(self.seconds)}{left}"
+        )
+
+    def status(self, running: bool, spec: Spec) -> Status:
+        state, now = self.state(running), self if running else self.at_rest()
+        words = "finished" if state == "complete" else self.in_words(running)
+        waiting = f" Waiting for {now.waiting_for}" if now.waiting_for else ""
+        return Status(state=state, text=f"{words[0].upper()}{words[1:]}. {now.totals(spec)}.{waiting}")
 
     def at_rest(self) -> Self:
         """As it is when no driver runs."""

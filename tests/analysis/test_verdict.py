@@ -121,7 +121,8 @@ def test_a_range_that_is_missing_from_the_confident_cases_is_named():
     assert young["rows"] == rows.sum()
     assert young["bias"] == pytest.approx((part.prediction.mean - part.cases.y)[rows].mean())
     assert young["share_of_confident"] == 0
-    assert f"{young['level']} is 10% of the test cases, but 0%" in analysis.cautions[0]
+    (caution,) = analysis.cautions
+    assert f"{young['level']} (0% of those, but 10% of all)" in caution
 
 
 def test_tied_cases_share_the_confident_places():

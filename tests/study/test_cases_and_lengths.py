@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from PIL import Image
 
 import study
 from search_spaces.loading import load_spec
@@ -12,28 +11,8 @@ from study.data.prepared import prepare
 from study.engine.listener import Listener
 from study.testing import Request, score_sets
 from tests.inline import inline_backend, run_inline
-from tests.samples import small_spec, write_data
-from tests.volume_files import dicom_slice
+from tests.samples import small_spec, write_data, write_discs, write_exams
 from trainables.models import backbones, weights
-
-
-def write_exams(folder, exams=240, seed=0, most=4):
-    """A sick exam has a bright spot in one of its views."""
-    rng, rows = np.random.default_rng(seed), []
-    (folder / "images").mkdir(parents=True)
-    for exam in range(exams):
-        views = rng.integers(1, 90, (rng.integers(1, most + 1), 16, 16), dtype=np.uint8)
-        if exam % 2:
-            y, x = rng.integers(11, size=2)
-            views[rng.integers(len(views)), y : y + 5, x : x + 5] = 220
-        for number, view in enumerate(views):
-            Image.fromarray(view).save(folder / f"images/{exam}v{number}.png")
-            rows.append(
-                {"file": f"{exam}v{number}.png", "exam": f"E{seed}-{exam}", "label": ["well", "sick"][exam % 2]}
-            )
-    pd.DataFrame(rows).sample(frac=1, random_state=0).to_csv(folder / "labels.csv", index=False)
-    paths = {"labels": str(folder / "labels.csv"), "images": str(folder / "images")}
-    return paths | {"task": "classification", "image": "file", "target": "label", "case": "exam", "size": 16}
 
 
 def test_a_label_that_shows_in_one_view_is_learned_whatever_the_order_and_the_number(tmp_path, command):
@@ -101,29 +80,6 @@ def test_a_case_whose_rows_disagree_is_refused_and_a_limit_keeps_cases_whole(tmp
     table.to_csv(data["labels"], index=False)
     with pytest.raises(study.InputError, match=f"1 case whose rows disagree on the label: {table['exam'][row]}"):
         study.load_dataset({"data": data})
-
-
-def write_discs(folder, rows=300):
-    """DICOM files of several sizes. Nothing in an image tells the length of its pixels."""
-    rng, records = np.random.default_rng(0), []
-    for row in range(rows):
-        side, spacing = int(rng.choice([32, 64])), round(rng.uniform(0.2, 1), 3)
-        radius = side * rng.uniform(0.12, 0.33)
-        disc = np.hypot(*np.mgrid[:side, :side] - side / 2 + 0.5) < radius
-        dicom_slice(200 * disc + rng.integers(20, size=disc.shape), PixelSpacing=[spacing] * 2).save_as(
-            folder / f"{row}.dcm", enforce_file_format=True
-        )
-        records.append({"file": f"{row}.dcm", "cm": 0.2 * radius * spacing, "pixel": spacing / 10})
-    pd.DataFrame(records).to_csv(folder / "labels.csv", index=False)
-    return {
-        "task": "regression",
-        "labels": str(folder / "labels.csv"),
-        "images": str(folder),
-        "image": "file",
-        "target": "cm",
-        "unit": "cm",
-        "size": 24,
-    }
 
 
 def test_a_length_is_learned_in_pixels_under_zoom_and_answered_in_the_users_unit(tmp_path):

@@ -19,7 +19,7 @@ from study.data.prepared import prepare
 from study.engine.listener import Listener
 from study.testing import Request, score_sets
 from tests.inline import inline_backend, run_inline
-from tests.samples import write_findings, small_spec, write_data
+from tests.samples import small_spec, write_findings
 
 NAMES = ["Bright", "Low", "Rare", "Right side"]
 

@@ -32,7 +32,7 @@ def _transformers() -> Any:
     try:
         import transformers
     except ImportError:
-        raise InputError(f"{TRANSFORMERS} backbones need transformers: pip install 'uq-study[hf]'") from None
+        raise InputError(f"{TRANSFORMERS} backbones need an extra. In the checkout, run: pip install '.[hf]'") from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers

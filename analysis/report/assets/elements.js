@@ -1,34 +1,84 @@
 // The page's state, and its building blocks. Users' text enters the document as text nodes only.
 
 let data = JSON.parse(document.getElementById("data").textContent);
-// What the reader chose. It outlives new data.
-const view = { hidden: new Set(), drawn: new Map(), sorts: new Map(), focus: null, picked: null };
+// What the reader chose. It outlives new data, and `remember` keeps some of it over a reload.
+const view = {
+  hidden: new Set(history.state?.hidden), focus: history.state?.focus, theme: history.state?.theme,
+  drawn: new Map(), sorts: new Map(), lengths: new Map(), opened: new Set(), picked: null,
+};
+const remember = () => history.replaceState({ hidden: [...view.hidden], focus: view.focus, theme: view.theme }, "");
 
 const $ = (id) => document.getElementById(id);
+const isLive = "live" in document.body.dataset;
+const isNarrow = () => innerWidth <= 700;
 const column = (key) => data.columns.find((each) => each.key === key);
 const withUnit = (label, unit) => (unit ? `${label} (${unit})` : label);
 const axisTitle = (key) => withUnit(column(key).label, column(key).unit);
 const fixed = (value, places) => (value == null ? "" : value.toFixed(places));
-const brief = (value) => (typeof value === "number" ? String(Number(value.toPrecision(3))) : Array.isArray(value) ? `[${value.join(", ")}]` : String(value));
 const percent = (share, places = 0) => (share == null ? "" : `${(100 * share).toFixed(places)}%`);
+const thousands = (number) => number.toLocaleString("en");
 
-function element(tag, properties = {}, ...children) {
+/** Three figures, but never fewer than those before the point. */
+function brief(value) {
+  if (typeof value !== "number") return Array.isArray(value) ? `[${value.join(", ")}]` : String(value);
+  return String(Math.abs(value) >= 100 ? Math.round(value) : Number(value.toPrecision(3)));
+}
+
+/** `key` names a control, so that it has the focus again when it is drawn anew. */
+function element(tag, { key, ...properties } = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.flat().filter((child) => child != null && child !== false));
+  if (key) made.dataset.key = key;
+  made.append(...children.flat(2).filter((child) => child != null && child !== false));
   return made;
 }
 const caption = (text) => element("p", { className: "caption" }, text);
 const note = (text) => element("p", { className: "note" }, text);
 const heading = (text) => element("h3", {}, text);
+const smallButton = (text, key, onclick) => element("button", { className: "small", key, onclick }, text);
+
+function folded(key, summary, ...children) {
+  const onclick = () => view.opened.delete(key) || view.opened.add(key);
+  return element("details", { open: view.opened.has(key) }, element("summary", { key, onclick }, summary), ...children);
+}
 
 function fill(id, ...children) {
-  $(id).replaceChildren(...children.flat().filter(Boolean));
+  $(id).replaceChildren(...children.flat(2).filter(Boolean));
   $(id).hidden = !$(id).childElementCount;
+  delete $(id).dataset.absent;
 }
+
+/** Hide a panel. Its section then says why. */
+function absent(id, title, why) {
+  $(id).hidden = true;
+  $(id).dataset.absent = `${title} (${why})`;
+}
+
+/** New options would close a list that the reader has open. */
+function offer(id, options, chosen) {
+  if ($(id).dataset.options !== JSON.stringify(options)) {
+    $(id).dataset.options = JSON.stringify(options);
+    $(id).replaceChildren(...options.map(([value, text]) => element("option", { value }, text)));
+  }
+  $(id).value = chosen;
+}
+
+function save(name, address) {
+  element("a", { href: address, download: name.replace(/[^\p{L}\p{N}.]+/gu, "-").toLowerCase() }).click();
+}
+
+/** The glossary's terms that these texts use, each with its meaning. */
+function termsIn(texts) {
+  const words = ` ${texts.join(" ").toLowerCase().replace(/[(),:]|'s\b/g, " ")} `;
+  return Object.entries(data.terms).filter(([term]) => words.includes(` ${term.toLowerCase()} `));
+}
+const termList = (terms) => element("ul", { className: "terms" }, terms.map(([term, meaning]) => element("li", {}, element("b", {}, term), `: ${meaning}.`)));
+
+/** A filter counts only while its chip is there to undo it. */
+const isOff = (axis, value) => view.hidden.has(`${axis}=${value}`) && Boolean(data.axes[axis]?.includes(value));
 
 /** The variants that pass the filters, best on validation first. */
 function shown() {
-  const passes = (variant) => Object.entries(variant.axes).every(([axis, value]) => !view.hidden.has(`${axis}=${value}`));
+  const passes = (variant) => !Object.entries(variant.axes).some(([axis, value]) => isOff(axis, value));
   return data.order.map((id) => data.variants.find((variant) => variant.id === id)).filter(passes);
 }
 
@@ -38,14 +88,17 @@ function drawn() {
   return shown().filter((variant) => variant.curves).filter((variant, place) => view.drawn.get(variant.id) ?? place < MOST_CURVES);
 }
 
-// Okabe and Ito's palette, with its yellow darkened. Past eight variants, dashes and symbols tell them apart.
-const COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#222222", "#9A8F00"];
+// Okabe and Ito's palette comes first. All show on white and on black. Dashes and symbols help past the first eight.
+const COLOURS = [
+  "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8E5BD9", "#9A8F00", "#E6194B", "#17BECF",
+  "#8C564B", "#66BB22", "#F032E6", "#4363F8", "#FF8F80", "#2F7F7F", "#A8326E", "#C9A877", "#B39DFF", "#557A1F",
+];
 const DASHES = ["", "7 3", "2 2", "9 3 2 3", "13 3", "4 4", "9 2 2 2 2 2", "2 5", "13 3 5 3"];
 const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "cross", "triangle-down", "x", "star", "pentagon"];
 function look(variant) {
   const place = data.variants.indexOf(variant);
-  const round = Math.floor(place / COLOURS.length) % DASHES.length;
-  return { colour: COLOURS[(place + round) % COLOURS.length], dash: DASHES[round], symbol: SYMBOLS[round] };
+  const round = Math.floor(place / 8) % DASHES.length;
+  return { colour: COLOURS[place % COLOURS.length], dash: DASHES[round], symbol: SYMBOLS[round] };
 }
 
 function swatch(variant) {
@@ -56,40 +109,3 @@ function swatch(variant) {
   svg.append(line);
   return svg;
 }
-
-/**
- * A table that sorts by any column. A header is a text or [text, unit]. A row is { cells, className }, and a cell
- * is a text or { value, show }. The first `left` columns hold words.
- */
-function table(name, header, rows, left = 1) {
-  const holder = element("div", { className: "scroll" });
-  const valueOf = (cell) => {
-    if (typeof cell !== "string") return cell.value;
-    return cell === "" ? null : /^[-+]?[\d.]+( |%|$)/.test(cell) ? parseFloat(cell) : cell;
-  };
-  const draw = () => {
-    const [by, direction] = view.sorts.get(name) ?? [];
-    const compare = (a, b) => {
-      const [x, y] = [a, b].map((row) => valueOf(row.cells[by] ?? ""));
-      if (x == null || y == null) return (x == null) - (y == null);
-      return direction * (typeof x === "number" && typeof y === "number" ? x - y : String(x).localeCompare(String(y)));
-    };
-    const side = (place) => (place < left ? "left" : "");
-    const head = header.map((each, place) => {
-      const [text, unit] = [each].flat();
-      const sort = () => { view.sorts.set(name, [place, by === place ? -direction : 1]); draw(); holder.querySelectorAll("th")[place].focus(); };
-      const properties = { className: side(place), tabIndex: 0, onclick: sort, onkeydown: (event) => event.key === "Enter" && sort() };
-      const ariaSort = by === place ? (direction > 0 ? "ascending" : "descending") : null;
-      return element("th", { ...properties, ariaSort }, element("span", {}, text), unit ? element("small", {}, unit) : null);
-    });
-    const body = (by === undefined ? rows : [...rows].sort(compare)).map((row) =>
-      element("tr", { className: row.className ?? "" }, row.cells.map((cell, place) => element("td", { className: side(place) }, cell.show ?? cell))));
-    holder.replaceChildren(element("table", {}, element("thead", {}, element("tr", {}, head)), element("tbody", {}, body)));
-  };
-  draw();
-  return holder;
-}
-
-const printed = (name, each) => [table(name, each.header, each.rows.map((cells) => ({ cells })), each.left), caption(each.caption)];
-const numeric = (value, show) => ({ value, show });
-const named = (variant, ...after) => ({ value: variant.label, show: [swatch(variant), variant.label, ...after] });

@@ -1,12 +1,14 @@
 // What a journal asks of one variant. The tables and figures come as data.
 
 function drawPaper(variant) {
-  fill("paper-tables", (variant.tables ?? []).map((each) => element("div", {}, heading(each.title), printed(each.title, each))));
+  const panel = (each) => element("div", { className: each.header.length > 4 ? "wide" : "" }, printed(each.title, each.title, each));
+  fill("paper-tables", (variant.tables ?? []).map(panel));
+  if (!variant.tables) absent("paper-tables", "Scores with intervals", "it has not finished all its folds");
   const plots = variant.plots ?? [];
-  const holder = $("paper-plots");
-  while (holder.childElementCount < plots.length) holder.append(element("figure", { id: `figure-${holder.childElementCount + 1}` }));
-  [...holder.children].forEach(({ id }, place) => {
-    if (!plots[place]) return hide(id);
+  const figures = () => [...$("paper-plots").querySelectorAll("[id^=figure-]")];
+  while (figures().length < plots.length) $("referral").before(element("figure", { id: `figure-${figures().length + 1}` }));
+  figures().forEach(({ id }, place) => {
+    if (!plots[place]) return fill(id);
     const { texts, lines, y_range: range } = plots[place];
     const own = lines.filter((each) => each.style !== "reference");
     const byClass = own.length > 2;
@@ -16,6 +18,6 @@ function drawPaper(variant) {
       const style = { color, width: order && !byClass ? 1 : 2.2, dash: order < COLOURS.length ? "solid" : "dash" };
       return { x: each.x, y: each.y, name: inert(each.name), mode: each.style === "points" ? "lines+markers" : "lines", line: style };
     });
-    plot(id, { title: texts.title, text: texts.note, traces, height: 420, x: { title: texts.x }, y: { title: texts.y, ...(range && { range }) } });
+    plot(id, { title: texts.title, text: texts.note, traces, height: 360, x: { title: texts.x }, y: { title: texts.y, ...(range && { range }) } });
   });
 }

@@ -2,7 +2,12 @@
 
 /** Plotly reads tags and %{...} in any text. */
 const inert = (text) => String(text).replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
-const GREY = "#7b8590";
+const GREY = "#87919c";
+const THEMES = {
+  light: { paper: "#ffffff", ink: "#1d232a", grid: "#edf0f3", line: "#b9c2cb" },
+  dark: { paper: "#14181d", ink: "#e4e8ec", grid: "#252c34", line: "#56616d" },
+};
+const SAVED_WIDTH = 800;
 const waiting = new Map();
 
 function drawNext() {
@@ -14,33 +19,54 @@ function drawNext() {
   }
 }
 
-/** Fill a <figure>, or hide it if there are no traces. `x` and `y` are axes, each with a `title`. */
-function plot(id, { title, text, traces, x = {}, y = {}, height = 380, layout = {}, onClick }) {
-  const figure = $(id);
-  figure.hidden = !traces.length;
-  if (!figure.firstChild) figure.append(heading(""), element("div"), caption(""));
-  const [head, area, foot] = figure.children;
-  [head.textContent, foot.textContent, area.style.height] = [title, text ?? "", `${height}px`];
-  const axis = (each) => ({ gridcolor: "#edf0f3", linecolor: "#b9c2cb", showline: true, ticks: "outside", ticklen: 4, tickcolor: "#b9c2cb", zeroline: false, automargin: true, ...each, title: { text: inert(each.title ?? ""), standoff: 8, font: { size: 13 } } });
-  const whole = {
-    height, xaxis: axis(x), yaxis: axis(y), margin: { l: 10, r: 15, t: 25, b: 10 }, hovermode: "closest",
-    font: { family: "system-ui, Helvetica, Arial, sans-serif", size: 13, color: "#1d232a" }, hoverlabel: { namelength: -1 },
-    legend: { orientation: "h", yref: "container", y: 0, yanchor: "bottom", traceorder: "normal" }, uirevision: `${view.focus} ${traces.length}`, ...layout,
+/** The legend lies under the figure, which grows so that none of it is cut. */
+function legendHeight(traces, width) {
+  const names = traces.filter((trace) => trace.name && trace.showlegend !== false).map((trace) => trace.name.replace(/&#\d+;/g, "%"));
+  const widest = 50 + 7.5 * Math.max(0, ...names.map((name) => name.length));
+  const grouped = traces.some((trace) => trace.legendgroup);
+  return (grouped ? 30 : 21) * Math.ceil(names.length / Math.max(Math.floor((width - 90) / widest), 1));
+}
+
+function layoutOf({ traces, x = {}, y = {}, height = 340, layout = {} }, theme, width) {
+  const axis = (each) => ({
+    gridcolor: theme.grid, linecolor: theme.line, showline: true, ticks: "outside", ticklen: 4, tickcolor: theme.line, zeroline: false,
+    automargin: true, exponentformat: "none", ...each, title: { text: inert(each.title ?? ""), standoff: 8, font: { size: 13 } },
+  });
+  return {
+    width, height: height + legendHeight(traces, width), xaxis: axis(x), yaxis: axis(y), margin: { l: 10, r: 15, t: 15, b: 10 },
+    paper_bgcolor: theme.paper, plot_bgcolor: theme.paper, font: { family: "system-ui, Helvetica, Arial, sans-serif", size: 13, color: theme.ink },
+    hovermode: "closest", hoverlabel: { namelength: -1 }, uirevision: `${view.focus} ${traces.length}`,
+    dragmode: isNarrow() || matchMedia("(pointer: coarse)").matches ? false : "zoom", // a swipe scrolls the page
+    legend: { orientation: "h", yref: "container", y: 0, yanchor: "bottom", traceorder: "normal", tracegroupgap: 0, maxheight: 5000 }, ...layout,
   };
-  const config = {
-    responsive: true, displaylogo: false, toImageButtonOptions: { format: "svg", filename: id },
-    modeBarButtons: [["toImage", "zoom2d", "pan2d", "resetScale2d"]],
+}
+
+/** Fill a <figure>. `x` and `y` are axes, each with a `title`. With no `traces` it is absent, and `why` says why. */
+function plot(id, content) {
+  const { title, text, traces, why, onClick } = content;
+  const figure = $(id);
+  if (!traces.length) return absent(id, title, why);
+  figure.hidden = false;
+  delete figure.dataset.absent;
+  if (!figure.firstChild) {
+    figure.append(element("div", { className: "titled" }, heading(""), smallButton("Download SVG")), element("div", { className: "area" }), caption(""));
+  }
+  const [{ firstChild: head, lastChild: download }, area, foot] = figure.children;
+  [head.textContent, foot.textContent] = [title, text ?? ""];
+  area.style.minHeight = `${content.height ?? 340}px`;
+  download.onclick = async () => {
+    const layout = layoutOf(content, THEMES.light, SAVED_WIDTH);
+    save(`${title}.svg`, await Plotly.toImage({ data: traces, layout }, { format: "svg", width: layout.width, height: layout.height }));
   };
   if (!waiting.size) setTimeout(drawNext);
   delete document.body.dataset.ready;
   waiting.set(id, () => {
-    if (figure.hidden || !area.offsetWidth) return Plotly.purge(area);
-    Plotly.react(area, traces, { ...whole, width: area.offsetWidth }, config);
+    if (!area.offsetWidth) return;
+    Plotly.react(area, traces, layoutOf(content, THEMES[document.documentElement.dataset.theme], area.offsetWidth), { displayModeBar: false });
     area.removeAllListeners("plotly_click");
     if (onClick) area.on("plotly_click", (event) => onClick(event.points[0]));
   });
 }
-const hide = (...ids) => ids.forEach((id) => plot(id, { title: "", traces: [] }));
 
 function line(variant, x, y, more = {}) {
   const { colour, dash } = look(variant);
@@ -49,6 +75,7 @@ function line(variant, x, y, more = {}) {
 }
 const marker = (variant, size = 10) => ({ color: look(variant).colour, symbol: look(variant).symbol, size });
 const reference = (name, x, y, dash = "dash") => ({ x, y, name: inert(name), mode: "lines", line: { color: GREY, width: 1.3, dash }, hoverinfo: "skip" });
+const inPercent = (shares) => shares.map((share) => 100 * share);
 
 /** A category axis with the first variant on top. Ids are the categories, as labels may look like numbers. */
 const variantAxis = (variants) => ({

@@ -1,6 +1,7 @@
 // Curves of error against coverage, and of calibration, for the variants that are drawn.
 
 const COVERAGES = Array.from({ length: 100 }, (_, place) => place + 1);
+const NONE_DRAWN = "no variant with test predictions is shown and ticked";
 const FIRST = 4; // fewer than 5% of the cases give only noise
 
 function drawRisk(variants) {
@@ -19,7 +20,7 @@ function drawRisk(variants) {
     reference("oracle order", x, values(first.curves.oracle), "dot"),
   ] : [];
   plot("risk", {
-    title: data.texts.risk.title, height: 440,
+    title: data.texts.risk.title, height: 360, why: NONE_DRAWN,
     traces: [...bands, ...variants.map((variant) => line(variant, x, values(variant.curves.risk))), ...references],
     x: { title: data.texts.risk.x, range: [0, 100] }, y: { title: `${data.texts.risk.y} on the cases kept`, rangemode: "tozero" },
     text: `A curve that rises means that the model knows which cases are hard.${bands.length ? " Bands are ± one standard deviation over folds." : ""} ` +
@@ -33,20 +34,22 @@ function drawKept() {
   $("coverage-value").textContent = `${coverage}%`;
   const rows = drawn().map((variant) => {
     const [kept, all] = [coverage - 1, 99].map((place) => variant.curves.risk[place]);
-    const sd = variant.curves.risk_sd && element("small", {}, ` ± ${fixed(variant.curves.risk_sd[coverage - 1], places)}`);
-    return { cells: [named(variant), numeric(kept, [fixed(kept, places), sd]), numeric(all, fixed(all, places)), all ? fixed(kept / all, 2) : ""] };
+    const sd = variant.curves.risk_sd ? ` ± ${fixed(variant.curves.risk_sd[coverage - 1], places)}` : "";
+    return { cells: [named(variant), numeric(kept, fixed(kept, places), sd), numeric(all, fixed(all, places)), all ? fixed(kept / all, 2) : ""] };
   });
   const { y, note } = data.texts.risk;
-  fill("kept", table("kept", ["Variant", ["Cases kept", y], ["All cases", y], "Ratio"], rows), caption(`± is the standard deviation over folds. ${note}`));
+  const spread = drawn().some((variant) => variant.curves.risk_sd) ? "± is the standard deviation over folds. " : "";
+  $("kept-panel").hidden = !rows.length;
+  fill("kept", table("kept", { header: ["Variant", ["Cases kept", y], ["All cases", y], "Ratio"], rows, text: spread + note }));
 }
 
 function drawCalibration(variants) {
-  const scaled = (values) => values.map((value) => 100 * value);
   const traces = variants.filter((variant) => variant.curves.calibration).map((variant) =>
-    line(variant, scaled(variant.curves.calibration.x), scaled(variant.curves.calibration.y), { mode: variant.curves.calibration.binned ? "lines+markers" : "lines" }));
+    line(variant, inPercent(variant.curves.calibration.x), inPercent(variant.curves.calibration.y), { mode: variant.curves.calibration.binned ? "lines+markers" : "lines" }));
   const { title, x, y, note } = data.texts.calibration;
   plot("calibration", {
-    title, traces: traces.length ? [...traces, reference("perfect", [0, 100], [0, 100])] : [], height: 420,
+    title, traces: traces.length ? [...traces, reference("perfect", [0, 100], [0, 100])] : [], height: 360,
+    why: variants.length ? "the predictions have no probabilities" : NONE_DRAWN,
     x: { title: x, range: [0, 102] }, y: { title: y, range: [0, 102] },
     text: `Below the diagonal a model is too sure. ${note}`,
   });
@@ -58,8 +61,10 @@ function drawNormalised() {
     type: "bar", orientation: "h", x: variants.map((each) => each.scores.aurc_normalised), y: variants.map((each) => each.id),
     marker: { color: variants.map((each) => look(each).colour) }, texttemplate: "%{x:.2f}", textposition: "outside", cliponaxis: false, hoverinfo: "skip",
   };
+  if (!column("aurc")) return fill("normalised");
   plot("normalised", {
-    title: "AURC as a share of the point estimate's", traces: variants.length > 1 ? [bars] : [], height: Math.max(420, 70 + 22 * variants.length),
+    why: "it takes a linear output and another variant on the same network",
+    title: "AURC as a share of the point estimate's", traces: variants.length > 1 ? [bars] : [], height: Math.max(360, 70 + 22 * variants.length),
     x: { title: "Normalised AURC, lower is better" }, y: variantAxis(variants),
     layout: { margin: { l: 10, r: 45, t: 25, b: 10 }, shapes: [{ type: "line", x0: 1, x1: 1, yref: "paper", y0: 0, y1: 1, layer: "below", line: { color: GREY, dash: "dash" } }] },
     text: "Ratios of means over folds. The verdict says which of these differences the test set can support.",
@@ -69,7 +74,6 @@ function drawNormalised() {
 function drawUncertainty() {
   const variants = drawn();
   const total = shown().filter((variant) => variant.curves).length;
-  $("uncertainty").hidden = !total;
   $("drawn").textContent = variants.length < total ? `${variants.length} of ${total} variants are drawn. Filter, or tick others in the table of scores.` : "";
   drawRisk(variants);
   drawKept();

@@ -8,13 +8,14 @@ from pathlib import Path
 from rich.console import Console
 from rich.live import Live
 
+from analysis.records import state_in_words
 from search_spaces.errors import count
 from search_spaces.schema import Spec
-from study.cli.terminal.progress import progress_line, progress_table
+from study.cli.terminal.progress import progress_table
 from study.cli.terminal.text import make_console
 from study.engine.listener import Listener
 from study.engine.plan import Plan
-from study.storage.records import Progress
+from study.storage.records import Progress, VariantProgress
 
 PLAIN_SECONDS = 60  # between summaries when piped
 
@@ -26,6 +27,7 @@ class Display(Listener):
         self.console = make_console()
         self._live: Live | None = None
         self._spoke = time.monotonic()
+        self._ended: set[str] = set()  # the variants that have had their line
 
     def _quiet_for(self, seconds: float) -> bool:
         if due := time.monotonic() - self._spoke > seconds:
@@ -57,18 +59,24 @@ class Display(Listener):
             yield
         self._live = None
 
-    def say(self, line: str) -> None:
-        if not self._live:  # the table shows ordinary progress
-            self.console.print(line)
-
     def alert(self, line: str) -> None:
         self.console.print(line)
 
     def show(self, progress: Progress) -> None:
         if self._live:
             self._live.update(progress_table(progress, self._spec, max(self.console.height - 12, 3)), refresh=True)
-        elif self._quiet_for(PLAIN_SECONDS):
-            self.console.print(progress_line(progress, self._spec))
+            return
+        for variant in progress.variants:
+            if variant.state in ("done", "stopped", "failed") and variant.id not in self._ended:
+                self._ended.add(variant.id)
+                self.console.print(self._ending(variant), soft_wrap=True)
+        if self._quiet_for(PLAIN_SECONDS):
+            self.console.print(progress.totals(self._spec))
+
+    def _ending(self, variant: VariantProgress) -> str:
+        work = f"{count(variant.ended_trials, 'trial')} and {count(len(variant.folds), 'fold')}"
+        best = f"; best validation {self._spec.objective} {variant.best.value:.4g}" if variant.best else ""
+        return f"{variant.label}: {state_in_words(variant.state)} after {work}{best}"
 
 
 def show_findings(plan: Plan, console: Console) -> None:

@@ -9,11 +9,12 @@ import torch
 from rich.console import Console
 
 from analysis.comparison.verdict import detectable_difference
+from analysis.formats import duration
 from search_spaces.distributions import Choice, Distribution
 from search_spaces.errors import count
 from study.cli.terminal.contact_sheet import write_sheet
 from study.cli.terminal.live import show_findings
-from study.cli.terminal.text import duration, table
+from study.cli.terminal.text import table
 from study.data.cache import cores
 from study.data.prepared import scoring_task
 from study.data.tasks import TASKS

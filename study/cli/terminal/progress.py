@@ -1,29 +1,15 @@
-"""A study's progress as a table, and as one line."""
+"""A study's progress as a table."""
 
 from rich.console import Group
 from rich.text import Text
 
 from analysis.records import state_in_words
 from search_spaces.schema import Spec
-from study.cli.terminal.text import duration, table
-from study.storage.records import Progress, VariantProgress
+from study.cli.terminal.text import table
+from study.storage.records import Progress
 
 MOST_STAGES = 4
 _URGENCY = {"failed": 0, "searching": 1, "fitting": 1, "waiting": 2, "done": 3, "stopped": 3}
-
-
-def _folds_due(variant: VariantProgress, spec: Spec) -> int:
-    return len(variant.folds) if variant.state == "stopped" else spec.protocol.folds
-
-
-def progress_line(progress: Progress, spec: Spec) -> str:
-    variants = progress.variants
-    left = f" so far, about {duration(progress.seconds_left)} left" if progress.seconds_left else ""
-    return (
-        f"{sum(each.ended_trials for each in variants)}/{sum(each.budget for each in variants)} trials, "
-        f"{sum(len(each.folds) for each in variants)}/{sum(_folds_due(each, spec) for each in variants)} folds, "
-        f"{duration(progress.seconds)}{left}"
-    )
 
 
 def progress_table(progress: Progress, spec: Spec, most: int | None = None, stopped: bool = False) -> Group:
@@ -31,13 +17,11 @@ def progress_table(progress: Progress, spec: Spec, most: int | None = None, stop
     rows = [
         [
             each.label,
-            "unfinished"
-            if stopped and each.state in ("waiting", "searching", "fitting")
-            else state_in_words(each.state),
+            state_in_words(each.state, at_rest=stopped),
             f"{each.ended_trials}/{each.budget}",
             str(each.trials.get("pruned", "")),
             str(each.trials.get("failed", "")),
-            f"{len(each.folds)}/{_folds_due(each, spec)}",
+            f"{len(each.folds)}/{each.folds_due(spec)}",
             f"{each.best.value:.4g}" if each.best else "",
         ]
         for each in progress.variants
@@ -52,4 +36,4 @@ def progress_table(progress: Progress, spec: Spec, most: int | None = None, stop
         lines.append(f"  waiting for {progress.waiting_for}")
     elif progress.starting:
         lines.append("  starting Ray and its workers")
-    return Group(table(header, rows, left=2), *map(Text, [*lines, progress_line(progress, spec)]))
+    return Group(table(header, rows, left=2), *map(Text, [*lines, progress.totals(spec)]))

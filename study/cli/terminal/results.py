@@ -84,7 +84,7 @@ def show_results(comparison: Comparison, console: Console) -> None:
     _show_other_data(comparison, console)
     troubled = defaultdict(list)
     for result in experiment.variants:
-        for note in (*result.notes, *edge_warnings(result.trials, experiment.sign)):
+        for note in (*comparison.notes_of(result), *edge_warnings(result.trials, experiment.sign)):
             troubled[note].append(result.label)
     for line in (
         *comparison.cautions,
@@ -121,6 +121,8 @@ def report_run(
         )
     if data and not include_images:
         console.print("Note: --data has no effect without --include-images: only images need the data.", style="yellow")
+    if comparison.winner and not only_other_data:
+        console.print(f"For a paper: {page.with_name('methods.md')}, checklist.md and tables/", soft_wrap=True)
     console.print(
         f"Report: {page} (it holds test images and their ids)" if include_images else f"Report: {page}", soft_wrap=True
     )

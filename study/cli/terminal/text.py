@@ -29,14 +29,6 @@ def make_console() -> Console:
     return _Console(file=sys.stdout, markup=False, highlight=False, emoji=False, **plain)
 
 
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    if seconds < 5400:
-        return f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:.1f} h" if seconds < 172800 else f"{seconds / 86400:.1f} days"
-
-
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> Table:
     """The first `left` columns hold words, and the others numbers. A narrow terminal folds cells and cuts none."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

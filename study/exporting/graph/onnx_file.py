@@ -77,9 +77,7 @@ def build(
         while error.__cause__ and isinstance(error.__cause__, Exception):
             error = error.__cause__
         raise InputError(f"--onnx: {_parts(module)} cannot be written as ONNX: {cause_of(error)[:300]}") from None
-    found = {
-        output.name: np.concatenate(parts) for output, *parts in zip(session.get_outputs(), *batches, strict=True)
-    }
+    found = {output.name: np.concatenate(parts) for output, *parts in zip(session.get_outputs(), *batches, strict=True)}
     for name, expected in _expected(module, Outcome.of(mixture, detector, images, inputs)).items():
         if not np.linalg.norm(found[name] - expected) <= TOLERANCE * np.linalg.norm(expected):
             raise InputError(f"--onnx: the graph of {_parts(module)} gives another {name} than the model does.")

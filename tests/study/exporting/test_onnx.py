@@ -15,12 +15,23 @@ from PIL import Image
 from torch.nn import functional
 
 import study
+from study.data.images.decoding import Decoding, decode
 from study.exporting import image_statistics
 from study.exporting.graph import onnx_file
 from study.exporting.graph.module import REASONS
 from tests.inline import run_inline
-from tests.samples import CHECKOUT, EVERY_METHOD, QUICK_SEARCH, code_blocks, small_spec, write_data, write_findings
-from tests.study.test_cases_and_lengths import write_discs, write_exams
+from tests.samples import (
+    CHECKOUT,
+    EVERY_METHOD,
+    QUICK_SEARCH,
+    code_blocks,
+    small_spec,
+    write_data,
+    write_discs,
+    write_exams,
+    write_findings,
+)
+from trainables import registry
 from trainables.models.backbones import Mlp
 
 # The example may import what a fresh environment has, and nothing of ours.
@@ -60,7 +71,9 @@ def assert_agree(outputs, answers, names):
         elif name == "predicted" and values.ndim == 1:
             assert list(names[values]) == list(answers[name])
         elif values.dtype == bool and values.ndim == 2:
-            assert [set(names[row]) for row in values] == [set(each.split(" | ")) & set(names) for each in answers[name]]
+            assert [set(names[row]) for row in values] == [
+                set(each.split(" | ")) & set(names) for each in answers[name]
+            ]
         else:
             columns = [f"p_{each}" if name == "probabilities" else f"{each}_{name}" for each in names]
             expected = answers[[name] if name in answers else columns].to_numpy(float)
@@ -88,8 +101,9 @@ def test_every_method_gives_the_answers_of_predict(tmp_path, task, form):
     run_inline(small_spec(data, variants=variants, search=QUICK_SEARCH, protocol=TWO_FOLDS), run := tmp_path / "run")
     table, arguments = arguments_of(data)
     graph, reasons = tmp_path / "m.onnx" if form == "onnx" else None, set()
-    assert len(variants := study.load(run).summary()["variant"]) >= 10
-    for variant in variants:
+    ids = study.load(run).summary()["variant"]
+    assert len(ids) >= 10
+    for variant in ids:
         predictor = study.load_predictor(study.export(run, tmp_path / "m", onnx=graph, variant=variant, refer=0.3))
         answers = predictor.predict(table, images=data["images"])
         outputs = run_graph(graph, arguments)[0] if graph else run_module(predictor, arguments)
@@ -142,14 +156,15 @@ def test_views_may_be_absent_and_a_length_comes_in_the_users_unit(tmp_path):
     outputs, about = run_graph(tmp_path / "m.onnx", {"images": pixels})
     assert_agree(outputs, predictor.predict(table, images=exams["images"]), about["names"])
 
-    run_inline(small_spec(discs := write_discs(tmp_path / "discs", 80)), tmp_path / "b")
-    predictor = study.load_predictor(study.export(tmp_path / "b", tmp_path / "m"))
-    table = pd.read_csv(discs["labels"], dtype={discs["image"]: str})[:5]
-    files = [Image.open(next((tmp_path / "discs/images").glob(f"{name}*"))) for name in table[discs["image"]]]
-    side = discs["size"]
-    small = np.stack([each.resize((side, side), Image.BILINEAR, reducing_gap=3) for each in files])[:, None] / 255
-    arguments = {"images": small, "inputs": table[[discs["scale"]]].to_numpy(), "sizes": [each.size for each in files]}
-    assert_agree(run_module(predictor, arguments), predictor.predict(table, images=discs["images"]), ["length"])
+    run_inline(small_spec(discs := write_discs(tmp_path, 80) | {"scale": "pixel"}), tmp_path / "b")
+    predictor = study.load_predictor(study.export(tmp_path / "b", tmp_path / "m", onnx=tmp_path / "m.onnx"))
+    table = pd.read_csv(discs["labels"])[:5]
+    files = [decode((tmp_path / name).read_bytes(), Decoding(24, 24)) for name in table["file"]]
+    pixels, sizes = map(np.array, zip(*files, strict=True))
+    arguments = {"images": pixels / np.float32(255), "inputs": table[["pixel"]].to_numpy(np.float32), "sizes": sizes}
+    outputs, about = run_graph(tmp_path / "m.onnx", arguments)
+    assert_agree(outputs, predictor.predict(table, images=tmp_path), about["names"])
+    assert about["inputs"] == ["the length of one of the file's pixels, in cm"]
 
 
 class Unportable(Mlp):
@@ -159,7 +174,7 @@ class Unportable(Mlp):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_what_cannot_be_exported_is_refused_by_name_and_nothing_is_written(tmp_path, command, monkeypatch):
-    study.register("backbone", "unportable")(Unportable)
+    monkeypatch.setitem(registry.methods("backbone"), "unportable", Unportable)
     variants = [{"backbone": "unportable", "output": "linear"}, {"backbone": "mlp", "ensemble": "deep"}]
     run_inline(small_spec(write_data(tmp_path), variants=variants, search=QUICK_SEARCH), run := tmp_path / "run")
     ids = study.load(run).summary()["variant"]

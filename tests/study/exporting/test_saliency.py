@@ -11,8 +11,7 @@ from PIL import Image
 import study
 from study.exporting.saliency import saliency
 from tests.inline import run_inline
-from tests.samples import small_spec
-from tests.study.test_cases_and_lengths import write_exams
+from tests.samples import small_spec, write_exams
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 NO_INPUTS = np.zeros(0, np.float32)

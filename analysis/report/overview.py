@@ -1,0 +1,97 @@
+"""The page's first screen: which model to use, how good it is, how sure that is, and whether its doubt is of use."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from analysis import glossary
+from analysis.comparison.comparison import Comparison
+from analysis.comparison.summary import OOD_METRICS, mean_scores
+from analysis.experiment import VariantResult
+from analysis.formats import decimals, listing, number
+from analysis.metrics.base import Metric
+from analysis.tasks.base import Task
+from search_spaces.errors import count
+
+KEPT = 80  # percent of the cases
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: str
+    answer: str
+    details: list[str]
+
+
+def terms(task: Task, is_run: bool) -> dict[str, str]:
+    """Another tool's variants may be named like our methods, and be something else."""
+    own = {each.label: each.meaning for each in (task.every_metric | OOD_METRICS).values() if each.meaning}
+    return glossary.SCORES | own | glossary.STUDY | (glossary.METHODS if is_run else {})
+
+
+def answers(comparison: Comparison) -> list[Answer]:
+    if (winner := comparison.winner) is None:
+        return []
+    return [_which(comparison, winner), *_how_good(comparison, winner), _doubt(comparison, winner)]
+
+
+def _which(comparison: Comparison, winner: VariantResult) -> Answer:
+    verdict, finished = comparison.verdict, comparison.resampled.variants
+    parts = {each: glossary.METHODS.get(each) for each in winner.axes.values() if each in winner.label.split()}
+    details = [f"{name} is {meaning}." for name, meaning in parts.items() if meaning][-1:]
+    if not verdict.standing:
+        return Answer("Which model", winner.label, [*details, "No other variant is there to compare it with."])
+    ties, better = (
+        listing([finished[each].label for each, kind in verdict.standing.items() if kind == wanted], 3)
+        for wanted in ("tie", "better")
+    )
+    rivals = f"is worse than {better}" if better else f"ties with {ties}" if ties else "beats all the others"
+    details.append(f"It did best of {len(finished)} on validation rows. On test it {rivals}.")
+    return Answer("Which model", winner.label, details)
+
+
+def _in_unit(amount: str, metric: Metric, task: Task) -> str:
+    return task.with_unit(amount) if metric.unit is None else f"{amount} {metric.unit}".rstrip()
+
+
+def _how_good(comparison: Comparison, winner: VariantResult) -> list[Answer]:
+    experiment, scores = comparison.experiment, comparison.intervals(winner.id)
+    task, cases = experiment.task, winner.test_cases()
+    key = task.usual_score if np.isfinite(scores[task.usual_score].estimate) else experiment.headline
+    metric, score = task.every_metric[key], scores[key]
+    places = 3 if metric.bounds == (0, 1) else decimals([score.estimate])
+    meaning = terms(task, is_run=False).get(metric.label)
+    good = [f"{metric.label} is {meaning}."] if meaning else []
+    if experiment.baseline:
+        without = _in_unit(number(mean_scores(experiment, experiment.baseline)[key], places), metric, task)
+        good.append(f"Without the images it would be {without}.")
+    groups = f" in {count(len(set(cases.groups)), 'group')}" if experiment.grouped else ""
+    sure = [f"The 95% interval, from {count(len(cases), 'test case')}{groups}."]
+    for (name, variant), there in comparison.shift.scores.items():
+        if name != "test" and variant == winner.id and key in there and np.isfinite(there[key].estimate):
+            sure.append("On {}: {} ({} to {}).".format(name, *(number(x, places) for x in vars(there[key]).values())))
+    if not experiment.sites:
+        sure.append("It has not been tested on data from elsewhere.")
+    return [
+        Answer("How good", f"{metric.label} {_in_unit(number(score.estimate, places), metric, task)}", good),
+        Answer("How sure", f"{number(score.low, places)} to {number(score.high, places)}", sure),
+    ]
+
+
+def _doubt(comparison: Comparison, winner: VariantResult) -> Answer:
+    task, folds = comparison.experiment.task, list(winner.scored("test").values())
+    kept, every = np.mean([task.risk_curve(scored) for scored in folds], axis=0)[[KEPT - 1, -1]]
+    question = "Does its doubt help"
+    if not every:
+        return Answer(question, "No mistakes to find", ["It gets every test case right."])
+    if all(np.ptp(each.confidence) <= 1e-9 * np.abs(each.confidence).max() for each in folds):
+        return Answer(question, "No", ["It is equally sure of every case, so it cannot pick any to refer."])
+    change, places = kept / every - 1, decimals([every])
+    return Answer(
+        question,
+        f"{abs(change):.0%} {'more' if change > 0 else 'less'} error",
+        [
+            f"If a person takes its most doubtful {100 - KEPT}% of cases.",
+            f"{task.page_texts.risk.y} is {number(kept, places)} on the rest, and {number(every, places)} on all.",
+        ],
+    )

@@ -1,0 +1,181 @@
+"""A paper's methods section. Each sentence comes from the run's records, and speaks only of what has finished."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from analysis.comparison.comparison import Comparison
+from analysis.formats import listing
+from analysis.report.text_table import markdown_text
+from search_spaces.errors import count
+from study.reporting.references import METHODS, OBJECTIVES, Citations
+from study.storage.reader import RunReader
+
+WRITTEN_ANEW = "<!-- `study report` writes this file anew. Copy it before you edit it. -->"
+EVERY = 1000  # a list in a paper leaves nothing out
+
+
+def methods_text(reader: RunReader, comparison: Comparison) -> str:
+    if not comparison.resampled.variants:
+        return f"{WRITTEN_ANEW}\n# Methods\n\nNo variant has finished, so there is nothing to describe yet.\n"
+    writer = _Writer(reader, comparison)
+    parts = {
+        "Data": writer.data,
+        "Splits": writer.splits,
+        "Models": writer.models,
+        "Search and selection": writer.search,
+        "Statistics": writer.statistics,
+        "Software": writer.software,
+    }
+    paragraphs = [f"**{title}.** {markdown_text(' '.join(part()))}" for title, part in parts.items()]
+    references = ["## References", "\n".join(writer.citations.lines())] if writer.citations.lines() else []
+    return "\n\n".join([f"{WRITTEN_ANEW}\n# Methods", *paragraphs, *references]) + "\n"
+
+
+class _Writer:
+    def __init__(self, reader: RunReader, comparison: Comparison) -> None:
+        self.reader, self.spec, self.record = reader, reader.spec, reader.manifest.data
+        self.comparison, self.experiment = comparison, comparison.experiment
+        self.finished, self.citations = list(comparison.resampled.variants.values()), Citations()
+        self.cite = self.citations.cite
+
+    def data(self) -> Iterator[str]:
+        record, data, task = self.record, self.spec.data, self.experiment.task
+        frame, vectors = record.decoding, (record.decoding.height, record.decoding.width) == (1, 1)
+        kind = "case" if record.views else "volume" if frame.slices else "feature vector" if vectors else "image"
+        names = listing(list(task.names), 12) + (f" ({task.error_unit})" if task.error_unit else "")
+        yield f"The data were {count(record.rows, kind)}, and the task was {data.task}, with the outcomes {names}."
+        if task.positive_index is not None:
+            yield f"The positive class was {task.names[task.positive_index]}."
+        if record.dropped:
+            yield f"Rows left out: {listing([f'{rows:,} ({why})' for why, rows in record.dropped.items()], EVERY)}."
+        if data.where:
+            yield f"Rows were selected by {listing(list(data.where), EVERY)}."
+        if frame.slices:
+            yield f"{frame.slices} slices were taken from each volume."
+        if frame.window:
+            yield "Values from {:g} to {:g} were mapped to 8 bits.".format(*frame.window)
+        if not vectors:
+            how = "scaled and padded" if frame.resize == "pad" else "resized"
+            yield f"Images were {how} to {frame.width} x {frame.height} pixels."
+        if record.inputs:
+            yield f"The models also received {listing([each.name for each in record.inputs], EVERY)}."
+        if data.scale:
+            yield "The target was learned in pixels, and converted by each image's own scale."
+        if data.searches_augmentation:
+            yield "The strength of augmentation was one of the settings."
+        elif changes := data.fixed_augmentation.model_dump(exclude_defaults=True):
+            yield f"Training images were augmented ({_settings(changes)})."
+
+    def splits(self) -> Iterator[str]:
+        experiment, folds = self.experiment, self.spec.protocol.folds
+        first = self.finished[0].folds[min(self.finished[0].folds)]
+        training, validation, test = experiment.training, first["validation"].cases, self.finished[0].test_cases()
+        sizes = f"{len(training or ()):,} for training and {len(validation):,} for validation"
+        if experiment.crossed:
+            yield (
+                f"Each of the {len(test):,} rows was tested once, in {folds}-fold cross-validation, and each fold had "
+                f"a search of its own. The first fold had {sizes}."
+            )
+        elif folds == 1 or experiment.repeats:
+            yield f"Of the rows, {len(test):,} were held out for testing, with {sizes}."
+            yield from [f"Each model was fitted with {folds} seeds."] * (folds > 1)
+        else:
+            yield f"Of the rows, {len(test):,} were held out for testing."
+            yield f"The rest gave {folds} folds, the first with {sizes}."
+        if self.spec.data.split:
+            yield f"The column {self.spec.data.split} fixed the split."
+        if not experiment.grouped:
+            yield "Rows were not grouped by patient."
+        elif training and not set(first["test"].cases.groups) & {*training.groups, *validation.groups}:
+            by = f" (by {self.spec.data.group_column})" if self.spec.data.group_column else ""
+            yield f"No group{by} that a model was tested on was among its training or validation rows."
+        for name in experiment.sites:
+            if cases := self.comparison.on(name).experiment.test_cases:
+                yield f"The same models were tested on the external set {name} ({count(len(cases), 'row')})."
+        if len(degraded := self.comparison.shift.degradation):
+            kinds = listing(list(map(str, dict.fromkeys(degraded["corruption"]))), EVERY)
+            yield f"They were also tested on copies of the test images, degraded in five steps by {kinds}."
+        if outliers := first.get("ood"):
+            yield f"Their uncertainty was also scored on {count(len(outliers.cases), 'out-of-distribution image')}."
+
+    def _named(self, axis: str) -> str:
+        values = dict.fromkeys(each.axes[axis] for each in self.finished)
+        known = METHODS[axis]
+        return listing(
+            [self.cite(*known.get(each, (each,))) for each in values if each != "none" or each in known], EVERY
+        )
+
+    def models(self) -> Iterator[str]:
+        yield f"{count(len(self.finished), 'pipeline').capitalize()} finished."
+        if others := len(self.experiment.variants) - len(self.finished):
+            yield f"A further {others} failed, stopped early or had not finished, and took no part in the comparison."
+        yield f"Backbones: {self._named('backbone')}, starting from {self._named('transfer')}."
+        if pretraining := self._named("pretraining"):
+            yield f"Pre-training on the training rows, where used: {pretraining}."
+        if self.record.views or self.record.decoding.slices:
+            yield self.cite("The features of a case's images were pooled by attention", "ilse") + "."
+        yield f"Output layers: {self._named('output')}."
+        if ensembles := self._named("ensemble"):
+            yield f"Ensembles built on the linear output: {ensembles}."
+        for name in dict.fromkeys(filter(None, (each.axes.get("setup") for each in self.finished))):
+            changes = self.reader.manifest.setups[name].changes.model_dump(exclude_defaults=True)
+            yield from [f"The setup {name} changed the data ({_settings(changes)})."] * bool(changes)
+
+    def search(self) -> Iterator[str]:
+        searches = [trials for each in self.finished for trials in (each.trials, *each.later_searches.values())]
+        ended = [[each.state for each in trials if each.state not in ("running", "interrupted")] for trials in searches]
+        states = Counter(each for own in ended for each in own)
+        fewest, most = min(map(len, ended)), max(map(len, ended)),
+        )
+        label = self.experiment.task.metrics[self.experiment.objective].label
+        objective = self.cite(*OBJECTIVES.get(self.experiment.objective, (label,)))
+        if most < 2:
+            yield f"Settings were not searched: each pipeline had one trial. The objective was the {objective}."
+        else:
+            trials = count(most, "trial") if fewest == most else f"{fewest} to {most} trials"
+            yield f"Each pipeline's settings were searched for the best validation {objective}, in {trials}"
+            yield f"with {self.cite('Optuna', 'akiba')}."
+            if cut := [f"{states[state]:,} {state}" for state in ("pruned", "failed") if states[state]]:
+                yield f"All searches together had {states.total():,} trials, with {listing(cut)}."
+        if self.spec.protocol.calibrate:
+            how = self.cite("a temperature", "guo") if self.experiment.task.labels else "a scale"
+            yield f"Each fit's uncertainty was calibrated by {how}, fitted on its validation rows."
+        if winner := self.comparison.winner:
+            if len(self.finished) > 1:
+                yield f"The pipeline with the best validation {label}, {winner.label}, was chosen."
+            whose = "In the first fold its" if winner.crossed else "Its"
+            yield f"{whose} settings were: {_settings(dict(winner.settings))}."
+        if self.experiment.crossed and len(self.finished) > 1:
+            yield "One fold's validation rows are another's test rows, so this choice flatters it a little."
+        else:
+            yield "No setting, threshold or model was chosen on the rows that tested it."
+
+    def statistics(self) -> Iterator[str]:
+        folds, unit = len(self.comparison.resampled.folds), "groups" if self.experiment.grouped else "rows"
+        if self.experiment.crossed:
+            yield "The folds' test predictions were scored together."
+        elif folds > 1:
+            yield f"Scores are means over the {folds} fits, on the same test rows."
+        yield f"The 95% intervals come from a bootstrap of the test {unit}."
+        yield f"They allow for {self.comparison.resampled.what_varies}."
+        if any(each.support for each in self.experiment.task.every_metric.values()):
+            yield "Those of proportions are Clopper-Pearson intervals, at the sample size that the bootstrap implies."
+        if len(self.finished) > 1:
+            together = ", corrected for all pairs by the studentised range" if len(self.finished) > 2 else ""
+            yield f"Pipelines were compared by paired differences on the same resamples{together}."
+        if names := [by for by in dict.fromkeys(self.comparison.subgroups["by"]) if by in self.spec.data.subgroups]:
+            yield f"Results were broken down by {listing(names, EVERY)}, with no correction for multiplicity."
+
+    def software(self) -> Iterator[str]:
+        first, *later = (", ".join(map(" ".join, each.items())) for each in self.reader.manifest.environments)
+        yield f"The study ran with the recipe {self.spec.recipe} and the seed {self.spec.protocol.seed}, on {first}."
+        yield from (f"It was continued on {each}." for each in later)
+
+
+def _settings(values: dict[str, object]) -> str:
+    """Without those that are switched off."""
+    return ", ".join(
+        name if value is True else f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
+        for name, value in values.items()
+        if value and value != "none"
+    )
