@@ -125,8 +125,7 @@ class _Writer:
         searches = [trials for each in self.finished for trials in (each.trials, *each.later_searches.values())]
         ended = [[each.state for each in trials if each.state not in ("running", "interrupted")] for trials in searches]
         states = Counter(each for own in ended for each in own)
-        fewest, most = min(map(len, ended)), max(map(len, ended)),
-        )
+        fewest, most = min(map(len, ended)), max(map(len, ended))
         label = self.experiment.task.metrics[self.experiment.objective].label
         objective = self.cite(*OBJECTIVES.get(self.experiment.objective, (label,)))
         if most < 2:

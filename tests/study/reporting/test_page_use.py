@@ -118,7 +118,8 @@ def test_at_1280_px_no_column_is_cut_no_row_is_half_empty_and_all_downloads(visi
     assert page.evaluate(OVERFLOWING) == 0
     gaps = """[...document.querySelectorAll('.panels')].flatMap(row => {
         const boxes = [...row.children].map(each => each.getBoundingClientRect()).filter(box => box.width);
-        const ends = boxes.map(box => Math.max(...boxes.filter(other => other.top === box.top).map(other => other.right)));
+        const beside = box => boxes.filter(other => other.top === box.top);
+        const ends = boxes.map(box => Math.max(...beside(box).map(other => other.right)));
         return ends.map(end => row.getBoundingClientRect().right - end);
     })"""
     assert max(page.evaluate(gaps)) < 2
