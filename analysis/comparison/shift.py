@@ -123,6 +123,8 @@ class Shift:
     def degradation(self) -> pd.DataFrame:
         """Means over folds, for each variant, corruption and severity. Severity 0 is the same images unchanged."""
         experiment, task, rows = self.internal.experiment, self.task, []
+        if not experiment.degraded:
+            return pd.DataFrame(columns=["variant", "corruption", "severity"])
         calibration, decisions = task.metrics[task.calibration_scores[0]], decision_metrics(task)
         metrics = {"error": task.subgroup_metrics["error"], "calibration": calibration} | decisions
         for (corruption, severity), split in experiment.degraded.items():

@@ -92,7 +92,8 @@ def tables(comparison: Comparison) -> dict[str, TextTable]:
 
 def payload(comparison: Comparison) -> Columns:
     task, table = comparison.experiment.task, comparison.shift.degradation
-    error, calibration = task.subgroup_metrics["error"], task.metrics[task.calibration_scores[0]]
+    # Predictions without probabilities have no calibration score, and come with no degraded images either.
+    error, calibration = task.subgroup_metrics["error"], task.metrics.get(task.calibration_scores[0])
     curves = {
         corruption: {
             variant: own.drop(columns=["variant", "corruption"]).to_dict("list")
@@ -101,9 +102,10 @@ def payload(comparison: Comparison) -> Columns:
         for corruption, steps in table.groupby("corruption", sort=False)
     }
     unit = f" ({task.error_unit})" if task.error_unit else ""
+    axes = {"error": error.label + unit, "calibration": calibration and calibration.label, "referred": "Share referred"}
     return {
         "tables": {name: asdict(each) for name, each in tables(comparison).items()},
         "curves": curves,
-        "axes": {"error": error.label + unit, "calibration": calibration.label, "referred": "Share referred"},
+        "axes": axes,
         "thresholds": THRESHOLDS,
     }

@@ -4,9 +4,11 @@ Images are (rows, channels, height, width), from 0 to 255. Pooling and the Fouri
 matrices, which give the same in an ONNX graph.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 from torch import Tensor
 
 from analysis.predictions import Floats
@@ -72,7 +74,7 @@ def _band_powers(grey: Tensor) -> Tensor:
     height, width = grey.shape[1:]
     down, across = np.fft.fftfreq(height), np.fft.rfftfreq(width)
 
-    def waves(frequencies: ArrayLike, side: int) -> tuple[Tensor, Tensor]:
+    def waves(frequencies: NDArray[Any], side: int) -> tuple[Tensor, Tensor]:
         angles, window = 2 * np.pi * np.outer(frequencies, np.arange(side)), np.hanning(side) / np.sqrt(side)
         return _like(np.cos(angles) * window, grey), _like(np.sin(angles) * window, grey)
 

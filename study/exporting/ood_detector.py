@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from analysis.predictions import Floats
 from study.exporting.image_statistics import exposure, layout, texture
-from trainables.models.distance import squared_distances
+from trainables.distances import squared_distances
 from trainables.models.weights import under
 
 MOST_DIRECTIONS = 1024

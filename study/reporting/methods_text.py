@@ -43,7 +43,8 @@ class _Writer:
         frame, vectors = record.decoding, (record.decoding.height, record.decoding.width) == (1, 1)
         kind = "case" if record.views else "volume" if frame.slices else "feature vector" if vectors else "image"
         names = listing(list(task.names), 12) + (f" ({task.error_unit})" if task.error_unit else "")
-        yield f"The data were {count(record.rows, kind)}, and the task was {data.task}, with the outcomes {names}."
+        outcomes = "outcome" if len(task.names) == 1 else "outcomes"
+        yield f"The data were {count(record.rows, kind)}, and the task was {data.task}, with the {outcomes} {names}."
         if task.positive_index is not None:
             yield f"The positive class was {task.names[task.positive_index]}."
         if record.dropped:

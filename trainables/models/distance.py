@@ -3,14 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from trainables.distances import squared_distances
+
 MOST_DIRECTIONS = 256
 RIDGE = 1e-3  # of the mean variance, added in every direction
-
-
-def squared_distances(rows: Tensor, points: Tensor) -> Tensor:
-    """(..., rows, points). Give it float64: it is one product, which ONNX has, but that loses digits."""
-    lengths = rows.square().sum(-1)[..., :, None] + points.square().sum(-1)[..., None, :]
-    return (lengths - 2 * rows @ points.mT).clamp(min=0)
 
 
 class ClassDistance(nn.Module):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainables.models.distance import squared_distances
+from trainables.distances import squared_distances
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of its own use of torch.jit
     import gpytorch

@@ -10,6 +10,7 @@ from trainables.data.batches import Batches
 from trainables.data.fold import Fold
 from trainables.models.fitted import FittedModel
 from trainables.models.network import Network
+from trainables.models.precision import predicting
 from trainables.training.loop import Learner
 from trainables.training.optimizers import ParameterGroup
 
@@ -75,7 +76,7 @@ class Fit(Learner):
         score = self.scoring.validation_score(self.objective, y, prediction)
         return score, self.scoring.validation_score("nll", y, prediction)
 
-    @torch.no_grad()
+    @predicting()
     def finish(self) -> None:
         network, training = self.module, self.fold.training
         network.output.finish(network.latent(*batch) for batch in training.in_order())
@@ -84,7 +85,7 @@ class Fit(Learner):
             latent = torch.cat([network.latent(*batch) for batch in sample.in_order()])
             network.distance.fit(latent, network.task.dense(network.task.encode(sample.targets)))
 
-    @torch.no_grad()
+    @predicting()
     def health_warnings(self) -> list[str]:
         latent = self.module.eval().latent(*next(self.fold.validation.in_order()))
         spread, length = (latent - latent.mean(0)).norm(dim=1).mean(), latent.norm(dim=1).mean()

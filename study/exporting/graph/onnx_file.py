@@ -132,6 +132,7 @@ def _trace(module: ModelModule, arguments: dict[str, Tensor], about: ModelDescri
     finally:
         logging.disable(logging.NOTSET)
     model = program.model
+    onnx_ir.passes.common.NameFixPass()(model)  # an inner value may be named like an output, such as `mean`
     onnx_ir.passes.common.ClearMetadataAndDocStringPass()(model)  # they hold this machine's paths
     model.producer_name, model.producer_version, model.doc_string = PRODUCER, version(PRODUCER), about.card
     model.metadata_props[PRODUCER] = json.dumps(description)

@@ -39,14 +39,14 @@ WITHOUT_US = "import sys\nsys.modules.update(dict.fromkeys(['study', 'torch', 'p
 TWO_FOLDS = {"folds": 2, "calibrate": True}
 
 
-def data_of(task, folder):
+def data_of(task, folder, seed=0):
     if task == "multilabel":
-        return write_findings(folder, rows=160) | {"inputs": "sex"}
-    return write_data(folder, task, width=30, height=20) | {"inputs": "sex", "resize": "pad"}
+        return write_findings(folder, rows=240, seed=seed) | {"inputs": "sex"}
+    return write_data(folder, task, width=30, height=20, seed=seed) | {"inputs": "sex", "resize": "pad"}
 
 
 def arguments_of(data, rows=24):
-    """Some of the study's rows, with one blank image and one of noise: the table, and the graph's arguments."""
+    """Some rows, with one blank image and one of noise: the table, and the graph's arguments."""
     table = pd.read_csv(data["labels"], dtype={"id": str})[:rows].assign(id=lambda each: each["id"] + ".png")
     first = Image.open(f"{data['images']}/{table['id'][0]}")
     Image.new("L", first.size, 90).save(f"{data['images']}/blank.png")
@@ -99,12 +99,15 @@ def test_every_method_gives_the_answers_of_predict(tmp_path, task, form):
     variants = [EVERY_METHOD[0], EVERY_METHOD[1], {"backbone": "mlp", "ensemble": ["sgld", "dropout"]}]
     variants[2]["layers"] = [1, 2, "all"]
     run_inline(small_spec(data, variants=variants, search=QUICK_SEARCH, protocol=TWO_FOLDS), run := tmp_path / "run")
-    table, arguments = arguments_of(data)
+    # A calibration row may lie exactly on the threshold, where rounding decides. So these are new rows.
+    table, arguments = arguments_of(data := data_of(task, tmp_path / "new", seed=1))
     graph, reasons = tmp_path / "m.onnx" if form == "onnx" else None, set()
     ids = study.load(run).summary()["variant"]
     assert len(ids) >= 10
     for variant in ids:
-        predictor = study.load_predictor(study.export(run, tmp_path / "m", onnx=graph, variant=variant, refer=0.3))
+        predictor = study.load_predictor(
+            study.export(run, tmp_path / "m", onnx=graph, variant=variant, refer=0.3, level=0.7)
+        )
         answers = predictor.predict(table, images=data["images"])
         outputs = run_graph(graph, arguments)[0] if graph else run_module(predictor, arguments)
         assert_agree(outputs, answers, predictor._about.names)
@@ -119,7 +122,7 @@ def test_every_method_gives_the_answers_of_predict(tmp_path, task, form):
         ("regression", {"output": "ppgp"}, []),
         ("box", {"output": "mc_dropout", "backbone": "small_cnn"}, []),
         ("classification", {"output": "svgp"}, ["--sensitivity", 0.6, "--confidence", 0.6]),
-        ("multilabel", {"ensemble": "sgld", "layers": 2}, []),
+        ("multilabel", {"ensemble": "sgld", "layers": 2}, ["--level", 0.7]),
     ],
 )
 def test_the_documented_example_needs_nothing_of_ours(tmp_path, command, task, variant, options):
@@ -130,7 +133,7 @@ def test_the_documented_example_needs_nothing_of_ours(tmp_path, command, task, v
     code, out, err = command("export", run, "-o", tmp_path / "m", "--onnx", graph, "--variant", name, *options)
     assert (code, err, f"ONNX: {graph}" in out) == (0, "", True)
     assert str(CHECKOUT).encode() not in graph.read_bytes()
-    table, arguments = arguments_of(data)
+    table, arguments = arguments_of(data := data_of(task, tmp_path / "new", seed=1))
     predictor = study.load_predictor(tmp_path / "m")
     outputs, about = run_graph(graph, arguments)
     assert_agree(outputs, predictor.predict(table, images=data["images"]), about["names"])

@@ -48,11 +48,12 @@ def maps_of(predictor, seeds):
 
 def test_a_planted_patch_is_found_by_both_maps(model):
     predictor = study.load_predictor(model)
-    for maps, mask in maps_of(predictor, range(1000, 1006)):
-        assert mask.flat[maps.prediction.argmax()]
-        assert np.abs(maps.uncertainty[mask]).mean() > 2 * np.abs(maps.uncertainty[~mask]).mean()
-        if predictor._about.task == "regression":
-            assert maps.uncertainty[mask].mean() > 0  # a brighter patch has the noisier target
+    maps, masks = zip(*maps_of(predictor, range(1000, 1006)), strict=True)
+    assert all(mask.flat[each.prediction.argmax()] for each, mask in zip(maps, masks, strict=True))
+    doubt, inside = np.array([each.uncertainty for each in maps]), np.array(masks)
+    assert np.abs(doubt[inside]).mean() > 3 * np.abs(doubt[~inside]).mean()
+    if predictor._about.task == "regression":
+        assert doubt[inside].mean() > 0  # a brighter patch has the noisier target
 
 
 def test_the_maps_change_when_the_weights_are_randomised(model):

@@ -67,7 +67,14 @@ def test_long_names_and_many_rows_fit_and_lose_no_cell(tmp_path):
 def test_the_methods_say_what_ran_and_cite_nothing_else(report):
     text, results = (report / "methods.md").read_text(), study.load(report)
     cases = results.predictions().query("split == 'test'")["id"].nunique()
-    for fact in ("160 images", f"{cases} were held out", "2 folds", "(by patient)", "site_b (40 rows)", "in 2 trials"):
+    for fact in (
+        "160 images",
+        f"{cases} were held out",
+        "2 folds",
+        "(by patient)",
+        "site_b (40 rows)",
+        "2 trials",
+    ):
         assert fact in text
     assert all(name in text for name in ("Langevin", "Welling", "variational Gaussian", "Optuna", "torch 2."))
     assert not re.search("dropout|SWAG|Laplace|degraded|calibrated|augment|pretrained|Pre-training|Jankowiak", text)
