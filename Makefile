@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Without cached bytecode, every Ray worker would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-long test-cluster lint bench
+.PHONY: install demo test test-slow test-long test-cluster lint bench
 
 install: .venv/installed
 
@@ -17,6 +19,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal
+
+test-slow: install
+	$(BIN)/pytest -m slow
 
 test-long: install
 	$(BIN)/pytest -m long

@@ -3,7 +3,6 @@
 import json
 import os
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
@@ -12,20 +11,16 @@ from study.engine.listener import Listener
 from study.engine.runner import on_ray, run_study
 
 
-def run_waiting(
-    slots: int, trials: int, seconds: float, heard: Callable[[str], None] = lambda line: None
-) -> list[dict]:
-    """The records of the trials of one variant. `heard` gets a line as each ends."""
+def run_waiting(slots: int, trials: int, seconds: float) -> list[dict]:
+    """The records of the trials of one variant."""
     os.environ["WAIT_SECONDS"] = str(seconds)
     spec = {"extends": "digits", "variants": {"ensemble": "none"}, "protocol": {"trials": trials, "folds": 1}}
-    listener = Listener()
-    listener.say = heard
     with tempfile.TemporaryDirectory() as folder, mock.patch("study.engine.ray_session.local_cpus", return_value=slots):
         run_study(
             load_spec(spec | {"plugins": Path(__file__).with_name("waiting.py")}),
             "spec",
             Path(folder),
-            listener,
+            Listener(),
             on_ray(None),
         )
         return [json.loads(path.read_text()) for path in Path(folder).glob("stages/fit-*/times.json")]

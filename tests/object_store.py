@@ -7,6 +7,8 @@ import subprocess
 
 import pytest
 
+from tests.processes import wait_for
+
 BUCKET = "studies"
 
 
@@ -32,3 +34,19 @@ class ObjectStore:
             "AWS_MAX_ATTEMPTS": "1",
             "no_proxy": "127.0.0.1",
         }
+
+    def start(self):
+        address, keys = f"127.0.0.1:{self.port}", ",".join(self.keys)
+        self.process = subprocess.Popen(
+            [self.program, "serve", "s3", self.folder, "--addr", address, "--auth-key", keys, "--config", "/dev/null"],
+            stderr=subprocess.DEVNULL,
+        )
+        wait_for(self._answers, 60)
+
+    def _answers(self):
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()

@@ -15,6 +15,8 @@ import study
 from tests.processes import STRACE, outside_addresses
 from tests.samples import CHECKOUT
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_notebook(tmp_path):
     notebook = nbformat.read(CHECKOUT / "examples/notebook.ipynb", 4)

@@ -1,6 +1,8 @@
 """The `study` command. Each command imports what it needs when it is called, so that --help is instant."""
 
+import atexit
 import errno
+import gc
 import sys
 
 import typer
@@ -51,6 +53,9 @@ for command in (
 
 
 def main() -> None:
+    # Python would search the libraries' millions of objects for garbage as they load and at exit, for seconds.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

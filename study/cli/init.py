@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from analysis.formats import duration
 from search_spaces.errors import InputError, count, some
 from search_spaces.files import write_atomically
 from study.cli.options import option
@@ -26,6 +25,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a commented spec for your own data."""
+    from analysis.formats import duration
     from study.starter import sizing
     from study.starter.guess import Given
     from study.starter.guessing import guess

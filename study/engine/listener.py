@@ -16,9 +16,6 @@ class Listener:
         """Holds from when the plan is made until the last stage has ended."""
         return nullcontext()
 
-    def say(self, line: str) -> None:
-        """A stage has ended. The terminal leaves these out, and shows the progress as a whole."""
-
     def alert(self, line: str) -> None:
         """What is worth a line of its own: trouble, a wait, or a test set that is done."""
 

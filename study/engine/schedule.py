@@ -1,6 +1,5 @@
 """Which stage runs next, and what its outcome means. This is all of the study's logic, and it knows no Ray."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -145,7 +144,6 @@ class Schedule(Dispatcher):
         if not (work.search.should_prune(work.trial, step, step.score) and self.plan.spec.protocol.pruning):
             return False
         work.search.tell(work.trial, "pruned", seconds=work.seconds)
-        self.listener.say(f"{work.label}: pruned in epoch {math.ceil(step.epochs)}")
         return True
 
     def _complete(self, work: Work) -> None:
@@ -162,6 +160,3 @@ class Schedule(Dispatcher):
             )
             if beaten:
                 self.stages.drop_weights(beaten.stage)
-        if work.stage.kind != "predict":
-            score = "done" if record.value is None else f"{self.plan.spec.objective} {record.value:.4g}"
-            self.listener.say(f"{work.label}: {score} ({record.seconds:.0f} s)")

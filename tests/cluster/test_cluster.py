@@ -33,7 +33,7 @@ def cluster():
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
-        environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0"}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(
             [sys.executable, CHECKOUT / "tests/cluster/nodes.py"], env=os.environ | environment, cwd=home, **pipes
@@ -46,6 +46,7 @@ def cluster():
             yield environment | {"RAY_ADDRESS": process.stdout.readline().strip()}, steer
 
 
+@pytest.mark.slow
 def test_a_study_outlives_a_node_and_uses_one_that_joins(cluster, tmp_path):
     environment, steer = cluster
     first, second = steer("add"), steer("add")
@@ -84,6 +85,7 @@ def test_a_study_outlives_a_node_and_uses_one_that_joins(cluster, tmp_path):
     assert any(name == "snapshot" for _, name in copies)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the node would have a real card")
 def test_a_node_whose_gpu_torch_cannot_use_is_named_before_any_trial_and_by_the_doctor(cluster, tmp_path):
     environment, steer = cluster

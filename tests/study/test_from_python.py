@@ -81,6 +81,7 @@ def test_a_study_on_data_in_memory_resumes_and_exports_after_it_has_moved(tmp_pa
     assert list(answers["mean"]) == pytest.approx(list(stored["mean"]), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_module_of_the_callers_own_reaches_the_workers_and_a_change_to_it_is_noticed(tmp_path):
     def run(width):
         (tmp_path / "nets.py").write_text(NETS % width)

@@ -8,6 +8,7 @@ from tests.processes import Driver, finished_trials
 from tests.samples import small_spec, write_data, write_spec
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["raylet", "gcs_server"])
 def test_a_study_goes_on_or_says_why_it_stopped(tmp_path, part):
     write_spec(

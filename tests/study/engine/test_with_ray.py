@@ -58,6 +58,7 @@ def test_failing_trials_are_recorded_and_nothing_but_loopback_is_reached(tmp_pat
     assert list(results.summary()["state"]) == ["done", "failed"]
 
 
+@pytest.mark.slow
 def test_a_study_resumes_after_kill_ctrl_c_and_sigterm_and_then_extends(tmp_path):
     spec = small_spec(
         write_data(tmp_path), variants={"output": "slow"}, protocol={"trials": 6, "folds": 2}, plugins=FAULTS
@@ -84,9 +85,11 @@ def test_a_study_resumes_after_kill_ctrl_c_and_sigterm_and_then_extends(tmp_path
     assert (code, errors) == (0, "")
     assert kept.items() <= finished_trials(moved).items()
     assert list(study.load(moved).trials()["number"]) == [*range(7), *range(7)]
-    assert len(re.findall(r"^slow, trial \d", out, re.MULTILINE)) == 7 - len(kept)
+    assert sorted(re.findall(r"^(\w+): done after 7 trials and 2 folds", out, re.MULTILINE)) == ["linear", "slow"]
+    assert "trial 6" not in out  # a line for each variant, and none for a stage
 
 
+@pytest.mark.slow
 def test_the_test_rows_pixels_change_no_trial_and_no_selection(tmp_path):
     data = write_data(tmp_path) | {"augment": {"flip": True}, "group": "patient", "size": 20}
     grids = [{"backbone": "small_cnn", "pretraining": "dml", "output": "ppgp"}, {"backbone": "mlp", "ensemble": "sgld"}]
@@ -107,6 +110,7 @@ def test_the_test_rows_pixels_change_no_trial_and_no_selection(tmp_path):
     assert (first.summary()["rmse"] != second.summary()["rmse"]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not processor_has_bfloat16(), reason="this processor trains in float32 anyway")
 def test_a_run_resumes_in_another_precision_and_each_fit_records_its_own(tmp_path):
     data, found = write_data(tmp_path) | {"size": 20}, {}
