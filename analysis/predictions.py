@@ -111,8 +111,8 @@ class ClassPrediction(Prediction):
         return replace(self, log_probabilities=logs, confidence_sr=softmax_response(logs))
 
     def shift_from(self, before: Self) -> Floats:
-        """The fall in the log odds of its class."""
-        return before.log_odds(before.predicted[0]) - self.log_odds(before.predicted[0])
+        """In the log odds of its class, either way: a patch over a lesion can look like more of a lesion."""
+        return np.abs(before.log_odds(before.predicted[0]) - self.log_odds(before.predicted[0]))
 
     def log_odds(self, index: int) -> Floats:
         """Of one class against all others."""

@@ -43,5 +43,5 @@ def write_hospital(folder: Path, patients: int, seed: int, light: float = 1, blu
 if __name__ == "__main__":
     out = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
     write_hospital(out / "hospital-a", patients=1000, seed=0)
-    write_hospital(out / "hospital-b", patients=150, seed=1, light=0.9, blur=0.7)
+    write_hospital(out / "hospital-b", patients=300, seed=1, light=0.8, blur=1.3)
     print(f"Wrote {out / 'hospital-a'} and {out / 'hospital-b'}")

@@ -105,10 +105,16 @@ def _blocks(request: Request) -> Iterator[dict[str, dict[str, Any]]]:
     with in_memory.saved(source) as saved:
         block = read_data_block(saved)
         others = dict(block.get("external") or {}) | ({"ood": block["ood"]} if block.get("ood") else {})
-        usual = re.sub(r"[^\w.-]+", "-", path.stem).strip("-.")[:60] if path else "external"
+        usual = _name_of(path) if path else "external"
         if request.name and len(others) > 1:
             raise InputError(f"--name: the spec has {len(others)} sets, each with its own name.")
         yield {request.name or name: each for name, each in (others or {usual: block}).items()}
+
+
+def _name_of(path: Path) -> str:
+    """The file's own name, unless that says nothing: site-b/labels.csv is site-b."""
+    plain = path.stem.lower() in ("labels", "data", "metadata", "table", "test")
+    return re.sub(r"[^\w.-]+", "-", path.absolute().parent.name if plain else path.stem).strip("-.")[:60]
 
 
 def _set(folder: RunFolder, name: str, block: dict[str, Any], request: Request, listener: Listener) -> FurtherSet:

@@ -63,7 +63,7 @@ def agreement(target: int, suffix: str = "") -> dict[str, Metric]:
 ANYWHERE = (-math.inf, math.inf)
 R2 = Metric("R²", _r2, sign=-1, bounds=(-math.inf, 1))
 BIAS = Metric("Bias", mean_of(_errors), sign=0, unit=None, bounds=ANYWHERE)
-ERROR_RATE = Metric("Error rate", mean_of(lambda scored: scored.errors), every_row, unit="%", bounds=(0, 1))
+ERROR_RATE = Metric("Error rate", mean_of(lambda scored: scored.errors), every_row, bounds=(0, 1))
 MAE = Metric("MAE", mean_of(lambda scored: np.abs(scored.y - scored.prediction.mean)), unit=None)
 IOU = Metric("IoU", mean_of(lambda scored: iou(scored.y, scored.prediction.mean)), sign=-1, bounds=(0, 1))
 ACCURACY = Metric("Accuracy", mean_of(lambda scored: 1 - scored.errors), sign=-1, bounds=(0, 1))

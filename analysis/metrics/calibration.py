@@ -80,7 +80,6 @@ OVERCONFIDENCE = Metric(
     "Overconfidence",
     mean_of(lambda scored: scored.prediction.probability - 1 + scored.errors),
     sign=0,
-    unit="%",
     bounds=(-1, 1),
 )
 CRPS = Metric(

@@ -137,6 +137,5 @@ WRONG_CALLS = Metric(
     lambda scored, counts: ratio(
         counts @ scored.prediction.wrong(scored.y).sum(axis=1), counts @ np.isfinite(scored.y).sum(axis=1)
     ),
-    unit="%",
     bounds=(0, 1),
 )

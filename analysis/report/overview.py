@@ -25,7 +25,8 @@ class Answer:
 
 def terms(task: Task, is_run: bool) -> dict[str, str]:
     """Another tool's variants may be named like our methods, and be something else."""
-    own = {each.label: each.meaning for each in (task.every_metric | OOD_METRICS).values() if each.meaning}
+    metrics = (task.every_metric | OOD_METRICS).values()
+    own = {each.label: each.meaning for each in metrics if each.label and each.meaning}
     return glossary.SCORES | own | glossary.STUDY | (glossary.METHODS if is_run else {})
 
 
@@ -87,11 +88,14 @@ def _doubt(comparison: Comparison, winner: VariantResult) -> Answer:
     if all(np.ptp(each.confidence) <= 1e-9 * np.abs(each.confidence).max() for each in folds):
         return Answer(question, "No", ["It is equally sure of every case, so it cannot pick any to refer."])
     change, places = kept / every - 1, decimals([every])
-    return Answer(
-        question,
-        f"{abs(change):.0%} {'more' if change > 0 else 'less'} error",
-        [
-            f"If a person takes its most doubtful {100 - KEPT}% of cases.",
-            f"{task.page_texts.risk.y} is {number(kept, places)} on the rest, and {number(every, places)} on all.",
-        ],
+    label = task.page_texts.risk.y
+    amounts = (
+        [f"{each:.1f}%" for each in (kept, every)]
+        if label.endswith("(%)")
+        else [number(each, places) for each in (kept, every)]
     )
+    details = [
+        f"If a person takes its most doubtful {100 - KEPT}% of cases.",
+        "{}: {} on the rest, against {} on all.".format(label.removesuffix(" (%)"), *amounts),
+    ]
+    return Answer(question, f"{abs(change):.0%} {'more' if change > 0 else 'less'} error", details)

@@ -104,6 +104,8 @@ def _axes(experiment: Experiment) -> dict[str, list[str]]:
     """The values of each axis in which variants differ."""
     every = [_filters(experiment, result) for result in experiment.variants]
     values = {axis: [each.get(axis, "") for each in every] for own in every for axis in own}
+    if len(set(values.get("layers", ())) - {"none"}) < 2:  # then it only says whether there is an ensemble
+        values.pop("layers", None)
     return {axis: list(filter(None, dict.fromkeys(each))) for axis, each in values.items() if len(set(each)) > 1}
 
 

@@ -2,7 +2,6 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from analysis.formats import duration
 from search_spaces.errors import count
 from study.cli.options import RunOrMirror
 from study.cli.terminal.text import make_console
@@ -17,6 +16,7 @@ def status(run: RunOrMirror) -> None:
 
 
 def _show(run: Path) -> None:
+    from analysis.formats import duration
     from study.cli.terminal.progress import progress_table
     from study.storage.run_folder import RunFolder
 

@@ -26,6 +26,13 @@ def live_nodes() -> dict[str, Node]:
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
 
+def is_leaving(node: str) -> bool:
+    """A preempted node's workers can die before Ray counts the node as gone."""
+    import ray
+
+    return node in ray._private.state.state.get_draining_nodes() or node not in live_nodes()  # type: ignore[no-untyped-call]
+
+
 def nodes_in_config(config: Mapping[str, object]) -> list[Node]:
     """The kinds of worker that a cluster launcher's file allows."""
     kinds = config.get("available_node_types")

@@ -11,6 +11,8 @@ from study.engine.work import Work
 START_SECONDS = 20  # of imports, Ray's start and the report
 OVERHEAD_SECONDS = 0.4  # of starting a stage and storing its result
 RECENT = 20  # trials that stand for a search
+# Until one is timed, an ensemble of last layers is taken to cost this share of a whole fit, or else a few seconds.
+LAST_LAYER_SHARE, LAST_LAYER_SECONDS = 0.1, 2.0
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,9 @@ def seconds_left(runs: Sequence[VariantRun], running: Collection[Work], budget: 
             if (other.backbone, other.layers) == (variant.backbone, variant.layers)
         ]
         trial, fit = map(mean, zip(*([timed[variant]] if variant in timed else alike or timed.values()), strict=True))
-        return trial if pending.trials else fit
+        seconds = trial if pending.trials else fit
+        if not alike and variant.layers not in ("none", "all") and variant.transfer != "frozen":
+            return min(seconds, max(LAST_LAYER_SHARE * seconds, LAST_LAYER_SECONDS))
+        return seconds
 
     return wall_seconds(pending_stages(runs, budget), seconds_of, slots, running) if timed else None

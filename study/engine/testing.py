@@ -55,9 +55,8 @@ class Testing(Dispatcher):
             for models in self._groups(tested):
                 first = models[0]
                 params = StageParams(network=self.stages[first.stages.model].params.network, seed=self.seed)
-                label = f"{tested.record.name}: {first.label}, fold {first.fold}" + f" and {len(models) - 1} more" * (
-                    len(models) > 1
-                )
+                others = f" and {len(models) - 1} more" if len(models) > 1 else ""
+                label = f"{tested.record.name}: {first.label}{others}, fold {first.fold}"
                 stage = Stage(
                     "test", label, first.variant, first.fold, params, {}, [str(each.answers) for each in models]
                 )

@@ -113,7 +113,7 @@ class _Driver:
     def ended(self, trial_id: str) -> None:
         if work := self.trials.pop(trial_id, None):  # it never said how it ended
             self.idle = False
-            self.schedule.lose(work, node_lost=work.node is not None and work.node not in capacity.live_nodes())
+            self.schedule.lose(work, node_lost=work.node is not None and capacity.is_leaving(work.node))
 
 
 class _Searcher(Searcher):

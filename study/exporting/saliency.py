@@ -27,7 +27,7 @@ ROUNDING = 1e-4  # a change in uncertainty below this share of it is none
 class Saliency(NamedTuple):
     """Each is (height, width): the mean change over the patches that cover a pixel."""
 
-    prediction: Floats  # positive where the answer rests on the pixel
+    prediction: Floats  # how far the answer moves when the pixel is covered
     uncertainty: Floats  # positive where the pixel adds doubt, and negative where it removes some
 
 

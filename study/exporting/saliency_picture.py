@@ -29,7 +29,7 @@ def to_png(pixels: NDArray[Any], maps: Saliency, tile_height: int) -> bytes:
     doubt = "orange adds doubt, blue removes it" if maps.uncertainty.any() else "no patch changes it"
     panels = {
         "Image\nas the model sees it": plain,
-        "Prediction\nit rests on the orange parts": _tinted(plain, maps.prediction.clip(min=0)),
+        "Prediction\nit rests on the orange parts": _tinted(plain, maps.prediction),
         f"Uncertainty\n{doubt}": _tinted(plain, maps.uncertainty),
     }
     pictures = [picture_of(each, tile_height) for each in panels.values()]
@@ -47,10 +47,10 @@ def to_png(pixels: NDArray[Any], maps: Saliency, tile_height: int) -> bytes:
 
 
 def _tinted(pixels: NDArray[Any], values: Floats) -> NDArray[np.uint8]:
-    """Each map is scaled to its own largest value."""
+    """Each map is scaled to its own largest value. The image under it is grey, as tissue may be orange itself."""
     strength = OPACITY * np.abs(values) / (np.abs(values).max() or 1)
     colour = np.where(values > 0, np.reshape(WARM, (3, 1, 1)), np.reshape(COOL, (3, 1, 1)))
-    return np.rint(pixels * (1 - strength) + colour * strength).astype(np.uint8)
+    return np.rint(pixels.mean(axis=0) * (1 - strength) + colour * strength).astype(np.uint8)
 
 
 class PictureFolder:

@@ -36,7 +36,7 @@ def test_a_label_that_shows_in_one_view_is_learned_whatever_the_order_and_the_nu
     pd.testing.assert_frame_equal(first, second, rtol=1e-4)
     assert (len(first), (first["predicted"] == first["y"]).mean() > 0.85) == (40, True)
     score_sets(run, Request(new["labels"], corrupt=True), Listener(), inline_backend([]))
-    assert study.load(run).summary("labels")["accuracy"][0] == pytest.approx((first["predicted"] == first["y"]).mean())
+    assert study.load(run).summary("new")["accuracy"][0] == pytest.approx((first["predicted"] == first["y"]).mean())
     table.loc[0, "file"] = "gone.png"
     assert model.predict(table, images=new["images"])["reason"][0] == "no image with this id (gone.png)"
     with pytest.raises(study.InputError, match="also takes exam"):

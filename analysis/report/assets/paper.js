@@ -1,8 +1,10 @@
 // What a journal asks of one variant. The tables and figures come as data.
 
 function drawPaper(variant) {
-  const panel = (each) => element("div", { className: each.header.length > 4 ? "wide" : "" }, printed(each.title, each.title, each));
-  fill("paper-tables", (variant.tables ?? []).map(panel));
+  const panels = (wide) => (variant.tables ?? []).filter((each) => each.header.length > 4 === wide)
+    .map((each) => element("div", {}, printed(each.title, each.title, each)));
+  fill("paper-tables", panels(false));
+  fill("wide-tables", panels(true));
   if (!variant.tables) absent("paper-tables", "Scores with intervals", "it has not finished all its folds");
   const plots = variant.plots ?? [];
   const figures = () => [...$("paper-plots").querySelectorAll("[id^=figure-]")];

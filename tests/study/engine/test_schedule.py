@@ -222,6 +222,19 @@ def test_a_time_limit_stops_all_variants_evenly_and_finishes_their_folds(data, t
     assert run_inline(spec, tmp_path, slow) == []
 
 
+def test_last_layer_ensembles_are_not_taken_for_whole_fits_before_one_is_timed(data, tmp_path):
+    left = []
+
+    def slow_fits(schedule, work, job):
+        pretend(schedule, work, job)
+        schedule.runs[0].search.best.seconds = 100
+        left.append(schedule.seconds_left(1))
+
+    variants = {"backbone": "mlp", "ensemble": ["none", "sgd", "sgld", "bootstrap"]}
+    run_inline(small_spec(data, variants=variants), tmp_path, slow_fits)
+    assert 10 < left[0] < 50
+
+
 def test_one_driver_holds_a_folder_and_other_folders_are_left_alone(data, tmp_path):
     with RunFolder(tmp_path / "run").held():
         assert RunFolder(tmp_path / "run").is_running()

@@ -117,8 +117,7 @@ def test_at_1280_px_no_column_is_cut_no_row_is_half_empty_and_all_downloads(visi
     page = visit(grid[1])
     assert page.evaluate(OVERFLOWING) == 0
     gaps = """[...document.querySelectorAll('.panels')].flatMap(row => {
-        const panels = [...row.querySelectorAll(':scope > *, .several > *')];
-        const boxes = panels.map(each => each.getBoundingClientRect()).filter(box => box.width);
+        const boxes = [...row.children].map(each => each.getBoundingClientRect()).filter(box => box.width);
         const beside = box => boxes.filter(other => other.top === box.top);
         const ends = boxes.map(box => Math.max(...beside(box).map(other => other.right)));
         return ends.map(end => row.getBoundingClientRect().right - end);

@@ -53,6 +53,7 @@ def test_every_table_fits_a4_with_its_units_and_minus_signs(report, tmp_path):
     text = compiled(tmp_path, sources.values())
     assert "\u2212" in text
     assert not re.search(r"(?<![\w.])-[0-9]", text)
+    assert r"(\%)" not in sources["external"]  # an error rate is printed as a share
     assert ("(months)" in sources["results"]) == ("RMSE" in sources["results"])
 
 
