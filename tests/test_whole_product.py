@@ -1,15 +1,17 @@
 """Long runs of the product as a whole."""
 
 import json
+import os
 import subprocess
 import sys
 import sysconfig
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 import study
-from tests.samples import CHECKOUT, small_spec, write_data
+from tests.samples import CHECKOUT, code_blocks, small_spec, write_data
 from trainables.models import backbones, weights
 
 pytestmark = pytest.mark.long
@@ -35,6 +37,20 @@ def test_the_whole_grid_of_wu_et_al_runs_and_shares_its_pretraining(tmp_path, ta
     assert results.summary()["crps"].gt(0).all()
     records = [json.loads(path.read_text()) for path in results.path.glob("stages/*/stage.json")]
     assert Counter(record["kind"] for record in records) == {"pretrain": 2 * 2 * 2, "fit": 60, "predict": 60}
+
+
+def test_the_tutorial_runs_as_it_is_written_and_tells_its_story(tmp_path):
+    (tmp_path / "examples").symlink_to(CHECKOUT / "examples")
+    script = "".join(code_blocks("docs/tutorial.md", "sh"))
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    done = subprocess.run(
+        ["bash", "-ec", f"exec 2>&1\n{script}"], cwd=tmp_path, env=os.environ | path, capture_output=True
+    )
+    out = " ".join(done.stdout.decode().split())
+    assert done.returncode == 0, out
+    assert study.load(tmp_path / "runs/lesions/runs/first").summary()["roc_auc"].min() > 0.9
+    assert "does clearly worse" in out
+    assert out.count("its guarantees do not hold for this batch") == 1  # before it is calibrated anew, and not after
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
