@@ -1,15 +1,9 @@
-# What sex is worth as an input, on all 12,611 X-rays.
-data:
-  task: regression
-  labels: boneage-training-dataset.csv
-  images: boneage-training-dataset.zip
-  image: id
-  target: boneage
-  unit: months
-  size: 64
+# What sex is worth as an input, under the fast recipe.
+extends: bone-age-resnet18.yaml
+recipe: fast
 variants:
-  output: ppgp
   setup:
-    plain: {}
-    with_sex: {inputs: [male]}
-protocol: {trials: 1, folds: 1, calibrate: true}
+    with_sex: {}
+    plain: {inputs: []}
+search: {epochs: 12}
+protocol: {calibrate: true}
