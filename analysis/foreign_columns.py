@@ -203,7 +203,9 @@ def _take_keys(found: ForeignColumns) -> None:
         ~repeated, table, "this id comes twice for one variant, fold and split. Add the column that tells them apart."
     )
     if grouped and not table["group"].equals(table["id"]):
-        tested = (table["split"] == "test").groupby([table["fold"], table["group"]]).transform("any")
+        # A site that names no groups has its ids in their place, which may look like the study's groups.
+        at_a_site = ~table["split"].isin((*SPLITS, "train")) & (table["group"] != table["id"])
+        tested = ((table["split"] == "test") | at_a_site).groupby([table["fold"], table["group"]]).transform("any")
         leaked = tested & table["split"].isin(("train", "validation"))
         require(
             ~leaked,

@@ -65,6 +65,9 @@ def read_data_block(source: SpecLike) -> dict[str, Any]:
     """A spec's `data`, with absolute paths and not yet checked."""
     if not isinstance(block := _read(source, Path.cwd(), None, 0).get("data"), dict):
         raise InputError(f"{describe(source)}: data: this key is required.")
+    written = _written(source, Path.cwd(), None)[0].get("data") or {}
+    if {"labels", "images", "arrays"} & set(written):  # it means these rows, not the sets of a spec that it extends
+        return {key: value for key, value in block.items() if key in written or key not in ("external", "ood")}
     return block
 
 
@@ -76,7 +79,8 @@ def validated(kind: type[B], tree: Any, source: str) -> B:
         raise
 
 
-def _read(source: Any, folder: Path, data_folder: Path | None, depth: int) -> dict[str, Any]:
+def _written(source: Any, folder: Path, data_folder: Path | None) -> tuple[dict[str, Any], Path]:
+    """One spec's own keys, and the folder that its paths start from."""
     if isinstance(source, Mapping):
         tree = copy.deepcopy(dict(source))
     else:
@@ -93,6 +97,11 @@ def _read(source: Any, folder: Path, data_folder: Path | None, depth: int) -> di
             raise InputError(f"{source}: a spec is a set of keys, with at least 'data'. `study init` writes one.")
         tree.setdefault("name", name_as_text(path.stem))
     _anchor(tree, folder, data_folder)
+    return tree, folder
+
+
+def _read(source: Any, folder: Path, data_folder: Path | None, depth: int) -> dict[str, Any]:
+    tree, folder = _written(source, folder, data_folder)
     parent = tree.pop("extends", None)
     if parent is None:
         return _merge({}, tree)

@@ -124,7 +124,7 @@ def _set(folder: RunFolder, name: str, block: dict[str, Any], request: Request, 
         as_set_name(name)
     except ValueError as error:
         raise InputError(f"{error} with --name.") from None
-    own = block_of_spec(block, folder.manifest().spec.data.task, name)
+    own = block_of_spec(block, folder.manifest().spec.data, name)
     found = external_set(folder, name, own, request.data, listener.decoding)
     earlier = next((each for each in folder.sets.records() if each.name == name), found.record)
     if earlier.fingerprints[""] != found.record.fingerprints[""] and request.name is None:

@@ -1,5 +1,6 @@
 """The files of a report: the page, and the tables in each format."""
 
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -9,6 +10,17 @@ from analysis.report import page, paper_tables, shift, tables
 from analysis.report.cases import Pictures
 from analysis.report.text_table import csv_bytes, to_csv
 from search_spaces.outputs import OutputKind, check_output, head_of, output_file
+
+# Tables that a later report may lack, when the winner has changed or a set was removed.
+_OCCASIONAL = (
+    *(f"winner-{name}" for name in (*paper_tables.TITLES, "external", "corruptions")),
+    "external",
+    "corruptions",
+)
+
+
+class KeptFileWarning(UserWarning):
+    """A document of the report was not written, as the user has a file of that name."""
 
 
 def _is_page(path: Path) -> bool:
@@ -26,7 +38,8 @@ def write_report(
 ) -> Path:
     """Returns the page's path. Nothing is written if a file that is not a report's would be replaced.
 
-    `documents` gives further files and their texts, from the names of the tables. Each is known by its first line.
+    `documents` gives further files and their texts, from the names of the tables. Each is known by its first line,
+    and gives way to a user's own file.
     """
     experiment = comparison.experiment
     printed = {"results": tables.results(comparison), "effects": tables.effects(comparison)}
@@ -58,12 +71,20 @@ def write_report(
 
     kinds = {report: OutputKind("a report", _is_page, private=bool(pictures))}
     kinds |= dict.fromkeys(contents, OutputKind("a report's table", lambda path: known or begins_alike(path)))
-    kinds |= dict.fromkeys(texts, OutputKind("part of a report", begins_alike))
     contents |= texts
+    for path in texts:
+        if path.is_file() and path.stat().st_size and not begins_alike(path):
+            warnings.warn(f"{path} is your own file, so it was not written anew", KeptFileWarning, stacklevel=2)
+        else:
+            kinds[path] = OutputKind("part of a report", begins_alike)
     contents[report] = page.render(page.payload(comparison, pictures)).encode()
     for path, kind in kinds.items():
         check_output(path, kind, inputs)
     for path, kind in kinds.items():
         with output_file(path, kind) as file:
             file.write(contents[path])
+    if known:
+        occasional = {folder / f"tables/{name}.{suffix}" for name in _OCCASIONAL for suffix in ("csv", "md", "tex")}
+        for path in occasional - set(contents):
+            path.unlink(missing_ok=True)
     return report

@@ -52,7 +52,10 @@ def cohort(comparison: Comparison) -> TextTable:
 
     def share(cases: Cases, index: int) -> str:
         rows = None if cases.y is None else experiment.task.has_label(cases.y, index)
-        return "" if rows is None else f"{rows.sum():,} ({rows.mean():.0%})"
+        if rows is None or not len(rows):
+            return ""
+        known = f" of {len(rows):,}" if len(rows) < len(cases) else ""
+        return f"{rows.sum():,}{known} ({rows.mean():.0%})"
 
     rows = [
         [
@@ -68,7 +71,7 @@ def cohort(comparison: Comparison) -> TextTable:
     caption += "Every group is tested in one fold. " if experiment.crossed else ""
     left_out = "; ".join(f"{number:,} ({reason})" for reason, number in experiment.left_out.items())
     caption += f"Rows left out: {left_out or 'none'}." if experiment.status else "The rows that were analysed."
-    return TextTable(caption, ["Split", "Images", "Groups", *classes], rows)
+    return TextTable(caption, ["Split", f"{experiment.row_kind.capitalize()}s", "Groups", *classes], rows)
 
 
 def _labelled(comparison: Comparison) -> dict[str, Metric]:

@@ -24,7 +24,7 @@ def winner_by_set(comparison: Comparison) -> TextTable | None:
         return None
     cases = [comparison.on(name).resampled.variants[winner.id].test_cases() for name in sets]
     rows = [
-        ["Images", *(f"{len(each):,}" for each in cases)],
+        [f"{comparison.experiment.row_kind.capitalize()}s", *(f"{len(each):,}" for each in cases)],
         ["Groups", *(f"{len(set(each.groups)):,}" for each in cases)],
     ]
     for key, metric in shift.metrics.items():

@@ -26,16 +26,17 @@ def spread_note(comparison: Comparison) -> str:
     if (cases := experiment.test_cases) is None:
         return "No test predictions yet."
     unit = f" The unit of the errors: {experiment.task.error_unit}." if experiment.task.error_unit else ""
+    rows = f"{experiment.row_kind}s"
     if experiment.crossed:
         return (
-            f"Scores on all {len(cases):,} images, each predicted by the one of {comparison.summary['folds'].max()} "
+            f"Scores on all {len(cases):,} {rows}, each predicted by the one of {comparison.summary['folds'].max()} "
             f"folds that held it out.{unit}"
         )
     if (folds := comparison.summary["folds"].max()) < 2:
-        return f"Scores of one fit each on {len(cases):,} test images.{unit}"
+        return f"Scores of one fit each on {len(cases):,} test {rows}.{unit}"
     fits = "seeds" if experiment.repeats else "folds' fits"
     return (
-        f"Mean ± standard deviation over the {folds} {fits}, each scored on the same {len(cases):,} test images.{unit}"
+        f"Mean ± standard deviation over the {folds} {fits}, each scored on the same {len(cases):,} test {rows}.{unit}"
     )
 
 

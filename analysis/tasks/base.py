@@ -97,6 +97,7 @@ class Task(ABC):
     baseline_label: ClassVar[str]
     default_objective: ClassVar[str]
     calibration_scores: ClassVar[tuple[str, ...]]  # among `metrics`
+    calibrated_by: ClassVar[Literal["scale", "temperature"]] = "scale"
     usual_noise: ClassVar[UsualNoise]
     usual_scores: ClassVar[tuple[str, ...]] = ()  # that its field quotes first, if they are not the first of `metrics`
     unseen_mistakes: ClassVar[int] = 0  # that an interval makes room for, as resampling knows only those it has seen
@@ -148,6 +149,7 @@ class Task(ABC):
         return []
 
     def has_label(self, y: NDArray[Any], index: int) -> Mask:
+        """For each row of which that is known."""
         return y == index
 
     def label_columns(self, folds: Sequence[Scored]) -> dict[str, list[str]]:

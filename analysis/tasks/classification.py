@@ -33,6 +33,7 @@ HISTOGRAM_EDGES = np.linspace(0, 1, 21)
 class Classification(ClassScores):
     prediction_type = ClassPrediction
     calibration_scores = ("ece", "nll")
+    calibrated_by = "temperature"
     usual_noise = UsualNoise(0.01, 0.04, 0.004, " points of accuracy, if two fits disagree on 5% of the cases")
     baseline_label = "class frequencies"
     default_objective = "aurc"

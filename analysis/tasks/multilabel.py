@@ -31,6 +31,7 @@ class Multilabel(Task):
     prediction_type = FindingsPrediction
     baseline_label = "prevalences"
     default_objective = "nll"
+    calibrated_by = "temperature"
     calibration_scores = ("ece", "nll")
     usual_noise = UsualNoise(0.02, 0.06, 0.01, "% in the objective, if one fit's luck is 1%")
 
@@ -57,7 +58,7 @@ class Multilabel(Task):
         return list(self.names) if len(self.names) <= MOST_BY_FINDING else []
 
     def has_label(self, y: Floats, index: int) -> Mask:
-        return y[:, index] == 1
+        return y[np.isfinite(y[:, index]), index] == 1
 
     def label_columns(self, folds: Sequence[Scored]) -> dict[str, list[str]]:
         thresholds = np.mean([expit(each.prediction.thresholds).mean(axis=0) for each in folds], axis=0)

@@ -30,6 +30,7 @@ from study.data.tasks import TASKS
 from trainables import plugins
 
 DEFAULT_SIZE = 64
+OUTSIDE_WHERE = "outside data.where"
 
 
 def id_order(ids: Texts) -> NDArray[np.int64]:
@@ -62,7 +63,7 @@ class _Loader:
                     f"data.where: no row has {column} = {min(absent)}. It has {some(sorted(set(present)))}."
                 )
             kept &= [cell in wanted for cell in present]
-        findings.drop("outside data.where", int((~kept).sum()))
+        findings.drop(OUTSIDE_WHERE, int((~kept).sum()))
         self.positions, self.table = np.flatnonzero(kept), listing.table.take(kept)
         self.selection = Selection(self.table, findings, source.match_case)
         self.ids = self.table[str(image)]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from search_spaces import cells
 from search_spaces.errors import InputError, count, raise_all, some
 from search_spaces.loading import validated
-from search_spaces.schema import Data, External, Pattern, Spec
+from search_spaces.schema import FROM_DICOM, Data, External, Pattern, Spec
 from study.data import cache, dataset
 from study.data.findings import Findings
 from study.data.images.files import ImageIndex
@@ -41,9 +41,15 @@ class Seen:
 
 
 def load_external(
-    spec: Spec, block: External, frame: Frame, seen: Seen, source: str, progress: cache.OnProgress | None = None
+    spec: Spec,
+    block: External,
+    frame: Frame,
+    seen: Seen,
+    source: str,
+    progress: cache.OnProgress | None = None,
+    every_part: bool = False,
 ) -> tuple[Dataset, Findings]:
-    """Raises one error that lists all that is wrong with the set."""
+    """Of an official split it takes the test part, or `every_part`. One error lists all that is wrong with the set."""
     data = spec.data.elsewhere(block).model_copy(update={"inputs": [], "unit": spec.data.unit})  # the frame names those
     if (
         any(each.window for each in spec.setups.values())
@@ -57,10 +63,19 @@ def load_external(
     with findings.gathering():
         if bool(data.case) != bool(frame.views) or bool(data.scale) != frame.scaled:
             raise InputError("it must have case and scale if the study has them, and not otherwise.")
-        wanted, data = data.target, _with_its_own_columns(data, read_listing(data), block.model_fields_set, seen)
+        if (data.scale == FROM_DICOM) != (spec.data.scale == FROM_DICOM) and not data.unit:
+            raise InputError(
+                "one scale is a column and the other DICOM's, and the study names no unit that could relate them. "
+                "Give this set's scale as the study does."
+            )
+        wanted, listing = data.target, read_listing(data)
+        data = _with_its_own_columns(data, listing, block.model_fields_set, seen)
+        data = data if every_part else data.model_copy(update={"where": _test_part(data, listing) | data.where})
         if data.labels and data.target != wanted:
             findings.warn(f"{some(data.target, 20)} is taken for the study's {some(wanted, 20) or 'target'}")
         new = dataset.load(data, spec.protocol.seed, findings, progress, like=frame)
+        if data.where and not block.where:
+            findings.drop("outside its official test part", findings.dropped.pop(dataset.OUTSIDE_WHERE, 0))
         _refuse_seen(new, seen, data.match_case, findings)
         named = Targets(new.targets, [_as_in_the_study(name, block, spec.data, seen) for name in new.names])
         new = replace(
@@ -95,11 +110,15 @@ def _with_its_own_columns(data: Data, listing: Listing, named: set[str], seen: S
     if lacks(data.group_column) and not (isinstance(data.group, Pattern) and not data.group_column):
         changes["group"] = patients[0] if len(patients := patient_columns(table)) == 1 else None
     changes["subgroups"] = [name for name in data.subgroups if table.find(name)]
-    changes = {key: value for key, value in changes.items() if key not in named}
-    if split := data.split or listing.split:
-        tests = sorted({cell for cell in table[split] if cells.PART_NAMES.get(cell.casefold()) == "test"})
-        changes |= {"where": {split: tests} | data.where} if tests else {}
-    return data.model_copy(update=changes)
+    return data.model_copy(update={key: value for key, value in changes.items() if key not in named})
+
+
+def _test_part(data: Data, listing: Listing) -> dict[str, list[str]]:
+    """As a condition of `where`."""
+    if not (split := data.split or listing.split):
+        return {}
+    tests = sorted({cell for cell in listing.table[split] if cells.PART_NAMES.get(cell.casefold()) == "test"})
+    return {split: tests} if tests else {}
 
 
 def _column_of_files(listing: Listing, volumes: bool) -> str | None:
@@ -165,9 +184,12 @@ def block_of_file(source: Path, images: Path | None) -> dict[str, Any]:
     return {"labels": source.absolute()} | pictures
 
 
-def block_of_spec(given: dict[str, Any], task: str, source: str) -> External:
+def block_of_spec(given: dict[str, Any], own: Data, source: str) -> External:
     """Another spec's `data`. Its size and the like are ignored, as the model fixes those."""
-    if (own := str(given.get("task", task)).lower()) != task:
-        raise InputError(f"{source}: its task is {own}, and the study's is {task}.")
+    if (task := str(given.get("task", own.task)).lower()) != own.task:
+        raise InputError(f"{source}: its task is {task}, and the study's is {own.task}.")
+    unit = str(given.get("unit", "")).strip()
+    if unit and own.unit and unit.casefold().removesuffix("s") != own.unit.casefold().removesuffix("s"):
+        raise InputError(f"{source}: its unit is {unit}, and the study's is {own.unit}. Convert its targets.")
     fixed = set(Data.model_fields) - set(External.model_fields)
     return validated(External, {key: value for key, value in given.items() if key not in fixed}, f"{source}: data")

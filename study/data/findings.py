@@ -35,6 +35,12 @@ class Findings:
             otherwise = f" To leave them out, add {kind} to data.drop." if kind else ""
             self.problems.append(f"{count(len(places), 'row')} with {what}: {some(places)}. {remedy}{otherwise}")
 
+    @property
+    def notes(self) -> list[Note]:
+        """What a reader of the results should know."""
+        left_out = [Note(text=f"{count(rows, 'row')} left out ({reason})") for reason, rows in self.dropped.items()]
+        return [*left_out, *self.warnings]
+
     @contextmanager
     def gathering(self) -> Iterator[None]:
         """Note an InputError and go on."""

@@ -25,8 +25,10 @@ class Frame:
     scaled: bool = False  # the target is a length, and the last input that of a pixel
 
     @property
-    def input_width(self) -> int:
-        return sum(column.width for column in self.inputs) + (3 if self.decoding.slices else self.scaled)
+    def row_kind(self) -> str:
+        if self.views or self.decoding.slices:
+            return "case" if self.views else "volume"
+        return "feature vector" if (self.decoding.height, self.decoding.width) == (1, 1) else "image"
 
     def require_shape(self, images: NDArray[Any]) -> None:
         shape = (self.decoding.channels, self.decoding.height * (self.decoding.slices or 1), self.decoding.width)

@@ -30,7 +30,7 @@ def is_leaving(node: str) -> bool:
     """A preempted node's workers can die before Ray counts the node as gone."""
     import ray
 
-    return node in ray._private.state.state.get_draining_nodes() or node not in live_nodes()  # type: ignore[no-untyped-call]
+    return node in ray._private.state.state.get_draining_nodes() or node not in live_nodes()
 
 
 def nodes_in_config(config: Mapping[str, object]) -> list[Node]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.records import SEVERITIES, Note
-from search_spaces.errors import InputError, count, raise_all, some
+from search_spaces.errors import InputError, raise_all, some
 from search_spaces.schema import External, Outliers
 from study.data import cache, dataset
 from study.data.external import Seen, load_external
@@ -52,10 +52,7 @@ def _whole(name: str, kind: Any, loaded: Mapping[str, tuple[Dataset, Findings]])
         if not np.array_equal(data.ids, plain.ids):
             missing = some(sorted(set(plain.ids) ^ set(data.ids)))
             raise InputError(f"{name}: the setup {setup} cannot use all of its rows ({missing}). Fill in their cells.")
-    notes = [
-        Note(text=f"{name}: {count(rows, 'row')} left out ({reason})") for reason, rows in findings.dropped.items()
-    ]
-    notes += [Note(text=f"{name}: {note.text}", details=note.details) for note in findings.warnings]
+    notes = [Note(text=f"{name}: {note.text}", details=note.details) for note in findings.notes]
     sets = {setup: EvaluationSet(data, np.arange(len(data))) for setup, (data, _) in loaded.items()}
     fingerprints = {setup: each.fingerprint for setup, each in sets.items()}
     record = SetRecord(name=name, kind=kind, splits=[name], fingerprints=fingerprints, notes=notes)

@@ -72,7 +72,10 @@ def _promises(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -> I
 
     promise, size = map(markdown_text, task.coverage_promise(scored.prediction, rules.conformal, rules.level))
     covered = seen(task.covers(scored, rules.conformal), task.coverable(scored))
-    yield f"- **Coverage.** {promise}.{whom} On the scored rows: {covered}. {size}"
+    # Both the threshold and its check come from samples, so a promise that holds can look broken.
+    luck = 2 * math.sqrt(rules.level * (1 - rules.level) * (1 / facts.calibration_rows + 1 / len(sizes)))
+    chance = "" if facts.approximate else f" Chance alone moves that by up to about {100 * luck:.1f} points."
+    yield f"- **Coverage.** {promise}.{whom} On the scored rows: {covered}.{chance} {size}"
     alarms = max(options.false_alarms, 1 / (facts.ordinary_rows + 1))
     ordinary = count(facts.ordinary_rows, "calibration row" if options.calibrate else "validation row")
     yield (

@@ -86,7 +86,8 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None, opti
             ],
         )
 
-    source, rows, scoring = _calibration_rows(spec, prepared, options)
+    new, of_new = load_calibration_data(options.calibrate, spec, data) if options.calibrate else (None, [])
+    source, rows, scoring = _calibration_rows(spec, prepared, options, new)
     outcome = held_out(source, rows)
     # New calibration data stands for the cases to come, so it must not count as unfamiliar either.
     ordinary = [seen.distance[guarantees.halve(data.units[validation], seed, share=1)[0]]]  # one row a group
@@ -128,7 +129,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None, opti
         options=options,
         rules=rules,
         referral=referral,
-        warnings=calibration.warnings,
+        warnings=[*of_new, *calibration.warnings],
         calibration_rows=len(rows),
         ordinary_rows=len(ordinary[-1]),
         approximate=stand_in and source is data,
@@ -198,12 +199,14 @@ def _choose(comparison: Comparison, options: ExportOptions, folds: int) -> Varia
     return result
 
 
-def _calibration_rows(spec: Spec, prepared: Prepared, options: ExportOptions) -> tuple[Dataset, Integers, Integers]:
+def _calibration_rows(
+    spec: Spec, prepared: Prepared, options: ExportOptions, new: Dataset | None
+) -> tuple[Dataset, Integers, Integers]:
     """The data and its rows to calibrate on, and the study's test rows that are left to score the result."""
     data, test, seed = prepared.data, prepared.split.test, spec.protocol.seed
     folds = prepared.split.folds if options.fold is None else [prepared.split.folds[options.fold]]
     if spec.protocol.crossed and options.fold is None:
-        if options.calibrate is None:  # small data has no rows to spare
+        if new is None:  # small data has no rows to spare
             return data, test[guarantees.halve(data.units[test], seed, share=1)[0]], test
         folds = []
     test = test if options.fold is None else prepared.split.test_of(options.fold)
@@ -211,8 +214,7 @@ def _calibration_rows(spec: Spec, prepared: Prepared, options: ExportOptions) ->
     owners, digests = data.every_image
     learned = digests[np.isin(owners, np.concatenate([test[:0], *(rows for fold in folds for rows in fold)]))]
     fresh = ~np.isin(test, owners[np.isin(digests, learned)])
-    if options.calibrate is not None:
-        new = load_calibration_data(options.calibrate, spec, data)
+    if new is not None:
         return new, guarantees.halve(new.units, seed, share=1)[0], test[fresh] if fresh.any() else test
     calibration, scoring = (half[fresh[half]] for half in guarantees.halve(data.units[test], seed))
     if not (len(calibration) and len(scoring)):

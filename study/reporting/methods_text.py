@@ -4,8 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from analysis.comparison.comparison import Comparison
+from analysis.experiment import Experiment
 from analysis.formats import listing
+from analysis.records import CORRUPTIONS, UNCHANGED
 from analysis.report.text_table import markdown_text
+from search_spaces.augmentation import Augment
 from search_spaces.errors import count
 from study.reporting.references import METHODS, OBJECTIVES, Citations
 from study.storage.reader import RunReader
@@ -40,8 +43,7 @@ class _Writer:
 
     def data(self) -> Iterator[str]:
         record, data, task = self.record, self.spec.data, self.experiment.task
-        frame, vectors = record.decoding, (record.decoding.height, record.decoding.width) == (1, 1)
-        kind = "case" if record.views else "volume" if frame.slices else "feature vector" if vectors else "image"
+        frame, kind = record.decoding, record.row_kind
         names = listing(list(task.names), 12) + (f" ({task.error_unit})" if task.error_unit else "")
         outcomes = "outcome" if len(task.names) == 1 else "outcomes"
         yield f"The data were {count(record.rows, kind)}, and the task was {data.task}, with the {outcomes} {names}."
@@ -55,15 +57,21 @@ class _Writer:
             yield f"{frame.slices} slices were taken from each volume."
         if frame.window:
             yield "Values from {:g} to {:g} were mapped to 8 bits.".format(*frame.window)
-        if not vectors:
+        if kind != "feature vector":
             how = "scaled and padded" if frame.resize == "pad" else "resized"
             yield f"Images were {how} to {frame.width} x {frame.height} pixels."
         if record.inputs:
             yield f"The models also received {listing([each.name for each in record.inputs], EVERY)}."
         if data.scale:
             yield "The target was learned in pixels, and converted by each image's own scale."
-        if data.searches_augmentation:
-            yield "The strength of augmentation was one of the settings."
+        if kind != "feature vector":
+            yield from self._augmentation()
+
+    def _augmentation(self) -> Iterator[str]:
+        data, frozen = self.spec.data, [each.axes["transfer"] == "frozen" for each in self.finished]
+        if data.searches_augmentation and not all(frozen):
+            but = ", except on frozen backbones, which had none" if any(frozen) else ""
+            yield f"The strength of augmentation was one of the settings{but}."
         elif changes := data.fixed_augmentation.model_dump(exclude_defaults=True):
             yield f"Training images were augmented ({_settings(changes)})."
 
@@ -91,13 +99,30 @@ class _Writer:
             by = f" (by {self.spec.data.group_column})" if self.spec.data.group_column else ""
             yield f"No group{by} that a model was tested on was among its training or validation rows."
         for name in experiment.sites:
-            if cases := self.comparison.on(name).experiment.test_cases:
-                yield f"The same models were tested on the external set {name} ({count(len(cases), 'row')})."
-        if len(degraded := self.comparison.shift.degradation):
-            kinds = listing(list(map(str, dict.fromkeys(degraded["corruption"]))), EVERY)
-            yield f"They were also tested on copies of the test images, degraded in five steps by {kinds}."
+            if cases := (there := experiment.tested_on(name)).test_cases:
+                yield f"{self._tested(there)} tested on the external set {name} ({count(len(cases), 'row')})."
+        if experiment.degraded and (cases := (there := experiment.tested_on(UNCHANGED)).test_cases):
+            kinds = listing(list(CORRUPTIONS), EVERY)
+            copies = f"copies of {len(cases):,} of the test {experiment.row_kind}s"
+            yield f"{self._tested(there)} tested on {copies}, degraded in five steps by {kinds}."
         if outliers := first.get("ood"):
             yield f"Their uncertainty was also scored on {count(len(outliers.cases), 'out-of-distribution image')}."
+
+    def _tested(self, there: Experiment) -> str:
+        """A variant that was added after `study test` has not met its set."""
+        tested, winner = {each.id for each in there.tested}, self.comparison.winner
+        if (number := sum(each.id in tested for each in self.finished)) == len(self.finished):
+            return "The same models were"
+        but = ", but not the chosen one," if winner and winner.id not in tested else ""
+        return f"The models of {number} of the {len(self.finished)} pipelines{but} were"
+
+    def _enlargements(self) -> Iterator[str]:
+        finished = {each.id for each in self.finished}
+        for variant in (each for each in self.reader.progress.variants if each.id in finished):
+            network = self.reader.folder.stages[variant.folds[min(variant.folds)].network].params.network
+            if network.enlarged:
+                height, width = network.enlarged
+                yield f"{width} x {height} for {network.backbone} ({network.transfer})"
 
     def _named(self, axis: str) -> str:
         values = dict.fromkeys(each.axes[axis] for each in self.finished)
@@ -111,6 +136,8 @@ class _Writer:
         if others := len(self.experiment.variants) - len(self.finished):
             yield f"A further {others} failed, stopped early or had not finished, and took no part in the comparison."
         yield f"Backbones: {self._named('backbone')}, starting from {self._named('transfer')}."
+        if sizes := list(dict.fromkeys(self._enlargements())):
+            yield f"Images were enlarged to {listing(sizes, EVERY)}."
         if pretraining := self._named("pretraining"):
             yield f"Pre-training on the training rows, where used: {pretraining}."
         if self.record.views or self.record.decoding.slices:
@@ -119,8 +146,9 @@ class _Writer:
         if ensembles := self._named("ensemble"):
             yield f"Ensembles built on the linear output: {ensembles}."
         for name in dict.fromkeys(filter(None, (each.axes.get("setup") for each in self.finished))):
-            changes = self.reader.manifest.setups[name].changes.model_dump(exclude_defaults=True)
-            yield from [f"The setup {name} changed the data ({_settings(changes)})."] * bool(changes)
+            changes = {key: value for key, value in self.reader.manifest.setups[name].changes if value is not None}
+            said = "; ".join(f"{key}: {_change(value)}" for key, value in changes.items())
+            yield from [f"The setup {name} changed the data ({said})."] * bool(changes)
 
     def search(self) -> Iterator[str]:
         searches = [trials for each in self.finished for trials in (each.trials, *each.later_searches.values())]
@@ -135,10 +163,14 @@ class _Writer:
             trials = count(most, "trial") if fewest == most else f"{fewest} to {most} trials"
             yield f"Each pipeline's settings were searched for the best validation {objective}, in {trials}"
             yield f"with {self.cite('Optuna', 'akiba')}."
+            if self.spec.recipe == "fast":
+                yield "A network's search began with its default settings and with set points around them."
             if cut := [f"{states[state]:,} {state}" for state in ("pruned", "failed") if states[state]]:
                 yield f"All searches together had {states.total():,} trials, with {listing(cut)}."
         if self.spec.protocol.calibrate:
-            how = self.cite("a temperature", "guo") if self.experiment.task.labels else "a scale"
+            how = (
+                self.cite("a temperature", "guo") if self.experiment.task.calibrated_by == "temperature" else "a scale"
+            )
             yield f"Each fit's uncertainty was calibrated by {how}, fitted on its validation rows."
         if winner := self.comparison.winner:
             if len(self.finished) > 1:
@@ -179,3 +211,9 @@ def _settings(values: dict[str, object]) -> str:
         for name, value in values.items()
         if value and value != "none"
     )
+
+
+def _change(value: object) -> str:
+    if isinstance(value, Augment):
+        return _settings(value.model_dump(exclude_defaults=True)) or "none"
+    return ", ".join(map(str, value)) or "none" if isinstance(value, list | tuple) else str(value)

@@ -158,7 +158,8 @@ class RunReader:
     def _provenance(self) -> dict[str, str]:
         manifest, fold = self.manifest, self._folds[0]
         return {
-            "Data": f"{manifest.data.rows:,} images. Fold 0 has {len(fold['train_index']):,} for training and "
+            "Data": f"{count(manifest.data.rows, manifest.data.row_kind)}. "
+            f"Fold 0 has {len(fold['train_index']):,} for training and "
             f"{len(fold['validation_index']):,} for validation; the test set has {len(self.test_rows):,}.",
             "Fingerprint": ", ".join(
                 f"{key} {manifest.fingerprint[key][:8]}" for key in ("ids", "images", "targets", "splits")
@@ -184,6 +185,7 @@ class RunReader:
             searched_folds=self._searched_folds(),
             training=self._cases[0]["train"],
             left_out=self.manifest.data.dropped,
+            row_kind=self.manifest.data.row_kind,
             grouped=self.manifest.data.grouped,
             repeats=self.manifest.data.repeats,
             seed=self.spec.protocol.seed,

@@ -14,6 +14,7 @@ from search_spaces.errors import InputError, count
 from search_spaces.files import write_atomically
 from search_spaces.schema import Setup, Spec
 from study.data.images.decoding import READING, Decoding
+from study.data.rows import Frame
 from study.data.tables.inputs import InputColumn
 from trainables.configs import StageKind, StageParams
 from trainables.messages import StageResult
@@ -37,6 +38,10 @@ class DataRecord(BaseModel):
     repeats: bool
     dropped: dict[str, int]
     warnings: list[Note]
+
+    @property
+    def row_kind(self) -> str:
+        return Frame(self.decoding, self.inputs, self.views).row_kind
 
 
 class SetupRecord(BaseModel):

@@ -135,3 +135,10 @@ def test_init_finds_the_patient_in_the_names_and_a_size_may_have_two_sides(tmp_p
     assert found.images.shape[2:] == (12, 20)
     by_path = data | {"image": "file", "group": {"pattern": r"^\d+"}}
     assert list(prepare(load_spec({"data": by_path})).data.groups) == list(found.groups)
+
+
+def test_a_scale_of_another_kind_is_refused_when_no_unit_relates_the_two(tmp_path):
+    data = write_discs(tmp_path, rows=40) | {"scale": "pixel", "unit": ""}
+    elsewhere = {"b": {"labels": data["labels"], "scale": "dicom"}}
+    with pytest.raises(study.InputError, match="names no unit"):
+        run_inline(small_spec(data | {"external": elsewhere}), tmp_path / "run")

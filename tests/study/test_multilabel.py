@@ -129,3 +129,25 @@ def test_from_init_to_evaluate(tmp_path, command):
     assert command("evaluate", tmp_path / "answers.csv", "-o", tmp_path / "judged")[0] == 0
     area = pd.read_csv(tmp_path / "judged/tables/summary.csv")["roc_auc[Low]"][0]
     assert area == pytest.approx(metrics.roc_auc_score(answers["Low"], answers["Low_probability"]))
+
+
+def test_an_arrays_findings_keep_their_order_or_take_its_names(tmp_path):
+    x, y = np.random.default_rng(0).random((60, 8)), np.random.default_rng(1).integers(2, size=(60, 14))
+    np.savez(tmp_path / "numbered.npz", x=x, y=y)
+    np.savez(tmp_path / "named.npz", x=x, y=y[:, :2], classes=["Nodule", "Edema"])
+    numbered, named = (
+        study.load_dataset({"data": {"task": "multilabel", "arrays": tmp_path / f"{name}.npz"}})
+        for name in ("numbered", "named")
+    )
+    assert np.array_equal(numbered.targets, y)
+    assert (list(named.names), named.targets.tolist()) == (["Edema", "Nodule"], y[:, [1, 0]].tolist())
+
+
+def test_the_cohort_table_does_not_count_an_unknown_finding_as_absent(tmp_path):
+    data = write_findings(tmp_path, rows=200)
+    table = pd.read_csv(data["labels"], dtype={"id": str})
+    table.assign(Low=table["Low"].where(table["Low"] == 1, -1)).to_csv(data["labels"], index=False)
+    columns = {"target": ["Bright", "Low"], "separator": None, "unknown": ["-1"]}
+    run_inline(small_spec(data | columns), tmp_path / "run")
+    cohort = pd.read_csv(study.load(tmp_path / "run").report().parent / "tables/cohort.csv")
+    assert cohort["Low"].str.fullmatch(r"(\d+) of \1 \(100%\)").all()

@@ -152,6 +152,53 @@ def test_a_set_is_replaced_only_by_name_and_damage_is_mended(run, tmp_path):
     assert study.load(run).predictions().query("split == 'site'")["id"].nunique() == 40
 
 
+def test_a_spec_that_names_its_own_rows_is_not_taken_for_the_sets_of_one_that_it_extends(run, tmp_path):
+    for name, rows in (("a", 20), ("b", 40)):
+        write_site(tmp_path / name, rows, seed=rows)
+    write_spec(tmp_path / "spec.yaml", {"data": {"external": {"site_a": {"labels": "a/site.csv"}}}})
+    scored(run, write_spec(tmp_path / "b.yaml", {"extends": "spec.yaml", "data": {"labels": "b/site.csv"}}), name="b")
+    assert study.load(run).predictions().query("split == 'b'")["id"].nunique() == 40
+
+
+def test_a_set_in_another_unit_is_refused(tmp_path):
+    run_inline(small_spec(write_data(tmp_path) | {"unit": "months"}), run := tmp_path / "run")
+    write_site(tmp_path / "b")
+    with pytest.raises(study.InputError, match="its unit is years, and the study's is months"):
+        scored(run, {"labels": tmp_path / "b/site.csv", "unit": "years"})
+    assert scored(run, {"labels": tmp_path / "b/site.csv", "unit": "Month"})
+
+
+def test_the_tables_of_a_removed_set_go_with_it(run, tmp_path):
+    write_site(tmp_path / "b")
+    scored(run, tmp_path / "b/site.csv")
+    study.load(run).report()
+    assert len(list(run.glob("tables/*external.*"))) == 6
+    shutil.rmtree(run / "sets/site")
+    study.load(run).report()
+    assert list(run.glob("tables/*external.*")) == []
+
+
+def test_the_methods_do_not_claim_a_test_of_a_variant_that_was_added_later(tmp_path):
+    data, run = write_data(tmp_path), tmp_path / "run"
+    run_inline(small_spec(data), run)
+    write_site(tmp_path / "b")
+    scored(run, tmp_path / "b/site.csv")
+    run_inline(small_spec(data, variants={"output": ["linear", "gaussian"]}), run)
+    assert "The models of 1 of the 2 pipelines" in study.load(run).report().with_name("methods.md").read_text()
+
+
+def test_an_official_split_is_tested_on_its_test_part_and_calibrates_whole(run, trained, tmp_path):
+    table = write_site(tmp_path / "b", 200).rename(columns={"kind": "label"})
+    table.assign(part=["train"] * 160 + ["test"] * 40).to_csv(tmp_path / "b/site.csv", index=False)
+    spec = write_spec(tmp_path / "b.yaml", {"data": {"labels": "b/site.csv", "split": "part"}})
+    scored(run, spec)
+    assert "160 rows left out (outside its official test part)" in study.load(run).report().read_text()
+    model = study.export(run, tmp_path / "m", level=0.7, calibrate=spec, data=trained / "moved")
+    card = study.load_predictor(model).card
+    assert "100 rows of new labelled data" in card  # one of each patient
+    assert "label is taken for the study's kind" in card
+
+
 def test_outliers_can_be_added_without_the_training_images(run, tmp_path):
     np.savez(tmp_path / "noise.npz", x=np.random.default_rng(0).integers(256, size=(30, 16, 16), dtype=np.uint8))
     scored(run, tmp_path / "noise.npz", name="ood")

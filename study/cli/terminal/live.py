@@ -45,8 +45,9 @@ class Display(Listener):
     @contextmanager
     def watching(self, plan: Plan, out: Path) -> Iterator[None]:
         self._spec = spec = plan.spec
+        rows = count(len(plan.prepared.data), plan.prepared.data.frame.row_kind)
         self.console.print(
-            f"{spec.name}: {count(len(plan.prepared.data), 'image')}, {count(len(plan.variants.kept), 'variant')}, "
+            f"{spec.name}: {rows}, {count(len(plan.variants.kept), 'variant')}, "
             f"up to {count(spec.protocol.trials, 'trial')} each, {count(spec.protocol.folds, 'fold')}. "
             f"Run folder: {out}"
         )
@@ -75,7 +76,7 @@ class Display(Listener):
 
     def _ending(self, variant: VariantProgress) -> str:
         work = f"{count(variant.ended_trials, 'trial')} and {count(len(variant.folds), 'fold')}"
-        best = f"; best validation {self._spec.objective} {variant.best.value:.4g}" if variant.best else ""
+        best = f"; its best trial had {self._spec.objective} {variant.best.value:.4g}" if variant.best else ""
         return f"{variant.label}: {state_in_words(variant.state)} after {work}{best}"
 
 

@@ -1,6 +1,7 @@
 """A comparison's table, verdict and notes in the terminal."""
 
 import shlex
+import warnings
 from collections import defaultdict
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from rich.console import Console
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.summary import shown_columns
 from analysis.report import paper_tables, shift, tables
+from analysis.report.files import KeptFileWarning
 from analysis.report.searches import edge_warnings
 from search_spaces.errors import some
 from study.cli.terminal.text import make_console, table
@@ -106,7 +108,8 @@ def report_run(
     """Print the results and write the report, in the run folder or in `out`. Returns whether the study is complete."""
     reader, console = RunReader(run), make_console()
     comparison = Comparison(reader.experiment())
-    page = write_run_report(reader, comparison, out or run, include_images, data)
+    with warnings.catch_warnings(record=True, action="always") as heard:
+        page = write_run_report(reader, comparison, out or run, include_images, data)
     if only_other_data:
         console.print()
         _show_other_data(comparison, console)
@@ -119,6 +122,8 @@ def report_run(
             f"Next: `study export {shlex.quote(str(run))} -o MODEL` makes a model of {comparison.winner.label}.",
             soft_wrap=True,
         )
+    for kept in (each.message for each in heard or () if each.category is KeptFileWarning):
+        console.print(f"Note: {kept}.", style="yellow", soft_wrap=True)
     if data and not include_images:
         console.print("Note: --data has no effect without --include-images: only images need the data.", style="yellow")
     if comparison.winner and not only_other_data:

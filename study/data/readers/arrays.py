@@ -85,7 +85,7 @@ def _targets(parts: Parts, task: str, name: str, classes: Sequence[str]) -> dict
     if len({labels.shape[1] for labels in each}) > 1:
         raise InputError(f"{name}: the parts hold labels of different shapes.")
     labels = TASKS[task].array_labels(np.concatenate(each), classes, name)
-    names = ["label"] if labels.shape[1] == 1 else [f"label_{column}" for column in range(labels.shape[1])]
+    names = TASKS[task].array_columns(labels.shape[1], classes, name)
     return {column: values.tolist() for column, values in zip(names, labels.T, strict=True)}
 
 

@@ -52,6 +52,10 @@ class Task(ABC):
         """An array's (rows, width) labels, as the columns that a table would have."""
         return labels
 
+    def array_columns(self, width: int, classes: Sequence[str], source: str) -> list[str]:
+        """The names of those columns."""
+        return ["label"] if width == 1 else [f"label_{column}" for column in range(width)]
+
     @abstractmethod
     def read(self, selection: Selection, columns: Sequence[str], classes: Sequence[str]) -> Targets:
         """The whole table's, so that all problems show. `classes` is their usual order, if they have one."""

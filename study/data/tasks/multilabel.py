@@ -61,6 +61,12 @@ class Multilabel(Task):
         if self.separator and len(columns) != 1:
             raise InputError("data.target: with a separator, name the one column that lists the findings.")
 
+    def array_columns(self, width: int, classes: Sequence[str], source: str) -> list[str]:
+        """Numbers are padded, so that the order of the names is that of the array."""
+        if classes and not len(classes) == len({*classes} - {"id", "split"}) == width:
+            raise InputError(f"{source}: classes must give each of the {width:,} columns of labels a name of its own.")
+        return list(classes) or [f"label_{column:0{len(str(width - 1))}}" for column in range(width)]
+
     def read(self, selection: Selection, columns: Sequence[str], classes: Sequence[str]) -> Targets:
         found = (
             self._listed(selection, columns[0])

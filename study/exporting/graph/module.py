@@ -29,7 +29,7 @@ class ModelModule(nn.Module):
 
     def __init__(self, mixture: FoldMixture, detector: OodDetector, about: ModelDescription) -> None:
         super().__init__()
-        self.config, self.decoding = about.folds[0].network, about.decoding
+        self.config, self.decoding, self.names = about.folds[0].network, about.decoding, list(about.names)
         self.task, self.detector = TASKS[about.task](about.rules), copy.deepcopy(detector)
         first = Fold(mixture.folds[0], None)
         frozen = first.network.encoder if first.network.encoder.frozen else None

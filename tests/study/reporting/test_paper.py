@@ -18,6 +18,7 @@ from study.testing import Request, score_sets
 from tests.inline import inline_backend, run_inline
 from tests.samples import QUICK_SEARCH, small_spec, write_data
 from trainables import registry
+from trainables.models import backbones, weights
 
 
 def compiled(folder, sources):
@@ -99,7 +100,44 @@ def test_a_study_without_a_search_claims_none_and_a_users_own_methods_are_kept(t
     text = (run / "methods.md").read_text()
     assert ("not searched" in text, "Optuna [" in text, "was chosen." in text) == (True, False, False)
     (run / "methods.md").write_text("# My own")
-    assert (command("report", run)[0], (run / "methods.md").read_text()) == (2, "# My own")
+    (run / "report.html").unlink()
+    code, out, _ = command("report", run)
+    assert (code, (run / "methods.md").read_text(), (run / "report.html").exists()) == (0, "# My own", True)
+    assert "methods.md is your own file" in out
+
+
+def methods_of(spec, run):
+    run_inline(spec, run)
+    return study.load(run).report().with_name("methods.md").read_text().replace("\\", "")
+
+
+def test_feature_vectors_are_not_said_to_be_augmented_and_many_classes_get_a_temperature(tmp_path):
+    classes = np.arange(400) % 25
+    np.savez(tmp_path / "x.npz", x=np.eye(25, dtype=np.float32)[classes], y=classes)
+    data = {"task": "classification", "arrays": tmp_path / "x.npz", "augment": "auto"}
+    text = methods_of(small_spec(data, protocol={"calibrate": True}), tmp_path / "run")
+    assert ("400 feature vectors" in text, "augment" in text, "by a temperature" in text) == (True, False, True)
+    assert "Feature vectors" in (tmp_path / "run/tables/cohort.md").read_text()
+
+
+def test_a_frozen_backbone_is_said_to_see_enlarged_images_and_no_augmentation(tmp_path):
+    weights.save(backbones.build("resnet18", (1, 16, 16)).body.state_dict(), file := tmp_path / "w.safetensors")
+    spec = small_spec(
+        write_data(tmp_path, rows=30) | {"augment": "auto"},
+        variants={"backbone": "resnet18", "transfer": "frozen"},
+        weights={"resnet18": str(file)},
+    )
+    text = methods_of(spec, tmp_path / "run")
+    assert "enlarged to 112 x 112 for resnet18 (frozen)" in text
+    assert "augment" not in text
+
+
+def test_each_setup_is_described_also_one_that_takes_something_away(tmp_path):
+    setups = {"blind": {"inputs": []}, "turned": {"augment": {"rotate": 5}, "size": 12}}
+    spec = small_spec(write_data(tmp_path) | {"inputs": "sex"}, variants={"setup": setups})
+    text = methods_of(spec, tmp_path / "run")
+    assert "blind changed the data (inputs: none)" in text
+    assert "turned changed the data (size: 12; augment: rotate 5)" in text
 
 
 def test_every_built_in_method_has_its_words_and_references():
