@@ -174,7 +174,7 @@ class Experiment:
     variants: Sequence[VariantResult]
     baseline: VariantResult | None = None  # what the training targets alone predict
     searched_folds: Sequence[int] = ()  # whose validation rows chose some variant's settings
-    row_kind: str = "image"  # or a case of several, a volume or a feature vector
+    row_kind: str = "image"  # or a case of several, or a volume
     grouped: bool = False
     repeats: bool = False  # the folds share their training rows and differ in their seeds
     seed: int = 0

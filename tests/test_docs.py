@@ -17,7 +17,9 @@ from trainables.catalogue import catalogue
 QUICK = ["protocol.trials=2", "protocol.folds=1", "search.epochs=15", "data.size=16"]
 
 
-@pytest.mark.parametrize(("name", "variants"), [("wider", 3), ("clinic", 1), ("methods", 3)])
+@pytest.mark.parametrize(
+    ("name", "variants"), [pytest.param("wider", 3, marks=pytest.mark.slow), ("clinic", 1), ("methods", 3)]
+)
 def test_the_guides(tmp_path, monkeypatch, command, name, variants):
     monkeypatch.chdir(tmp_path)
     write_data(tmp_path, rows=200)

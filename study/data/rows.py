@@ -26,9 +26,7 @@ class Frame:
 
     @property
     def row_kind(self) -> str:
-        if self.views or self.decoding.slices:
-            return "case" if self.views else "volume"
-        return "feature vector" if (self.decoding.height, self.decoding.width) == (1, 1) else "image"
+        return "case" if self.views else "volume" if self.decoding.slices else "image"
 
     def require_shape(self, images: NDArray[Any]) -> None:
         shape = (self.decoding.channels, self.decoding.height * (self.decoding.slices or 1), self.decoding.width)

@@ -43,7 +43,8 @@ class _Writer:
 
     def data(self) -> Iterator[str]:
         record, data, task = self.record, self.spec.data, self.experiment.task
-        frame, kind = record.decoding, record.row_kind
+        frame, vectors = record.decoding, (record.decoding.height, record.decoding.width) == (1, 1)
+        kind = "feature vector" if vectors else record.row_kind
         names = listing(list(task.names), 12) + (f" ({task.error_unit})" if task.error_unit else "")
         outcomes = "outcome" if len(task.names) == 1 else "outcomes"
         yield f"The data were {count(record.rows, kind)}, and the task was {data.task}, with the {outcomes} {names}."
@@ -57,14 +58,14 @@ class _Writer:
             yield f"{frame.slices} slices were taken from each volume."
         if frame.window:
             yield "Values from {:g} to {:g} were mapped to 8 bits.".format(*frame.window)
-        if kind != "feature vector":
+        if not vectors:
             how = "scaled and padded" if frame.resize == "pad" else "resized"
             yield f"Images were {how} to {frame.width} x {frame.height} pixels."
         if record.inputs:
             yield f"The models also received {listing([each.name for each in record.inputs], EVERY)}."
         if data.scale:
             yield "The target was learned in pixels, and converted by each image's own scale."
-        if kind != "feature vector":
+        if not vectors:
             yield from self._augmentation()
 
     def _augmentation(self) -> Iterator[str]:

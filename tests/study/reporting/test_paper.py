@@ -117,7 +117,6 @@ def test_feature_vectors_are_not_said_to_be_augmented_and_many_classes_get_a_tem
     data = {"task": "classification", "arrays": tmp_path / "x.npz", "augment": "auto"}
     text = methods_of(small_spec(data, protocol={"calibrate": True}), tmp_path / "run")
     assert ("400 feature vectors" in text, "augment" in text, "by a temperature" in text) == (True, False, True)
-    assert "Feature vectors" in (tmp_path / "run/tables/cohort.md").read_text()
 
 
 def test_a_frozen_backbone_is_said_to_see_enlarged_images_and_no_augmentation(tmp_path):
