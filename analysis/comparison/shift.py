@@ -138,6 +138,25 @@ class Shift:
     def sentences(self) -> list[str]:
         return [" ".join(self._about(name)) for name in self.sites]
 
+    @property
+    def warnings(self) -> list[str]:
+        """For the first screen, whose one score of a site may look well while its thresholds fail."""
+        tested = (site for site in self.sites if (site, self.winner) in self.scores)
+        return [next(self._about(site)) for site in tested if self._clearly_worse(site)]
+
+    def _clearly_worse(self, site: str) -> list[str]:
+        """The winner's main scores whose intervals there and on the internal test set do not overlap."""
+        here, there = (self.scores[name, str(self.winner)] for name in ("test", site))
+        main = (*self.task.usual_scores, "sensitivity", "specificity", self.internal.experiment.headline)
+        return [
+            name
+            for name in main
+            if name in there
+            and (
+                there[name].low > here[name].high if self.metrics[name].sign > 0 else there[name].high < here[name].low
+            )
+        ]
+
     def _about(self, site: str) -> Iterator[str]:
         if self.winner is None or (site, self.winner) not in self.scores:
             yield f"{site}: the winner has not been tested on this set. `study test` does that."
@@ -146,11 +165,7 @@ class Shift:
         label = self.internal.variants[self.winner].label
         usual = (*self.task.usual_scores, self.internal.experiment.headline)
         known = [name for name in usual if name in there and not math.isnan(there[name].estimate)]
-        worse = [
-            name
-            for name in known
-            if (there[name].low > here[name].high if self.metrics[name].sign > 0 else there[name].high < here[name].low)
-        ]
+        worse = self._clearly_worse(site)
         key = (worse or known)[0]
         metric, places = self.metrics[key], decimals([here[key].estimate])
         opening = f"{label} does clearly worse: its" if worse else f"{label}'s"

@@ -205,7 +205,10 @@ def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns
         "grids": _grids(comparison),
         "cohort": asdict(paper_tables.cohort(comparison)) if test else None,
         "effects": _effects(comparison),
-        "notes": list(map(str, experiment.notes)) if pictures else experiment.anonymous_notes,
+        "notes": [
+            *comparison.shift.warnings,
+            *(map(str, experiment.notes) if pictures else experiment.anonymous_notes),
+        ],
         "provenance": experiment.provenance,
         "ids": test.ids if pictures and test else None,
         "pictures": {row: pictures.image(row) for row in sorted(rows)} if pictures and test else None,

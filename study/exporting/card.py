@@ -25,6 +25,10 @@ APPROXIMATE = (
     "test rows, which stand in for the combined model's, and the scored rows are those same rows. `--fold N` or "
     "`--calibrate` makes them exact. The rate of false alarms is exact.\n"
 )
+ELSEWHERE = (
+    "They are for cases like the new data. The scored rows are the study's own, so what was seen on them neither "
+    "bears them out nor refutes them.\n"
+)
 LIMITS = """\
 - **This is not a medical device.** It is a research model, and must not decide anyone's care.
 - Each guarantee assumes that new cases are drawn as the calibration cases were: the same population, devices and \
@@ -74,7 +78,8 @@ def _promises(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -> I
     covered = seen(task.covers(scored, rules.conformal), task.coverable(scored))
     # Both the threshold and its check come from samples, so a promise that holds can look broken.
     luck = 2 * math.sqrt(rules.level * (1 - rules.level) * (1 / facts.calibration_rows + 1 / len(sizes)))
-    chance = "" if facts.approximate else f" Chance alone moves that by up to about {100 * luck:.1f} points."
+    is_check = not (facts.approximate or options.calibrate)
+    chance = f" Chance alone moves that by up to about {100 * luck:.1f} points." if is_check else ""
     yield f"- **Coverage.** {promise}.{whom} On the scored rows: {covered}.{chance} {size}"
     alarms = max(options.false_alarms, 1 / (facts.ordinary_rows + 1))
     ordinary = count(facts.ordinary_rows, "calibration row" if options.calibrate else "validation row")
@@ -100,10 +105,13 @@ def _promises(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -> I
         markdown_text(task.mistake_name(facts.referral.tolerance)),
     )
     rough = " It is approximate, as the same rows set the threshold for sensitivity." if options.sensitivity else ""
+    share = f"{1 - accepted.mean():.0%}"
+    expected = f"Expect {share} of cases to be referred, as on the scored rows"
+    expected = f"Of the scored rows, {share} were referred" if options.calibrate else expected
     yield (
         f"- **Referral.** {sure}, at most {100 * facts.referral.risk:g}% of the accepted cases are {mistake} "
-        f"(Clopper-Pearson).{whom}{rough} Expect {1 - accepted.mean():.0%} of cases to be referred, as on the scored "
-        f"rows. There, {wrong[accepted].sum():,} of the {accepted.sum():,} accepted were {mistake}: "
+        f"(Clopper-Pearson).{whom}{rough} {expected}. "
+        f"There, {wrong[accepted].sum():,} of the {accepted.sum():,} accepted were {mistake}: "
         f"{seen(wrong, accepted)}."
     )
 
@@ -199,6 +207,7 @@ def write(facts: Facts, cases: Cases, outcome: Outcome) -> str:
             *(f"- **{name}:** {markdown_text(text)}" for name, text in about.items() if text),
             "\n## Guarantees\n",
             APPROXIMATE if facts.approximate else EXACT,
+            *([ELSEWHERE] if facts.options.calibrate else []),
             *_promises(facts, cases, scored, outcome),
             *(f"- **Warning.** {markdown_text(text)}" for text in facts.warnings),
             "\n## Scores by subgroup\n",

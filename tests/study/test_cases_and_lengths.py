@@ -27,6 +27,7 @@ def test_a_label_that_shows_in_one_view_is_learned_whatever_the_order_and_the_nu
     results = study.load(run)
     assert results.summary()["accuracy"][0] > 0.9
     assert "base64" in results.report(include_images=True).read_text()
+    assert pd.read_csv(run / "tables/cohort.csv")["Cases"].sum() == 240
 
     new = write_exams(tmp_path / "new", 40, seed=1, most=6)
     model, table = study.load_predictor(study.export(run, tmp_path / "m", level=0.7)), pd.read_csv(new["labels"])
