@@ -18,7 +18,7 @@ from analysis.metrics.base import finite_mean
 ALIKE = 0.05  # the members' spread, as a share of the whole uncertainty
 MEMBERS_ALIKE = (
     "the members barely differ, so this is nearly a single network. To make them differ, raise the low end of the "
-    "range of their lr"
+    "range of their lr, which is search.NAME.lr in the spec"
 )
 
 

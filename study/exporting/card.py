@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from study.exporting.rules import Outcome, Rules
 from study.exporting.thresholds import Referral
 from study.storage.records import DataRecord
 
+FEWEST_TO_JUDGE = 20  # scored rows, with which a share is near enough to normal
 EXACT = "These are exact unless they say otherwise: the model never learned from the calibration rows.\n"
 APPROXIMATE = (
     "**Coverage, sensitivity and referral are approximate.** They were set on each fold's predictions of its own "
@@ -74,13 +76,30 @@ def _promises(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -> I
             return "no such case"
         return f"{by_group:.1%} by group and {by_image:.1%} by image" if facts.data.grouped else f"{by_image:.1%}"
 
+    def against(promised: float, happened: Mask, among: Mask, lowest_of: int = 1) -> str:
+        """Both a threshold and its check come from samples, so a promise that holds can look broken."""
+        groups = len(np.unique(group[among]))
+        if facts.approximate or options.calibrate or groups < FEWEST_TO_JUDGE:
+            return ""
+        luck = NormalDist().inv_cdf(1 - 0.025 / lowest_of) * math.sqrt(
+            promised * (1 - promised) * (1 + len(sizes) / facts.calibration_rows) / groups
+        )
+        chance = f"chance alone moves it by up to about {100 * luck:.1f} points"
+        if np.average(happened[among], weights=1 / sizes[group][among]) >= promised - luck:
+            return f" With {count(groups, 'group' if facts.data.grouped else 'row')}, {chance}."
+        return f" **That falls short**, as {chance}. The calibration rows may be unusually easy: `--calibrate` on more."
+
     promise, size = map(markdown_text, task.coverage_promise(scored.prediction, rules.conformal, rules.level))
-    covered = seen(task.covers(scored, rules.conformal), task.coverable(scored))
-    # Both the threshold and its check come from samples, so a promise that holds can look broken.
-    luck = 2 * math.sqrt(rules.level * (1 - rules.level) * (1 / facts.calibration_rows + 1 / len(sizes)))
-    is_check = not (facts.approximate or options.calibrate)
-    chance = f" Chance alone moves that by up to about {100 * luck:.1f} points." if is_check else ""
-    yield f"- **Coverage.** {promise}.{whom} On the scored rows: {covered}.{chance} {size}"
+    covers, among, lowest = task.covers(scored, rules.conformal), task.coverable(scored), ""
+    covered = seen(covers, among)
+    by_class = isinstance(rules.conformal, list)
+    judged = np.flatnonzero(np.bincount(scored.y) >= FEWEST_TO_JUDGE) if by_class else np.empty(0, int)
+    if len(judged):
+        worst = min(judged, key=lambda each: covers[scored.y == each].mean())
+        among = scored.y == worst
+        lowest = f" The lowest is for '{markdown_text(task.classes[worst])}': {seen(covers, among)}."
+    chance = against(rules.level, covers, among, max(len(judged), 1))
+    yield f"- **Coverage.** {promise}.{whom} {size} On the scored rows: {covered}.{lowest}{chance}"
     alarms = max(options.false_alarms, 1 / (facts.ordinary_rows + 1))
     ordinary = count(facts.ordinary_rows, "calibration row" if options.calibrate else "validation row")
     yield (
@@ -90,12 +109,12 @@ def _promises(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -> I
         f"scored rows: {seen(~rules.familiar(outcome))}."
     )
     if options.sensitivity is not None and rules.positive is not None:
-        caught = ~accepted | (scored.prediction.predicted == rules.positive)
+        caught, positive = ~accepted | (scored.prediction.predicted == rules.positive), scored.y == rules.positive
         yield (
             f"- **Sensitivity.** {sure}, at least {100 * options.sensitivity:g}% of the cases of "
             f"'{markdown_text(task.classes[rules.positive])}' are called so or referred.{whom} On the scored rows: "
-            f"{seen(caught, scored.y == rules.positive)}, and {rules.overlooked(outcome).mean():.1%} of all cases "
-            "were referred for this."
+            f"{seen(caught, positive)}.{against(options.sensitivity, caught, positive)} Of all cases, "
+            f"{rules.overlooked(outcome).mean():.1%} were referred for this."
         )
     if facts.referral is None:
         yield "- **No case is referred for its uncertainty**, as the export was given no `--risk` or `--refer`."
@@ -153,7 +172,10 @@ def _by_subgroup(facts: Facts, cases: Cases, scored: Scored, outcome: Outcome) -
         *(["Accepted and wrong"] if judged else []),
     ]
     return TextTable(
-        "Shares are of each subgroup's cases. Subgroups carry no guarantee but those above.", header, rows, 2
+        "Shares are of all of a subgroup's cases, referred or not. Subgroups carry no guarantee but those above.",
+        header,
+        rows,
+        2,
     )
 
 
@@ -188,7 +210,7 @@ def write(facts: Facts, cases: Cases, outcome: Outcome) -> str:
             )
             for fold in facts.folds
         },
-        "Calibrated on": f"{count(facts.calibration_rows, 'row')} of {origin}, one a group",
+        "Calibrated on": f"{count(facts.calibration_rows, 'row')} of {origin}, one from each group",
         "Scored on": (
             f"{count(len(cases), 'row')} of the study, each by the one fold that held it out: "
             if facts.stand_in

@@ -55,7 +55,7 @@ function drawCaseList(variant) {
     (data.status ? " To see the cases, run study dashboard, or study report --include-images." : "");
   fill("case-list", table("cases", {
     title: "All cases", header, rows, left: truth ? 3 : 0, most: 10, sort: [header.length - 2, -1],
-    text: truth ? "Click a case, or a point, to see its image." : anonymous,
+    text: truth ? "Click a case, or a point, to see its image, and on the dashboard where the model looked." : anonymous,
   }));
 }
 
@@ -63,7 +63,8 @@ function drawCases(variant) {
   const cases = variant.cases;
   const texts = data.texts.cases;
   drawPicked(variant);
-  const galleries = Object.entries(GALLERIES).filter(([name]) => cases?.galleries?.[name].length);
+  const repeats = (name) => name === "wrong" && cases.galleries.wrong.every((row) => cases.galleries.errors.includes(row));
+  const galleries = Object.entries(GALLERIES).filter(([name]) => cases?.galleries?.[name].length && !repeats(name));
   fill("galleries", galleries.map(([name, title]) => [
     heading(title), element("div", { className: "gallery" }, cases.galleries[name].map((row) => card(variant, row, caseLink(variant, row, name)))),
   ]), galleries.length && caption(data.texts.case_key));

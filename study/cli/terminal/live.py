@@ -76,7 +76,9 @@ class Display(Listener):
 
     def _ending(self, variant: VariantProgress) -> str:
         work = f"{count(variant.ended_trials, 'trial')} and {count(len(variant.folds), 'fold')}"
-        best = f"; its best trial had {self._spec.objective} {variant.best.value:.4g}" if variant.best else ""
+        best = (
+            f"; on one fold, its best trial had {self._spec.objective} {variant.best.value:.4g}" if variant.best else ""
+        )
         return f"{variant.label}: {state_in_words(variant.state)} after {work}{best}"
 
 

@@ -106,11 +106,11 @@ def _show_power(plan: Plan, console: Console) -> None:
     ways |= {"two variants": found(variants=2)} if variants > 2 else {}
     if not protocol.crossed and data.parts is None:
         ways["`test: cross`"] = found(folds=max(protocol.folds, 5), groups=len(set(data.units)), crossed=True)
-    sharper = "; ".join(f"{way}: {value:.2g}" for way, value in ways.items() if value < 0.95 * found())
+    sharper = ", and ".join(f"{value:.2g} with {way}" for way, value in ways.items() if value < 0.95 * found())
     subject = "fits" if protocol.folds == 1 else "variants"
     console.print(
         f"Verdict: expect it to tell {subject} apart that differ by about {found():.2g}{task.usual_noise.unit}."
-        + (f" To sharpen it, {sharper}." if sharper else "")
+        + (f" That would be {sharper}." if sharper else "")
     )
 
 

@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 import study
+from analysis.metrics import guarantees
 from analysis.tasks import Box
 from study.exporting.exporter import export
 from study.exporting.image_statistics import is_blank
@@ -147,6 +148,19 @@ def test_an_unreachable_risk_writes_no_model_and_names_one_that_can_be_had(train
         command("export", trained / "run", "-o", tmp_path / "m", "--risk", lowest - 0.0011, "--tolerance", "8")[0] == 2
     )
     assert command("export", trained / "run", "-o", tmp_path / "m", "--risk", lowest, "--tolerance", "8")[0] == 0
+
+
+def test_the_card_says_so_when_the_scored_rows_fall_short_of_a_promise(tmp_path):
+    data = write_data(tmp_path, "classification", rows=500)
+    run_inline(small_spec(data, protocol={"test_share": 0.6}), tmp_path / "fair")
+    assert "falls short" not in export(tmp_path / "fair", tmp_path / "m", ExportOptions(level=0.8))
+    table = pd.read_csv(data["labels"], dtype={"id": str}).assign(part=["train"] * 200 + ["test"] * 300)
+    scored = 200 + guarantees.halve(table["id"].to_numpy()[200:], seed=0)[1]
+    table.loc[scored[table["kind"][scored] == "bright"][::2], "kind"] = "dim"  # which no set will hold
+    table.to_csv(data["labels"], index=False)
+    run_inline(small_spec(data | {"split": "part"}), tmp_path / "unfair")
+    card = export(tmp_path / "unfair", tmp_path / "m", ExportOptions(level=0.8))
+    assert re.search(r"The lowest is for 'dim': [\d.]+%\. \*\*That falls short", card)
 
 
 def test_new_data_can_calibrate_but_the_studys_own_cannot(trained, tmp_path):
