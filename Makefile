@@ -15,7 +15,7 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/study run digits --out runs/digits
-	$(BIN)/study run digit-angles --out runs/digit-angles
+	$(BIN)/study run digit-angles --out runs/digit-angles --set search.epochs=15
 
 test: install
 	$(BIN)/pytest -n 2 --dist worksteal
