@@ -19,6 +19,14 @@ def _own_cache_and_one_thread(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _seeded():
+    """A test's random tensors do not depend on the tests that ran before it."""
+    import torch
+
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "STUDY_TEST_DATA" not in os.environ:

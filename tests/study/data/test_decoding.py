@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pydicom
 import pytest
@@ -28,7 +30,7 @@ GREY = Image.fromarray(RAMP.astype(np.uint8))
         dicom((255 - RAMP) * 16, "MONOCHROME1", PresentationLUTShape="INVERSE"),
         dicom(RAMP + 500, RescaleSlope=2, RescaleIntercept=-1000, WindowCenter=[255.5, 9], WindowWidth=[511, 9]),
     ],
-    ids=lambda raw: str(len(raw)),
+    ids=itertools.count(),
 )
 def test_every_form_of_one_picture_gives_its_pixels(raw):
     pixels, size = decode(raw, SAME)
@@ -71,7 +73,7 @@ def test_padding_keeps_the_shape_and_boxes_follow():
         (dicom(np.stack([RAMP] * 3)), "3 frames"),
         (saved(Image.new("1", (10_001, 10_000))), "limit of 100,000,000"),
     ],
-    ids=lambda value: str(len(value)),
+    ids=["empty", "text", "TIFF frames", "DICOM frames", "too large"],
 )
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_what_cannot_be_one_image_gets_its_cause(raw, message):

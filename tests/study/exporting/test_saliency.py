@@ -28,12 +28,15 @@ def planted(seed, brightness):
 
 @pytest.fixture(scope="module", params=["classification", "regression"])
 def model(request, tmp_path_factory):
-    """The class is whether there is a patch. The number is its brightness, with noise that grows with it."""
+    """Half of the images have a patch. It is the class, or it raises the number and its noise.
+
+    Covering a patch gives an image without one, so the model must have learned from such images too.
+    """
     folder, rng = tmp_path_factory.mktemp("saliency"), np.random.default_rng(0)
     numeric = request.param == "regression"
-    brightness = rng.integers(60, 256, 400) if numeric else np.arange(400) % 2 * 230
+    brightness = np.arange(400) % 2 * 230
     images = np.stack([planted(seed, each)[0] for seed, each in enumerate(brightness)])
-    y = brightness + rng.normal(0, (brightness - 50) / 8) if numeric else brightness > 0
+    y = brightness + rng.normal(0, 5 + brightness / 4) if numeric else brightness > 0
     variants = {"backbone": "small_cnn", "output": "gaussian" if numeric else "linear"}
     spec = small_spec({"task": request.param, "arrays": (images, y * 1)}, variants=variants, search={"epochs": 10})
     run_inline(spec, folder / "run")
@@ -53,7 +56,9 @@ def test_a_planted_patch_is_found_by_both_maps(model):
     doubt, inside = np.array([each.uncertainty for each in maps]), np.array(masks)
     assert np.abs(doubt[inside]).mean() > 3 * np.abs(doubt[~inside]).mean()
     if predictor._about.task == "regression":
-        assert doubt[inside].mean() > 0  # a brighter patch has the noisier target
+        std_without, std_with = predictor.predict(np.stack([planted(1000, each)[0] for each in (0, 230)]))["std"]
+        assert std_with > 1.5 * std_without  # the model has learned that a patch brings noise
+        assert doubt[inside].mean() > 0.1 * (std_with**2 - std_without**2)
 
 
 def test_the_maps_change_when_the_weights_are_randomised(model):
