@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.predictions import ClassPrediction, Floats
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 
 KEYS = ("variant", "fold", "split", "id", "group")
 GAUSSIAN = ("mean", "std", "std_model")

@@ -10,9 +10,9 @@ import pandas as pd
 
 from analysis.comparison.comparison import Comparison
 from analysis.experiment import Experiment
-from analysis.foreign_table import from_table
+from analysis.imported.table import from_table
 from analysis.report import tables
-from analysis.report.files import write_report
+from analysis.report.writing import write_report
 
 
 @dataclass(frozen=True)

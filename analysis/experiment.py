@@ -12,7 +12,7 @@ from analysis.metrics.selective import choose_confidence
 from analysis.predictions import Integers, Scored
 from analysis.records import History, Note, Status, Trial, best_trial
 from analysis.tasks.base import Task
-from search_spaces.errors import InputError, suggest
+from search_spaces.common.errors import InputError, suggest
 from search_spaces.grid import TIMM_HUB, TRANSFORMERS
 
 AXES = ("backbone", "transfer", "pretraining", "output", "ensemble", "layers")

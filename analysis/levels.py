@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.predictions import Floats, Mask
-from search_spaces.cells import identifies
+from search_spaces.common.cells import identifies
 
 RANGES = 5
 FEW = 12  # distinct values, up to which even numbers are names

@@ -15,8 +15,8 @@ import torch
 import study
 from benchmarks.bone_age import timed_module, timed_study
 from benchmarks.timing import real_data, seconds
+from study.cluster.ray_session import ALLOCATOR
 from study.data.cache import cores
-from study.engine.ray_session import ALLOCATOR
 from trainables.models.encoder import Encoder
 
 FOLDS, ROWS = 2, 12_000

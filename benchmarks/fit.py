@@ -19,11 +19,11 @@ import torch
 from benchmarks.bone_age import data_block
 from benchmarks.timing import SEEDS, real_data
 from search_spaces.loading import load_spec
+from study.cluster.ray_session import ALLOCATOR
 from study.data.cache import cores
-from study.engine.files import Files
-from study.engine.graph import Graph
-from study.engine.plan import make_plan
-from study.engine.ray_session import ALLOCATOR
+from study.planning.graph import Graph
+from study.planning.plan import make_plan
+from study.planning.stage_inputs import Files
 from study.storage.stages import StageStore
 from trainables.stages.context import Context
 from trainables.stages.worker import run_stage

@@ -20,10 +20,10 @@ import torch
 
 from benchmarks.bone_age import data_block, timed_study
 from search_spaces.loading import load_spec
+from study.cluster.ray_session import ALLOCATOR
 from study.data.cache import cores
-from study.engine.graph import Graph
-from study.engine.plan import make_plan
-from study.engine.ray_session import ALLOCATOR
+from study.planning.graph import Graph
+from study.planning.plan import make_plan
 from trainables.configs import ModelConfig
 from trainables.models.network import Network
 from trainables.models.precision import fastest

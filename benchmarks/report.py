@@ -10,9 +10,9 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 from analysis.comparison.comparison import Comparison
-from analysis.report.files import write_report
+from analysis.report.writing import write_report
 from benchmarks.timing import seconds
-from tests.analysis.simulated import simulate
+from tests.support.simulated import simulate
 
 AXES = (
     ("resnet18", "densenet121", "vgg16"),

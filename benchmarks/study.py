@@ -22,9 +22,9 @@ import study
 from benchmarks.bone_age import data_block, timed_module, timed_study
 from benchmarks.timing import SEEDS
 from search_spaces.loading import load_spec
-from study.engine.graph import Graph
-from study.engine.plan import make_plan
 from study.engine.variant_run import variant_runs
+from study.planning.graph import Graph
+from study.planning.plan import make_plan
 from study.storage.run_folder import RunFolder
 
 TRIALS = 4

@@ -9,7 +9,7 @@ from analysis.comparison.intervals import BootstrapScores, t_factor
 from analysis.comparison.resampling import combined
 from analysis.comparison.verdict import decide, detectable_difference
 from analysis.metrics import guarantees
-from tests.analysis.simulated import referral_on, simulate_study
+from tests.support.simulated import referral_on, simulate_study
 
 SIZES = ((6, 5), (6, 3), (24, 5))
 

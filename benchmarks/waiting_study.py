@@ -7,15 +7,19 @@ from pathlib import Path
 from unittest import mock
 
 from search_spaces.loading import load_spec
+from study.cluster.backend import on_ray
 from study.engine.listener import Listener
-from study.engine.runner import on_ray, run_study
+from study.runner import run_study
 
 
 def run_waiting(slots: int, trials: int, seconds: float) -> list[dict]:
     """The records of the trials of one variant."""
     os.environ["WAIT_SECONDS"] = str(seconds)
     spec = {"extends": "digits", "variants": {"ensemble": "none"}, "protocol": {"trials": trials, "folds": 1}}
-    with tempfile.TemporaryDirectory() as folder, mock.patch("study.engine.ray_session.local_cpus", return_value=slots):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch("study.cluster.ray_session.local_cpus", return_value=slots),
+    ):
         run_study(
             load_spec(spec | {"plugins": Path(__file__).with_name("waiting.py")}),
             "spec",

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from search_spaces.common.errors import InputError
 from search_spaces.distributions import Distribution
-from search_spaces.errors import InputError
 from search_spaces.tasks import EVERY_TASK
 
 Settings = dict[str, Any]  # one trial's value of each setting

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from search_spaces.errors import InputError, suggest
+from search_spaces.common.errors import InputError, suggest
 
 
 @dataclass(frozen=True)

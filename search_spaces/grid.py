@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field, replace
 
 from search_spaces.catalogue import Catalogue
+from search_spaces.common.errors import raise_all, suggest
 from search_spaces.distributions import Choice
-from search_spaces.errors import raise_all, suggest
 from search_spaces.schema import Grid, Spec
 from search_spaces.space import fit_space, search_problems
 from search_spaces.tasks import TASKS

@@ -9,8 +9,8 @@ from typing import Any
 from search_spaces import distributions
 from search_spaces.augmentation import FAMILIES
 from search_spaces.catalogue import Catalogue, Setting, Settings
+from search_spaces.common.errors import InputError, suggest
 from search_spaces.distributions import Choice, Distribution, fixed, is_fixed
-from search_spaces.errors import InputError, suggest
 from search_spaces.schema import Spec
 from search_spaces.tasks import TASKS
 

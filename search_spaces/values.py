@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, TypeAdapter
 
 from search_spaces.augmentation import Augment
-from search_spaces.cells import PART_NAMES
+from search_spaces.common.cells import PART_NAMES
 
 MAX_SIZE = 4096
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20

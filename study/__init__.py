@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from search_spaces.catalogue import Setting
+    from search_spaces.common.errors import InputError
     from search_spaces.distributions import Choice, Range
-    from search_spaces.errors import InputError
     from search_spaces.schema import Spec
     from study.api import export, load, load_dataset, load_predictor, run, search_space, test, trainable
     from trainables.ensembles.base import Ensemble
+    from trainables.extension.registry import register
     from trainables.models.backbone import Backbone
     from trainables.outputs.base import Output
-    from trainables.registry import register
     from trainables.tasks.regression import Gaussian
 
 __all__ = [
@@ -46,12 +46,12 @@ _HOMES = {
     "Choice": "search_spaces.distributions",
     "Ensemble": "trainables.ensembles.base",
     "Gaussian": "trainables.tasks.regression",
-    "InputError": "search_spaces.errors",
+    "InputError": "search_spaces.common.errors",
     "Output": "trainables.outputs.base",
     "Range": "search_spaces.distributions",
     "Setting": "search_spaces.catalogue",
     "Spec": "search_spaces.schema",
-    "register": "trainables.registry",
+    "register": "trainables.extension.registry",
 }
 
 

@@ -16,8 +16,8 @@ from study.exporting.options import ExportOptions
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from study.exporting.predictor import Predictor
     from study.results import Results
+    from study.serving.predictor import Predictor
 
 PathLike = str | os.PathLike[str]
 
@@ -60,8 +60,9 @@ def run(
     A dict may hold the data itself: `arrays: (x, y)`, or a DataFrame as `labels`.
     A variant that fails does not raise: see `complete` and `summary()` of the results.
     """
-    from study.cli.terminal.live import Display
-    from study.engine.runner import default_folder, on_ray, run_study
+    from study.cluster.backend import on_ray
+    from study.runner import default_folder, run_study
+    from study.terminal.live import Display
 
     with _loaded(spec, data) as loaded:
         folder = default_folder(loaded) if out is None else Path(out)
@@ -87,9 +88,9 @@ def test(
     `source` is a table (a file or a DataFrame), an .npz, a folder for each class, (images, labels), or a spec.
     The keywords are the command's. `summary(split=name)` of the results has the scores.
     """
-    from study.cli.terminal.live import Display
-    from study.engine.runner import on_ray
-    from study.testing import Request, score_sets
+    from study.cluster.backend import on_ray
+    from study.other_data.request import Request, score_sets
+    from study.terminal.live import Display
 
     folder = run if isinstance(run, str | os.PathLike) else run.path
     request = Request(source, images, name, corrupt, None if data is None else Path(data), _paths(plugin))
@@ -112,7 +113,7 @@ def load(run: PathLike) -> "Results":
 
 def load_dataset(spec: SpecLike, *, data: PathLike | None = None) -> LabelledImages:
     """A spec's data as the models get it: `.ids`, `.images` (N, C, H, W) and `.targets`, in the table's order."""
-    from study.data.dataset import of_spec
+    from study.data.loading import of_spec
 
     with _loaded(spec, data) as loaded:
         found = of_spec(loaded, describe(spec))
@@ -144,7 +145,7 @@ def export(
     With `onnx` and no `out`, only the ONNX file is written, and its path is returned.
     """
     from study.exporting import exporter
-    from trainables import plugins
+    from trainables.extension import plugins
 
     if plugin:
         plugins.load(_paths(plugin))
@@ -170,7 +171,7 @@ def export(
 
 def load_predictor(model: PathLike, *, device: str = "auto") -> "Predictor":
     """The model that `study export` wrote. Its `predict` returns a row per image."""
-    from study.exporting.predictor import Predictor
+    from study.serving.predictor import Predictor
 
     return Predictor(model, device)
 
@@ -183,8 +184,8 @@ def trainable(
     `variant` is a short name that `study plan` lists, or any six-part id. After each epoch a trial reports `score`, the
     validation objective signed so that lower is better. Its last report is the score of the model that it kept.
     """
-    from study.engine.plain_tune import make_trainable, one_variant
-    from study.engine.plan import make_plan
+    from study.cluster.plain_tune import make_trainable, one_variant
+    from study.planning.plan import make_plan
 
     with _loaded(spec, data) as loaded:
         narrowed, chosen = one_variant(loaded, variant, describe(spec))
@@ -193,8 +194,8 @@ def trainable(
 
 def search_space(spec: SpecLike, variant: str, *, data: PathLike | None = None) -> Settings:
     """The space that a study would search for this variant, as a Tuner's `param_space`."""
-    from study.engine.plain_tune import one_variant, tune_space
-    from study.engine.plan import space_of
+    from study.cluster.plain_tune import one_variant, tune_space
+    from study.planning.plan import space_of
     from trainables.catalogue import catalogue
 
     with _loaded(spec, data) as loaded:

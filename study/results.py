@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from analysis import long_table
 from analysis.evaluation import Evaluation
-from search_spaces.errors import InputError, suggest
+from search_spaces.common.errors import InputError, suggest
 from study.reporting.report import write_run_report
 from study.storage.reader import RunReader
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from search_spaces.tasks import TASKS
-from tests.samples import CHECKOUT
+from tests.support.samples import CHECKOUT
 
 TASK_CLASSES = {"Regression", "Box", "Classification", "GaussianPrediction", "ClassPrediction"}
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from search_spaces.augmentation import Augment
-from search_spaces.errors import cause_of
+from search_spaces.common.errors import cause_of
 from trainables import devices
 from trainables.configs import FIT_SETTINGS, ModelConfig
 from trainables.data.batches import Batches, Rows

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 
 INSTALL = "with the command on pytorch.org/get-started"
 PRETEND = "STUDY_PRETEND_GPUS"  # set on a test's nodes, whose GPUs exist only in Ray's books

@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from analysis.records import Cause, History
-from trainables.caller_methods import CallerMethod
 from trainables.configs import FittedConfig, StageKind, StageParams
-from trainables.plugins import Plugin
+from trainables.extension.caller_methods import CallerMethod
+from trainables.extension.plugins import Plugin
 
 CHUNK_BYTES = 2**26  # files cross the network in pieces of this size
 SNAPSHOT, KEPT = "snapshot", "kept"

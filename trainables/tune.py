@@ -14,7 +14,7 @@ import torch
 from ray import tune
 from torch import Tensor
 
-from search_spaces.files import make_private, write_atomically
+from search_spaces.common.files import make_private, write_atomically
 from trainables import devices
 from trainables.checkup import NodeFacts, node_facts
 from trainables.messages import CHUNK_BYTES, KEPT, MEMBERS, SNAPSHOT, DriverFile, Job

@@ -11,7 +11,7 @@ from analysis.experiment import VariantResult
 from analysis.formats import decimals, listing, number
 from analysis.metrics.base import Metric
 from analysis.tasks.base import Task
-from search_spaces.errors import count
+from search_spaces.common.errors import count
 
 KEPT = 80  # percent of the cases
 

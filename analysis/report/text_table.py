@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from analysis.report.latex import to_latex
-from search_spaces.cells import as_text
+from search_spaces.common.cells import as_text
 
 
 def markdown_text(text: str) -> str:

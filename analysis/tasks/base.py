@@ -15,7 +15,7 @@ from analysis.metrics import guarantees
 from analysis.metrics.base import Column, Metric
 from analysis.metrics.selective import choose_confidence, selective_risk
 from analysis.predictions import Floats, Integers, Mask, Prediction, Scored
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 
 COVERAGES = np.arange(1, 101) / 100
 Columns = dict[str, Any]  # of a table or a figure, each an array

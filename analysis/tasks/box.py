@@ -14,8 +14,8 @@ from analysis.metrics.base import Metric
 from analysis.predictions import Floats, GaussianPrediction, Scored
 from analysis.tasks.base import PageTexts
 from analysis.tasks.regression import Regression
-from search_spaces import cells
-from search_spaces.errors import InputError
+from search_spaces.common import cells
+from search_spaces.common.errors import InputError
 
 CORNER_NAMES = (
     ("x1", "y1", "x2", "y2"),

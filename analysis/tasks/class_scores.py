@@ -21,8 +21,8 @@ from analysis.metrics.selective import AUGRC, AURC, EXCESS_AURC, aurc_by
 from analysis.predictions import ClassPrediction, Scored
 from analysis.tasks import diagnostic_plots
 from analysis.tasks.base import Plot, Task
-from search_spaces import cells
-from search_spaces.errors import InputError, some, suggest
+from search_spaces.common import cells
+from search_spaces.common.errors import InputError, some, suggest
 
 MOST_RANKED = 100  # classes, past which ROC AUC and average precision take too long
 MOST_BY_CLASS = 20  # classes, past which scores are only averaged

@@ -21,7 +21,7 @@ from analysis.metrics.calibration import (
 from analysis.predictions import ClassPrediction, Floats, Integers, Mask, Scored
 from analysis.tasks.base import CasePlot, Columns, Figure, PageTexts, UsualNoise
 from analysis.tasks.class_scores import ClassScores
-from search_spaces.errors import some
+from search_spaces.common.errors import some
 
 MOST_PROBABILITIES = 100  # classes, past which an answer has no p_ columns
 PROBABILITY_FLOOR = 1e-12  # other tools often round probabilities to 0

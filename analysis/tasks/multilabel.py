@@ -19,8 +19,8 @@ from analysis.metrics.selective import AURC
 from analysis.predictions import FindingsPrediction, Floats, Mask, Scored
 from analysis.tasks import diagnostic_plots
 from analysis.tasks.base import CasePlot, Columns, Figure, PageTexts, Plot, Task, UsualNoise
-from search_spaces import cells
-from search_spaces.errors import some
+from search_spaces.common import cells
+from search_spaces.common.errors import some
 
 MOST_BY_FINDING = 40  # findings, past which scores are only averaged
 PROBABILITY_FLOOR = 1e-12

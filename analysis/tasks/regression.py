@@ -16,7 +16,7 @@ from analysis.metrics.calibration import COVERAGE90, CRPS, GAUSSIAN_NLL, WIDTH90
 from analysis.metrics.selective import QP20, quantile_performance
 from analysis.predictions import Floats, GaussianPrediction, Mask, Scored
 from analysis.tasks.base import COVERAGES, CasePlot, Columns, Figure, Line, PageTexts, Plot, Task, UsualNoise
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 
 INTERVAL_LEVELS = np.r_[np.arange(0.05, 0.96, 0.05), 0.99]
 

@@ -15,7 +15,7 @@ from PIL import Image
 from torch.utils.data import Dataset, TensorDataset
 
 from benchmarks.scripts.training import fit, pretrain
-from study.engine.ray_session import ray_session
+from study.cluster.ray_session import ray_session
 
 PRETRAININGS = ["none", "dml", "cae"]
 

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from search_spaces.errors import InputError, StudyStopped
+from search_spaces.common.errors import InputError, StudyStopped
 from study.cli import (
     cache,
     dashboard,
@@ -23,7 +23,7 @@ from study.cli import (
     status,
     test,
 )
-from study.cli.terminal.text import printable
+from study.terminal.text import printable
 
 BAD_INPUT, INTERRUPTED = 2, 130
 

@@ -3,9 +3,9 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-from search_spaces.errors import count
+from search_spaces.common.errors import count
 from study.cli.options import option
-from study.cli.terminal.text import make_console, table
+from study.terminal.text import make_console, table
 
 
 def cache(clear: Annotated[bool, option("Remove all that no running study uses.", "--clear")] = False) -> None:

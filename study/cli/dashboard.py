@@ -1,7 +1,7 @@
 from typing import Annotated
 
 from study.cli.options import MovedOption, PluginOption, RunArgument, load_plugins, option
-from study.cli.terminal.text import printable
+from study.terminal.text import printable
 
 
 def dashboard(

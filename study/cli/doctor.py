@@ -1,12 +1,12 @@
 import typer
 
 from study.cli.options import AddressOption
-from study.cli.terminal.text import make_console
+from study.terminal.text import make_console
 
 
 def doctor(address: AddressOption = None) -> None:
     """Check that this machine, or a cluster, can run a study, and say what to mend."""
-    from study.engine.doctor import examine
+    from study.cluster.doctor import examine
 
     console, problems = make_console(), 0
     for level, text in examine(address):

@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 from study.cli.options import option
-from study.cli.terminal.text import make_console
+from study.terminal.text import make_console
 
 
 def evaluate(
@@ -28,9 +28,9 @@ def evaluate(
     ] = None,
 ) -> None:
     """Analyse the predictions of any other tool."""
-    from analysis.report.files import write_report
-    from study.cli.terminal.results import show_results
-    from study.reporting.foreign import analyse_table
+    from analysis.report.writing import write_report
+    from study.reporting.imported import analyse_table
+    from study.terminal.results import show_results
 
     if out and (out / "run.json").exists():
         raise InputError(f"--out {out}: this is a run folder, which has a report of its own. Choose another.")

@@ -2,8 +2,8 @@ from pathlib import Path
 from typing import Annotated
 
 from study.cli.options import DeviceOption, MovedOption, PluginOption, RunArgument, load_plugins, option
-from study.cli.terminal.text import printable
 from study.exporting.options import ExportOptions
+from study.terminal.text import printable
 
 
 def export(

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from search_spaces.errors import InputError, count, some
-from search_spaces.files import write_atomically
+from search_spaces.common.errors import InputError, count, some
+from search_spaces.common.files import write_atomically
 from study.cli.options import option
-from study.cli.terminal.text import make_console
+from study.terminal.text import make_console
 
 
 def init(

@@ -26,6 +26,6 @@ PluginOption = Annotated[list[Path] | None, option("A plug-in file that the stud
 def load_plugins(paths: list[Path] | None) -> None:
     """Only files that the user names here are run, never any that a run folder or a model names."""
     if paths:
-        from trainables import plugins
+        from trainables.extension import plugins
 
         plugins.load(paths)

@@ -15,9 +15,9 @@ def plan(
     from search_spaces.loading import load_spec
 
     loaded = load_spec(spec, data, changes or ())  # a bad spec is refused before torch is imported
-    from study.cli.terminal.live import Display
-    from study.cli.terminal.planning import show_plan
-    from study.engine.plan import make_plan
+    from study.planning.plan import make_plan
+    from study.terminal.live import Display
+    from study.terminal.planning import show_plan
 
     display = Display()
     show_plan(make_plan(loaded, spec, display.decoding), preview, estimate, display.console)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from study.cli.options import DeviceOption, PluginOption, load_plugins, option
-from study.cli.terminal.text import printable
+from study.terminal.text import printable
 
 
 def predict(
@@ -18,7 +18,7 @@ def predict(
     device: DeviceOption = "auto",
 ) -> None:
     """Predict new images, with their uncertainty and referrals."""
-    from study.exporting.answers import write_answers
+    from study.serving.answers import write_answers
 
     load_plugins(plugin)
     print(printable(write_answers(model, inputs, images, out, device, explain)), file=sys.stderr)

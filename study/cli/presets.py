@@ -1,6 +1,6 @@
 import textwrap
 
-from study.cli.terminal.text import make_console
+from study.terminal.text import make_console
 
 
 def presets() -> None:

@@ -12,9 +12,9 @@ def report(
 ) -> None:
     """Print the tables, and write the report, the tables and a methods section into RUN, or a mirror's NAME-report/."""
     from analysis.formats import file_stem
-    from study.cli.terminal.results import report_run
     from study.storage.mirror import readable
     from study.storage.remote import is_url
+    from study.terminal.results import report_run
 
     load_plugins(plugin)
     out = Path(f"{file_stem(run.rstrip('/').rpartition('/')[2])}-report") if is_url(run) else None

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from search_spaces.errors import StudyStopped
+from search_spaces.common.errors import StudyStopped
 from study.cli.options import AddressOption, DataOption, SetOption, SpecArgument, option
 
 INCOMPLETE = 1
@@ -24,9 +24,10 @@ def run(
     from search_spaces.loading import load_spec
 
     loaded = load_spec(spec, data, changes or ())  # a bad spec is refused before torch is imported
-    from study.cli.terminal.live import Display
-    from study.cli.terminal.results import report_run
-    from study.engine.runner import default_folder, on_ray, run_study
+    from study.cluster.backend import on_ray
+    from study.runner import default_folder, run_study
+    from study.terminal.live import Display
+    from study.terminal.results import report_run
 
     for stop in (signal.SIGINT, signal.SIGTERM):  # a scheduler's stop is as orderly as Ctrl-C
         signal.signal(stop, signal.default_int_handler)

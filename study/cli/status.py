@@ -2,9 +2,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from search_spaces.errors import count
+from search_spaces.common.errors import count
 from study.cli.options import RunOrMirror
-from study.cli.terminal.text import make_console
+from study.terminal.text import make_console
 
 
 def status(run: RunOrMirror) -> None:
@@ -17,8 +17,8 @@ def status(run: RunOrMirror) -> None:
 
 def _show(run: Path) -> None:
     from analysis.formats import duration
-    from study.cli.terminal.progress import progress_table
     from study.storage.run_folder import RunFolder
+    from study.terminal.progress import progress_table
 
     folder, console = RunFolder(run), make_console()
     spec, progress, running = folder.manifest().spec, folder.progress(), folder.is_running()

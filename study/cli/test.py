@@ -21,10 +21,10 @@ def test(
     address: AddressOption = None,
 ) -> None:
     """Score every variant of a finished study on other labelled data, with no training."""
-    from study.cli.terminal.live import Display
-    from study.cli.terminal.results import report_run
-    from study.engine.runner import on_ray
-    from study.testing import Request, score_sets
+    from study.cluster.backend import on_ray
+    from study.other_data.request import Request, score_sets
+    from study.terminal.live import Display
+    from study.terminal.results import report_run
 
     score_sets(run, Request(source, images, name, corrupt, data, plugin or ()), Display(), on_ray(address))
     report_run(run, only_other_data=True)

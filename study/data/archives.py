@@ -3,7 +3,7 @@
 import zipfile
 from pathlib import Path
 
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 
 FREE_BYTES = 2**28  # an archive may always expand to this size
 MAX_EXPANSION = 200

@@ -21,10 +21,10 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
 from analysis.predictions import Floats, Integers, Mask
-from search_spaces.errors import StudyStopped, cause_of
-from search_spaces.files import make_private, write_atomically
+from search_spaces.common.errors import StudyStopped, cause_of
+from search_spaces.common.files import make_private, write_atomically
 from study.data.images.decoding import READING, Decoded, Decoding, decode_array
-from study.data.images.files import ImageFile
+from study.data.images.index import ImageFile
 from study.data.images.pixels import LOW_CONTRAST, contrast
 from study.data.images.reading import decode_file
 

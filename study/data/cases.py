@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from search_spaces.errors import InputError, count, some
+from search_spaces.common.errors import InputError, count, some
 from study.data import cache
-from study.data.findings import Findings
-from study.data.rows import Dataset
+from study.data.dataset import Dataset
+from study.data.inspection import Findings
 from study.data.tables.table import Texts, texts
 
 MAX_VIEWS = 64

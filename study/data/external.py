@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from search_spaces import cells
-from search_spaces.errors import InputError, count, raise_all, some
+from search_spaces.common import cells
+from search_spaces.common.errors import InputError, count, raise_all, some
 from search_spaces.loading import validated
 from search_spaces.schema import FROM_DICOM, Data, External, Pattern, Spec
-from study.data import cache, dataset
-from study.data.findings import Findings
-from study.data.images.files import ImageIndex
+from study.data import cache, loading
+from study.data.dataset import Dataset, Frame
+from study.data.images.index import ImageIndex
+from study.data.inspection import Findings
 from study.data.readers import read_listing
 from study.data.readers.listing import Listing
-from study.data.rows import Dataset, Frame
 from study.data.suspicions import patient_columns
 from study.data.tables.table import Texts
 from study.data.tasks import TASKS
@@ -73,9 +73,9 @@ def load_external(
         data = data if every_part else data.model_copy(update={"where": _test_part(data, listing) | data.where})
         if data.labels and data.target != wanted:
             findings.warn(f"{some(data.target, 20)} is taken for the study's {some(wanted, 20) or 'target'}")
-        new = dataset.load(data, spec.protocol.seed, findings, progress, like=frame)
+        new = loading.load(data, spec.protocol.seed, findings, progress, like=frame)
         if data.where and not block.where:
-            findings.drop("outside its official test part", findings.dropped.pop(dataset.OUTSIDE_WHERE, 0))
+            findings.drop("outside its official test part", findings.dropped.pop(loading.OUTSIDE_WHERE, 0))
         _refuse_seen(new, seen, data.match_case, findings)
         named = Targets(new.targets, [_as_in_the_study(name, block, spec.data, seen) for name in new.names])
         new = replace(

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from search_spaces.errors import InputError
-from search_spaces.files import atomic_file, write_atomically
+from search_spaces.common.errors import InputError
+from search_spaces.common.files import atomic_file, write_atomically
 from search_spaces.loading import SpecLike
 from search_spaces.schema import Data
 from study.data.tables.table import to_text

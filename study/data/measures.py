@@ -3,7 +3,7 @@
 import numpy as np
 
 from analysis.predictions import Floats, Integers
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 from study.data.images.decoding import Decoding
 from study.data.tables.selection import Selection
 

@@ -10,13 +10,13 @@ import numpy as np
 
 import analysis.tasks
 from analysis.records import Note
-from search_spaces import cells
-from search_spaces.errors import InputError, count, raise_all, some, suggest
+from search_spaces.common import cells
+from search_spaces.common.errors import InputError, count, raise_all, some, suggest
 from search_spaces.schema import Data, Spec
-from study.data import cache, dataset
-from study.data.dataset import id_order
-from study.data.findings import Findings
-from study.data.rows import Dataset
+from study.data import cache, loading
+from study.data.dataset import Dataset
+from study.data.inspection import Findings
+from study.data.loading import id_order
 from study.data.splits import Rows, Split, make_split
 from study.data.tasks import TASKS, Task
 
@@ -67,12 +67,12 @@ def _digest(values: Iterable[Any]) -> str:
 def prepare(spec: Spec, source: str = "spec", progress: cache.OnProgress | None = None) -> Prepared:
     """Raises one error that lists all that is wrong with the data."""
     findings, ood = Findings(spec.data.drop), spec.data.ood
-    data = dataset.load(spec.data, spec.protocol.seed, findings, progress)
+    data = loading.load(spec.data, spec.protocol.seed, findings, progress)
     task, sets = TASKS[spec.data.task], {}
     if ood and not ood.classes:
         second = Findings(ood.drop)
         with second.gathering():
-            outliers = dataset.load_second(ood, data.frame, spec.protocol.seed, second)
+            outliers = loading.load_second(ood, data.frame, spec.protocol.seed, second)
             sets["ood"] = EvaluationSet(outliers, np.arange(len(outliers)))
         findings.problems += [f"data.ood: {problem}" for problem in second.problems]
         findings.warnings += [Note(text=f"In data.ood, {note.text}", details=note.details) for note in second.warnings]

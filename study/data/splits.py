@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from search_spaces.errors import InputError, count, some
+from search_spaces.common.errors import InputError, count, some
 from search_spaces.schema import Protocol
 from study.data.tables.table import Texts
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from analysis.predictions import Floats, Integers, Mask
-from search_spaces import cells
-from search_spaces.errors import count
+from search_spaces.common import cells
+from search_spaces.common.errors import count
 from search_spaces.schema import Data, Pattern
-from study.data.findings import Findings
+from study.data.inspection import Findings
 from study.data.tables.selection import Selection
 from study.data.tables.table import Table, Texts
 

@@ -1,1 +1,1 @@
-"""Decides which stage runs next, and has Ray Tune run it."""
+"""Decides which stage runs next, and what its outcome means. It knows no Ray."""

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import mean
 
-from study.engine.graph import Stage
 from study.engine.variant_run import VariantRun
 from study.engine.work import Work
+from study.planning.graph import Stage
 
 START_SECONDS = 20  # of imports, Ray's start and the report
 OVERHEAD_SECONDS = 0.4  # of starting a stage and storing its result

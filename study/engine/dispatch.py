@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from search_spaces.errors import StudyStopped
+from search_spaces.common.errors import StudyStopped
 from search_spaces.schema import Resources
 from study.engine.listener import Listener
-from study.engine.packing import Demand
 from study.engine.work import Work
+from study.planning.packing import Demand
 from study.storage.run_folder import RunFolder
 from trainables.messages import SNAPSHOT, Chunk, Failed, Job, Message, StageResult, Started, Step
 

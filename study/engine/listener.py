@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from study.engine.plan import Plan
+from study.planning.plan import Plan
 from study.storage.records import Progress
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import PIL
 
-from search_spaces.files import atomic_file, write_atomically
+from search_spaces.common.files import atomic_file, write_atomically
 from study.data import in_memory
 from study.data.tables.table import texts
-from study.engine.plan import Plan
 from study.engine.resuming import check_resumable
 from study.engine.variant_run import ensembles_fold
+from study.planning.plan import Plan
 from study.storage.records import NO_OUTLIERS, DataRecord, Manifest, Progress, SetupRecord, VariantRecord, write_record
 from study.storage.run_folder import RunFolder
 

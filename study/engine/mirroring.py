@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 from study.engine.listener import Listener
 from study.storage.mirror import Mirror
 from study.storage.remote import Unreachable

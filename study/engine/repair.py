@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from study.engine.graph import Stage
 from study.engine.variant_run import VariantRun
+from study.planning.graph import Stage
 from study.storage.stages import StageStore
 from trainables.messages import ENCODER, FEATURES, MEMBERS, NETWORK, PREDICTIONS
 

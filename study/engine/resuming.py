@@ -3,10 +3,10 @@
 from typing import Any
 
 from search_spaces.catalogue import Settings
-from search_spaces.errors import raise_all
+from search_spaces.common.errors import raise_all
 from search_spaces.schema import Spec
 from study.data.images.decoding import READING, READING_CHANGED
-from study.engine.plan import SETUP_NAME, SOURCE_NAMES, Plan
+from study.planning.plan import SETUP_NAME, SOURCE_NAMES, Plan
 from study.storage.records import Manifest, VariantRecord
 from study.storage.run_folder import RunFolder
 

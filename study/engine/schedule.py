@@ -9,15 +9,15 @@ from functools import partial
 from analysis.records import Trial
 from study.engine.costs import seconds_left
 from study.engine.dispatch import Dispatcher
-from study.engine.files import Files
 from study.engine.first_round import FirstRound
-from study.engine.graph import Graph, Stage
 from study.engine.listener import Listener
-from study.engine.packing import Demand, demand_of
-from study.engine.plan import Plan
 from study.engine.search import Search
 from study.engine.variant_run import VariantRun, variant_runs
 from study.engine.work import Work
+from study.planning.graph import Graph, Stage
+from study.planning.packing import Demand, demand_of
+from study.planning.plan import Plan
+from study.planning.stage_inputs import Files
 from study.storage.run_folder import RunFolder
 from trainables.messages import Failed, Job, Step
 

@@ -1,7 +1,7 @@
 """One variant's Optuna search. Its trials live in the run folder, and Optuna's study is rebuilt from them."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +11,9 @@ from optuna.trial import TrialState
 
 from analysis.records import Trial, best_trial
 from search_spaces.catalogue import Settings
-from search_spaces.distributions import Choice, Distribution
-from search_spaces.errors import InputError, suggest
 from search_spaces.space import Space
 from study.engine.pruning import Median
+from study.planning.draw import as_category, draw
 from study.storage.run_folder import RunFolder
 from trainables.messages import Step
 
@@ -23,36 +22,6 @@ RANDOM_TRIALS = 5  # before TPE takes over, in a search that does not start near
 SAME_FAILURES, ANY_FAILURES = 3, 5  # with no success, end the search
 ATTEMPTS = 30  # at drawing settings that are new
 MEMORY = 200  # trials that the sampler and the pruner look at, so that a suggestion's cost stays bounded
-
-optuna.logging.set_verbosity(optuna.logging.ERROR)
-
-
-def _label(value: Any) -> Any:
-    """Optuna's categories cannot be lists."""
-    return json.dumps(value) if isinstance(value, list) else value
-
-
-def _suggest(draft: optuna.Trial, name: str, distribution: Distribution) -> Any:
-    if isinstance(distribution, Choice):
-        labels = [_label(value) for value in distribution.values]
-        return distribution.values[labels.index(draft.suggest_categorical(name, labels))]
-    if distribution.whole:
-        return draft.suggest_int(name, int(distribution.low), int(distribution.high), log=distribution.log)
-    return draft.suggest_float(name, distribution.low, distribution.high, log=distribution.log)
-
-
-def draw(draft: optuna.Trial, space: Space, conditional: Callable[..., Mapping[str, Any]] | None) -> Settings:
-    """All of one trial's settings. A plug-in's function draws first, and the spec's distributions give the rest."""
-    own = {}
-    try:
-        for name, value in (conditional(draft) if conditional else {}).items():
-            if name not in space.settings:
-                raise InputError(f"'{name}' is no setting. {suggest(name, space.settings)}")
-            own[name] = space.settings[name].check(value)
-    except Exception as error:
-        raise InputError(f"the search space '{space.conditional}' failed: {error}") from error
-    drawn = {name: _suggest(draft, name, each) for name, each in space.searched.items() if name not in own}
-    return space.defaults | drawn | own
 
 
 def optuna_direction(sign: int) -> optuna.study.StudyDirection:
@@ -143,7 +112,7 @@ class Search:
             forced = self.space.defaults if number == 0 else self._untried() if attempt == ATTEMPTS else None
             if forced := forced or (proposal(number) if attempt == 0 else None):
                 study.enqueue_trial(
-                    {name: _label(forced[name]) for name in self.space.searched if name not in self._own}
+                    {name: as_category(forced[name]) for name in self.space.searched if name not in self._own}
                 )
             draft = study.ask()
             self._held += 1

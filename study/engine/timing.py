@@ -12,10 +12,10 @@ import torch
 
 from search_spaces.budget import usual_epochs, whole_fits
 from study.engine.costs import Pending
-from study.engine.files import Files
-from study.engine.graph import Stage, digest
-from study.engine.plan import Plan
 from study.engine.pruning import Halving
+from study.planning.graph import Stage, digest
+from study.planning.plan import Plan
+from study.planning.stage_inputs import Files
 from trainables.data.batches import Batches, Rows
 from trainables.devices import choose_device
 from trainables.ensembles.base import Problem

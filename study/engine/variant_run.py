@@ -7,10 +7,10 @@ from analysis.records import Trial
 from search_spaces.augmentation import FAMILIES
 from search_spaces.budget import FIRST_ROUND, first_rung
 from search_spaces.grid import Variant
-from study.engine.graph import VERSION, Graph, Stage, digest
-from study.engine.plan import Plan
 from study.engine.pruning import Halving, Median
 from study.engine.search import RANDOM_TRIALS, Search
+from study.planning.graph import VERSION, Graph, Stage, digest
+from study.planning.plan import Plan
 from study.storage.run_folder import RunFolder
 
 

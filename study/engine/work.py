@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass, field
 
 from analysis.records import Trial
-from study.engine.graph import Stage
 from study.engine.search import Search
 from study.engine.variant_run import VariantRun
+from study.planning.graph import Stage
 
 
 @dataclass

@@ -1,1 +1,1 @@
-"""From a run folder to one model file, and from that file to predictions. Needs torch, and never Ray."""
+"""From a run folder to one model file, its card and its ONNX graph. Needs torch, and never Ray."""

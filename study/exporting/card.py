@@ -14,10 +14,10 @@ from analysis.formats import number
 from analysis.metrics.base import finite_mean, ratio
 from analysis.predictions import Mask, Scored
 from analysis.report.text_table import TextTable, markdown_text
-from search_spaces.errors import count, some
+from search_spaces.common.errors import count, some
 from study.exporting.options import ExportOptions
-from study.exporting.rules import Outcome, Rules
 from study.exporting.thresholds import Referral
+from study.serving.rules import Outcome, Rules
 from study.storage.records import DataRecord
 
 FEWEST_TO_JUDGE = 20  # scored rows, with which a share is near enough to normal

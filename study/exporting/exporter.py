@@ -13,20 +13,20 @@ from analysis.experiment import Cases, VariantResult
 from analysis.metrics import guarantees
 from analysis.metrics.drift import Reference
 from analysis.predictions import Integers, Scored
-from search_spaces.errors import InputError, suggest
-from search_spaces.outputs import check_output
+from search_spaces.common.errors import InputError, suggest
+from search_spaces.common.outputs import check_output
 from search_spaces.schema import Spec
+from study.data.dataset import Dataset
 from study.data.prepared import Prepared
-from study.data.rows import Dataset
-from study.exporting import card, drift_alarm, model_file, self_check
-from study.exporting.fold_mixture import FoldMixture
-from study.exporting.graph import onnx_file
+from study.exporting import card, onnx_file
 from study.exporting.new_data import load_calibration_data
-from study.exporting.ood_detector import OodDetector, views
 from study.exporting.options import ExportOptions
-from study.exporting.rules import Outcome, Rules, input_ranges, size_ranges
 from study.exporting.stored_models import read_fold
 from study.exporting.thresholds import Calibration
+from study.serving import drift_alarm, model_file, self_check
+from study.serving.fold_mixture import FoldMixture
+from study.serving.ood_detector import OodDetector, views
+from study.serving.rules import Outcome, Rules, input_ranges, size_ranges
 from study.storage.reader import RunReader
 from study.storage.relocation import data_of_run
 from trainables.data.batches import prediction_rows

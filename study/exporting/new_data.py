@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 from search_spaces.loading import is_spec_file, read_data_block
 from search_spaces.schema import Spec
+from study.data.dataset import Dataset
 from study.data.external import Seen, block_of_file, block_of_spec, load_external
-from study.data.rows import Dataset
 
 
 def load_calibration_data(source: Path, spec: Spec, own: Dataset) -> tuple[Dataset, list[str]]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 
 if TYPE_CHECKING:
     from analysis.tasks import Task

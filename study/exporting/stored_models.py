@@ -3,7 +3,7 @@
 import torch
 
 from analysis.experiment import VariantResult
-from study.exporting.fold_mixture import rebuilding
+from study.serving.fold_mixture import rebuilding
 from study.storage.reader import RunReader
 from trainables.messages import MEMBERS, NETWORK
 from trainables.models.fitted import FittedModel

@@ -10,9 +10,9 @@ import numpy as np
 from analysis.metrics import guarantees
 from analysis.predictions import Floats, Scored
 from analysis.tasks.base import Task
-from search_spaces.errors import InputError, count, some
+from search_spaces.common.errors import InputError, count, some
 from study.exporting.options import ExportOptions
-from study.exporting.rules import Outcome, Rules
+from study.serving.rules import Outcome, Rules
 
 
 @dataclass(frozen=True)

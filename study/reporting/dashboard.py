@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from analysis.report import page
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 from study.reporting.feed import NO_TOKEN, Feed
 
 HTML, JSON, TEXT = "text/html; charset=utf-8", "application/json", "text/plain; charset=utf-8"

@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 
 from analysis.experiment import Experiment
-from search_spaces.errors import InputError
-from study.exporting.fold_mixture import FoldMixture
-from study.exporting.saliency import check_can_explain, saliency
-from study.exporting.saliency_picture import to_png
+from search_spaces.common.errors import InputError
 from study.exporting.stored_models import read_fold
+from study.serving.fold_mixture import FoldMixture
+from study.serving.saliency import check_can_explain, saliency
+from study.serving.saliency_picture import to_png
 from study.storage.reader import RunReader
 from study.storage.relocation import data_of_run
 

@@ -10,7 +10,7 @@ from analysis.comparison.comparison import Comparison
 from analysis.report import page
 from analysis.report.cases import Pictures
 from analysis.tasks.base import Columns
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 from study.reporting.report import held_out_images
 from study.storage.reader import RunReader
 from study.storage.run_folder import RunFolder

@@ -9,7 +9,7 @@ from analysis.formats import listing
 from analysis.records import CORRUPTIONS, UNCHANGED
 from analysis.report.text_table import markdown_text
 from search_spaces.augmentation import Augment
-from search_spaces.errors import count
+from search_spaces.common.errors import count
 from study.reporting.references import METHODS, OBJECTIVES, Citations
 from study.storage.reader import RunReader
 

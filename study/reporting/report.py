@@ -11,8 +11,8 @@ from PIL import Image
 from analysis.comparison.comparison import Comparison
 from analysis.experiment import Experiment
 from analysis.report.cases import Pictures
-from analysis.report.files import write_report
-from search_spaces.files import atomic_file
+from analysis.report.writing import write_report
+from search_spaces.common.files import atomic_file
 from study.data.images.contact import picture_of
 from study.reporting.checklist import checklist
 from study.reporting.methods_text import methods_text

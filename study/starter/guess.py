@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from search_spaces.catalogue import Settings
-from search_spaces.errors import InputError, some
+from search_spaces.common.errors import InputError, some
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 
 import search_spaces.tasks
-from search_spaces import cells
-from search_spaces.cells import PART_NAMES
-from search_spaces.errors import InputError, some, suggest
+from search_spaces.common import cells
+from search_spaces.common.cells import PART_NAMES
+from search_spaces.common.errors import InputError, some, suggest
+from search_spaces.common.text import name_as_text
 from search_spaces.schema import Data, Source
-from search_spaces.text import name_as_text
 from study.data.cases import MAX_VIEWS
-from study.data.images.files import Contents
+from study.data.images.index import Contents
 from study.data.readers import read_listing
 from study.data.readers.folders import shared_subfolders
 from study.data.suspicions import patient_columns
-from study.data.tables.files import read_table
+from study.data.tables.reading import read_table
 from study.data.tables.table import Table
 from study.data.tasks import TASKS
 from study.starter.guess import Given, Guess, ask

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from search_spaces.errors import InputError, some
-from study.data.dataset import DEFAULT_SIZE
+from search_spaces.common.errors import InputError, some
 from study.data.groups import shared_prefix
 from study.data.images.decoding import Decoding, decode
-from study.data.images.files import ImageIndex
+from study.data.images.index import ImageIndex
 from study.data.images.volumes import slice_shape
+from study.data.loading import DEFAULT_SIZE
 from study.data.readers.listing import Listing
 from study.data.tables.table import Table
 from study.starter.guess import Given, Guess, ask

@@ -11,8 +11,8 @@ from search_spaces.budget import FIRST_ROUND, usual_epochs, whole_fits
 from search_spaces.tasks import TASKS
 from study.data.cache import cores
 from study.engine.costs import OVERHEAD_SECONDS, START_SECONDS
-from study.engine.graph import VIEWS
 from study.engine.timing import timed
+from study.planning.graph import VIEWS
 from study.starter.guess import Guess
 from trainables.devices import choose_device, find_cards
 from trainables.models import precision

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from search_spaces import cells
-from search_spaces.errors import InputError
+from search_spaces.common import cells
+from search_spaces.common.errors import InputError
 from study.data.tables.table import Table
 from study.data.tasks import TASKS
 from study.data.tasks.multilabel import NO_FINDING

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis.records import Note
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 from study.storage.records import FORMAT
 
 

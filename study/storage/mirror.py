@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from search_spaces.errors import InputError, some
-from search_spaces.files import make_private
+from search_spaces.common.errors import InputError, some
+from search_spaces.common.files import make_private
 from study.storage.records import MirrorClaim, MirrorLedger, read_record, write_record
 from study.storage.remote import Remote, Unreachable, is_url
 from study.storage.run_folder import CLAIM, RunFolder

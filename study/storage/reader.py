@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult, axes_of
 from analysis.predictions import Floats
 from analysis.records import SEVERITIES, Note
-from search_spaces.errors import InputError, count
+from search_spaces.common.errors import InputError, count
 from search_spaces.schema import Spec
 from study.data.prepared import scoring_task
 from study.storage.records import FoldStages, VariantProgress

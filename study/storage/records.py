@@ -10,11 +10,11 @@ from pydantic import BaseModel, Field
 from analysis.formats import duration
 from analysis.records import Note, Status, TrialState
 from search_spaces.catalogue import Settings
-from search_spaces.errors import InputError, count
-from search_spaces.files import write_atomically
+from search_spaces.common.errors import InputError, count
+from search_spaces.common.files import write_atomically
 from search_spaces.schema import Setup, Spec
+from study.data.dataset import Frame
 from study.data.images.decoding import READING, Decoding
-from study.data.rows import Frame
 from study.data.tables.inputs import InputColumn
 from trainables.configs import StageKind, StageParams
 from trainables.messages import StageResult

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 from search_spaces.schema import Data, Source
 from study.data import in_memory
 from study.data.images.decoding import READING, READING_CHANGED

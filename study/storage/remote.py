@@ -11,8 +11,8 @@ from typing import Any
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from search_spaces.errors import InputError, cause_of
-from search_spaces.files import make_private
+from search_spaces.common.errors import InputError, cause_of
+from search_spaces.common.files import make_private
 from study.storage.records import MirrorClaim
 from study.storage.run_folder import CLAIM
 

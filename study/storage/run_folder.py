@@ -14,8 +14,8 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from analysis.records import Trial
-from search_spaces.errors import InputError
-from search_spaces.files import make_private
+from search_spaces.common.errors import InputError
+from search_spaces.common.files import make_private
 from study.storage.migrations import migrate_manifest
 from study.storage.records import Manifest, MirrorClaim, Progress, read_record, write_record
 from study.storage.sets import SetStore

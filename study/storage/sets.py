@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from analysis.records import Note
-from search_spaces.files import write_atomically
+from search_spaces.common.files import write_atomically
 from study.storage.records import FoldStages, read_record, write_record
 from study.storage.stages import StageStore
 from trainables.messages import NETWORK

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import safetensors
 
-from search_spaces.errors import InputError
-from search_spaces.files import blaming, write_atomically
+from search_spaces.common.errors import InputError
+from search_spaces.common.files import blaming, write_atomically
 from study.storage.records import StageRecord, read_record, write_record
 from trainables.messages import KEPT, MEMBERS, NETWORK, SNAPSHOT, Chunk
 

@@ -5,7 +5,7 @@ from scipy import stats
 from analysis.metrics import guarantees
 from analysis.predictions import GaussianPrediction, Scored
 from analysis.tasks import Regression
-from tests.analysis.simulated import referral_on
+from tests.support.simulated import referral_on
 
 
 @pytest.mark.parametrize(("rows", "level"), [(19, 0.9), (200, 0.9), (50, 0.75)])

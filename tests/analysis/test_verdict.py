@@ -10,8 +10,8 @@ from analysis.comparison.comparison import Comparison
 from analysis.comparison.intervals import BootstrapScores
 from analysis.comparison.subgroups import confident_weights
 from analysis.comparison.verdict import decide
-from analysis.foreign_table import from_table
-from tests.analysis.simulated import simulate, simulate_study
+from analysis.imported.table import from_table
+from tests.support.simulated import simulate, simulate_study
 
 
 @pytest.mark.parametrize(

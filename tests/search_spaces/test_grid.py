@@ -1,7 +1,7 @@
 import pytest
 
+from search_spaces.common.errors import InputError
 from search_spaces.distributions import Choice, Range
-from search_spaces.errors import InputError
 from search_spaces.grid import enumerate_variants
 from search_spaces.loading import load_spec, preset_names
 from search_spaces.space import ensemble_space, fit_space

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
+from search_spaces.common.text import decode_text
 from search_spaces.loading import load_spec, preset_names
 from search_spaces.schema import Spec
-from search_spaces.text import decode_text
 
 CLEAN = "name: âge\ndata:\n  task: regression\n  labels: l.csv\n  images: pictures/all\nsearch:\n  lr: 1e-4\n"
 

@@ -9,14 +9,14 @@ import torch
 import study
 from search_spaces.loading import load_spec
 from search_spaces.schema import Resources
-from study.engine import ray_session
-from study.engine.capacity import choose_request
-from study.engine.graph import Graph
-from study.engine.packing import Demand, demand_of
-from study.engine.plan import make_plan
-from tests.inline import execute, run_inline
-from tests.samples import small_spec, write_data
-from tests.trainables.bench import Bench
+from study.cluster import ray_session
+from study.cluster.capacity import choose_request
+from study.planning.graph import Graph
+from study.planning.packing import Demand, demand_of
+from study.planning.plan import make_plan
+from tests.support.bench import Bench
+from tests.support.inline import execute, run_inline
+from tests.support.samples import small_spec, write_data
 from trainables import devices
 from trainables.configs import ModelConfig
 from trainables.models import footprint

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from tests.trainables.bench import Bench
-from trainables import registry
+from tests.support.bench import Bench
 from trainables.configs import FittedConfig
+from trainables.extension import registry
 from trainables.messages import MEMBERS, NETWORK
 from trainables.models.fitted import FittedModel
 from trainables.stages.learning import start_fit

@@ -7,12 +7,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from search_spaces.augmentation import Augment
-from tests.trainables.bench import Bench
-from trainables import registry
+from tests.support.bench import Bench
 from trainables.configs import ModelConfig
 from trainables.data.fold import Fold
 from trainables.ensembles.base import Problem
 from trainables.ensembles.descent import AutogradDescent, LastLayerDescent
+from trainables.extension import registry
 from trainables.messages import ENCODER, NETWORK
 from trainables.models.dropout_passes import thinned
 from trainables.models.network import Network

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 
-from tests.trainables.bench import Bench
+from tests.support.bench import Bench
 from trainables.ensembles import swag
 from trainables.models.distance import ClassDistance
 from trainables.outputs.gp_classifier import GpClassifier

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from search_spaces.augmentation import MODERATE, Augment
-from tests.trainables.bench import Bench
+from tests.support.bench import Bench
 from trainables.data.augment import augment, blurred
 from trainables.messages import NETWORK
 from trainables.models import weights

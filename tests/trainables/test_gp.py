@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.distributions import MultivariateNormal, Normal, kl_divergence
 
-from tests.trainables.bench import Bench
+from tests.support.bench import Bench
 from trainables.errors import TrainingError
 from trainables.outputs import gp, processes
 from trainables.stages.learning import start_fit

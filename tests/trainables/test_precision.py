@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.trainables.bench import Bench
+from tests.support.bench import Bench
 from trainables.messages import ENCODER, NETWORK
 from trainables.models import backbones, precision
 from trainables.stages.learning import assess, start_fit

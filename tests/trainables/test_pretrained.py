@@ -11,9 +11,9 @@ import transformers
 
 import study
 from search_spaces.loading import load_spec
-from study.engine.plan import make_plan
-from tests.inline import run_inline
-from tests.samples import small_spec, write_data
+from study.planning.plan import make_plan
+from tests.support.inline import run_inline
+from tests.support.samples import small_spec, write_data
 from trainables.models import backbones, hub, weights
 from trainables.models.encoder import Encoder
 from trainables.models.enlargement import enlarged_size, patch_sizes
@@ -93,7 +93,7 @@ def test_a_frozen_model_from_a_folder_learns_from_stored_views_and_its_export_ne
 def test_stored_views_bring_their_boxes_along(tmp_path):
     """The pixels themselves stand in for features, so each view can be compared with its box."""
     from search_spaces.augmentation import Augment
-    from tests.trainables.bench import Bench
+    from tests.support.bench import Bench
     from trainables.tasks import TASKS
 
     bench = Bench(tmp_path, "box")

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from search_spaces.augmentation import Augment
-from search_spaces.errors import InputError
-from tests.trainables.bench import Bench
+from search_spaces.common.errors import InputError
+from tests.support.bench import Bench
 from trainables.data.augment import augment
 from trainables.data.batches import shuffled
 from trainables.errors import TrainingError

@@ -10,7 +10,7 @@ from search_spaces.catalogue import Count, Setting
 from search_spaces.distributions import Choice
 from trainables.ensembles.base import DESCENT_SETTINGS, Ensemble, Problem
 from trainables.ensembles.descent import descent
-from trainables.registry import register
+from trainables.extension.registry import register
 
 # Weights, or outputs of a batch, of the members that train together. A processor must hold them in its cache.
 GROUP_VALUES = {"cpu": 2**20, "cuda": 2**25}

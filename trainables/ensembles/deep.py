@@ -7,7 +7,7 @@ from torch import Tensor
 
 from search_spaces.catalogue import Count, Setting
 from trainables.ensembles.base import Ensemble, Problem
-from trainables.registry import register
+from trainables.extension.registry import register
 
 
 @register("ensemble", "deep")

@@ -9,7 +9,7 @@ from search_spaces.catalogue import Count, Setting, Share
 from search_spaces.distributions import Choice
 from trainables.ensembles.base import DESCENT_SETTINGS, Ensemble, Problem
 from trainables.ensembles.descent import descent
-from trainables.registry import register
+from trainables.extension.registry import register
 
 
 @register("ensemble", "dropout")

@@ -9,8 +9,8 @@ from torch.nn import functional
 from search_spaces.catalogue import Count, Positive, Setting
 from search_spaces.distributions import Range
 from trainables.ensembles.base import Ensemble, Problem
+from trainables.extension.registry import register
 from trainables.models.stochastic_layers import CHUNK_VALUES
-from trainables.registry import register
 
 FULL_WEIGHTS = 1100  # up to this many weights the Hessian is whole; past it, Kronecker-factored
 

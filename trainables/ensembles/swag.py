@@ -12,7 +12,7 @@ from torch import Tensor
 from search_spaces.catalogue import Count, Setting
 from trainables.ensembles.base import DESCENT_SETTINGS, Ensemble, Problem
 from trainables.ensembles.descent import descent
-from trainables.registry import register
+from trainables.extension.registry import register
 
 AtLeastTwo = Annotated[int, Field(ge=2)]
 

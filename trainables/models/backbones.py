@@ -11,9 +11,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 from search_spaces.grid import TRANSFORMERS
-from trainables import registry
+from trainables.extension import registry
 from trainables.models.backbone import Backbone, Shape
 from trainables.models.hub import Transformers
 

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from analysis.predictions import Prediction
 from search_spaces.catalogue import with_neutral
-from trainables import registry
 from trainables.configs import EnsembleConfig, FittedConfig
 from trainables.data.batches import Batches
 from trainables.errors import TrainingError
+from trainables.extension import registry
 from trainables.models import weights
 from trainables.models.dropout_passes import thinned
 from trainables.models.network import Network

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 from search_spaces.grid import TIMM_HUB, TRANSFORMERS
 from trainables.models.backbone import IMAGENET_STATISTICS, Backbone, Shape
 

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from search_spaces.catalogue import with_neutral
-from trainables import registry
 from trainables.configs import FIT_SETTINGS, ModelConfig
 from trainables.data.batches import Rows
+from trainables.extension import registry
 from trainables.models.distance import ClassDistance
 from trainables.models.dropout import Dropout
 from trainables.models.encoder import Encoder

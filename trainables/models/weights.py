@@ -9,7 +9,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from search_spaces.errors import InputError, count, some
+from search_spaces.common.errors import InputError, count, some
 from trainables.models import backbones, hub
 from trainables.models.backbone import Backbone, Shape
 

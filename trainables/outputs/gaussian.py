@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trainables.extension.registry import register
 from trainables.outputs.base import Output
-from trainables.registry import register
 from trainables.tasks import Task
 from trainables.tasks.regression import Gaussian
 

@@ -12,10 +12,10 @@ from search_spaces.catalogue import Count, Positive, Setting
 from search_spaces.distributions import Choice, Range
 from search_spaces.tasks import EVERY_TASK
 from trainables.errors import TrainingError
+from trainables.extension.registry import register
 from trainables.outputs.base import Output
 from trainables.outputs.gp_classifier import GpClassifier
 from trainables.outputs.processes import FrozenProcesses, Processes
-from trainables.registry import register
 from trainables.tasks import Task
 from trainables.tasks.regression import Gaussian
 

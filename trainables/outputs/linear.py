@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from search_spaces.tasks import EVERY_TASK
+from trainables.extension.registry import register
 from trainables.outputs.base import Output
-from trainables.registry import register
 from trainables.tasks import Task
 
 

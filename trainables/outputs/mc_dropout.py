@@ -5,8 +5,8 @@ from typing import Any
 
 from search_spaces.catalogue import Count, Setting, Share
 from search_spaces.distributions import Range
+from trainables.extension.registry import register
 from trainables.outputs.linear import Linear
-from trainables.registry import register
 from trainables.tasks import Task
 
 

@@ -11,8 +11,8 @@ from torch.nn import functional
 from search_spaces.catalogue import Count, Positive, Setting
 from search_spaces.distributions import Range
 from search_spaces.tasks import EVERY_TASK
+from trainables.extension.registry import register
 from trainables.outputs.base import Constraint, Output, fixed_normals
-from trainables.registry import register
 from trainables.tasks.base import Task
 
 FIRST_ITERATIONS = 20  # of the power method, at the start of an epoch; each step adds one

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from trainables.data.fold import Fold
+from trainables.extension.registry import register
 from trainables.models.encoder import Encoder
 from trainables.pretraining.base import Pretraining, loop_settings
-from trainables.registry import register
 from trainables.tasks import Task
 
 

@@ -14,9 +14,9 @@ from torch.nn import functional
 from search_spaces.catalogue import Positive, Setting
 from trainables.data.batches import upload
 from trainables.data.fold import Fold
+from trainables.extension.registry import register
 from trainables.models.encoder import Encoder
 from trainables.pretraining.base import Pretraining, loop_settings
-from trainables.registry import register
 from trainables.tasks import Task
 
 ROWS_PER_CLASS = 4  # that enter a batch together, so that every anchor has positives

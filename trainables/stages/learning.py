@@ -12,9 +12,9 @@ from torch import Tensor
 
 import analysis.tasks
 from search_spaces.catalogue import with_neutral
-from trainables import registry
 from trainables.data.fold import Fold
 from trainables.ensembles.base import Problem
+from trainables.extension import registry
 from trainables.messages import ENCODER, KEPT, MEMBERS, NETWORK, StageResult
 from trainables.models import weights
 from trainables.models.encoder import Encoder

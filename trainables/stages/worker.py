@@ -14,13 +14,13 @@ from typing import Any
 import torch
 from filelock import FileLock
 
-from search_spaces.files import atomic_file
-from trainables import plugins
+from search_spaces.common.files import atomic_file
 from trainables.checkup import version_mismatch
 from trainables.configs import StageKind
 from trainables.errors import TrainingError
+from trainables.extension import plugins
 from trainables.messages import KEPT, SNAPSHOT, DriverFile, Failed, Job, Parcel, StageResult, Started
-from trainables.stages import inference, learning, testing
+from trainables.stages import held_out, inference, learning
 from trainables.stages.context import Context
 from trainables.stages.link import Link
 
@@ -30,7 +30,7 @@ STAGES: dict[StageKind, Callable[[Context], StageResult]] = {
     "ensemble": learning.ensemble,
     "extract": inference.extract,
     "predict": inference.predict,
-    "test": testing.test,
+    "test": held_out.test,
 }
 # Only torch's own allocator raises OutOfMemoryError. CUDA and its libraries are known by their texts alone.
 NO_GPU_MEMORY = re.compile(r"CUDA.* error: out of memory|CU[A-Z]+_(STATUS_)?\w*ALLOC(ATION)?_FAILED")

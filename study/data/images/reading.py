@@ -3,7 +3,7 @@
 import math
 
 from study.data.images.decoding import Decoded, Decoding, decode, is_dicom
-from study.data.images.files import ImageFile
+from study.data.images.index import ImageFile
 
 
 def decode_file(file: ImageFile, decoding: Decoding) -> Decoded:

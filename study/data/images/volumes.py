@@ -17,7 +17,7 @@ from analysis.predictions import Floats
 from study.data.images import dicom
 from study.data.images.decoding import Decoded, Decoding, fit, is_dicom
 from study.data.images.dicom_codecs import stored_values
-from study.data.images.files import ImageFile
+from study.data.images.index import ImageFile
 from study.data.images.pixels import to_image, windowed
 
 MAX_VOXELS = 2**28  # 512 x 512 x 1,024

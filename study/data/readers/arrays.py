@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from search_spaces.errors import InputError, some
+from search_spaces.common.errors import InputError, some
 from search_spaces.schema import Data, Source
 from study.data.archives import open_zip
 from study.data.readers.listing import Listing
 from study.data.readers.table import read_labels
 from study.data.tables.table import Table, to_text
 from study.data.tasks import TASKS
-from trainables.registry import register
+from trainables.extension.registry import register
 
 ROW = "(row)"  # the column of ids that a table gets for an array's images
 MAX_IDX_BYTES = 2**33

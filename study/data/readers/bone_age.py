@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from analysis.records import Note
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 from search_spaces.schema import Source
-from study.data.images.files import Contents
+from study.data.images.index import Contents
 from study.data.readers.listing import Listing
-from study.data.tables.files import read_table
+from study.data.tables.reading import read_table
 from study.data.tables.table import Table, pool
-from trainables.registry import register
+from trainables.extension.registry import register
 
 _RENAME = {
     "Image ID": "id",

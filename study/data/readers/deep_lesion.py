@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.records import Note
-from search_spaces import cells
-from search_spaces.errors import InputError, suggest
+from search_spaces.common import cells
+from search_spaces.common.errors import InputError, suggest
 from search_spaces.schema import Source
 from study.data.readers.listing import Listing
-from study.data.tables.files import read_table
-from trainables.registry import register
+from study.data.tables.reading import read_table
+from trainables.extension.registry import register
 
 TAGS = "text_mined_labels_171_and_split.json"
 

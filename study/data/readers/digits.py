@@ -7,7 +7,7 @@ from PIL import Image
 from search_spaces.schema import Source
 from study.data.readers.listing import Listing
 from study.data.tables.table import Table
-from trainables.registry import register
+from trainables.extension.registry import register
 
 ROTATIONS = 2  # of each digit
 MAX_ANGLE = 90

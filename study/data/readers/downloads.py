@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 from search_spaces.schema import Source
 from study.data.cache import cache_folder
-from study.data.images.files import Contents
+from study.data.images.index import Contents
 from study.data.readers import arrays, folders
 from study.data.readers.listing import Listing
-from study.data.tables.files import read_table
+from study.data.tables.reading import read_table
 from study.data.tables.table import Table
-from trainables.registry import register
+from trainables.extension.registry import register
 
 _ASK = "Point --data at the download, or let torchvision fetch it: --set data.options.download=true"
 

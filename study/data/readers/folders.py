@@ -6,13 +6,13 @@ from collections import defaultdict
 from dataclasses import replace
 
 from analysis.records import Note
-from search_spaces import cells
-from search_spaces.errors import InputError, some
+from search_spaces.common import cells
+from search_spaces.common.errors import InputError, some
 from search_spaces.schema import Data, Outliers, Source
-from study.data.images.files import Contents
+from study.data.images.index import Contents
 from study.data.readers.listing import Listing
 from study.data.tables.table import Table
-from trainables.registry import register
+from trainables.extension.registry import register
 
 Folders = list[str]  # those above one image
 

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from analysis.records import Note
-from study.data.images.files import ImageFile
+from study.data.images.index import ImageFile
 from study.data.tables.table import Table
 
 

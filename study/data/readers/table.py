@@ -1,11 +1,11 @@
 """Label tables beside folders or zips of images."""
 
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 from search_spaces.schema import Data, Source
 from study.data.readers.listing import Listing
-from study.data.tables.files import read_table
+from study.data.tables.reading import read_table
 from study.data.tables.table import Table, pool
-from trainables.registry import register
+from trainables.extension.registry import register
 
 
 def named_columns(source: Source) -> list[str]:

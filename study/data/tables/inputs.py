@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from search_spaces import cells
-from search_spaces.errors import InputError, some
+from search_spaces.common import cells
+from search_spaces.common.errors import InputError, some
 from study.data.tables.selection import Selection
 
 MAX_CATEGORIES = 200

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.predictions import Mask
-from search_spaces import cells
-from search_spaces.errors import count, some
-from study.data.findings import Findings
+from search_spaces.common import cells
+from search_spaces.common.errors import count, some
+from study.data.inspection import Findings
 from study.data.tables.table import Table, Texts
 
 

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from search_spaces import cells
-from search_spaces.errors import InputError, suggest
-from search_spaces.text import name_as_text
+from search_spaces.common import cells
+from search_spaces.common.errors import InputError, suggest
+from search_spaces.common.text import name_as_text
 
 Texts = NDArray[np.object_]
 

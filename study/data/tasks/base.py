@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from analysis.predictions import Integers, Prediction
-from study.data.findings import Findings
 from study.data.images.decoding import Decoding
+from study.data.inspection import Findings
 from study.data.tables.selection import Selection
 from study.data.tables.table import Table, Texts
 

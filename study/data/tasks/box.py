@@ -8,8 +8,8 @@ from PIL import Image, ImageDraw
 
 from analysis.predictions import Floats, GaussianPrediction, Integers
 from analysis.tasks.box import corners_among
-from search_spaces import cells
-from search_spaces.errors import InputError
+from search_spaces.common import cells
+from search_spaces.common.errors import InputError
 from study.data.images.decoding import Decoding
 from study.data.tables.selection import Selection
 from study.data.tables.table import Table

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from analysis.predictions import Integers
-from search_spaces import cells
-from search_spaces.errors import InputError, count, some
-from study.data.findings import Findings
+from search_spaces.common import cells
+from search_spaces.common.errors import InputError, count, some
 from study.data.images.decoding import Decoding
+from study.data.inspection import Findings
 from study.data.tables.selection import Selection
 from study.data.tables.table import Texts
 from study.data.tasks.base import Targets, Task

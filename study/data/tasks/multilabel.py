@@ -12,10 +12,10 @@ from PIL import Image
 
 from analysis.metrics.findings import FEWEST_CASES, rarest_finding
 from analysis.predictions import Floats, Integers
-from search_spaces import cells
-from search_spaces.errors import InputError, count, some
-from study.data.findings import Findings
+from search_spaces.common import cells
+from search_spaces.common.errors import InputError, count, some
 from study.data.images.decoding import Decoding
+from study.data.inspection import Findings
 from study.data.tables.selection import Selection
 from study.data.tables.table import Table, Texts
 from study.data.tasks.base import Targets, Task

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from analysis.predictions import Floats, Integers
-from search_spaces.errors import InputError, some
+from search_spaces.common.errors import InputError, some
 from study.data.images.decoding import Decoding
 from study.data.suspicions import warn_of_wild_numbers
 from study.data.tables.selection import Selection

@@ -10,7 +10,7 @@ from PIL import Image
 import study
 from search_spaces.loading import load_spec
 from study.data.prepared import prepare
-from tests.samples import small_spec, squares, write_data
+from tests.support.samples import small_spec, squares, write_data
 
 
 @pytest.fixture

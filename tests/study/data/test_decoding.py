@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from study.data.images.decoding import Decoding, decode
-from tests.image_files import dicom, saved
+from tests.support.image_files import dicom, saved
 
 RAMP = np.tile(np.arange(0, 256, 17), (8, 1))  # 16 wide, 8 high
 SAME = Decoding(8, 16)

@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import study
-from search_spaces import cells
+from search_spaces.common import cells
 from search_spaces.loading import load_spec
 from study.data.prepared import prepare
 from study.data.suspicions import far_from_the_rest
-from tests.image_files import saved
-from tests.samples import small_spec, squares, write_data
+from tests.support.image_files import saved
+from tests.support.samples import small_spec, squares, write_data
 
 
 def write_folders(root, folders, suffix=".png"):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pydicom import uid
 
 from study.data.images.decoding import Decoding, decode
-from tests.image_files import saved
+from tests.support.image_files import saved
 
 SEEDS = st.integers(0, 2**16)
 

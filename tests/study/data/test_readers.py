@@ -10,8 +10,8 @@ from PIL import Image
 
 import study
 from search_spaces.loading import load_spec
-from study.data.dataset import of_spec
-from tests.samples import squares
+from study.data.loading import of_spec
+from tests.support.samples import squares
 
 IMAGES = squares(12)[0]
 LABELS = np.arange(12) % 3

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from search_spaces.errors import InputError
+from search_spaces.common.errors import InputError
 from search_spaces.schema import Source
-from study.data.tables.files import read_table
+from study.data.tables.reading import read_table
 
 CLEAN = "id,age,site\n007,1.5,Zürich\n010,1234.25,Köln\n2,-3,Zürich\n"
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 
 import study
 from study.data.images.decoding import Decoding
-from study.data.images.files import Contents
+from study.data.images.index import Contents
 from study.data.images.reading import decode_file
-from tests.inline import run_inline
-from tests.samples import small_spec, write_data
-from tests.volume_files import dicom_slice, write_enhanced, write_series
+from tests.support.inline import run_inline
+from tests.support.samples import small_spec, write_data
+from tests.support.volume_files import dicom_slice, write_enhanced, write_series
 
 VALUES = np.random.default_rng(0).integers(1000, size=(10, 12, 7)).astype(np.int16)
 VOLUME = nibabel.Nifti1Image(VALUES, np.diag([0.8, 0.5, 2.0, 1]))

@@ -11,8 +11,8 @@ import pytest
 
 import study
 from study.storage.run_folder import RunFolder
-from tests.inline import execute, pretend, run_inline
-from tests.samples import small_spec, write_data
+from tests.support.inline import execute, pretend, run_inline
+from tests.support.samples import small_spec, write_data
 from trainables.messages import SNAPSHOT, Chunk, Step
 
 

@@ -5,15 +5,15 @@ from collections import Counter
 import pytest
 
 import study
-from search_spaces.errors import StudyStopped
+from search_spaces.common.errors import StudyStopped
 from search_spaces.loading import load_spec
-from study.engine.graph import Graph
 from study.engine.listener import Listener
-from study.engine.plan import make_plan
 from study.engine.schedule import Schedule
+from study.planning.graph import Graph
+from study.planning.plan import make_plan
 from study.storage.run_folder import RunFolder
-from tests.inline import pretend, run_inline
-from tests.samples import small_spec, write_data, write_spec
+from tests.support.inline import pretend, run_inline
+from tests.support.samples import small_spec, write_data, write_spec
 from trainables.messages import Chunk, Failed, Started
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import study
-from tests.inline import execute, run_inline
-from tests.samples import small_spec, write_data
+from tests.support.inline import execute, run_inline
+from tests.support.samples import small_spec, write_data
 from trainables.messages import SNAPSHOT, Chunk
 from trainables.models import weights
 

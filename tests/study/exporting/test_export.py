@@ -16,11 +16,11 @@ import study
 from analysis.metrics import guarantees
 from analysis.tasks import Box
 from study.exporting.exporter import export
-from study.exporting.image_statistics import is_blank
 from study.exporting.options import ExportOptions
-from tests.inline import run_inline
-from tests.samples import CHECKOUT, EVERY_METHOD, QUICK_SEARCH, small_spec, squares, write_data, write_spec
-from trainables import registry
+from study.serving.image_statistics import is_blank
+from tests.support.inline import run_inline
+from tests.support.samples import CHECKOUT, EVERY_METHOD, QUICK_SEARCH, small_spec, squares, write_data, write_spec
+from trainables.extension import registry
 from trainables.models.backbones import SmallCnn
 
 ALONE_AND_TOGETHER = """

@@ -16,11 +16,11 @@ from torch.nn import functional
 
 import study
 from study.data.images.decoding import Decoding, decode
-from study.exporting import image_statistics
-from study.exporting.graph import onnx_file
-from study.exporting.graph.module import REASONS
-from tests.inline import run_inline
-from tests.samples import (
+from study.exporting import onnx_file
+from study.serving import image_statistics
+from study.serving.module import REASONS
+from tests.support.inline import run_inline
+from tests.support.samples import (
     CHECKOUT,
     EVERY_METHOD,
     QUICK_SEARCH,
@@ -31,7 +31,7 @@ from tests.samples import (
     write_exams,
     write_findings,
 )
-from trainables import registry
+from trainables.extension import registry
 from trainables.models.backbones import Mlp
 
 # The example may import what a fresh environment has, and nothing of ours.

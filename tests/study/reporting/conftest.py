@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.browser import settled
+from tests.support.browser import settled
 
 expect.set_options(timeout=60_000)
 

@@ -13,9 +13,9 @@ from playwright.sync_api import expect
 
 from study.reporting.dashboard import Dashboard
 from study.storage.run_folder import RunFolder
-from tests.browser import click_a_point, first_column, settled
-from tests.inline import Stopped, execute, run_inline
-from tests.samples import small_spec, write_data
+from tests.support.browser import click_a_point, first_column, settled
+from tests.support.inline import Stopped, execute, run_inline
+from tests.support.samples import small_spec, write_data
 
 
 @contextmanager

@@ -8,10 +8,10 @@ import pytest
 import analysis
 import study
 from analysis.long_table import to_table
-from tests.analysis.simulated import simulate
-from tests.browser import click_a_point, curves, first_column, settled
-from tests.inline import run_inline
-from tests.samples import small_spec, write_data
+from tests.support.browser import click_a_point, curves, first_column, settled
+from tests.support.inline import run_inline
+from tests.support.samples import small_spec, write_data
+from tests.support.simulated import simulate
 
 HOSTILE = ["<script>window.hacked=1</script>", "=1+1", "a_b%{x}", "<b>bold</b><!--"]
 

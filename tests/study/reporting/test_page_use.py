@@ -10,10 +10,10 @@ import pytest
 import analysis
 import study
 from analysis.long_table import to_table
-from tests.analysis.simulated import simulate
-from tests.browser import first_column, settled
-from tests.inline import run_inline
-from tests.samples import small_spec, write_data
+from tests.support.browser import first_column, settled
+from tests.support.inline import run_inline
+from tests.support.samples import small_spec, write_data
+from tests.support.simulated import simulate
 
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 OVERFLOWING = "[...document.querySelectorAll('.scroll')].filter(t => t.scrollWidth > t.clientWidth + 1).length"

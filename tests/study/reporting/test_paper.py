@@ -13,11 +13,11 @@ import study
 from analysis.levels import by_range, by_range_or_name
 from analysis.report.text_table import TextTable
 from study.engine.listener import Listener
+from study.other_data.request import Request, score_sets
 from study.reporting.references import METHODS, OBJECTIVES, REFERENCES
-from study.testing import Request, score_sets
-from tests.inline import inline_backend, run_inline
-from tests.samples import QUICK_SEARCH, small_spec, write_data
-from trainables import registry
+from tests.support.inline import inline_backend, run_inline
+from tests.support.samples import QUICK_SEARCH, small_spec, write_data
+from trainables.extension import registry
 from trainables.models import backbones, weights
 
 

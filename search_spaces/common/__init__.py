@@ -1,0 +1,1 @@
+"""What all packages share: errors, files, and text as people save it."""

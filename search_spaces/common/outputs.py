@@ -1,0 +1,51 @@
+"""The one writer of the files that a user names. It never replaces an input, or a file of another kind."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from search_spaces.common.errors import InputError
+from search_spaces.common.files import atomic_file, blaming
+
+HEAD_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class OutputKind:
+    name: str  # as in "it is not <name>"
+    matches: Callable[[Path], bool]  # whether an existing file is of this kind
+    private: bool = False  # it holds patients' images or ids, so only its owner may read it
+
+
+def head_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES)
+
+
+def check_output(path: Path, kind: OutputKind, inputs: Iterable[Path] = ()) -> None:
+    """Call it before any long work. An empty file, a pipe and a device may be written to."""
+    if path.is_dir():
+        raise InputError(f"{path}: this is a folder. Name a file.")
+    if not path.is_file():
+        return
+    if any(each.exists() and path.samefile(each) for each in inputs):
+        raise InputError(f"{path}: this is one of the inputs. Choose another name.")
+    if path.stat().st_size and not kind.matches(path):
+        raise InputError(
+            f"{path}: this file exists and is not {kind.name}, so it is left as it is. Choose another name, or remove "
+            "it."
+        )
+
+
+@contextmanager
+def output_file(path: Path, kind: OutputKind, inputs: Iterable[Path] = ()) -> Iterator[IO[bytes]]:
+    """A link stays a link, and its target is written."""
+    check_output(path, kind, inputs)
+    if path.exists() and not path.is_file():
+        with blaming(path), path.open("wb") as stream:
+            yield stream
+    else:
+        with atomic_file(path.resolve(), 0o600 if kind.private else 0o666) as file:
+            yield file

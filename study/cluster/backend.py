@@ -1,0 +1,37 @@
+"""Runs a dispatcher's stages on Ray, and starts a private Ray again if it dies."""
+
+from collections.abc import Callable
+
+from study.cluster.ray_session import cluster_address, passed_over, ray_is_running, ray_session, refuse_windows
+from study.cluster.watchdog import RayFailed
+from study.engine.dispatch import Backend, Dispatcher
+from study.engine.manifest import package_versions
+
+RAY_ATTEMPTS = 3  # in a row, with no stage finished
+
+
+def on_ray(address: str | None) -> Backend:
+    """On the cluster at that address, or on a Ray that the caller started, or else on a private one."""
+    refuse_windows()
+    address = cluster_address(address)
+
+    def backend(schedule: Dispatcher, tick: Callable[[], None]) -> None:
+        local, failures = address is None and not ray_is_running(), 0
+        with (schedule.folder.path / "ray.log").open("w", errors="replace") as log:
+            while True:
+                finished = schedule.finished
+                try:
+                    with ray_session(address, log) as session:
+                        from study.cluster import tuning
+
+                        if local and not failures and schedule.resources.gpu != 0 and (problem := passed_over()):
+                            schedule.listener.alert(f"A GPU of this machine is passed over: {problem}.")
+                        return tuning.run_trials(schedule, session, package_versions(), local, tick)
+                except RayFailed as error:
+                    failures = 1 if schedule.finished > finished else failures + 1
+                    if not local or failures == RAY_ATTEMPTS:
+                        raise
+                    schedule.listener.alert(f"{error}; starting Ray again")
+                    schedule.running.clear()  # each goes on from its last snapshot
+
+    return backend

@@ -1,0 +1,50 @@
+"""What a look at the data finds, gathered so that the user hears of everything in one pass."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from analysis.records import Note
+from search_spaces.common.errors import InputError, count, some
+
+
+@dataclass
+class Findings:
+    """Problems stop the study. Warnings do not. `dropped` counts the rows left out, by reason."""
+
+    may_drop: Sequence[str] = ()
+    problems: list[str] = field(default_factory=list)
+    warnings: list[Note] = field(default_factory=list)
+    dropped: dict[str, int] = field(default_factory=dict)
+
+    def warn(self, text: str, details: str = "") -> None:
+        """Only `details` may name a row, a file or a patient."""
+        self.warnings.append(Note(text=text, details=details))
+
+    def drop(self, reason: str, rows: int) -> None:
+        if rows:
+            self.dropped[reason] = self.dropped.get(reason, 0) + rows
+
+    def bad_rows(self, what: str, places: Sequence[str], remedy: str, kind: str | None = None, gone: int = 0) -> None:
+        """Rows that cannot be used. They are dropped, `gone` of them newly, if the spec lists their `kind`."""
+        if not places:
+            return
+        if kind in self.may_drop:
+            self.drop(str(kind).replace("_", " "), gone)
+        else:
+            otherwise = f" To leave them out, add {kind} to data.drop." if kind else ""
+            self.problems.append(f"{count(len(places), 'row')} with {what}: {some(places)}. {remedy}{otherwise}")
+
+    @property
+    def notes(self) -> list[Note]:
+        """What a reader of the results should know."""
+        left_out = [Note(text=f"{count(rows, 'row')} left out ({reason})") for reason, rows in self.dropped.items()]
+        return [*left_out, *self.warnings]
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Note an InputError and go on."""
+        try:
+            yield
+        except InputError as error:
+            self.problems.append(str(error))

@@ -1,0 +1,139 @@
+"""Writes a model as one ONNX graph, once onnxruntime has given the model's own answers with it."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from search_spaces.common.errors import InputError, cause_of
+from search_spaces.common.outputs import OutputKind, check_output, head_of, output_file
+from study.exporting.onnx_metadata import describe
+from study.serving.fold_mixture import FoldMixture
+from study.serving.model_file import ModelDescription
+from study.serving.module import ModelModule
+from study.serving.ood_detector import OodDetector
+from study.serving.rules import Outcome
+from study.serving.traceable_fold import separate_networks
+
+OPSET = 20
+MOST_BYTES = 2**31 - 2**26  # a protobuf holds 2 GiB, and the graph needs some of that
+MOST_NETWORKS = 100  # each is traced apart
+TOLERANCE = 1e-3  # of an output's norm: a wrong graph is far off, and rounding stays far below this
+PRODUCER = "uq-study"
+
+ONNX = OutputKind("an ONNX file from `study export`", lambda path: PRODUCER.encode() in head_of(path)[:16])
+
+
+def check_can_write(path: Path) -> None:
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise InputError("--onnx needs an extra. In the checkout, run: pip install '.[onnx]'")
+    check_output(path, ONNX)
+
+
+def check_size(mixture: FoldMixture, name: str) -> None:
+    networks = sum(map(separate_networks, mixture.folds))
+    first = mixture.folds[0].network
+    shared = _bytes(first.encoder.state_dict()) * first.encoder.frozen
+    size = shared + sum(_bytes(fold.network.state_dict()) - shared + fold.members.nbytes for fold in mixture.folds)
+    remedy = "Export one fold with --fold, or a smaller variant with --variant."
+    if networks > MOST_NETWORKS:
+        raise InputError(f"--onnx: {name} is {networks} separate networks, and the limit is {MOST_NETWORKS}. {remedy}")
+    if size > MOST_BYTES:
+        raise InputError(f"--onnx: {name} has {size / 2**30:.1f} GiB of weights, and ONNX holds 2. {remedy}")
+
+
+def _bytes(tensors: Mapping[str, Tensor]) -> int:
+    return sum(each.nbytes for each in tensors.values())
+
+
+def build(
+    mixture: FoldMixture, detector: OodDetector, about: ModelDescription, images: NDArray[Any], inputs: NDArray[Any]
+) -> bytes:
+    """`images` and `inputs` are some rows of the study, for the check. The graph keeps nothing of them."""
+    import onnxruntime
+
+    module = ModelModule(mixture, detector, about)
+    arguments = _arguments(module, images, inputs)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    onnxruntime.disable_telemetry_events()
+    try:
+        content = _trace(module, arguments, about)
+        session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        batches = [
+            session.run(None, {name: each[rows].numpy() for name, each in arguments.items()})
+            for rows in (slice(1), slice(1, None))
+        ]
+    except Exception as error:  # the exporter and the runtime have many kinds
+        while error.__cause__ and isinstance(error.__cause__, Exception):
+            error = error.__cause__
+        raise InputError(f"--onnx: {_parts(module)} cannot be written as ONNX: {cause_of(error)[:300]}") from None
+    found = {output.name: np.concatenate(parts) for output, *parts in zip(session.get_outputs(), *batches, strict=True)}
+    for name, expected in _expected(module, Outcome.of(mixture, detector, images, inputs)).items():
+        if not np.linalg.norm(found[name] - expected) <= TOLERANCE * np.linalg.norm(expected):
+            raise InputError(f"--onnx: the graph of {_parts(module)} gives another {name} than the model does.")
+    return content
+
+
+def write(path: Path, content: bytes) -> None:
+    with output_file(path, ONNX) as file:
+        file.write(content)
+
+
+def _parts(module: ModelModule) -> str:
+    return f"the backbone {module.config.backbone} with the output {module.config.output}"
+
+
+def _arguments(module: ModelModule, images: NDArray[Any], inputs: NDArray[Any]) -> dict[str, Tensor]:
+    """As if each file had the size of the model's frame."""
+    pixels, extra = torch.tensor(images).float(), torch.tensor(inputs)
+    arguments = {"images": pixels.flatten(1) if module.takes_vectors else pixels / 255}
+    if module.config.slices:
+        extra[:, -3:].exp_()
+    if module.config.inputs:
+        arguments["inputs"] = extra
+    if module.needs_sizes:
+        arguments["sizes"] = module.frame_size.long().repeat(len(images), 1)
+    return arguments
+
+
+def _expected(module: ModelModule, outcome: Outcome) -> dict[str, NDArray[Any]]:
+    """The outputs that all the others are computed from."""
+    return module.task.main_outputs(outcome.prediction, module.frame_size.numpy()) | {"distance": outcome.distance}
+
+
+def _trace(module: ModelModule, arguments: dict[str, Tensor], about: ModelDescription) -> bytes:
+    import onnx_ir.passes.common
+
+    example = {name: each[:3] for name, each in arguments.items()}
+    description = describe(module, about)
+    logging.disable(logging.CRITICAL)  # the exporter's remarks are for its own developers
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program: Any = torch.onnx.export(
+                module,
+                kwargs=example,
+                input_names=list(example),
+                output_names=list(description["outputs"]),
+                dynamic_shapes={name: {0: "rows"} for name in example},
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    finally:
+        logging.disable(logging.NOTSET)
+    model = program.model
+    onnx_ir.passes.common.NameFixPass()(model)  # an inner value may be named like an output, such as `mean`
+    onnx_ir.passes.common.ClearMetadataAndDocStringPass()(model)  # they hold this machine's paths
+    model.producer_name, model.producer_version, model.doc_string = PRODUCER, version(PRODUCER), about.card
+    model.metadata_props[PRODUCER] = json.dumps(description)
+    return onnx_ir.to_proto(model).SerializeToString()

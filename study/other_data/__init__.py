@@ -1,0 +1,1 @@
+"""Finished models on held-out sets: outliers, external sets and corruptions."""

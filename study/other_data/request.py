@@ -1,0 +1,132 @@
+"""`study test`: from what the user gives to the sets that a run is tested on."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from analysis.experiment import axes_of
+from search_spaces.common.errors import InputError
+from search_spaces.grid import Variant
+from search_spaces.loading import is_spec_file, read_data_block, validated
+from search_spaces.schema import Outliers
+from search_spaces.values import as_set_name
+from study.data import in_memory
+from study.data.external import block_of_file, block_of_spec
+from study.engine.dispatch import Backend
+from study.engine.listener import Listener
+from study.other_data.dispatcher import run_tests
+from study.other_data.held_out_sets import FurtherSet, corrupted_set, external_set, outlier_set
+from study.planning.plan import SOURCE_NAMES, caller_methods
+from study.storage.run_folder import RunFolder
+from trainables.catalogue import catalogue
+from trainables.extension import plugins, registry
+from trainables.extension.caller_methods import CallerMethod
+from trainables.extension.plugins import Plugin
+
+
+@dataclass(frozen=True)
+class Request:
+    """`source` is a table, an .npz, a folder for each class or a spec; in Python also a DataFrame, arrays or a dict."""
+
+    source: Any = None
+    images: Any = None
+    name: str | None = None
+    corrupt: bool = False
+    data: Path | None = None  # where the study's own is, if it has moved
+    plugins: Sequence[Path] = ()
+
+
+def score_sets(run: str | os.PathLike[str], request: Request, listener: Listener, backend: Backend) -> None:
+    folder = RunFolder(run)
+    folder.manifest()
+    if request.source is None and not request.corrupt:
+        raise InputError("give a labelled set to test on, or --corrupt.")
+    if not any(variant.folds for variant in folder.progress().variants):
+        raise InputError(f"{folder.path}: no model has been trained yet. `study run` goes on with the study.")
+    loaded = _methods(folder, request.plugins)
+    with folder.held(), _blocks(request) as blocks:
+        sets = [_set(folder, name, block, request, listener) for name, block in blocks.items()]
+        sets += [corrupted_set(folder, request.data)] if request.corrupt else []
+        run_tests(folder, sets, loaded, listener, backend)
+
+
+def _methods(folder: RunFolder, files: Sequence[Path]) -> list[Plugin | CallerMethod]:
+    """Only files that the user names are run, and they must be those that the study ran with."""
+    loaded, manifest = plugins.load(files), folder.manifest()
+    variants = [Variant(**axes_of(each.id)) for each in folder.progress().variants]
+    for variant in variants:
+        for kind in ("backbone", "output", "ensemble"):
+            name = getattr(variant, kind)
+            method, ran_with = (
+                registry.methods(kind).get(name),
+                manifest.variants[variant.id].definition.get(SOURCE_NAMES[kind]),
+            )
+            if method is None and name != "none" and not (kind == "backbone" and name in catalogue().backbones):
+                raise InputError(
+                    f"the {kind} '{name}' is not built in. Give its file with --plugin, or register it first."
+                )
+            if plugins.origin(method) not in (None, ran_with):
+                raise InputError(
+                    f"the plug-in of the {kind} '{name}' has changed since the study ran. Give the one that it ran "
+                    "with."
+                )
+    return [*loaded, *caller_methods(variants)]
+
+
+@contextmanager
+def _blocks(request: Request) -> Iterator[dict[str, dict[str, Any]]]:
+    """Each set's name and keys. A spec that has `external` or `ood` stands for those."""
+    source, images = request.source, request.images
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    if source is None:
+        yield {}
+        return
+    if path and not is_spec_file(path):
+        in_a_file = isinstance(images, str | os.PathLike | None)
+        source = {
+            "data": block_of_file(path, Path(images) if images and in_a_file else None)
+            if in_a_file
+            else {"labels": path, "images": images}
+        }
+    elif isinstance(source, pd.DataFrame | tuple | list):
+        source = {
+            "data": {"labels": source, "images": images} if isinstance(source, pd.DataFrame) else {"arrays": source}
+        }
+    elif images is not None:
+        raise InputError("--images goes with a table. A spec names its own, in data.images.")
+    elif isinstance(source, Mapping) and "data" not in source:
+        source = {"data": source}
+    with in_memory.saved(source) as saved:
+        block = read_data_block(saved)
+        others = dict(block.get("external") or {}) | ({"ood": block["ood"]} if block.get("ood") else {})
+        usual = _name_of(path) if path else "external"
+        if request.name and len(others) > 1:
+            raise InputError(f"--name: the spec has {len(others)} sets, each with its own name.")
+        yield {request.name or name: each for name, each in (others or {usual: block}).items()}
+
+
+def _name_of(path: Path) -> str:
+    """The file's own name, unless that says nothing: site-b/labels.csv is site-b."""
+    plain = path.stem.lower() in ("labels", "data", "metadata", "table", "test")
+    return re.sub(r"[^\w.-]+", "-", path.absolute().parent.name if plain else path.stem).strip("-.")[:60]
+
+
+def _set(folder: RunFolder, name: str, block: dict[str, Any], request: Request, listener: Listener) -> FurtherSet:
+    if name == "ood":
+        return outlier_set(folder, validated(Outliers, block, name))
+    try:
+        as_set_name(name)
+    except ValueError as error:
+        raise InputError(f"{error} with --name.") from None
+    own = block_of_spec(block, folder.manifest().spec.data, name)
+    found = external_set(folder, name, own, request.data, listener.decoding)
+    earlier = next((each for each in folder.sets.records() if each.name == name), found.record)
+    if earlier.fingerprints[""] != found.record.fingerprints[""] and request.name is None:
+        raise InputError(f"the run has another set called '{name}'. Give this one a --name; the same name replaces it.")
+    return found

@@ -1,0 +1,138 @@
+"""All that is settled before any training: the spec is checked, the data is ready, the weights are at hand."""
+
+import functools
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import optuna
+
+from analysis.experiment import short_labels
+from analysis.tasks import TASKS
+from search_spaces.catalogue import Catalogue, Settings
+from search_spaces.grid import Variant, Variants, enumerate_variants
+from search_spaces.schema import Spec
+from search_spaces.space import Space, ensemble_space, fit_space, pretraining_settings
+from study.data import cache
+from study.data.external import Seen, load_external
+from study.data.prepared import Prepared, prepare, prepare_setup
+from study.planning.backbones import ReadyBackbone, prepare_backbones
+from study.planning.draw import draw
+from trainables.catalogue import catalogue
+from trainables.extension import plugins, registry
+from trainables.extension.caller_methods import CallerMethod, is_built_in
+from trainables.extension.plugins import Plugin
+from trainables.extension.registry import METHOD_KINDS
+
+# The entries of a definition that are digests. They are hashed into searches' names, so they must not be reworded.
+SOURCE_NAMES = {kind: f"the plug-in of its {kind}" for kind in (*METHOD_KINDS, "space")} | {
+    "weights": "the weights file"
+}
+SETUP_NAME = "its setup"
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    spec: Spec
+    catalogue: Catalogue
+    variants: Variants
+    prepared: Prepared
+    plugins: Sequence[Plugin | CallerMethod]
+    backbones: Mapping[tuple[str, str], ReadyBackbone]  # by name and transfer
+    began: float
+    labels: Mapping[str, str]  # by id
+    setups: Mapping[str, "Plan"] = field(default_factory=dict)  # each with its own data, and its own variants only
+
+    def of(self, variant: Variant) -> "Plan":
+        return self.setups.get(variant.setup, self)
+
+    @functools.cached_property
+    def _spaces(self) -> dict[Variant, Space]:
+        return {variant: space_of(self.spec, self.catalogue, variant) for variant in self.variants.kept}
+
+    @property
+    def sign(self) -> int:
+        """1 if a lower objective is better, else -1."""
+        return TASKS[self.spec.data.task]().metrics[self.spec.objective].sign
+
+    def space(self, variant: Variant) -> Space:
+        return self.of(variant)._spaces[variant]
+
+    def sources(self, variant: Variant) -> dict[str, str]:
+        """The versions of the plug-ins and the weights that a variant uses."""
+        names = _method_names(variant)
+        names["space"] = self.space(variant).conditional
+        found = {kind: plugins.origin(registry.methods(kind).get(name)) for kind, name in names.items()}
+        for each in self.plugins:
+            # What a plug-in file imports from a package was never part of a key.
+            if (
+                isinstance(each, CallerMethod)
+                and names[each.kind] == each.name
+                and (each.kind, each.name) not in plugins.imported
+            ):
+                found[each.kind] = each.digest
+        found["weights"] = self.of(variant).backbones[variant.backbone, variant.transfer].digest
+        return {kind: source for kind, source in found.items() if source}
+
+    def definition(self, variant: Variant) -> Settings:
+        """All that must stay as it is for a variant's trials to be comparable, by the name that a user knows it."""
+        definition = {f"search: {name}": value for name, value in self.space(variant).to_json().items()}
+        if variant.pretraining != "none":
+            values = pretraining_settings(self.spec, self.catalogue, variant.pretraining)
+            definition |= {f"search.{variant.pretraining}.{name}": value for name, value in values.items()}
+        definition |= {SOURCE_NAMES[kind]: source for kind, source in self.sources(variant).items()}
+        if variant.setup:
+            own = self.of(variant)
+            definition |= {SETUP_NAME: [own.prepared.fingerprint(), own.spec.data.fixed_augmentation.keyed()]}
+        return json.loads(json.dumps(definition))
+
+
+def _method_names(variant: Variant) -> dict[str, Any]:
+    return {kind: getattr(variant, kind) for kind in METHOD_KINDS}
+
+
+def space_of(spec: Spec, known: Catalogue, variant: Variant) -> Space:
+    if variant.parent:
+        return ensemble_space(spec, known, variant.ensemble)
+    return fit_space(spec, known, variant.transfer, variant.output, variant.backbone)
+
+
+def caller_methods(variants: Sequence[Variant]) -> list[CallerMethod]:
+    used = dict.fromkeys(each for variant in variants for each in _method_names(variant).items())
+    known = {each: method for each in used if (method := registry.methods(each[0]).get(each[1]))}
+    return [
+        CallerMethod.pack(*each)
+        for each, method in known.items()
+        if not (is_built_in(method) or plugins.origin(method))
+    ]
+
+
+def make_plan(spec: Spec, source: str = "spec", progress: cache.OnProgress | None = None) -> Plan:
+    began = time.monotonic()
+    loaded, known = plugins.load(spec.plugins), catalogue()
+    variants = enumerate_variants(spec, known, source)
+    for space in (space_of(spec, known, variant) for variant in variants.kept):
+        if space.conditional:
+            draw(optuna.create_study().ask(), space, known.spaces[space.conditional])
+    prepared = prepare(spec, source, progress)
+    methods: list[Plugin | CallerMethod] = [*loaded, *caller_methods(variants.kept)]
+    labels = short_labels([variant.id for variant in variants.kept])
+
+    def plan_of(setup: str, own_spec: Spec, data: Prepared) -> Plan:
+        for name, block in spec.data.external.items():  # so that nothing trains before a bad one is found
+            load_external(
+                own_spec, block, data.data.frame, Seen.of(data.data), f"{source}: data.external.{name}", progress
+            )
+        own = [variant for variant in variants.kept if variant.setup == setup]
+        backbones = prepare_backbones(
+            own_spec, own, (data.data.images.shape[1], data.data.decoding.height, data.data.decoding.width), source
+        )
+        return Plan(own_spec, known, Variants(own), data, methods, backbones, began, labels)
+
+    setups = {
+        name: plan_of(name, spec.under(setup), prepare_setup(spec, name, prepared, source, progress))
+        for name, setup in spec.setups.items()
+    }
+    return replace(plan_of("", spec, prepared), variants=variants, setups=setups)

@@ -1,0 +1,50 @@
+"""Reads another tool's table of predictions, in any of the forms that label tables may have."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from analysis.columns import CONFIDENCES, FINDINGS, GAUSSIAN, RESERVED
+from analysis.comparison.comparison import Comparison
+from analysis.imported.table import from_table
+from search_spaces.common.errors import InputError
+from search_spaces.common.text import name_as_text
+from search_spaces.schema import Source
+from study.data.tables.reading import read_table
+from study.data.tables.table import Table
+
+_ANSWERS = re.compile(
+    r"distance|.*_(y|mean|std|std_model|probability|threshold)"
+)  # numbers in the output of `study predict`
+
+
+def _frame(table: Table) -> pd.DataFrame:
+    """Numbers as numbers, by the table's own decimal mark. The index holds each row's line."""
+    names = {found: name for name in RESERVED if (found := table.find(name))}
+    gaussian, answers = {"mean", "std"} <= set(names.values()), table.find("refer") and table.find("distance")
+    columns = {}
+    for found, typed in table.columns.items():
+        name = names.get(found, found)
+        numeric = name in (*GAUSSIAN, *FINDINGS, *CONFIDENCES, "confidence", "fold") or bool(
+            answers and _ANSWERS.fullmatch(name)
+        )
+        numeric = numeric or (name == "y" if gaussian else name[:2].lower() == "p_")
+        columns[found] = typed if typed.dtype != object else table.numbers(found) if numeric else table[found]
+    return pd.DataFrame(columns, index=table.lines)
+
+
+def analyse_table(path: Path, decimal: str | None, encoding: str | None, **options: Any) -> Comparison:
+    """`options` are those of `from_table`."""
+    if decimal not in (None, ".", ","):
+        raise InputError(f'--decimal {decimal}: write "." or ",".')
+    if (path / "run.json").exists():
+        raise InputError(
+            f"{path}: this is a run folder, and `study report {path}` analyses it. `study evaluate` takes a table."
+        )
+    frame = _frame(read_table(path, RESERVED, Source.model_validate({"decimal": decimal, "encoding": encoding})))
+    try:
+        return Comparison(from_table(frame, name=name_as_text(path.stem), **options))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

@@ -1,0 +1,117 @@
+"""Runs, resumes or extends a study in its run folder."""
+
+import errno
+import time
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+from analysis.formats import file_stem
+from search_spaces.common.errors import InputError, StudyStopped, some
+from search_spaces.schema import Spec
+from study.engine.dispatch import Backend
+from study.engine.listener import Listener
+from study.engine.manifest import note_searches, record_plan
+from study.engine.mirroring import Mirroring
+from study.engine.progress import progress_of
+from study.engine.repair import discard_damaged_stages
+from study.engine.resuming import forbidden_changes
+from study.engine.schedule import Schedule
+from study.other_data.dispatcher import run_tests
+from study.other_data.held_out_sets import external_set
+from study.planning.graph import Graph
+from study.planning.plan import Plan, make_plan
+from study.storage.mirror import Mirror
+from study.storage.records import Manifest, write_record
+from study.storage.remote import Unreachable
+from study.storage.run_folder import RunFolder
+
+ONE_STUDY = "Two studies cannot share one mirror."
+PUBLISH_SECONDS = 0.5
+PUBLISH_SHARE = 0.05  # of the driver's time, at most
+
+
+class _Publisher:
+    """Keeps progress.json and the listener up to date."""
+
+    def __init__(self, schedule: Schedule, manifest: Manifest) -> None:
+        self.schedule, self.manifest, self.due = schedule, manifest, 0.0
+
+    def publish(self, final: bool = False) -> None:
+        began, folder = time.monotonic(), self.schedule.folder
+        if final or began >= self.due:
+            progress = progress_of(self.schedule).at_rest() if final else progress_of(self.schedule)
+            note_searches(self.manifest, folder, progress)
+            write_record(folder.path / "progress.json", progress)
+            self.schedule.listener.show(progress)
+            self.due = time.monotonic() + max(PUBLISH_SECONDS, (time.monotonic() - began) / PUBLISH_SHARE)
+
+
+def default_folder(spec: Spec) -> Path:
+    return Path("runs") / (file_stem(spec.name) or "study")
+
+
+def run_study(spec: Spec, source: str, out: Path, listener: Listener, backend: Backend, url: str | None = None) -> str:
+    """`url` is that of a mirror. Returns why that is behind the run folder, if it is."""
+    folder = RunFolder(out)
+    mirroring = Mirroring(Mirror(url, folder), listener) if url else None
+    try:
+        if mirroring and not folder.earlier_manifest():
+            plan = _plan_from_mirror(spec, source, mirroring.mirror, listener)
+        else:
+            plan = _plan(spec, source, folder, listener)
+        with folder.held():
+            if mirroring:
+                mirroring.attach()
+            with mirroring.following() if mirroring else nullcontext():
+                _run(plan, folder, out, listener, backend)
+        return mirroring.problem if mirroring else ""
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise StudyStopped(f"the disk is full (while writing {error.filename or out}). Free some of it") from None
+
+
+def _plan(spec: Spec, source: str, folder: RunFolder | None, listener: Listener) -> Plan:
+    if folder and (earlier := folder.earlier_manifest()) and "recipe" not in spec.model_fields_set:
+        spec = spec.model_copy(update={"recipe": earlier.spec.recipe})
+    return make_plan(spec, source, listener.decoding)
+
+
+def _plan_from_mirror(spec: Spec, source: str, mirror: Mirror, listener: Listener) -> Plan:
+    """The mirror's run, if it has one, becomes the folder's, unless it is another study's."""
+    shown = f"--mirror {mirror.remote.shown}"
+    try:
+        with mirror.fetched(listener.alert) as copy:
+            if copy and (name := copy.manifest().spec.name) != spec.name:
+                raise InputError(f"{shown}: it holds the study '{name}', and this is '{spec.name}'. {ONE_STUDY}")
+            plan = _plan(spec, source, copy, listener)
+            if copy and (changes := forbidden_changes(plan, copy, copy.manifest())):
+                raise InputError(f"{shown}: it holds another study, as {changes[0]}. {ONE_STUDY}")
+    except Unreachable as error:
+        raise InputError(
+            f"{shown}: it cannot be read ({error}), and it may hold a run to resume. Check the URL and the credentials."
+        ) from None
+    return plan
+
+
+def _run(plan: Plan, folder: RunFolder, out: Path, listener: Listener, backend: Backend) -> None:
+    damaged = [str(path.relative_to(folder.path)) for path in folder.discard_damaged_records()]
+    manifest = record_plan(plan, folder)
+    schedule = Schedule(plan, Graph(plan, manifest.keyed_outliers), folder, listener, manifest.ensembles_fold)
+    damaged += [stage.label for stage in discard_damaged_stages(schedule.runs, folder.stages)]
+    publisher = _Publisher(schedule, manifest)
+    with listener.watching(plan, out):
+        if damaged:
+            listener.alert(f"damaged or missing, and so made again: {some(damaged)}")
+        try:
+            publisher.publish()
+            if schedule.has_work():
+                backend(schedule, publisher.publish)
+        except BaseException:
+            with suppress(OSError):
+                publisher.publish(final=True)
+            raise
+        publisher.publish(final=True)
+    if external := plan.spec.data.external:
+        sets = [external_set(folder, name, block) for name, block in external.items()]
+        run_tests(folder, sets, plan.plugins, listener, backend)

@@ -1,0 +1,80 @@
+"""What is measured of each case to notice drift, and the alarm in words."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from analysis.formats import listing
+from analysis.metrics.drift import Difference, Reference, differences
+from analysis.predictions import Floats
+from analysis.tasks import Task
+from search_spaces.common import cells
+from study.data.tables.table import to_text
+from study.serving.rules import Outcome, Rules
+
+DISTANCE = "distance"
+# What the batch is, where a measure is lower and where it is higher.
+_WORDS = {
+    DISTANCE: ("lie nearer to the training images", "lie further from the training images"),
+    "brightness": ("are darker", "are brighter"),
+    "contrast": ("have less contrast", "have more contrast"),
+    "sharpness": ("are blurrier", "are sharper or noisier"),
+    "confidence": ("leave the model less confident", "leave the model more confident"),
+    "answer": ("get other answers", "get other answers"),
+}
+
+
+class DriftWarning(UserWarning):
+    """A batch differs from the data that the model was calibrated on, so its guarantees do not hold there."""
+
+
+def measures(outcome: Outcome, rules: Rules, task: Task) -> dict[str, Floats]:
+    """The first fold's prediction serves, as after `test: cross` no row is new to all folds."""
+    return {
+        DISTANCE: outcome.distance,
+        **outcome.looks,
+        "confidence": outcome.of_first_fold.confidence(rules.confidence_function),
+        "answer": task.answer_as_number(outcome.of_first_fold),
+        **{f"input {each.name}": outcome.inputs[:, each.position].astype(float) for each in rules.input_ranges},
+    }
+
+
+class DriftWatch:
+    """Gathers a call's cases, batch by batch. A case is known by its row of the table, if there is one."""
+
+    def __init__(self, reference: Reference | None, group_column: str | None, columns: Sequence[str]) -> None:
+        named = [name for name in columns if group_column and cells.column_key(name) == cells.column_key(group_column)]
+        self.reference, self._column = reference, next(iter(named or filter(cells.names_patients, columns)), None)
+        self._values: dict[str, list[Floats]] = {
+            name: [np.empty(0)] for name in (reference.by_image if reference else ())
+        }
+        self._groups: list[str] = []
+
+    def add(self, found: Mapping[str, Floats], rows: Sequence[Mapping[str, Any]]) -> None:
+        for name, values in self._values.items():
+            values.append(found[name][: len(rows)] if name in found else np.full(len(rows), np.nan))
+        self._groups += [to_text(row.get(self._column or "")) for row in rows]
+
+    def add_unfamiliar(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Cases that were referred without being predicted."""
+        self.add({DISTANCE: np.full(len(rows), np.inf)}, rows)
+
+    def alarm(self) -> str:
+        if self.reference is None:
+            return ""
+        groups = None if cells.are_blank(self._groups).any() else np.array(self._groups)
+        found = differences(self.reference, {name: np.concatenate(each) for name, each in self._values.items()}, groups)
+        return _in_words(found) if found else ""
+
+
+def _in_words(found: Sequence[Difference]) -> str:
+    def words(each: Difference) -> str:
+        name = each.measure.removeprefix("input ")
+        return _WORDS.get(each.measure, (f"have a lower {name}", f"have a higher {name}"))[each.gap > 0]
+
+    return (
+        "These cases differ from the data that the model was calibrated on, so its guarantees do not hold for this "
+        f"batch. They {listing([words(each) for each in found[:4]])}. To mend that, label some cases like these and "
+        "give them to `study export --calibrate`."
+    )

@@ -1,0 +1,62 @@
+"""Proof that a model still computes what it did: another plug-in or library version must not change it unseen."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from analysis.predictions import Prediction
+from search_spaces.common.errors import InputError
+from study.serving.fold_mixture import FoldMixture
+
+TOLERANCE = 0.02  # of a result's norm, which leaves room for another device's rounding
+_SIDE_RESULTS = ("std_model", "confidence")  # small differences of large numbers, which rounding moves too much
+
+
+def _results(prediction: Prediction) -> dict[str, NDArray[Any]]:
+    return {name: values for name, values in vars(prediction).items() if not name.startswith(_SIDE_RESULTS)}
+
+
+def _agree(found: Mapping[str, NDArray[Any]], expected: Mapping[str, NDArray[Any]]) -> bool:
+    # A mean is judged by the doubt in it too, as it may be near 0.
+    slack = {"mean": float(np.linalg.norm(expected.get("std", 0))), "log_probabilities": 1.0, "log_odds": 1.0}
+    return all(
+        np.linalg.norm(found[name] - values) <= TOLERANCE * (np.linalg.norm(values) + slack.get(name, 0))
+        for name, values in expected.items()
+    )
+
+
+def require_stored_predictions(
+    fold: FoldMixture, images: NDArray[Any], inputs: NDArray[Any], stored: Prediction
+) -> None:
+    """`stored` is the study's own prediction of rows that begin with these."""
+    if not _agree(_results(fold.predict(images, inputs)[0]), _results(stored[: len(images)])):
+        raise InputError(
+            "the model no longer gives the predictions that the study stored. Use the plug-in files and the package "
+            "versions that it ran with; its run.json lists those. Or its weights are damaged."
+        )
+
+
+def _answer(mixture: FoldMixture, image: NDArray[Any], inputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    prediction, features = mixture.predict(image, inputs)
+    return _results(prediction) | {"features": features}
+
+
+def probe(mixture: FoldMixture, images: NDArray[Any], inputs: int) -> dict[str, Tensor]:
+    """Noise with the brightness and contrast of `images`, and the model's answer to it."""
+    noise = np.random.default_rng(0).normal(images.mean(), images.std(), (1, *images.shape[1:]))
+    image = (noise.clip(0, 255) if images.dtype == np.uint8 else noise).astype(images.dtype)
+    given = {"image": image, "inputs": np.full((1, inputs), np.nan, np.float32)}  # stands for the training mean
+    return {f"probe/{name}": torch.tensor(each) for name, each in (given | _answer(mixture, **given)).items()}
+
+
+def require_same_answer(mixture: FoldMixture, tensors: Mapping[str, Tensor], path: object) -> None:
+    stored = {name.removeprefix("probe/"): each.numpy() for name, each in tensors.items() if name.startswith("probe/")}
+    if stored and not _agree(_answer(mixture, stored.pop("image"), stored.pop("inputs")), stored):
+        raise InputError(
+            f"{path}: the model no longer computes what it did when it was calibrated. Use the plug-in files and the "
+            "package versions that its card names."
+        )

@@ -1,0 +1,134 @@
+"""A comparison's table, verdict and notes in the terminal."""
+
+import shlex
+import warnings
+from collections import defaultdict
+from pathlib import Path
+
+from rich.console import Console
+
+from analysis.comparison.comparison import Comparison
+from analysis.comparison.summary import shown_columns
+from analysis.report import paper_tables, shift, tables
+from analysis.report.searches import edge_warnings
+from analysis.report.writing import KeptFileWarning
+from search_spaces.common.errors import some
+from study.reporting.report import write_run_report
+from study.storage.reader import RunReader
+from study.terminal.text import make_console, table
+
+_BRIEF = (
+    "rmse",
+    "mae",
+    "accuracy",
+    "roc_auc",
+    "sensitivity",
+    "specificity",
+    "kappa",
+    "qp20",
+    "crps",
+    "aurc",
+    "iou",
+    "ood_auroc",
+    "nll",
+    "ece",
+    "r2",
+    "coverage90",
+)
+_NOTHING_LEARNED = (
+    "Even the winner may have learned nothing. Look at the images (`study plan SPEC --preview preview.png`), and try a "
+    "new run with more epochs, a smaller batch_size, a larger data.size, or resnet18 with transfer: finetune."
+)
+
+
+def _show_scores(comparison: Comparison, console: Console) -> None:
+    columns = shown_columns(comparison.experiment, comparison.summary)
+    always = (comparison.experiment.objective, comparison.experiment.headline, "mae")
+    names = [name for name in dict.fromkeys((*_BRIEF, *always)) if name in columns]
+    while True:  # a narrow terminal gets fewer columns; the files have all
+        text = tables.results(comparison, names)
+        width = sum(max(map(len, column)) + 2 for column in zip(text.header, *text.rows, strict=True))
+        if width <= console.width or set(names) <= set(always):
+            break
+        names.remove(next(name for name in reversed(names) if name not in always))
+    console.print()
+    console.print(table(text.header, text.rows, text.left))
+    meanings = [
+        f"{each.label} ({'lower' if each.sign > 0 else 'higher'} is better) is {each.meaning}."
+        for each in map(columns.__getitem__, names)
+        if each.meaning
+    ]
+    console.print(" ".join([text.caption, *meanings]), style="dim")
+    if comparison.winner and (
+        points := paper_tables.operating(comparison, comparison.winner, ("sensitivity", "specificity"))
+    ):
+        kept = [0, 1, 4, 5]
+        console.print()
+        console.print(
+            table([points.header[each] for each in kept], [[row[each] for each in kept] for row in points.rows], 1)
+        )
+        console.print(points.caption, style="dim")
+
+
+def _show_other_data(comparison: Comparison, console: Console) -> None:
+    for text in filter(None, (shift.winner_by_set(comparison), shift.winner_degraded(comparison))):
+        console.print(table(text.header, text.rows, text.left))
+        console.print(text.caption, "", sep="\n", style="dim")
+    for sentences in comparison.shift.sentences:
+        console.print(sentences, "", sep="\n")
+
+
+def show_results(comparison: Comparison, console: Console) -> None:
+    experiment = comparison.experiment
+    if experiment.tested:
+        _show_scores(comparison, console)
+    console.print("", *comparison.verdict.sentences, "", sep="\n")
+    _show_other_data(comparison, console)
+    troubled = defaultdict(list)
+    for result in experiment.variants:
+        for note in (*comparison.notes_of(result), *edge_warnings(result.trials, experiment.sign)):
+            troubled[note].append(result.label)
+    for line in (
+        *comparison.cautions,
+        *(f"{some(labels)}: {note}." for note, labels in troubled.items()),
+        *experiment.notes,
+    ):
+        console.print(f"Note: {line}", style="yellow")
+    if comparison.winner_learned_nothing:
+        console.print(_NOTHING_LEARNED, style="yellow")
+
+
+def report_run(
+    run: Path,
+    include_images: bool = False,
+    data: Path | None = None,
+    only_other_data: bool = False,
+    out: Path | None = None,
+) -> bool:
+    """Print the results and write the report, in the run folder or in `out`. Returns whether the study is complete."""
+    reader, console = RunReader(run), make_console()
+    comparison = Comparison(reader.experiment())
+    with warnings.catch_warnings(record=True, action="always") as heard:
+        page = write_run_report(reader, comparison, out or run, include_images, data)
+    if only_other_data:
+        console.print()
+        _show_other_data(comparison, console)
+        for note in (note for record in reader.folder.sets.records() for note in record.notes):
+            console.print(f"Note: {note}", style="yellow")
+    else:
+        show_results(comparison, console)
+    if comparison.winner and reader.progress.complete and not (only_other_data or out):
+        console.print(
+            f"Next: `study export {shlex.quote(str(run))} -o MODEL` makes a model of {comparison.winner.label}.",
+            soft_wrap=True,
+        )
+    for kept in (each.message for each in heard or () if each.category is KeptFileWarning):
+        console.print(f"Note: {kept}.", style="yellow", soft_wrap=True)
+    if data and not include_images:
+        console.print("Note: --data has no effect without --include-images: only images need the data.", style="yellow")
+    if comparison.winner and not only_other_data:
+        console.print(f"For a paper: {page.with_name('methods.md')}, checklist.md and tables/", soft_wrap=True)
+    console.print(
+        f"Report: {page} (it holds test images and their ids)" if include_images else f"Report: {page}", soft_wrap=True
+    )
+    return reader.progress.complete

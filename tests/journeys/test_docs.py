@@ -1,0 +1,73 @@
+"""The guides' examples, run as they are written."""
+
+import re
+import shlex
+
+import pytest
+import yaml
+
+import study
+from search_spaces import schema
+from search_spaces.grid import enumerate_variants
+from search_spaces.loading import load_spec
+from tests.support.inline import run_inline
+from tests.support.samples import CHECKOUT, code_blocks, write_data
+from trainables.catalogue import catalogue
+
+QUICK = ["protocol.trials=2", "protocol.folds=1", "search.epochs=15", "data.size=16"]
+
+
+@pytest.mark.parametrize(
+    ("name", "variants"), [pytest.param("wider", 3, marks=pytest.mark.slow), ("clinic", 1), ("methods", 3)]
+)
+def test_the_guides(tmp_path, monkeypatch, command, name, variants):
+    monkeypatch.chdir(tmp_path)
+    write_data(tmp_path, rows=200)
+    for line in code_blocks("docs/adding-a-data-set.md", "sh")[0].splitlines()[: 2 if name == "wider" else 1]:
+        assert command(*shlex.split(line)[1:])[0] == 0
+    for page in ("docs/adding-a-data-set.md", "docs/adding-a-method.md"):
+        for block in code_blocks(page, "(?:python|yaml)"):
+            (tmp_path / block.split()[1]).write_text(block)
+    run_inline(load_spec(f"{name}.yaml", overrides=QUICK), tmp_path / "run")
+    results = study.load("run")
+    assert list(results.summary()["state"]) == ["done"] * variants
+    assert results.summary()["rmse"].min() < 0.6 * results.predictions()["y"].std()
+    if name == "methods":
+        assert command("export", "run", "-o", "model", "--variant", "beta_nll", "--level", "0.8")[0] == 0
+        study.load_dataset("spec.yaml")  # which unloads the plug-in
+        assert "--plugin" in command("predict", "model", "images")[2]
+        assert command("predict", "model", "images", "--plugin", "methods.py", "-o", "out.csv")[0] == 0
+
+
+def test_the_reference_names_every_key_and_its_example_is_valid():
+    page = (CHECKOUT / "docs/spec.md").read_text()
+    known = catalogue()
+    keys = {
+        key
+        for block in (schema.Data, schema.Augment, schema.Grid, schema.Protocol, schema.Resources)
+        for key in block.model_fields
+    }
+    methods = {
+        name: each
+        for name, each in {**known.outputs, **known.pretrainings, **known.ensembles}.items()
+        if f"`{name}`" in page
+    }
+    keys |= {*known.fit["fast"]["none"], *(key for method in methods.values() for key in method.settings)}
+    assert len(methods) == 15
+    assert {key for key in keys if f"`{key}" not in page} == set()
+    assert len(enumerate_variants(load_spec(yaml.safe_load(code_blocks("docs/spec.md", "yaml")[0])), known).kept) == 9
+
+
+@pytest.mark.parametrize("path", sorted((CHECKOUT / "benchmarks/studies").glob("*.yaml")), ids=lambda path: path.stem)
+def test_the_studies_behind_the_results_are_valid(path):
+    from trainables.extension import plugins
+
+    spec = load_spec(path)
+    plugins.load(spec.plugins)
+    assert enumerate_variants(spec, catalogue()).kept
+
+
+def test_links_lead_somewhere():
+    for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")):
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)

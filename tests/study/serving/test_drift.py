@@ -1,0 +1,78 @@
+"""The alarm for a batch that differs from the calibration data."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import study
+from analysis.metrics.drift import Reference, differences, largest_gap
+from tests.support.inline import run_inline
+from tests.support.samples import small_spec, squares, write_data
+from trainables.data.corruptions import degrade
+
+MEASURES = 6
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=30), st.lists(st.integers(0, 9), min_size=1, max_size=30))
+def test_the_gap_is_scipys_statistic_also_with_ties(values, points):
+    found = largest_gap(np.array(values, float), np.ones(len(values)), np.sort(points).astype(float))
+    assert abs(found) == pytest.approx(stats.ks_2samp(values, points, method="asymp").statistic)
+
+
+def patients(rng, images, each, shift=0.0):
+    """Nine tenths of every measure's variance is the patient's."""
+    groups = np.arange(images) // each
+    values = 3 * rng.normal(size=(MEASURES, groups.max() + 1))[:, groups] + rng.normal(size=(MEASURES, images))
+    return dict(zip("abcdef", values / 10**0.5 + shift, strict=True)), groups
+
+
+def alarms(images, each, named=True, shift=0.0, each_in_study=None, repeats=100):
+    rng, found = np.random.default_rng(0), []
+    for _ in range(repeats):
+        reference = Reference.of(*patients(rng, 200 * (each_in_study or each), each_in_study or each))
+        measures, groups = patients(rng, images, each, shift)
+        found.append(bool(differences(reference, measures, groups if named else None)))
+    return np.mean(found)
+
+
+@pytest.mark.parametrize("images", [30, 300, 10_000])
+@pytest.mark.parametrize(
+    ("each", "named", "each_in_study"), [(1, False, 1), (5, True, 5), (5, False, 5), (5, False, 1)]
+)
+def test_false_alarms_stay_below_five_percent(images, each, named, each_in_study):
+    assert alarms(images, each, named, each_in_study=each_in_study, repeats=100 if images < 1000 else 25) <= 0.05
+
+
+def test_a_small_difference_raises_no_alarm_and_a_large_one_does():
+    assert alarms(10_000, 1, shift=0.15, repeats=25) == 0
+    assert alarms(300, 1, shift=0.8, repeats=25) == 1
+    assert alarms(30, 1, shift=1.5, repeats=25) == 1
+
+
+@pytest.mark.parametrize("test", ["holdout", "cross"])
+def test_predict_says_so_first_and_calibrating_mends_it(tmp_path, command, test):
+    spec = small_spec(write_data(tmp_path, rows=400) | {"group": "patient"}, protocol={"folds": 2, "test": test})
+    run_inline(spec, tmp_path / "run")
+    model = study.export(tmp_path / "run", tmp_path / "model")
+    images, table = squares(600, seed=1)
+    dark = degrade(images[:, None], "brightness 4", np.random.default_rng(0))[:, 0]
+    with warnings.catch_warnings(action="error"):
+        study.load_predictor(model).predict(table, images=images)
+    np.save(tmp_path / "dark.npy", dark[:300])
+    code, _, errors = command("predict", model, tmp_path / "dark.npy", "-o", tmp_path / "out.csv")
+    assert code == 0
+    assert all(words in errors.splitlines()[0] for words in ("guarantees do not hold", "darker", "--calibrate"))
+    assert len(pd.read_csv(tmp_path / "out.csv")) == 300
+
+    np.savez(tmp_path / "new.npz", x=dark[300:])
+    table[300:].to_csv(tmp_path / "new.csv", index=False)
+    (tmp_path / "new.yaml").write_text("data: {labels: new.csv, arrays: new.npz}")
+    study.export(tmp_path / "run", model, calibrate=tmp_path / "new.yaml")
+    _, _, errors = command("predict", model, tmp_path / "dark.npy", "-o", tmp_path / "out.csv")
+    assert "guarantees" not in errors
+    assert pd.read_csv(tmp_path / "out.csv")["refer"].mean() < 0.2

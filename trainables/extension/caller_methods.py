@@ -1,0 +1,99 @@
+"""Methods that a notebook or a script registered itself. They reach the workers pickled, and are never stored."""
+
+import argparse
+import dis
+import hashlib
+import os
+import site
+import sys
+import sysconfig
+import types
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import cloudpickle
+
+from search_spaces.common.errors import InputError
+from trainables.extension import registry
+
+_OWN_PACKAGES = ("analysis", "search_spaces", "study", "trainables")
+_INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
+
+
+@dataclass(frozen=True)
+class CallerMethod:
+    kind: str
+    name: str
+    pickled: bytes
+    digest: str  # of its code, so that a run does not mix the trials of two versions
+
+    @classmethod
+    def pack(cls, kind: str, name: str) -> Self:
+        method = registry.methods(kind)[name]
+        # No worker could import the caller's own modules, so their code travels too.
+        local = {each for each in sys.modules if _is_local(each)} - cloudpickle.list_registry_pickle_by_value()
+        with ExitStack() as stack:
+            for module in (sys.modules[each] for each in local if sys.modules[each].__name__ == each):
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+            try:
+                pickled = cloudpickle.dumps(method)
+            except Exception as error:  # each object refuses in its own way
+                raise InputError(
+                    f"the {kind} '{name}' cannot be sent to the workers ({error}). Make it use no open file or lock."
+                ) from None
+        digest = hashlib.sha256(repr(_code_of(method, set())).encode()).hexdigest()[:16]
+        return cls(kind, name, pickled, digest)
+
+    def install(self) -> None:
+        registry.methods(self.kind)[self.name] = cloudpickle.loads(self.pickled)
+
+
+def is_built_in(method: object) -> bool:
+    return registry.module_of(method).partition(".")[0] in _OWN_PACKAGES
+
+
+def _is_local(module: str) -> bool:
+    if module == "__main__":
+        return True
+    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or ""
+    return os.path.isabs(file) and not file.startswith(_INSTALLED) and module.partition(".")[0] not in _OWN_PACKAGES
+
+
+def _code_of(value: Any, seen: set[int]) -> Any:
+    """The caller's own bytecode and constants that `value` uses. Unlike a pickle, it is the same in each process."""
+    if isinstance(value, str | bytes | int | float | None):
+        return value
+    if isinstance(value, list | tuple):
+        return [_code_of(each, seen) for each in value]
+    if isinstance(value, dict):
+        return {str(key): _code_of(each, seen) for key, each in value.items()}
+    if isinstance(value, types.CodeType):
+        return value.co_code, value.co_names, _code_of(value.co_consts, seen)
+    if isinstance(value, partial):
+        return _code_of([value.func, value.args, value.keywords], seen)
+    if isinstance(value, staticmethod | classmethod | types.MethodType):
+        return _code_of(value.__func__, seen)
+    if isinstance(value, property):
+        return _code_of(value.fget, seen)
+    own = isinstance(value, types.SimpleNamespace | argparse.Namespace) or _is_local(registry.module_of(value))
+    if id(value) in seen or not own or isinstance(value, types.ModuleType):
+        return getattr(value, "__qualname__", type(value).__name__)
+    seen.add(id(value))
+    if isinstance(value, types.FunctionType):
+        used = {name: value.__globals__.get(name) for name in sorted(_global_names(value.__code__))}
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return _code_of([value.__code__, value.__defaults__, value.__kwdefaults__, used, cells], seen)
+    members = {
+        name: each
+        for name, each in getattr(value, "__dict__", {}).items()
+        if callable(each) or not name.startswith("__")
+    }
+    return _code_of([value.__bases__ if isinstance(value, type) else type(value), dict(sorted(members.items()))], seen)
+
+
+def _global_names(code: types.CodeType) -> set[str]:
+    inner = (_global_names(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}.union(*inner)
