@@ -174,6 +174,7 @@ class Experiment:
     variants: Sequence[VariantResult]
     baseline: VariantResult | None = None  # what the training targets alone predict
     searched_folds: Sequence[int] = ()  # whose validation rows chose some variant's settings
+    row_kind: str = "image"  # or a case of several, or a volume
     grouped: bool = False
     repeats: bool = False  # the folds share their training rows and differ in their seeds
     seed: int = 0
@@ -185,7 +186,6 @@ class Experiment:
     left_out: Mapping[str, int] = field(default_factory=dict)  # rows, by the reason
     sites: Sequence[str] = ()  # the splits that are external test sets
     degraded: Mapping[tuple[str, int], str] = field(default_factory=dict)  # the split of each corruption and severity
-    row_kind: str = "image"  # or a case of several, or a volume
 
     @property
     def axes(self) -> tuple[str, ...]:

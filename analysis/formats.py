@@ -1,7 +1,7 @@
 """Numbers and names as people read them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 def decimals(values: Iterable[float], digits: int = 3) -> int:
@@ -37,3 +37,16 @@ def listing(names: list[str], most: int = 6) -> str:
 
 def file_stem(name: str) -> str:
     return "".join(each if each.isalnum() or each in "-_" else "-" for each in name)
+
+
+def settings_in_words(settings: Mapping[str, object]) -> str:
+    """Names and values, without the settings that are switched off."""
+    words = []
+    for name, value in settings.items():
+        if value is True:
+            words.append(name)
+        elif isinstance(value, float) and value:
+            words.append(f"{name} {value:.3g}")
+        elif value and value != "none":
+            words.append(f"{name} {value}")
+    return ", ".join(words)

@@ -17,7 +17,7 @@ def to_table(experiment: Experiment) -> pd.DataFrame:
             for split, part in parts.items():
                 if split in experiment.degraded.values():
                     continue
-                cases, values = part.cases, task.long_columns(part.cases.y, part.prediction)
+                cases, values = part.cases, task.tables.long_columns(part.cases.y, part.prediction)
                 about = {"id": cases.ids, "group": cases.groups}
                 for name, column in cases.subgroups.items():
                     about[f"subgroup_{name}" if name in RESERVED or name.startswith("p_") else name] = column
@@ -26,4 +26,4 @@ def to_table(experiment: Experiment) -> pd.DataFrame:
     if pieces:
         return pd.concat(pieces, ignore_index=True)
     arrays = (np.empty((0, len(task.names))) for _ in fields(cast(Any, task.prediction_type)))
-    return pd.DataFrame(columns=[*KEYS, *task.long_columns(None, task.prediction_type(*arrays))])
+    return pd.DataFrame(columns=[*KEYS, *task.tables.long_columns(None, task.prediction_type(*arrays))])

@@ -30,7 +30,6 @@ class Trial(BaseModel):
     seconds: float = 0.0
     curve: list[tuple[int, float]] = []  # a step of its pruner's (see docs/run-folder.md), and the score then
     best_epoch: int = 0  # of a complete fit
-    part_scores: list[float] = []  # of a complete one, on each of some parts of the validation rows
     stage: str = ""  # its key, once the trial is complete
     reason: str = ""
     cause: Cause = "settings"

@@ -15,6 +15,7 @@ import torch
 import study
 from benchmarks.bone_age import timed_module, timed_study
 from benchmarks.timing import real_data, seconds
+from search_spaces.geometry import Geometry
 from study.cluster.ray_session import ALLOCATOR
 from study.data.cache import cores
 from trainables.models.encoder import Encoder
@@ -25,7 +26,7 @@ FOLDS, ROWS = 2, 12_000
 def bare_passes(rows: int) -> float:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    encoder = Encoder("resnet18", (3, 64, 64)).to(memory_format=torch.channels_last).eval()
+    encoder = Encoder("resnet18", Geometry("image", 3, 64, 64)).to(memory_format=torch.channels_last).eval()
     images = torch.randint(255, (128, 3, 64, 64), dtype=torch.uint8)
     with torch.no_grad():
         return seconds(lambda: [encoder(images) for _ in range(round(rows / len(images)))])

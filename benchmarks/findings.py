@@ -15,11 +15,11 @@ from study.storage.relocation import data_of_run
 
 def pixel_baseline(reader: RunReader) -> float:
     """On 32 x 32 pixels and the first fold's rows, with the penalty that is best on its validation rows."""
-    prepared = data_of_run(reader.folder)
-    (training, validation), y = prepared.split.folds[0], prepared.data.targets
-    x = torch.nn.functional.adaptive_avg_pool2d(torch.tensor(prepared.data.images) / 255, 32).flatten(1).numpy()
+    data, split = data_of_run(reader.folder), reader.split
+    (training, validation), y = split.folds[0], data.targets
+    x = torch.nn.functional.adaptive_avg_pool2d(torch.tensor(data.images) / 255, 32).flatten(1).numpy()
     x = (x - x[training].mean(axis=0)) / x[training].std(axis=0)
-    kept = np.flatnonzero(findings.has_enough(y[prepared.split.test]))
+    kept = np.flatnonzero(findings.has_enough(y[split.test]))
 
     def area(models: list[LogisticRegression], rows: np.ndarray) -> float:
         return roc_auc_score(y[rows][:, kept], np.transpose([each.decision_function(x[rows]) for each in models]))
@@ -28,7 +28,7 @@ def pixel_baseline(reader: RunReader) -> float:
         [LogisticRegression(C=c, max_iter=300).fit(x[training], y[training, n]) for n in kept]
         for c in (1e-4, 1e-3, 1e-2)
     ]
-    return area(max(fits, key=lambda models: area(models, validation)), prepared.split.test)
+    return area(max(fits, key=lambda models: area(models, validation)), split.test)
 
 
 if __name__ == "__main__":
@@ -42,9 +42,8 @@ if __name__ == "__main__":
     for seed in range(1000):
         calibration, other = guarantees.halve(groups := winner.test_cases().groups, seed)
         new = scored[other[guarantees.halve(groups[other], seed, share=1)[0]]]  # one image a patient, as is promised
-        missed.append(
-            1 - task.covers(new, task.conformal_threshold(scored[calibration], 0.9))[task.coverable(new)].mean()
-        )
+        threshold = task.guarantees.conformal_threshold(scored[calibration], 0.9)
+        missed.append(1 - task.guarantees.covers(new, threshold)[task.guarantees.coverable(new)].mean())
     print(
         f"sets for 10% miss {np.mean(missed):.1%} of the other half's findings over 1,000 halvings (sd "
         f"{np.std(missed):.1%})"

@@ -23,7 +23,7 @@ from study.cluster.ray_session import ALLOCATOR
 from study.data.cache import cores
 from study.planning.graph import Graph
 from study.planning.plan import make_plan
-from study.planning.stage_inputs import Files
+from study.planning.stage_inputs import StageInputs
 from study.storage.stages import StageStore
 from trainables.stages.context import Context
 from trainables.stages.worker import run_stage
@@ -65,7 +65,7 @@ def default_fit(spec: dict, target: float) -> tuple[float, float]:
     variant, monitor = plan.variants.kept[0], Until(target)
     with tempfile.TemporaryDirectory() as folder:
         stage = Graph(plan).fit(variant, plan.space(variant).defaults, 0)
-        job = Files(plan, Path(folder)).job(stage, StageStore(Path(folder)))
+        job = StageInputs(plan, Path(folder)).job(stage, StageStore(Path(folder)))
         began = time.perf_counter()
         with suppress(Reached):
             run_stage(

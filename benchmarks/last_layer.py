@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
 from search_spaces.augmentation import Augment
+from search_spaces.geometry import Geometry, Inputs
 from trainables.configs import ModelConfig
 from trainables.data.batches import Batches, Rows
 from trainables.data.fold import Fold
@@ -30,12 +31,20 @@ class Workload:
             self.x @ torch.randn(features, classes) / math.sqrt(features) + 0.3 * torch.randn(rows, classes)
         ).argmax(1)
         config = ModelConfig(
-            "classification", classes, (features, 1, 1), 0, rows, "features", "none", "linear", {"hidden": []}
+            "classification",
+            classes,
+            Geometry("vector", features),
+            0,
+            rows,
+            "features",
+            "none",
+            "linear",
+            {"hidden": []},
         )
         self.network = Network(config)
 
     def problem(self) -> Problem:
-        rows = Rows(self.x.numpy(), np.arange(len(self.x)), np.empty((len(self.x), 0), np.float32), self.y.numpy())
+        rows = Rows(self.x.numpy(), np.arange(len(self.x)), Inputs.of(np.empty((len(self.x), 0))), self.y.numpy())
         batches = Batches(rows, torch.device("cpu"))
         return Problem(
             StochasticLayers(copy.deepcopy(self.network), "1"),

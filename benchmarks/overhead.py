@@ -19,6 +19,7 @@ from unittest import mock
 import torch
 
 from benchmarks.bone_age import data_block, timed_study
+from search_spaces.geometry import Inputs
 from search_spaces.loading import load_spec
 from study.cluster.ray_session import ALLOCATOR
 from study.data.cache import cores
@@ -35,7 +36,7 @@ def bare_loop(networks: list[ModelConfig], epochs: float) -> float:
     """The seconds for that many epochs of each variant."""
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    images, inputs = torch.randint(255, (BATCH, 1, 64, 64), dtype=torch.uint8), torch.empty(BATCH, 0)
+    images, inputs = torch.randint(255, (BATCH, 1, 64, 64), dtype=torch.uint8), Inputs(*torch.empty(3, BATCH, 0))
     targets, taken = torch.randn(BATCH, 1), 0.0
     for each in networks:
         network = Network(each).place(torch.device("cpu")).train()

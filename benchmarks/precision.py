@@ -22,7 +22,7 @@ def measure(folder: Path, precision: str) -> float:
     taken = timed_study(spec, folder)
     fits = pd.json_normalize([json.loads(path.read_text()) for path in folder.glob("run/stages/fit-*/stage.json")])
     print(f"{' and '.join(set(fits['precision']))}: {taken:.0f} s; the folds' validation CRPS:", end="")
-    for output, values in fits.groupby("params.blueprint.output")["value"]:
+    for output, values in fits.groupby("params.network.output")["value"]:
         print(f" {output} {values.mean():.2f} ± {values.std():.2f}", end="")
     print(flush=True)
     return taken

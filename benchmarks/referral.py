@@ -17,7 +17,7 @@ from study.storage.reader import RunReader
 def main(run: Path, model: Path) -> None:
     reader = RunReader(run)
     entry = next(entry for entry in reader.experiment().variants if entry.axes["output"] == "ppgp")
-    scores, covered = reader.task.nonconformity(entry.scored("test")[0]), []
+    scores, covered = reader.task.guarantees.nonconformity(entry.scored("test")[0]), []
     for seed in range(1000):
         calibration, other = guarantees.halve(entry.folds[0]["test"].cases.groups, seed)
         covered.append(np.mean(scores[other] <= guarantees.conformal_threshold(scores[calibration], 0.9)))

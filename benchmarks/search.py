@@ -1,7 +1,7 @@
 """The fast recipe against the classic one with no pruning: 3 variants, 20 trials and 5 folds.
 
 2,000 bone-age images at 32 px, and small_cnn. The score is the variants' mean validation CRPS on the folds that were
-not searched. There the classic recipe picks each fold's best epoch, which flatters it.
+not searched.
 """
 
 from benchmarks.bone_age import data_block

@@ -21,11 +21,10 @@ def compare(spec: dict, sides: Mapping[str, list[str]], score: Callable[..., flo
                 times[side].append(timed_study(own.model_dump(mode="json", exclude_unset=True), Path(folder)))
                 results = study.load(Path(folder, "run"))
                 scores[side].append(score(results))
-                stopped = (results.summary()["state"] == "stopped").sum()
                 pruned = (results.trials()["state"] == "pruned").sum()
             print(
                 f"seed {seed}, {side}: {times[side][-1]:.0f} s, {score_name} {scores[side][-1]:.4g}, "
-                f"{pruned} trials pruned, {stopped} variants stopped",
+                f"{pruned} trials pruned",
                 flush=True,
             )
     (slow, fast), (before, after) = (map(mean, each.values()) for each in (times, scores))

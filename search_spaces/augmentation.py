@@ -40,11 +40,6 @@ class Augment(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
             return value
         return _SWITCHED_ON[info.field_name] if value else cls.model_fields[info.field_name].default
 
-    def keyed(self) -> dict[str, Any]:
-        """What enters a stage's key: these five always, and any other only if it is not at its default."""
-        always = self.model_dump(include={"flip", "rotate", "crop", "shift", "probability"})
-        return always | self.model_dump(exclude_defaults=True)
-
     @property
     def warps(self) -> bool:
         return bool(self.rotate or self.shift or self.zoom or self.crop < 1)

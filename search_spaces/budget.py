@@ -1,10 +1,10 @@
-"""How the fast recipe spends epochs and trials. The training loop and the search must agree on these."""
+"""How a search spends epochs and trials. The training loop and the search must agree on these."""
 
 import math
 
 USUAL_EPOCHS = 15  # what `epochs: auto` is taken to cost, and its length under a schedule that needs one
 LEAST_STEPS = 300  # before it may stop: a network that starts slowly must not be taken for one that has finished
-FIRST_ROUND = 3  # trials near the defaults, before variants learn from their siblings or are raced
+FIRST_ROUND = 3  # trials near the defaults, before variants learn from their siblings
 REDUCTION = 3  # a third of the trials go on from each rung, for three times as long
 STEPS_IN_EPOCH = REDUCTION**2  # the unit in which a trial's curve counts
 

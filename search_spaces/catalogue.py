@@ -20,16 +20,11 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 
 @dataclass(frozen=True)
 class Setting:
-    """A hyperparameter: its type, its value in trial 0, and how it is searched when the spec is silent.
-
-    A setting that is added to a released method names its `neutral` value, under which the method does what it did
-    before. While it is fixed at that value it is left out of all that is hashed or stored, so earlier runs resume.
-    """
+    """A hyperparameter: its type, its value in trial 0, and how it is searched when the spec is silent."""
 
     type: Any
     default: Any
     search: Distribution | None = None
-    neutral: Any = None
 
     def check(self, value: Any) -> Any:
         if isinstance(value, bool) and self.type is not bool:
@@ -38,11 +33,6 @@ class Setting:
             return TypeAdapter(self.type).validate_python(value)
         except ValidationError as error:
             raise InputError(f"{value!r} will not do. {error.errors()[0]['msg']}.") from None
-
-
-def with_neutral(values: Settings, declared: Mapping[str, Setting]) -> Settings:
-    """Stored values, with the settings that they leave out."""
-    return {name: each.neutral for name, each in declared.items() if each.neutral is not None} | values
 
 
 @dataclass(frozen=True)
@@ -61,7 +51,7 @@ class Method:
 class BackboneTraits:
     transferable: bool  # ImageNet weights exist for it
     trainable: bool = True  # it has weights at all
-    fine_tuning: Mapping[str, Setting] = field(default_factory=dict)  # its own settings for that, under the fast recipe
+    fine_tuning: Mapping[str, Setting] = field(default_factory=dict)  # its own settings for that
 
 
 @dataclass(frozen=True)

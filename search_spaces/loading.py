@@ -63,11 +63,13 @@ def is_spec_file(path: Path) -> bool:
 
 def read_data_block(source: SpecLike) -> dict[str, Any]:
     """A spec's `data`, with absolute paths and not yet checked."""
-    if not isinstance(block := _read(source, Path.cwd(), None, 0).get("data"), dict):
+    tree, folder = _written(source, Path.cwd(), None)
+    own_keys = set(tree["data"]) if isinstance(tree.get("data"), dict) else set()
+    block = _extended(tree, source, folder, None, 0).get("data")
+    if not isinstance(block, dict):
         raise InputError(f"{describe(source)}: data: this key is required.")
-    written = _written(source, Path.cwd(), None)[0].get("data") or {}
-    if {"labels", "images", "arrays"} & set(written):  # it means these rows, not the sets of a spec that it extends
-        return {key: value for key, value in block.items() if key in written or key not in ("external", "ood")}
+    if own_keys & {"labels", "images", "arrays"}:  # it means these rows, not the sets of a spec that it extends
+        return {key: value for key, value in block.items() if key in own_keys or key not in ("external", "ood")}
     return block
 
 
@@ -102,6 +104,11 @@ def _written(source: Any, folder: Path, data_folder: Path | None) -> tuple[dict[
 
 def _read(source: Any, folder: Path, data_folder: Path | None, depth: int) -> dict[str, Any]:
     tree, folder = _written(source, folder, data_folder)
+    return _extended(tree, source, folder, data_folder, depth)
+
+
+def _extended(tree: dict[str, Any], source: Any, folder: Path, data_folder: Path | None, depth: int) -> dict[str, Any]:
+    """A spec's own keys, laid over those of the spec that it extends."""
     parent = tree.pop("extends", None)
     if parent is None:
         return _merge({}, tree)

@@ -218,6 +218,11 @@ class Data(Source):
     def scale_column(self) -> str | None:
         return None if self.scale == FROM_DICOM else self.scale
 
+    @property
+    def set_names(self) -> list[str]:
+        """Of the held-out sets that it names."""
+        return ["ood", *self.external] if self.ood else list(self.external)
+
     def elsewhere(self, block: External) -> "Data":
         """Another data set that is read as this one is, but for what the block says."""
         inherited = {key: getattr(self, key) for key in _INHERITED}
@@ -265,7 +270,6 @@ class Protocol(Block):
     seed: int = Field(default=0, ge=0)
     objective: str | None = None
     pruning: bool = True
-    racing: bool = False
     time_limit: Annotated[float | None, Field(gt=0), BeforeValidator(as_seconds)] = None
 
     @property

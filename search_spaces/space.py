@@ -19,7 +19,7 @@ CONDITIONAL = "space"  # the key that names a plug-in's search function
 
 @dataclass(frozen=True)
 class Space:
-    """A distribution for every setting that is not neutral. `conditional` names a function that draws some instead."""
+    """A distribution for every setting. `conditional` names a function that draws some instead."""
 
     distributions: Mapping[str, Distribution]
     settings: Mapping[str, Setting]
@@ -67,17 +67,12 @@ def _overlay(settings: Mapping[str, Setting], *blocks: Mapping[str, Any]) -> Spa
     for block in blocks:
         chosen |= {name: distributions.parse(block[name], settings[name].check) for name in settings if name in block}
         conditional = block.get(CONDITIONAL, conditional)
-    keyed = {
-        name: each
-        for name, each in chosen.items()
-        if settings[name].neutral is None or each != fixed(settings[name].neutral)
-    }
-    return Space(keyed, settings, conditional)
+    return Space(chosen, settings, conditional)
 
 
 def fit_space(spec: Spec, catalogue: Catalogue, transfer: str, output: str, backbone: str = "") -> Space:
     shared = dict(catalogue.fit[spec.recipe][transfer])
-    if backbone and (spec.recipe, transfer) == ("fast", "finetune"):
+    if backbone and transfer == "finetune":
         shared |= catalogue.backbones[backbone].fine_tuning
     if spec.data.searches_augmentation and transfer != "frozen":  # whose stored views could not follow a search
         shared |= {name: replace(shared[name], search=Choice((0.0, 0.5, 1.0, 1.5))) for name in FAMILIES}

@@ -117,7 +117,7 @@ def load_dataset(spec: SpecLike, *, data: PathLike | None = None) -> LabelledIma
 
     with _loaded(spec, data) as loaded:
         found = of_spec(loaded, describe(spec))
-    return LabelledImages(found.ids, found.images, found.targets, list(found.names))
+    return LabelledImages(found.ids, found.geometry.stacked(found.images), found.targets, list(found.names))
 
 
 def export(

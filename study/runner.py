@@ -14,10 +14,9 @@ from study.engine.manifest import note_searches, record_plan
 from study.engine.mirroring import Mirroring
 from study.engine.progress import progress_of
 from study.engine.repair import discard_damaged_stages
-from study.engine.resuming import forbidden_changes
+from study.engine.resuming import forbidden_changes, require_nothing_to_train
 from study.engine.schedule import Schedule
-from study.other_data.dispatcher import run_tests
-from study.other_data.held_out_sets import external_set
+from study.other_data.dispatcher import ScheduleWithSets
 from study.planning.graph import Graph
 from study.planning.plan import Plan, make_plan
 from study.storage.mirror import Mirror
@@ -63,7 +62,8 @@ def run_study(spec: Spec, source: str, out: Path, listener: Listener, backend: B
             if mirroring:
                 mirroring.attach()
             with mirroring.following() if mirroring else nullcontext():
-                _run(plan, folder, out, listener, backend)
+                if plan:
+                    _run(plan, folder, out, listener, backend)
         return mirroring.problem if mirroring else ""
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -71,13 +71,19 @@ def run_study(spec: Spec, source: str, out: Path, listener: Listener, backend: B
         raise StudyStopped(f"the disk is full (while writing {error.filename or out}). Free some of it") from None
 
 
-def _plan(spec: Spec, source: str, folder: RunFolder | None, listener: Listener) -> Plan:
-    if folder and (earlier := folder.earlier_manifest()) and "recipe" not in spec.model_fields_set:
+def _plan(spec: Spec, source: str, folder: RunFolder | None, listener: Listener) -> Plan | None:
+    """None for the complete run of an earlier release, where nothing is left to do but the report."""
+    earlier = folder.earlier_manifest() if folder else None
+    if earlier and "recipe" not in spec.model_fields_set:  # a run keeps the one that it began with
         spec = spec.model_copy(update={"recipe": earlier.spec.recipe})
+    if folder and earlier and not earlier.is_of_this_release:
+        require_nothing_to_train(spec, folder, earlier)
+        listener.alert("An earlier release finished this run. Only its report is written, and the data is not read.")
+        return None
     return make_plan(spec, source, listener.decoding)
 
 
-def _plan_from_mirror(spec: Spec, source: str, mirror: Mirror, listener: Listener) -> Plan:
+def _plan_from_mirror(spec: Spec, source: str, mirror: Mirror, listener: Listener) -> Plan | None:
     """The mirror's run, if it has one, becomes the folder's, unless it is another study's."""
     shown = f"--mirror {mirror.remote.shown}"
     try:
@@ -85,7 +91,7 @@ def _plan_from_mirror(spec: Spec, source: str, mirror: Mirror, listener: Listene
             if copy and (name := copy.manifest().spec.name) != spec.name:
                 raise InputError(f"{shown}: it holds the study '{name}', and this is '{spec.name}'. {ONE_STUDY}")
             plan = _plan(spec, source, copy, listener)
-            if copy and (changes := forbidden_changes(plan, copy, copy.manifest())):
+            if copy and plan and (changes := forbidden_changes(plan, copy, copy.manifest())):
                 raise InputError(f"{shown}: it holds another study, as {changes[0]}. {ONE_STUDY}")
     except Unreachable as error:
         raise InputError(
@@ -97,7 +103,7 @@ def _plan_from_mirror(spec: Spec, source: str, mirror: Mirror, listener: Listene
 def _run(plan: Plan, folder: RunFolder, out: Path, listener: Listener, backend: Backend) -> None:
     damaged = [str(path.relative_to(folder.path)) for path in folder.discard_damaged_records()]
     manifest = record_plan(plan, folder)
-    schedule = Schedule(plan, Graph(plan, manifest.keyed_outliers), folder, listener, manifest.ensembles_fold)
+    schedule = ScheduleWithSets(plan, Graph(plan), folder, listener)
     damaged += [stage.label for stage in discard_damaged_stages(schedule.runs, folder.stages)]
     publisher = _Publisher(schedule, manifest)
     with listener.watching(plan, out):
@@ -112,6 +118,5 @@ def _run(plan: Plan, folder: RunFolder, out: Path, listener: Listener, backend: 
                 publisher.publish(final=True)
             raise
         publisher.publish(final=True)
-    if external := plan.spec.data.external:
-        sets = [external_set(folder, name, block) for name, block in external.items()]
-        run_tests(folder, sets, plan.plugins, listener, backend)
+    if reason := schedule.set_failure():
+        raise StudyStopped(reason)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from search_spaces.catalogue import BackboneTraits, Catalogue, Method, Positive, Setting
 from search_spaces.distributions import Range
 from search_spaces.grid import TIMM_HUB, TRANSFORMERS
-from trainables.configs import FIT_SETTINGS
 from trainables.extension import registry
+from trainables.recipes import RECIPES, TRANSFERS, fit_settings
 
 # Transformers, and other networks without BatchNorm, forget their pre-training at a ResNet's rate.
 _GENTLE = {"lr": Setting(Positive, 3e-5, Range(3e-6, 3e-4, log=True))}
@@ -59,7 +59,7 @@ def catalogue() -> Catalogue:
         }
 
     return Catalogue(
-        fit=FIT_SETTINGS,
+        fit={recipe: {transfer: fit_settings(recipe, transfer) for transfer in TRANSFERS} for recipe in RECIPES},
         backbones=_Backbones(),
         pretrainings=described("pretraining"),
         outputs=described("output"),

@@ -11,18 +11,20 @@ import torch
 
 from search_spaces.augmentation import Augment
 from search_spaces.common.errors import cause_of
+from search_spaces.geometry import PIXEL_TYPE, Geometry, Inputs
 from trainables import devices
-from trainables.configs import FIT_SETTINGS, ModelConfig
+from trainables.configs import ModelConfig
 from trainables.data.batches import Batches, Rows
 from trainables.data.fold import Fold
 from trainables.models import precision
 from trainables.models.fitted import FittedModel
 from trainables.models.network import Network
+from trainables.recipes import FIT_SETTINGS
 from trainables.training.fit import Fit
 from trainables.training.loop import train
 from trainables.training.monitor import Monitor
 
-SHAPE, ROWS = (1, 32, 32), 64
+GEOMETRY, ROWS = Geometry("image", 1, 32, 32), 64
 AGREEMENT = 1e-3  # of a card's probabilities with the processor's
 
 
@@ -77,12 +79,12 @@ def try_devices() -> list[tuple[bool, str]]:
 def _fit_and_predict(device: torch.device) -> str:
     """Tells dark images from bright ones, by the code and in the precision of a real trial."""
     began, classes = time.perf_counter(), np.arange(ROWS) % 2
-    images = np.random.default_rng(0).integers(100, size=(ROWS, *SHAPE)) + 150 * classes[:, None, None, None]
-    rows = Rows(images.astype(np.uint8), np.arange(ROWS), np.zeros((ROWS, 0), np.float32), classes)
-    settings = {name: each.default for name, each in FIT_SETTINGS["fast"]["none"].items()}
+    images = np.random.default_rng(0).integers(100, size=(ROWS, *GEOMETRY.shape)) + 150 * classes[:, None, None, None]
+    rows = Rows(images.astype(PIXEL_TYPE), np.arange(ROWS), Inputs.unknown(ROWS, 0, GEOMETRY), classes)
+    settings = {name: setting.default for name, setting in FIT_SETTINGS.items()}
     settings |= {"epochs": 3, "batch_size": 8}
     torch.manual_seed(0)
-    network = Network(ModelConfig("classification", 2, SHAPE, 0, ROWS, "small_cnn", "none", "linear", settings))
+    network = Network(ModelConfig("classification", 2, GEOMETRY, 0, ROWS, "small_cnn", "none", "linear", settings))
     network.encoder.adapt(rows)
     network.encoder.precision = precision.fastest(device, network.encoder.backbone.gains_from_bfloat16)
     batches, processor = Batches(rows, device), torch.device("cpu")

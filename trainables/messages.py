@@ -40,7 +40,6 @@ class Job:
     files: Mapping[str, DriverFile] = field(default_factory=dict)
     plugins: Sequence[Plugin | CallerMethod] = ()
     noise: list[float] = field(default_factory=list)  # that its model found on validation rows
-    held_out: str = "test"  # the name of the split in that file
     precision: str = "auto"
     whole_card: bool = False
     # A test has its models' files as network<n> and members<n>. Its splits are one set's name, or else corruptions.
@@ -80,7 +79,6 @@ class StageResult(BaseModel):
     """What a finished stage found, and where it ran. Each kind of stage fills only some."""
 
     value: float | None = None  # the objective on validation rows
-    part_scores: list[float] = []  # the same on each of some parts of them, if every part has one
     noise: list[float] = []
     warnings: list[str] = []
     history: History | None = None

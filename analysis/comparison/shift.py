@@ -31,13 +31,13 @@ class Judged(Scored):
 
 
 def judged(task: Task, result: VariantResult) -> list[Judged]:
-    """The test rows, as `VariantResult.scored` gives them. Empty without validation rows."""
+    """The test rows, as `VariantResult.scored` gives them. Empty without validation rows or guarantees."""
     validation, tested, covered, accepted = result.by_fold("validation"), result.by_fold("test"), [], []
-    if set(tested) - set(validation):
+    if set(tested) - set(validation) or task.guarantees_type is None:
         return []
     for fold, scored in tested.items():
         seen = validation[fold]
-        covered.append(task.covers(scored, task.conformal_threshold(seen, LEVEL)))
+        covered.append(task.guarantees.covers(scored, task.guarantees.conformal_threshold(seen, LEVEL)))
         accepted.append(scored.confidence >= np.quantile(seen.confidence, REFERRED, method="lower"))
     if result.crossed:
         covered, accepted = [np.concatenate(covered)], [np.concatenate(accepted)]
@@ -66,7 +66,7 @@ def decision_metrics(task: Task) -> dict[str, Metric]:
 
     support = (lambda scored, counts: counts @ scored.accepted) if error.support else None
     return {
-        "covered": share(f"Coverage, for {LEVEL:.0%}", lambda scored: scored.covered, task.coverable),
+        "covered": share(f"Coverage, for {LEVEL:.0%}", lambda scored: scored.covered, task.guarantees.coverable),
         "referred": share("Referred", lambda scored: ~scored.accepted, lambda scored: np.ones(len(scored.y), bool)),
         "accepted_error": replace(
             error, label=f"{error.label} when accepted", resampled=among_accepted, support=support

@@ -12,7 +12,7 @@ from analysis.formats import listing
 from analysis.levels import Levels, by_range_or_name, holds_ids
 from analysis.metrics.base import Metric
 from analysis.predictions import Floats, Mask
-from analysis.tasks.base import Columns
+from analysis.tasks.part import Columns
 
 CONFIDENT = 0.2  # share of the cases
 SCORES = ("error", "bias", "coverage90")

@@ -78,8 +78,6 @@ def mean_scores(experiment: Experiment, result: VariantResult) -> dict[str, floa
             once = np.ones((1, len(scored.y)))
             for name, metric in metrics.items():
                 by_fold[name].append(float(metric.resampled(scored, once)[0]))
-    if "ood_auroc" in by_fold:
-        by_fold["auroc"] = by_fold["ood_auroc"]  # its older name
     row = {}
     for name, each in by_fold.items():
         row[name] = finite_mean(each)

@@ -26,7 +26,7 @@ def sentences(
     if decision.winner is None:
         return ["No winner is named: that takes validation rows of every variant, as test rows must not choose."]
     words, task = _Words(decision, resampled, resampled.variants[decision.winner]), resampled.experiment.task
-    findings = task.findings(
+    findings = task.remarks(
         {name: (each.estimate, each.low, each.high) for name, each in scores(decision.winner).items()}
     )
     return [words.opening(), *findings, *words.rivals(), *words.calibration(), *words.advice(), *words.limits()]
@@ -62,8 +62,10 @@ class _Words:
     def opening(self) -> str:
         score, label = self.resampled.own(self.winner.id, self.experiment.objective), self.metric.label
         places = decimals([score.estimate])
-        raced = any(each.state == "stopped" for each in self.experiment.variants)
-        won = f"won on validation {label}" if self.decision.standing or raced else "is the only finished variant"
+        others_stopped = any(result.state == "stopped" for result in self.experiment.variants)
+        won = (
+            f"won on validation {label}" if self.decision.standing or others_stopped else "is the only finished variant"
+        )
         whose = "This fit's" if len(self.resampled.folds) == 1 else "Its"
         return (
             f"{self.winner.label} {won}. {whose} test {label} is {self.amount(score.estimate, places)} ({LEVEL:.0%} "

@@ -11,7 +11,7 @@ from analysis.imported.columns import SPLITS, read_columns
 from analysis.records import Note
 from analysis.tasks import TASKS
 from analysis.tasks.base import Task
-from analysis.tasks.classification import PROBABILITY_FLOOR
+from analysis.tasks.classification.tables import PROBABILITY_FLOOR
 from search_spaces.common.errors import InputError, some, suggest
 
 Folds = dict[str, dict[int, dict[str, SplitPrediction]]]  # by variant, fold and split
@@ -119,7 +119,7 @@ def from_table(
     folds: Folds = {variant: {} for variant in table["variant"].unique()}
     for (variant, fold, split), unsorted in table.groupby(["variant", "fold", "split"], sort=False):
         rows = unsorted.sort_values("id", kind="stable")
-        y, prediction = task.read_rows(rows, labelled=split != "ood")
+        y, prediction = task.tables.read_rows(rows, labelled=split != "ood")
         each_once = rows[:: len(rows) // len(prediction.confidence("sr"))]
         about = {column: each_once[column].to_numpy(dtype=object) for column in ("id", "group", *columns.subgroups)}
         cases = Cases(about.pop("id"), about.pop("group"), y, about)

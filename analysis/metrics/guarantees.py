@@ -57,6 +57,11 @@ def sensitivity_threshold(positives: Floats, sensitivity: float, level: float) -
     return float(np.sort(positives)[missable[-1]]) if len(missable) else None
 
 
+def _rounding(confidence: Floats) -> Floats:
+    """A threshold keeps this far from a confidence that many cases may share, so every runtime treats them alike."""
+    return np.maximum(1e-9 * np.abs(confidence), 1e-300)
+
+
 def share_threshold(confidence: Floats, eligible: Mask, referred: float) -> float:
     """The least confidence to accept, so that the share of rows that are referred is nearest to that.
 
@@ -64,13 +69,15 @@ def share_threshold(confidence: Floats, eligible: Mask, referred: float) -> floa
     """
     values, sizes = np.unique(confidence[eligible], return_counts=True)
     shares = ((~eligible).sum() + np.r_[0, sizes.cumsum()[:-1]]) / len(confidence)
-    return float(np.r_[-np.inf, np.nextafter(values[:-1], np.inf)][np.abs(shares - referred).argmin()])
+    thresholds = np.r_[-np.inf, values[:-1] + _rounding(values[:-1])]
+    return float(thresholds[np.abs(shares - referred).argmin()])
 
 
 def candidate_thresholds(confidence: Floats) -> Floats:
     """From rows other than the calibration rows: the thresholds that accept 100%, 95%, ... 5% of those."""
     inner = np.quantile(confidence, np.arange(1, CANDIDATES) / CANDIDATES, method="lower")
-    return np.r_[-np.inf, np.unique(inner[inner > confidence.min()])]
+    inner = np.unique(inner[inner > confidence.min()])
+    return np.r_[-np.inf, inner - _rounding(inner)]
 
 
 def threshold_sequence(

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from analysis.experiment import VariantResult
-from analysis.tasks.base import Columns, Task
+from analysis.tasks.base import Task
+from analysis.tasks.part import Columns
 
 POINTS = 1500  # that are sampled for the plot, the same for every variant
 EXTREMES = 25  # of the largest errors and doubts, which are always plotted
@@ -24,7 +25,7 @@ class Pictures:
 def single_cases(task: Task, result: VariantResult, identified: bool) -> Columns:
     """All test cases of the first fold. `plotted` and the galleries hold positions among them."""
     fold, scored = next(iter(result.scored("test").items()))
-    plot, confidence = task.case_plot(scored), scored.confidence
+    plot, confidence = task.display.case_plot(scored), scored.confidence
     varies = np.ptp(confidence) > 1e-9 * np.abs(confidence).max()
     worst = np.lexsort((-plot.y, -scored.errors))
     ranked = {
@@ -47,6 +48,6 @@ def single_cases(task: Task, result: VariantResult, identified: bool) -> Columns
     }
     if not identified:
         return found
-    truth, said = task.case_words(scored)
+    truth, said = task.display.case_words(scored)
     galleries = {name: rows[:GALLERY] for name, rows in ranked.items()}
-    return found | {"truth": truth, "said": said, "boxes": task.case_boxes(scored), "galleries": galleries}
+    return found | {"truth": truth, "said": said, "boxes": task.display.case_boxes(scored), "galleries": galleries}

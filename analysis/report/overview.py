@@ -81,14 +81,14 @@ def _how_good(comparison: Comparison, winner: VariantResult) -> list[Answer]:
 
 def _doubt(comparison: Comparison, winner: VariantResult) -> Answer:
     task, folds = comparison.experiment.task, list(winner.scored("test").values())
-    kept, every = np.mean([task.risk_curve(scored) for scored in folds], axis=0)[[KEPT - 1, -1]]
+    kept, every = np.mean([task.display.risk_curve(scored) for scored in folds], axis=0)[[KEPT - 1, -1]]
     question = "Does its doubt help"
     if not every:
         return Answer(question, "No mistakes to find", ["It gets every test case right."])
     if all(np.ptp(each.confidence) <= 1e-9 * np.abs(each.confidence).max() for each in folds):
         return Answer(question, "No", ["It is equally sure of every case, so it cannot pick any to refer."])
     change, places = kept / every - 1, decimals([every])
-    label = task.page_texts.risk.y
+    label = task.display.page_texts.risk.y
     amounts = (
         [f"{each:.1f}%" for each in (kept, every)]
         if label.endswith("(%)")

@@ -21,7 +21,8 @@ from analysis.predictions import Scored
 from analysis.records import Trial, best_trial, state_in_words
 from analysis.report import overview, paper_tables, searches, shift, tables
 from analysis.report.cases import Pictures, single_cases
-from analysis.tasks.base import Columns, Task
+from analysis.tasks.base import Task
+from analysis.tasks.part import Columns
 
 ASSETS = Path(__file__).parent / "assets"
 SCRIPTS = (
@@ -67,11 +68,11 @@ def _search(experiment: Experiment, trials: Sequence[Trial]) -> Columns:
 
 def _curves(task: Task, folds: list[Scored]) -> Columns:
     """Each is a mean over folds."""
-    risks = np.array([task.risk_curve(scored) for scored in folds])
-    return task.calibration_curves(folds) | {
+    risks = np.array([task.display.risk_curve(scored) for scored in folds])
+    return task.display.calibration_curves(folds) | {
         "risk": risks.mean(axis=0),
         "risk_sd": risks.std(axis=0, ddof=1) if len(folds) > 1 else None,
-        "oracle": np.mean([task.risk_curve(scored, oracle=True) for scored in folds], axis=0),
+        "oracle": np.mean([task.display.risk_curve(scored, oracle=True) for scored in folds], axis=0),
     }
 
 
@@ -79,18 +80,25 @@ def _referral(experiment: Experiment, result: VariantResult) -> Columns | None:
     """The trade-off that `study export --fold` would face, but for its check of unfamiliar images."""
     task, (fold, test) = experiment.task, next(iter(result.scored("test").items()))
     validation = result.scored("validation").get(fold)
-    if validation is None:
+    if validation is None or task.guarantees_type is None:
         return None
     rows = guarantees.halve(result.test_cases().groups, experiment.seed, share=1 if result.crossed else 0.5)[0]
     lines = []
-    for tolerance in task.usual_tolerances(validation):
-        seen_before = [(task.mistakes(validation, tolerance), validation.confidence)]
+    for tolerance in task.guarantees.usual_tolerances(validation):
+        seen_before = [(task.guarantees.mistakes(validation, tolerance), validation.confidence)]
         thresholds = guarantees.threshold_sequence(validation.confidence, seen_before, len(rows), 0.95)
-        found = guarantees.trade_off(thresholds, test.confidence[rows], task.mistakes(test, tolerance)[rows], 0.95)
+        found = guarantees.trade_off(
+            thresholds, test.confidence[rows], task.guarantees.mistakes(test, tolerance)[rows], 0.95
+        )
         used = found.accepted > 0
         seen, referred = found.wrong[used] / found.accepted[used], 1 - found.accepted[used] / found.rows
         lines.append(
-            {"name": task.mistake_name(tolerance), "referred": referred, "bound": found.bounds[used], "seen": seen}
+            {
+                "name": task.guarantees.mistake_name(tolerance),
+                "referred": referred,
+                "bound": found.bounds[used],
+                "seen": seen,
+            }
         )
     return {"fold": fold, "rows": len(rows), "lines": lines}
 
@@ -146,7 +154,7 @@ def _variant(comparison: Comparison, result: VariantResult, scores: Columns, ide
             {"title": paper_tables.TITLES[name], **asdict(table)}
             for name, table in paper_tables.of_variant(comparison, result).items()
         ]
-        found["plots"] = list(map(asdict, experiment.task.plots(list(result.scored("test").values()))))
+        found["plots"] = list(map(asdict, experiment.task.display.plots(list(result.scored("test").values()))))
     if result.parts("test"):
         own = comparison.subgroups[comparison.subgroups["variant"] == result.id]
         found |= {
@@ -180,7 +188,7 @@ def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns
     ]
     data = {
         "name": experiment.name,
-        "texts": asdict(task.page_texts),
+        "texts": asdict(task.display.page_texts),
         "objective": experiment.objective,
         "headline": experiment.headline,
         "columns": columns,

@@ -16,7 +16,7 @@ from analysis.metrics.base import Metric
 from analysis.predictions import Scored
 from analysis.report import tables
 from analysis.report.text_table import TextTable
-from analysis.tasks.class_scores import MOST_BY_CLASS
+from analysis.tasks.classification.scoring import MOST_BY_CLASS
 
 MOST_COLUMNS = 6  # variants, side by side
 SHIFT = 0.1  # by which a rate on validation rows lies above its whole interval on test

@@ -8,7 +8,7 @@ from analysis.formats import number
 from analysis.report.paper_tables import score_cell
 from analysis.report.tables import ranked
 from analysis.report.text_table import TextTable
-from analysis.tasks.base import Columns
+from analysis.tasks.part import Columns
 
 THRESHOLDS = (
     f"Each fold's thresholds come from its validation rows, where they cover {LEVEL:.0%} of the cases and refer the "
@@ -81,13 +81,13 @@ def winner_degraded(comparison: Comparison) -> TextTable | None:
     return TextTable(caption, ["Corruption", "Unchanged", *map(str, sorted(set(own["severity"]))[1:])], rows)
 
 
+TABLES = {"winner-external": winner_by_set, "external": variants_by_set, "winner-corruptions": winner_degraded}
+
+
 def tables(comparison: Comparison) -> dict[str, TextTable]:
-    found = {
-        "winner-external": winner_by_set(comparison),
-        "external": variants_by_set(comparison),
-        "winner-corruptions": winner_degraded(comparison),
-    }
-    return {name: table for name, table in found.items() if table}
+    """Those that this study has."""
+    made = {name: make(comparison) for name, make in TABLES.items()}
+    return {name: table for name, table in made.items() if table}
 
 
 def payload(comparison: Comparison) -> Columns:

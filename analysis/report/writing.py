@@ -9,18 +9,22 @@ from analysis.formats import file_stem
 from analysis.report import page, paper_tables, shift, tables
 from analysis.report.cases import Pictures
 from analysis.report.text_table import csv_bytes, to_csv
-from search_spaces.common.outputs import OutputKind, check_output, head_of, output_file
+from search_spaces.common.outputs import OutputKind, check_output, head_of, is_another_file, output_file
 
 # Tables that a later report may lack, when the winner has changed or a set was removed.
-_OCCASIONAL = (
-    *(f"winner-{name}" for name in (*paper_tables.TITLES, "external", "corruptions")),
-    "external",
-    "corruptions",
-)
+_OCCASIONAL = (*(f"winner-{name}" for name in paper_tables.TITLES), *shift.TABLES, "corruptions")
 
 
 class KeptFileWarning(UserWarning):
     """A document of the report was not written, as the user has a file of that name."""
+
+
+def kept_file_text(path: Path) -> str:
+    return f"{path} is your own file, so it was not written anew"
+
+
+def warn_of_kept_file(path: Path) -> None:
+    warnings.warn(kept_file_text(path), KeptFileWarning, stacklevel=3)
 
 
 def _is_page(path: Path) -> bool:
@@ -35,11 +39,12 @@ def write_report(
     pictures: Pictures | None = None,
     inputs: Sequence[Path] = (),
     documents: Callable[[Collection[str]], Mapping[str, str]] = lambda tables: {},
+    on_kept: Callable[[Path], None] = warn_of_kept_file,
 ) -> Path:
     """Returns the page's path. Nothing is written if a file that is not a report's would be replaced.
 
     `documents` gives further files and their texts, from the names of the tables. Each is known by its first line,
-    and gives way to a user's own file.
+    and gives way to a user's own file, of which `on_kept` is told.
     """
     experiment = comparison.experiment
     printed = {"results": tables.results(comparison), "effects": tables.effects(comparison)}
@@ -56,7 +61,8 @@ def write_report(
         "effects": comparison.effects,
         "subgroups": comparison.subgroups,
     }
-    exact |= {"corruptions": comparison.shift.degradation} if experiment.degraded else {}
+    if experiment.degraded:
+        exact["corruptions"] = comparison.shift.degradation
     files |= {f"{name}.csv": to_csv(table) for name, table in exact.items()}
     contents = {
         folder / "tables" / name: csv_bytes(text) if name.endswith(".csv") else text.encode()
@@ -73,10 +79,11 @@ def write_report(
     kinds |= dict.fromkeys(contents, OutputKind("a report's table", lambda path: known or begins_alike(path)))
     contents |= texts
     for path in texts:
-        if path.is_file() and path.stat().st_size and not begins_alike(path):
-            warnings.warn(f"{path} is your own file, so it was not written anew", KeptFileWarning, stacklevel=2)
+        document = OutputKind("part of a report", begins_alike)
+        if is_another_file(path, document):
+            on_kept(path)
         else:
-            kinds[path] = OutputKind("part of a report", begins_alike)
+            kinds[path] = document
     contents[report] = page.render(page.payload(comparison, pictures)).encode()
     for path, kind in kinds.items():
         check_output(path, kind, inputs)

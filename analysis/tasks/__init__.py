@@ -2,9 +2,9 @@
 
 from analysis.tasks.base import Task
 from analysis.tasks.box import Box
-from analysis.tasks.classification import Classification
-from analysis.tasks.multilabel import Multilabel
-from analysis.tasks.regression import Regression
+from analysis.tasks.classification.scoring import Classification
+from analysis.tasks.multilabel.scoring import Multilabel
+from analysis.tasks.regression.scoring import Regression
 
 TASKS: dict[str, type[Task]] = {
     "regression": Regression,

@@ -12,8 +12,11 @@ from analysis.levels import Levels, by_range
 from analysis.metrics.accuracy import IOU
 from analysis.metrics.base import Metric
 from analysis.predictions import Floats, GaussianPrediction, Scored
-from analysis.tasks.base import PageTexts
-from analysis.tasks.regression import Regression
+from analysis.tasks.display import PageTexts
+from analysis.tasks.regression.display import RegressionDisplay
+from analysis.tasks.regression.guarantees import RegressionGuarantees
+from analysis.tasks.regression.scoring import Regression
+from analysis.tasks.regression.tables import RegressionTables
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError
 
@@ -33,30 +36,53 @@ def corners_among(names: Iterable[str]) -> list[str]:
     return next(([by_key[key] for key in keys] for keys in CORNER_NAMES if set(keys) <= set(by_key)), [])
 
 
-class Box(Regression):
-    usual_scores = ("iou",)
-
-    @property
-    def metrics(self) -> dict[str, Metric]:
-        return super().metrics | {"iou": IOU}
-
-    def answer_as_number(self, prediction: GaussianPrediction) -> Floats:
-        return np.prod(prediction.mean[:, 2:] - prediction.mean[:, :2], axis=1)
-
-    def target_levels(self, y: Floats) -> dict[str, Levels]:
-        return {"share of the area": by_range(np.prod(y[:, 2:] - y[:, :2], axis=1))}
-
+class BoxGuarantees(RegressionGuarantees):
     def check_tolerance(self, tolerance: float | None, needed: bool) -> None:
         if (tolerance or 0) >= 1:
             raise InputError("--tolerance: for boxes it is a share of the image's side, such as 0.1, and not pixels.")
         super().check_tolerance(tolerance, needed)
 
+    def answer_as_number(self, prediction: GaussianPrediction) -> Floats:
+        return np.prod(prediction.mean[:, 2:] - prediction.mean[:, :2], axis=1)
+
+
+class BoxTables(RegressionTables):
+    def read_rows(self, rows: pd.DataFrame, labelled: bool) -> tuple[Floats | None, GaussianPrediction]:
+        y, prediction = super().read_rows(rows, labelled)
+        if y is not None:
+            require((y[:, :2] <= y[:, 2:]).all(axis=1), rows[::4], f"this box is inside out. {_REMEDY}")
+        return y, prediction
+
+
+class BoxDisplay(RegressionDisplay):
+    @property
+    def page_texts(self) -> PageTexts:
+        return replace(
+            super().page_texts, case_key="The green box is the truth, and the dashed blue one the prediction."
+        )
+
+    def case_words(self, scored: Scored) -> tuple[list[str], list[str]]:
+        truth, said = ([", ".join(f"{x:.2f}" for x in box) for box in each] for each in scored.gaussian[:2])
+        return truth, said
+
+    def case_boxes(self, scored: Scored) -> dict[str, Floats]:
+        return {"truth": scored.y, "said": scored.prediction.mean}
+
+
+class Box(Regression):
+    guarantees_type = BoxGuarantees
+    tables_type = BoxTables
+    display_type = BoxDisplay
+    usual_scores = ("iou",)
+
     @classmethod
     def of_table(cls, table: pd.DataFrame, unit: str) -> Self | None:
         """The corners are ordered by their names, or else as they come, unless the rows may have been sorted."""
-        if (task := super().of_table(table, unit)) is None:
+        task = super().of_table(table, unit)
+        if task is None:
             return None
-        if len(names := list(task.names)) != 4:
+        names = list(task.names)
+        if len(names) != 4:
             raise InputError(f"a box takes four rows an image. {_REMEDY}")
         if corners := corners_among(names):
             return cls(corners, unit)
@@ -65,18 +91,6 @@ class Box(Regression):
             raise InputError(f"the order of the box's targets ({', '.join(names)}) is not clear. {_REMEDY}")
         return task
 
-    def read_rows(self, rows: pd.DataFrame, labelled: bool) -> tuple[Floats | None, GaussianPrediction]:
-        y, prediction = super().read_rows(rows, labelled)
-        if y is not None:
-            require((y[:, :2] <= y[:, 2:]).all(axis=1), rows[::4], f"this box is inside out. {_REMEDY}")
-        return y, prediction
-
-    @property
-    def page_texts(self) -> PageTexts:
-        return replace(
-            super().page_texts, case_key="The green box is the truth, and the dashed blue one the prediction."
-        )
-
     @property
     def error_unit(self) -> str:
         return "share of the side"
@@ -84,9 +98,9 @@ class Box(Regression):
     def with_unit(self, amount: str) -> str:
         return f"{amount} of the image's side"
 
-    def case_words(self, scored: Scored) -> tuple[list[str], list[str]]:
-        truth, said = ([", ".join(f"{x:.2f}" for x in box) for box in each] for each in scored.gaussian[:2])
-        return truth, said
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return super().metrics | {"iou": IOU}
 
-    def case_boxes(self, scored: Scored) -> dict[str, Floats]:
-        return {"truth": scored.y, "said": scored.prediction.mean}
+    def target_levels(self, y: Floats) -> dict[str, Levels]:
+        return {"share of the area": by_range(np.prod(y[:, 2:] - y[:, :2], axis=1))}

@@ -10,7 +10,7 @@ from analysis.formats import number
 from analysis.levels import MIN_ROWS
 from analysis.metrics.calibration import probability_bins
 from analysis.predictions import Floats, Mask
-from analysis.tasks.base import Figure, Line, Plot
+from analysis.tasks.display import Figure, Line, Plot
 
 GRID = np.r_[0, np.geomspace(0.001, 0.02, 12), np.linspace(0.025, 0.995, 195), 1]
 RISKS = np.arange(1, 100) / 100

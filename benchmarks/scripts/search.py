@@ -20,7 +20,7 @@ from study.cluster.ray_session import ray_session
 PRETRAININGS = ["none", "dml", "cae"]
 
 
-class Files(Dataset):
+class ImageFiles(Dataset):
     def __init__(self, folder: Path, table: pd.DataFrame) -> None:
         self.paths = [folder / "images" / f"{name}.png" for name in table["id"]]
         self.ages = torch.tensor(table["y"].to_numpy(), dtype=torch.float32)
@@ -33,7 +33,7 @@ class Files(Dataset):
         return (torch.from_numpy(np.array(image))[None] / 255 - 0.18) / 0.17, self.ages[row]
 
 
-def in_memory(files: Files) -> TensorDataset:
+def in_memory(files: ImageFiles) -> TensorDataset:
     return TensorDataset(torch.stack([files[row][0] for row in range(len(files))]), files.ages)
 
 
@@ -55,7 +55,7 @@ def main(careful: bool, folder: Path, scratch: Path) -> None:
 
     tables = [pd.read_csv(folder / f"{part}.csv") for part in ("train", "validation")]
     centre, scale = tables[0]["boneage"].mean(), tables[0]["boneage"].std()
-    train, validation = (Files(folder, table.assign(y=(table["boneage"] - centre) / scale)) for table in tables)
+    train, validation = (ImageFiles(folder, table.assign(y=(table["boneage"] - centre) / scale)) for table in tables)
     ages, encoders = train.ages.numpy(), None
     if careful:
         train, validation = in_memory(train), in_memory(validation)

@@ -24,6 +24,11 @@ def head_of(path: Path) -> bytes:
         return file.read(HEAD_BYTES)
 
 
+def is_another_file(path: Path, kind: OutputKind) -> bool:
+    """Whether a file with content, and of another kind, has this name."""
+    return path.is_file() and path.stat().st_size > 0 and not kind.matches(path)
+
+
 def check_output(path: Path, kind: OutputKind, inputs: Iterable[Path] = ()) -> None:
     """Call it before any long work. An empty file, a pipe and a device may be written to."""
     if path.is_dir():
@@ -32,7 +37,7 @@ def check_output(path: Path, kind: OutputKind, inputs: Iterable[Path] = ()) -> N
         return
     if any(each.exists() and path.samefile(each) for each in inputs):
         raise InputError(f"{path}: this is one of the inputs. Choose another name.")
-    if path.stat().st_size and not kind.matches(path):
+    if is_another_file(path, kind):
         raise InputError(
             f"{path}: this file exists and is not {kind.name}, so it is left as it is. Choose another name, or remove "
             "it."

@@ -29,6 +29,7 @@ def init(
     from study.starter import sizing
     from study.starter.guess import Given
     from study.starter.guessing import guess
+    from study.starter.ladder import DOWNLOADS
     from study.starter.template import spec_text
 
     if minutes is not None and not 0 < minutes < math.inf:
@@ -40,17 +41,16 @@ def init(
     write_atomically(out, spec_text(found, study, minutes, out.absolute().parent).encode())
     for key, why in found.why.items():
         value = found.data[key]
-        shown = (
-            ", ".join(value.values() if isinstance(value, dict) else value) if isinstance(value, list | dict) else value
-        )
-        console.print(f"{key}: {shown} ({why})")
-    size = f"{min(study.size, found.side)} px, " if found.side > 1 else ""
+        if isinstance(value, list | dict):
+            value = ", ".join(value.values() if isinstance(value, dict) else value)
+        console.print(f"{key}: {value} ({why})")
+    size = f"{min(study.size, found.side)} px, " if found.side else ""
     console.print(
         f"Study: {size}{count(study.trials, 'trial')} a variant, {count(study.folds, 'fold')}; roughly "
         f"{duration(seconds)} here. --minutes N makes it smaller or larger."
     )
-    if pretrained := dict.fromkeys([sizing.frozen_backbone()] * study.frozen + ["resnet18"] * bool(study.fine_tuned)):
-        names = " and ".join(sizing.DOWNLOADS[name] for name in pretrained)
+    if study.pretrained:
+        names = " and ".join(DOWNLOADS[name] for name in study.pretrained)
         console.print(f"`study plan` or `study run` will download the weights {names} from huggingface.co, once.")
     if found.possible_inputs:
         found.warnings.append(

@@ -23,7 +23,7 @@ from search_spaces.space import Space
 from study.cluster.ray_session import start_privately_for_tune
 from study.planning.graph import Graph, Stage
 from study.planning.plan import Plan
-from study.planning.stage_inputs import Files
+from study.planning.stage_inputs import StageInputs
 from study.storage.stages import StageStore
 from trainables.catalogue import catalogue
 from trainables.extension import plugins
@@ -91,7 +91,7 @@ class _Trainer:
     fold: int
     spaces: Mapping[Variant, Space]
     graph: Graph
-    files: Files
+    files: StageInputs
     sign: int
 
     def _model(self, config: Mapping[str, Any]) -> Stage:
@@ -131,12 +131,11 @@ def make_trainable(plan: Plan, variant: Variant, fold: int) -> Callable[[Setting
     if fold not in range(spec.protocol.folds):
         raise InputError(f"fold is {fold}, and protocol.folds gives the folds 0 to {spec.protocol.folds - 1}.")
     with tempfile.TemporaryDirectory() as scratch:
-        files = Files(plan, Path(scratch))
-        files.held_out.clear()  # no stage is told which rows are the test set
+        files = StageInputs(plan, Path(scratch))
+        files.test = None  # no stage is told which rows are the test set
         contents = {file.key: np.fromfile(file.path, np.uint8) for file in files.folds}
     contents |= {
-        file.key: np.asarray(np.memmap(file.path, np.uint8, "r"))
-        for file in (files.images["test"], *files.imagenet.values())
+        file.key: np.asarray(np.memmap(file.path, np.uint8, "r")) for file in (files.images, *files.imagenet.values())
     }
     spaces = {each: plan.space(each) for each in plan.variants.kept}
     trainer = _Trainer(variant, fold, spaces, Graph(plan), files, plan.sign)

@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from analysis.predictions import Floats, Integers, Mask
 from search_spaces.common.errors import StudyStopped, cause_of
 from search_spaces.common.files import make_private, write_atomically
+from search_spaces.geometry import PIXEL_TYPE, Geometry
 from study.data.images.decoding import READING, Decoded, Decoding, decode_array
 from study.data.images.index import ImageFile
 from study.data.images.pixels import LOW_CONTRAST, contrast
@@ -66,55 +67,56 @@ def cores() -> int:
 class DecodedRows:
     """`images` is empty if any file is unreadable; `errors` then gives the reason for each such row."""
 
-    images: NDArray[Any]  # (rows, channels, height, width)
+    images: NDArray[Any]  # (rows, channels, height, width), with views or slices stacked along the height axis
     sizes: NDArray[np.int64]  # (rows, 2): each image's own width and height
     digests: NDArray[np.uint64]  # of each image's decoded pixels
     flat: Mask  # the images that have almost no contrast
     extents: Floats  # (rows, 3): width, height and depth in millimetres, as far as they were read
     errors: dict[int, str]
 
+    @property
+    def channels(self) -> int:
+        return self.images.shape[1]
+
 
 def from_files(files: Sequence[ImageFile], decoding: Decoding, progress: OnProgress | None = None) -> DecodedRows:
     stamps = (file.stamp().encode(errors="surrogatepass") + b"\0" for file in files)
     shape = (len(files), decoding.channels or 1, decoding.height * (decoding.slices or 1), decoding.width)
-    return _cached(decoding, stamps, shape, np.uint8, lambda row: decode_file(files[row], decoding), progress)
+    return _cached(decoding, stamps, shape, PIXEL_TYPE, lambda row: decode_file(files[row], decoding), progress)
 
 
-def from_views(views: DecodedRows, cases: Sequence[Integers], most: int, decoding: Decoding) -> DecodedRows:
-    """Each case's rows of `views`, stacked."""
-    content = [
-        str(most).encode(),
-        *(views.digests[rows].tobytes() + b"\0" for rows in cases),
-        str(views.images.shape).encode(),
-    ]
-    shape = (len(cases), views.images.shape[1], most * decoding.height, decoding.width)
+def from_views(
+    views: NDArray[Any], digests: NDArray[np.uint64], cases: Sequence[Integers], geometry: Geometry, decoding: Decoding
+) -> DecodedRows:
+    """Each case's rows of `views`, as one example of that geometry."""
+    content = [str(geometry).encode(), *(digests[rows].tobytes() + b"\0" for rows in cases)]
 
-    def stacked(case: int) -> Decoded:
-        return Decoded(stack_views(views.images[cases[case]], most), (decoding.width, decoding.height))
+    def decoder(case: int) -> Decoded:
+        example = arranged_views(views[cases[case]], geometry.tiles)
+        return Decoded(geometry.stacked(example[None])[0], (geometry.width, geometry.height))
 
-    return _cached(decoding, content, shape, np.uint8, stacked, None, threads=1)
+    return _cached(decoding, content, (len(cases), *geometry.stacked_shape), PIXEL_TYPE, decoder, None, threads=1)
 
 
-def stack_views(views: Sequence[NDArray[Any]] | NDArray[Any], places: int) -> NDArray[Any]:
-    """(channels, places x height, width): one under the other in an order that their pixels fix, and then black."""
+def arranged_views(views: Sequence[NDArray[Any]] | NDArray[Any], places: int) -> NDArray[Any]:
+    """(places, channels, height, width): the views in an order that their pixels fix, and then black ones."""
     ordered = sorted(views, key=lambda view: hashlib.sha256(view.tobytes()).digest())
-    return np.concatenate([*ordered, *[np.zeros_like(ordered[0])] * (places - len(ordered))], axis=1)
+    absent = [np.zeros_like(ordered[0])] * (places - len(ordered))
+    return np.stack([*ordered, *absent])
 
 
 def from_array(array: NDArray[Any], rows: NDArray[np.int64], decoding: Decoding) -> DecodedRows:
     """Rows of (N, C, H, W) images of any type, or of (N, D) feature vectors, which become (N, D, 1, 1)."""
     content = (str((array.shape, array.dtype)).encode(), np.ascontiguousarray(array).data, rows.tobytes())
-    vectors = array.ndim == 2
-    shape = (
-        len(rows),
-        array.shape[1] if vectors else decoding.channels or array.shape[1],
-        decoding.height,
-        decoding.width,
-    )
-    dtype = np.float32 if vectors else np.uint8
-    return _cached(
-        decoding, content, shape, dtype, lambda row: Decoded(*decode_array(array[rows[row]], decoding)), None, threads=1
-    )
+    if array.ndim == 2:
+        geometry = Geometry("vector", array.shape[1])
+    else:
+        geometry = Geometry("image", decoding.channels or array.shape[1], decoding.height, decoding.width)
+
+    def decoder(row: int) -> Decoded:
+        return Decoded(*decode_array(array[rows[row]], decoding))
+
+    return _cached(decoding, content, (len(rows), *geometry.shape), geometry.dtype, decoder, None, threads=1)
 
 
 def _cached(

@@ -1,6 +1,6 @@
 """What a look at the data finds, gathered so that the user hears of everything in one pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -8,8 +8,13 @@ from analysis.records import Note
 from search_spaces.common.errors import InputError, count, some
 
 
+def left_out_notes(dropped: Mapping[str, int]) -> list[Note]:
+    """A note for each reason why rows were left out."""
+    return [Note(text=f"{count(rows, 'row')} left out ({reason})") for reason, rows in dropped.items()]
+
+
 @dataclass
-class Findings:
+class Inspection:
     """Problems stop the study. Warnings do not. `dropped` counts the rows left out, by reason."""
 
     may_drop: Sequence[str] = ()
@@ -38,8 +43,7 @@ class Findings:
     @property
     def notes(self) -> list[Note]:
         """What a reader of the results should know."""
-        left_out = [Note(text=f"{count(rows, 'row')} left out ({reason})") for reason, rows in self.dropped.items()]
-        return [*left_out, *self.warnings]
+        return [*left_out_notes(self.dropped), *self.warnings]
 
     @contextmanager
     def gathering(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""What the model is told of an image's physical size. These numbers follow its extra inputs."""
+"""The physical length of the model's pixels, for a target that is a length."""
 
 import numpy as np
 
@@ -7,15 +7,8 @@ from search_spaces.common.errors import InputError
 from study.data.images.decoding import Decoding
 from study.data.tables.selection import Selection
 
-MILLIMETRES = {
-    "": 1.0,
-    "mm": 1.0,
-    "cm": 10.0,
-    "m": 1000.0,
-    "um": 1e-3,
-    "\u00b5m": 1e-3,
-    "\u03bcm": 1e-3,
-}  # in each unit
+# In each unit.
+MILLIMETRES = {"": 1.0, "mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 1e-3, "\u00b5m": 1e-3, "\u03bcm": 1e-3}
 DISTORTION = 1.1  # the ratio of a pixel's sides, past which a length depends too much on its direction
 
 
@@ -34,11 +27,10 @@ def pixel_sides(decoding: Decoding, sizes: Integers, extents: Floats, scales: Fl
             f"data.scale: DICOM gives millimetres, which cannot become '{unit}'. Write unit: mm, cm, m or um."
         )
     of_the_file = extents[:, :2] / sizes / MILLIMETRES[unit.lower()] if scales is None else scales[:, None]
-    return of_the_file / (decoding.frame(sizes)[0][:, :2] * [decoding.width, decoding.height])
+    scale, _ = decoding.placement(sizes)
+    return of_the_file / (scale[:, :2] * [decoding.width, decoding.height])
 
 
-def measured_inputs(decoding: Decoding, extents: Floats, sides: Floats | None) -> Floats:
-    """The logarithms of a volume's sides; or the length of a pixel, which must come last; or nothing."""
-    if decoding.slices:
-        return np.log(extents)
-    return np.empty((len(extents), 0)) if sides is None else np.sqrt(sides.prod(axis=1, keepdims=True))
+def pixel_length(sides: Floats) -> Floats:
+    """(rows, 1): the geometric mean of a pixel's sides."""
+    return np.sqrt(sides.prod(axis=1, keepdims=True))

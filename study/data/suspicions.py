@@ -8,7 +8,7 @@ from analysis.predictions import Floats, Integers, Mask
 from search_spaces.common import cells
 from search_spaces.common.errors import count
 from search_spaces.schema import Data, Pattern
-from study.data.inspection import Findings
+from study.data.inspection import Inspection
 from study.data.tables.selection import Selection
 from study.data.tables.table import Table, Texts
 
@@ -67,21 +67,21 @@ def warn_of_misused_columns(
     targets: Sequence[str],
     group: str | Pattern | None,
     groups: Texts | None,
-    findings: Findings,
+    inspection: Inspection,
 ) -> None:
     for use, columns in (("a target", targets), ("an input", data.inputs)):
         for column in filter(cells.identifies, columns):
-            findings.warn(f"'{column}' is {use}, but its name says that it identifies a patient or a record")
+            inspection.warn(f"'{column}' is {use}, but its name says that it identifies a patient or a record")
     if groups is None:
         for column in set(patient_columns(table)) - set(map(table.find, filter(None, [*targets, data.case]))):
-            findings.warn(
+            inspection.warn(
                 f"'{column}' seems to name patients with several images, and is not data.group. That flatters the "
                 "scores"
             )
     elif isinstance(group, str) and table.find(group) in map(table.find, targets):
-        findings.warn(f"'{group}' is both the group and the target, so no test value is ever trained on")
+        inspection.warn(f"'{group}' is both the group and the target, so no test value is ever trained on")
     elif (number := len(set(groups))) < FEW_GROUPS:
-        findings.warn(
+        inspection.warn(
             f"data.group is '{getattr(group, 'pattern', group)}', which has only {count(number, 'value')}, so "
             "intervals will be very wide. It "
             "should name the patient; for a site or a sex, use data.subgroups"

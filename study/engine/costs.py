@@ -30,13 +30,13 @@ def pending_stages(runs: Sequence[VariantRun], budget: int) -> list[Pending]:
     found: dict[str, Pending] = {}
     for run in runs:
         if not run.searched(budget):
-            left = int(min(run.allowed(budget), run.space.size)) - sum(trial.state != "running" for trial in run.trials)
+            left = int(min(budget, run.space.size)) - sum(trial.state != "running" for trial in run.trials)
             first = run.expected_model(run.searched_fold, budget)
             found[first.key] = Pending(first, run, max(left, 1))
         for fold in run.folds:
-            for last in run.predictions_of(run.expected_model(fold, budget)):
-                waiting = (stage for stage in last.lineage() if stage.key not in run.folder.stages)
-                found |= {stage.key: Pending(stage, run) for stage in waiting if stage.key not in found}
+            for stage in run.prediction_of(run.expected_model(fold, budget)).lineage():
+                if stage.key not in run.folder.stages:
+                    found.setdefault(stage.key, Pending(stage, run))
     return list(found.values())
 
 

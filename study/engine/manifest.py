@@ -4,16 +4,14 @@ import importlib.metadata
 import platform
 
 import numpy as np
-import pandas as pd
 import PIL
 
 from search_spaces.common.files import atomic_file, write_atomically
 from study.data import in_memory
-from study.data.tables.table import texts
 from study.engine.resuming import check_resumable
 from study.engine.variant_run import ensembles_fold
 from study.planning.plan import Plan
-from study.storage.records import NO_OUTLIERS, DataRecord, Manifest, Progress, SetupRecord, VariantRecord, write_record
+from study.storage.records import DataRecord, Manifest, Progress, SetupRecord, VariantRecord, write_record
 from study.storage.run_folder import RunFolder
 
 PACKAGES = ("uq-study", "ray", "optuna", "torch", "torchvision", "timm", "gpytorch", "pytorch-metric-learning", "numpy")
@@ -36,37 +34,31 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
     manifest = Manifest(
         spec=plan.spec.model_copy(update={"data": in_memory.within(plan.spec.data, folder.path)}),
         fingerprint=prepared.fingerprint(),
-        ensembles_fold=earlier.ensembles_fold if earlier else ensembles_fold(plan),
-        keyed_outliers=earlier.keyed_outliers if earlier else NO_OUTLIERS,
+        ensembles_fold=ensembles_fold(plan),
         environments=environments if environment in environments else [*environments, environment],
         variants=variants,
         setups={
             name: SetupRecord(
                 changes=plan.spec.setups[name],
                 fingerprint=each.prepared.fingerprint(),
-                decoding=each.prepared.data.decoding,
-                inputs=list(each.prepared.data.input_columns),
+                intake=each.prepared.data.intake,
             )
             for name, each in plan.setups.items()
         },
         left_out={reason: [each.id for each in cells] for reason, cells in plan.variants.left_out.items()},
         data=DataRecord(
             rows=len(data),
-            views=data.frame.views,
             names=list(data.names),
-            decoding=data.decoding,
-            inputs=list(data.input_columns),
+            intake=data.intake,
             grouped=data.groups is not None,
             repeats=prepared.split.repeats,
-            dropped=prepared.findings.dropped,
-            warnings=prepared.findings.warnings,
+            dropped=prepared.inspection.dropped,
+            warnings=prepared.inspection.warnings,
         ),
     )
     write_record(folder.path / "run.json", manifest)  # first, so that the folder is never taken for someone else's
     in_memory.keep(plan.spec.data, folder.path)
     write_atomically(folder.path / "data/rows.parquet", data.described().to_parquet())
-    outliers = ood.data.ids[ood.rows] if (ood := prepared.sets.get("ood")) else texts([])
-    write_atomically(folder.path / "data/outliers.parquet", pd.DataFrame({"id": outliers}, dtype=str).to_parquet())
     for name, values in (("targets", data.targets), ("digests", data.every_image[1])):
         with atomic_file(folder.path / f"data/{name}.npy") as file:
             np.save(file, values)

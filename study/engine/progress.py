@@ -2,71 +2,82 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from study.engine.schedule import Schedule
 from study.engine.variant_run import VariantRun
-from study.storage.records import BestTrial, FoldStages, Progress, StageProgress, VariantProgress
+from study.storage.records import BestTrial, FoldStages, Progress, StageProgress, VariantProgress, VariantState
 
 
-def _finished_folds(run: VariantRun) -> dict[int, FoldStages]:
+def _finished_folds(runs: Sequence[VariantRun]) -> dict[int, FoldStages]:
     folds = {}
-    for model in filter(None, map(run.best_model, run.folds)):
-        test, *others = run.predictions_of(model)
-        if test.key in run.folder.stages:
-            folds[model.fold] = FoldStages(
-                predictions=test.key,
-                model=model.key,
-                network=test.needs["network"][0].key,
-                lineage=[stage.key for stage in test.lineage()],
-                other_sets={stage.held_out: stage.key for stage in others if stage.key in run.folder.stages},
-                pending_sets=[stage.held_out for stage in others if stage.key not in run.folder.stages],
-            )
-    return folds
+    for run in runs:
+        for prediction in run.predictions():
+            if prediction.key in run.folder.stages:
+                network = prediction.needs["network"][0]
+                model = prediction.needs["members"][0] if run.parent else network
+                folds[prediction.fold] = FoldStages(
+                    predictions=prediction.key,
+                    model=model.key,
+                    network=network.key,
+                    lineage=[stage.key for stage in prediction.lineage()],
+                )
+    return dict(sorted(folds.items()))
+
+
+def _state(runs: Sequence[VariantRun], finished_folds: int, budget: int) -> VariantState:
+    if not all(run.searched(budget) for run in runs):
+        return "searching" if any(run.trials for run in runs) else "waiting"
+    return "done" if finished_folds == sum(len(run.folds) for run in runs) else "fitting"
+
+
+def _health_warnings(run: VariantRun, folds: Mapping[int, FoldStages]) -> list[str]:
+    times: Counter[str] = Counter()
+    for fold in folds.values():
+        for key in fold.lineage:
+            record = run.folder.stages[key]
+            if not (run.parent and record.kind == "fit"):  # an ensemble is judged, and not its parent
+                times.update(record.warnings)
+    return [
+        f"{text} (in {number} of {len(folds)} folds)" if number < len(folds) else text for text, number in times.items()
+    ]
 
 
 def _variant(schedule: Schedule, runs: Sequence[VariantRun]) -> VariantProgress:
     """`runs` has one for each fold if each has a search of its own, and else one for all."""
     first, search = runs[0], runs[0].search
-    folds = dict(sorted((fold, stages) for run in runs for fold, stages in _finished_folds(run).items()))
+    folds = _finished_folds(runs)
     failure = next(filter(None, map(schedule.failure, runs)), None)
-    state: Any = "searching" if any(run.trials for run in runs) else "waiting"
-    if all(run.searched(schedule.budget) for run in runs):
-        finished = sum(not fold.pending_sets for fold in folds.values())
-        ended = "stopped" if len(runs) == 1 and first.stopped else "done"
-        state = ended if finished == sum(len(run.folds) for run in runs) else "fitting"
-    records = (schedule.stages[key] for fold in folds.values() for key in fold.lineage)
-    # An ensemble's own fit is judged, not its parent's.
-    warned = Counter(text for each in records if not (first.parent and each.kind == "fit") for text in each.warnings)
-    if state == "done" and (cut := sum(run.stopped for run in runs)):
-        warned["racing stopped its search after the first round"] = cut
     return VariantProgress(
         id=first.variant.id,
         label=schedule.plan.labels[first.variant.id],
-        state="failed" if failure else state,
+        state="failed" if failure else _state(runs, len(folds), schedule.budget),
         failure=failure,
         search=search.name if search else None,
         later_searches={run.searched_fold: run.search.name for run in runs[1:] if run.search},
-        budget=sum(int(min(run.allowed(schedule.budget), run.space.size)) for run in runs),
+        budget=sum(int(min(schedule.budget, run.space.size)) for run in runs),
         trials=Counter(trial.state for run in runs for trial in run.trials),
         best=BestTrial.model_validate(search.best) if search and search.best else None,
         folds=folds,
-        warnings=[f"{text} (in {n} of {len(folds)} folds)" if n < len(folds) else text for text, n in warned.items()],
+        warnings=_health_warnings(first, folds),
     )
 
 
-def progress_of(schedule: Schedule) -> Progress:
+def variants_progress(schedule: Schedule) -> list[VariantProgress]:
     by_variant = defaultdict(list)
     for run in schedule.runs:
         by_variant[run.variant].append(run)
-    variants = [_variant(schedule, runs) for runs in by_variant.values()]
+    return [_variant(schedule, runs) for runs in by_variant.values()]
+
+
+def progress_of(schedule: Schedule) -> Progress:
+    variants = variants_progress(schedule)
     return Progress(
         variants=variants,
         running=[StageProgress(label=work.label, share=work.share) for work in schedule.running.values()],
         waiting_for=schedule.waiting_for,
         starting=not schedule.has_started,
-        complete=all(variant.state in ("done", "stopped") for variant in variants),
+        complete=all(variant.state == "done" for variant in variants) and not schedule.has_work(),
         budget=schedule.budget,
         asked=schedule.asked,
         seconds=time.monotonic() - schedule.plan.began,

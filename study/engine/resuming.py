@@ -1,17 +1,17 @@
 """Which changes a later command may make to a run."""
 
+from pathlib import Path
 from typing import Any
 
 from search_spaces.catalogue import Settings
-from search_spaces.common.errors import raise_all
+from search_spaces.common.errors import InputError, raise_all, some
 from search_spaces.schema import Spec
-from study.data.images.decoding import READING, READING_CHANGED
 from study.planning.plan import SETUP_NAME, SOURCE_NAMES, Plan
 from study.storage.records import Manifest, VariantRecord
 from study.storage.run_folder import RunFolder
 
 # Keys of `protocol` that may change, or whose effect the data's fingerprint shows. All others hold for a run's life.
-_FREE = {"calibrate", "racing", "trials", "time_limit", "test_share", "validation_share"}
+_FREE = {"calibrate", "trials", "time_limit", "test_share", "validation_share"}
 _DATA_CHANGES = {
     "ids": "the rows or their order",
     "images": "the images' pixels or size",
@@ -23,7 +23,7 @@ _DATA_CHANGES = {
 
 
 def _fixed(spec: Spec) -> Settings:
-    """A key that an earlier spec did not have is at its default here, so it differs only once it is set."""
+    """The keys that must keep their values for the life of a run."""
     fixed = {"recipe": spec.recipe, "data.task": spec.data.task}
     fixed |= {f"data.augment.{key}": value for key, value in spec.data.fixed_augmentation}
     fixed |= {f"protocol.{key}": value for key, value in spec.protocol if key not in _FREE}
@@ -53,14 +53,43 @@ def check_resumable(plan: Plan, folder: RunFolder, earlier: Manifest) -> None:
     raise_all(folder.path, [f"{change}. Undo that, or start a new run with another --out." for change in changes])
 
 
+def _what_is_asked(spec: Spec) -> Settings:
+    """Every key that shapes a study's results, with files by their names alone."""
+
+    def without_folders(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: without_folders(entry) for key, entry in value.items()}
+        if isinstance(value, list):
+            return [without_folders(entry) for entry in value]
+        return value.name if isinstance(value, Path) else value
+
+    asked = without_folders(spec.model_dump(exclude={"name", "description", "resources"}))
+    for block in ("data", "protocol"):
+        asked |= {f"{block}.{key}": value for key, value in asked.pop(block).items()}
+    del asked["protocol.time_limit"]
+    return asked
+
+
+def require_nothing_to_train(spec: Spec, folder: RunFolder, earlier: Manifest) -> None:
+    """For the run of an earlier release. A comparison that mixed the trials of two releases would be unfair."""
+    before, now = _what_is_asked(earlier.spec), _what_is_asked(spec)
+    changed = [key for key in now if before[key] != now[key]]
+    if changed or not folder.progress().complete:
+        cause = f"the spec differs in {some(changed)}" if changed else "it is not complete"
+        raise InputError(
+            f"{folder.path}: an earlier release of uq-study made this run, so it cannot go on, and {cause}. Start a "
+            "new run with another --out, or go on with the release that run.json names. `study report`, `test` and "
+            "`export` work on it as it is."
+        )
+
+
 def forbidden_changes(plan: Plan, folder: RunFolder, earlier: Manifest) -> list[str]:
     """Those that would make the run's results incomparable."""
     changes, now = _differences(_fixed(earlier.spec), _fixed(plan.spec)), plan.prepared.fingerprint()
     if changed := [words for key, words in _DATA_CHANGES.items() if earlier.fingerprint[key] != now[key]]:
         if earlier.fingerprint["ids"] != now["ids"]:  # all else then differs too
             changed = [f"{changed[0]} ({earlier.data.rows:,} rows then, {len(plan.prepared.data):,} now)"]
-        cause = f". {READING_CHANGED}" if earlier.reading < READING else ""
-        changes.append(f"the data differs in {', '.join(changed)}{cause}")
+        changes.append(f"the data differs in {', '.join(changed)}")
     redefined: dict[str, str] = {}  # each change, and the first variant that it affects
     most, longest = 0, ""
     for variant in plan.variants.kept:

@@ -17,7 +17,7 @@ from study.engine.work import Work
 from study.planning.graph import Graph, Stage
 from study.planning.packing import Demand, demand_of
 from study.planning.plan import Plan
-from study.planning.stage_inputs import Files
+from study.planning.stage_inputs import StageInputs
 from study.storage.run_folder import RunFolder
 from trainables.messages import Failed, Job, Step
 
@@ -25,16 +25,16 @@ TIME_MARGIN = 0.85  # of the time limit that the forecast may fill
 
 
 class Schedule(Dispatcher):
-    def __init__(self, plan: Plan, graph: Graph, folder: RunFolder, listener: Listener, ensembles_on: int = 0) -> None:
+    def __init__(self, plan: Plan, graph: Graph, folder: RunFolder, listener: Listener) -> None:
         super().__init__(folder, plan.spec.resources, listener)
         self.plan, self.graph = plan, graph
-        self.files, self.runs = Files(plan, folder.path / "data"), variant_runs(plan, graph, folder, ensembles_on)
+        self.files = StageInputs(plan, folder.path / "data")
+        self.runs = variant_runs(plan, graph, folder)
         # The time limit may lower the budget. It stays lowered, or a resumed run would search on and discard its folds.
         self.asked, earlier = (plan.spec.protocol.trials, plan.spec.protocol.time_limit), folder.progress()
         self.budget = earlier.budget if earlier.asked == self.asked else plan.spec.protocol.trials
         self._rounds = 1  # the most trials that any variant has been allowed so far
         self.first_round = FirstRound(self.runs, lambda run: bool(self._failure_under(*run.shared(run.searched_fold))))
-        self.first_round.race(self.budget)
 
     # What to run
 
@@ -49,8 +49,6 @@ class Schedule(Dispatcher):
         return seconds_left(runs, self.running.values(), budget, self.slots)
 
     def _ready(self) -> Iterator[Work]:
-        for run in self.first_round.race(self.budget):
-            self.listener.alert(f"{run.label}: clearly behind after the first round, and stopped early")
         # TPE learns little from trials that run at once, so the variant with the fewest in flight goes first.
         # Under a time limit, the one that has had the fewest goes first.
         busy = Counter(work.run for work in self.running.values())
@@ -64,7 +62,7 @@ class Schedule(Dispatcher):
             if run.searched(self.budget):
                 yield from self._towards(run.predictions(), run)
         for run in self.runs:  # a slot would idle, so pre-train the later folds ahead of their turn
-            if not run.parent and run.standing == "on" and not self.failure(run):
+            if not run.parent and not self.failure(run):
                 for fold in run.folds[1:]:
                     yield from self._towards(run.shared(fold), run)
 
@@ -74,7 +72,7 @@ class Schedule(Dispatcher):
             return
         for trial in list(search.open.values()):
             yield from self._trial(run, search, trial)
-        if not search.can_ask(run.allowed(self.budget)) or self.first_round.must_wait(run, self.budget):
+        if not search.can_ask(self.budget) or self.first_round.must_wait(run, self.budget):
             return
         if not all(stage.key in self.stages for stage in run.shared(run.searched_fold)):
             yield from self._towards(run.shared(run.searched_fold), run)
@@ -155,7 +153,6 @@ class Schedule(Dispatcher):
                 value=record.value,
                 seconds=record.seconds,
                 stage=work.stage.key,
-                part_scores=record.part_scores,
                 best_epoch=record.history.best_epoch if record.history else 0,
             )
             if beaten:

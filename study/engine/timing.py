@@ -1,5 +1,6 @@
 """The seconds of a stage that has not run, from a few real steps of its kind of work on this machine."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,14 +11,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from search_spaces.augmentation import Augment
 from search_spaces.budget import usual_epochs, whole_fits
+from search_spaces.geometry import Geometry, Inputs
 from study.engine.costs import Pending
 from study.engine.pruning import Halving
-from study.planning.graph import Stage, digest
+from study.planning.graph import Stage
 from study.planning.plan import Plan
-from study.planning.stage_inputs import Files
+from study.planning.stage_inputs import rows_file
+from trainables.configs import ModelConfig
 from trainables.data.batches import Batches, Rows
-from trainables.devices import choose_device
+from trainables.data.fold import Fold
 from trainables.ensembles.base import Problem
 from trainables.errors import TrainingError
 from trainables.messages import Job
@@ -25,13 +29,15 @@ from trainables.models.encoder import Encoder
 from trainables.models.fitted import FittedModel
 from trainables.stages.context import Context
 from trainables.stages.learning import start_fit, start_pretraining
-from trainables.training.fit import VALIDATION_PASSES, Fit
+from trainables.training.fit import VALIDATION_PASSES
 from trainables.training.loop import Learner
 from trainables.training.monitor import Monitor
 from trainables.training.optimizers import make_optimizers
 
-SAMPLE_ROWS = 512
 TIMED_SECONDS = 0.25
+TIMED_PIXELS = {"cpu": 2**17, "cuda": 2**23}  # in a batch that is timed, at most
+FEWEST_ROWS, MOST_ROWS = 4, 512  # of the sample
+Timings = dict[str, Any]  # what has been measured, by a description of the work
 
 
 def timed(step: Callable[[], object]) -> float:
@@ -51,6 +57,8 @@ class _Enough(Exception):
 
 
 class _Stopwatch(Monitor):
+    """Ends an ensemble's work once enough of it has been timed."""
+
     share = 1.0
 
     def __init__(self) -> None:
@@ -62,119 +70,163 @@ class _Stopwatch(Monitor):
             raise _Enough
 
 
+def _seconds_a_row(learner: Learner) -> float:
+    """Of training."""
+    positions = np.arange(min(learner.settings["batch_size"], learner.rows))
+    groups = [group._replace(lr=0.0) for group in learner.parameter_groups()]
+    encoder = next(module for module in learner.module.train().modules() if isinstance(module, Encoder))
+    optimizers = make_optimizers(groups, learner.settings.get("optimizer", "adam"), encoder.precision)
+
+    def step() -> None:
+        learner.module.zero_grad()
+        learner.loss(positions).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+
+    return timed(step) / len(positions)
+
+
 class Probe:
-    def __init__(self, plan: Plan, folder: Path) -> None:
-        self.plan, self.folder = plan, folder
-        self.device = choose_device("auto" if plan.spec.resources.gpu != 0 else "cpu")
-        split, sets = plan.prepared.split, plan.prepared.sets
+    """Times untrained networks, which cost what trained ones do, on a sample of the training rows.
+
+    A backbone is timed on images, and what follows it on made-up features. So variants and image sizes share most of
+    their `timings`.
+    """
+
+    def __init__(self, plan: Plan, folder: Path, device: torch.device, timings: Timings) -> None:
+        self.plan, self.folder, self.device, self.timings = plan, folder, device, timings
+        self.setups = {name: Probe(setup, folder / name, device, timings) for name, setup in plan.setups.items()}
+        split = plan.prepared.split
         self.training, self.validation = map(len, split.folds[0])
-        self.held_out = {"test": self.validation + len(split.test_of(0))} | {
-            name: len(each.rows) for name, each in sets.items()
-        }
-        sample = replace(split, folds=[(split.folds[0][0][:SAMPLE_ROWS], split.folds[0][1][:SAMPLE_ROWS])])
-        self.files = Files(replace(plan, prepared=replace(plan.prepared, split=sample), setups={}), folder)
-        self.setups = {name: Probe(each, folder / name) for name, each in plan.setups.items()}
-        self._known: dict[str, float] = {}
+        self.test = len(split.test_of(0))
+        self.held_out = sum(len(held_out.rows) for held_out in plan.prepared.sets.values())
 
-    def _once(self, key: Any, measure: Callable[[], Any]) -> Any:
-        if (name := digest(key)) not in self._known:
-            self._known[name] = measure()
-        return self._known[name]
+    def _once(self, work: object, measure: Callable[[], Any]) -> Any:
+        if repr(work) not in self.timings:
+            self.timings[repr(work)] = measure()
+        return self.timings[repr(work)]
 
-    def _context(self, stage: Stage, **changes: Any) -> Context:
-        """An untrained network costs what a trained one does."""
-        params = stage.params.model_copy(update={"objective": self.plan.spec.objective, **changes})
-        files = {"images": Path(self.files.images["test"].path), "rows": Path(self.files.folds[0].path)}
-        return Context(Job(stage.kind, params, precision=self.files.precision), files, self.folder, self.device)
+    def _context(self, stage: Stage, network: ModelConfig, on_features: bool = False) -> Context:
+        """The stage with another network, on a sample that is both its training and its validation rows."""
+        data, geometry = self.plan.prepared.data, network.geometry
+        pixels = geometry.tiles * math.prod(network.enlarged or (geometry.height, geometry.width))
+        size = int(np.clip(TIMED_PIXELS[self.device.type] // pixels, FEWEST_ROWS, MOST_ROWS))
+        rows = np.resize(self.plan.prepared.split.folds[0][0], size)
+        sample, everything = replace(data, inputs=data.inputs[rows], targets=data.targets[rows]), np.arange(size)
+        if on_features:
+            sample = replace(sample, inputs=Inputs.unknown(size, 0, geometry))
+            images = np.random.default_rng(0).normal(size=(size, *geometry.shape)).astype(np.float32)
+        else:
+            images = geometry.stacked(data.images[rows])
+        files = {"images": self.folder / "images.npy", "rows": self.folder / "rows.npz"}
+        rows_file(files["rows"], sample, with_targets=True, train=everything, validation=everything)
+        np.save(files["images"], images)
+        params = stage.params.model_copy(update={"network": network, "objective": self.plan.spec.objective})
+        job = Job(stage.kind, params, precision=self.plan.spec.resources.precision)
+        return Context(job, files, self.folder, self.device)
 
-    def _as_features(self, learner: Fit, width: int, inputs: int) -> Any:
-        rows = learner.fold.training.rows
-        features = np.random.default_rng(0).normal(1, 0.01, (len(rows), width)).astype(np.float32)
-        return replace(
-            learner.fold,
-            training=Batches(Rows(features, np.arange(len(rows)), rows.inputs[:, :inputs], rows.targets), self.device),
-        )
+    def _backbone(self, stage: Stage) -> tuple[float, int]:
+        """The seconds of the backbone's prediction for one row, and the number of its features."""
+        network = stage.params.network
 
-    def _step(self, learner: Learner) -> float:
-        """Seconds of training for one row."""
-        positions = np.arange(min(learner.settings["batch_size"], learner.rows))
-        groups = [group._replace(lr=0.0) for group in learner.parameter_groups()]
-        precision = next(each.precision for each in learner.module.train().modules() if isinstance(each, Encoder))
-        optimizers = make_optimizers(groups, learner.settings.get("optimizer", "adam"), precision)
+        def measure() -> tuple[float, int]:
+            encoder = Encoder.of(network).to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+            images, _ = next(self._context(stage, network).split("train").in_order())
+            with torch.no_grad():
+                return timed(lambda: encoder(images)) / len(images), encoder.width
 
-        def step() -> None:
-            learner.module.zero_grad()
-            learner.loss(positions).backward()
-            for optimizer in optimizers:
-                optimizer.step()
-
-        return timed(step) / len(positions)
+        return self._once(["backbone", network.backbone, network.geometry, network.enlarged], measure)
 
     def _forward(self, stage: Stage) -> float:
-        """Seconds of the backbone's prediction for one image."""
+        """The backbone's seconds for one row, unless the stage is given its features."""
+        return 0.0 if "images" in stage.needs else self._backbone(stage)[0]
+
+    def _head(self, stage: Stage, output: str) -> ModelConfig:
+        """The network without its backbone."""
+        features = Geometry("vector", self._backbone(stage)[1])
+        bare = {"backbone": "features", "transfer": "none", "enlarged": (), "architecture": ""}
+        return replace(stage.params.network, geometry=features, inputs=0, output=output, **bare)  # type: ignore[arg-type]
+
+    def _head_step(self, stage: Stage, output: str) -> float:
+        head = self._head(stage, output)
 
         def measure() -> float:
-            plain = replace(stage.params.network, output="linear", settings={"hidden": [], "batch_size": 32})
-            learner = start_fit(self._context(stage, network=plain))
-            images = learner.fold.training.take(np.arange(min(32, learner.rows)))[0]
-            with torch.no_grad():
-                return timed(lambda: learner.module.eval().encoder(images)) / len(images)
+            context = self._context(stage, head, on_features=True)
+            learner = start_fit(context)
+            learner.fold = replace(learner.fold, augment=Augment())
+            return _seconds_a_row(learner)
 
-        return self._once([stage.variant.backbone, stage.params.network.enlarged], measure)
+        return self._once(["head", head.geometry, output, head.settings["batch_size"]], measure)
 
-    def _pretrain(self, stage: Stage) -> float:
-        step = self._once(
-            [stage.variant.backbone, stage.params.method], lambda: self._step(start_pretraining(self._context(stage)))
-        )
-        return (stage.params.values or {})["epochs"] * (step * self.training + self._forward(stage) * self.validation)
+    def _fit_step(self, stage: Stage) -> float:
+        """The seconds of training for one row: the whole network's with a linear output, and what its own adds."""
+        network = stage.params.network
+        own_head = self._head_step(stage, network.output)
+        if "images" in stage.needs:
+            return own_head
+        linear = replace(network, output="linear")
+        work = ["fit", network.backbone, network.transfer, network.geometry]
+        whole = self._once(work, lambda: _seconds_a_row(start_fit(self._context(stage, linear))))
+        return whole + max(own_head - self._head_step(stage, "linear"), 0)
 
     def _fit(self, stage: Stage) -> float:
-        on_features, settings = "images" in stage.needs, stage.params.network.settings
-
-        def measure() -> float:
-            learner = start_fit(self._context(stage))
-            if on_features:
-                learner.fold = self._as_features(
-                    learner,
-                    learner.module.encoder(learner.fold.training.take(np.arange(2))[0]).shape[1],
-                    stage.params.network.inputs,
-                )
-            return self._step(learner)
-
-        step = self._once([stage.variant.backbone, stage.variant.transfer, stage.variant.output], measure)
-        passes, forward = settings.get("passes", 1), 0.0 if on_features else self._forward(stage) * self.validation
-        epochs = settings["epochs"]
+        settings = stage.params.network.settings
+        epochs, passes = settings["epochs"], settings.get("passes", 1)
         if epochs == "auto":
             epochs = usual_epochs(self.training, settings["batch_size"])
-        return epochs * (step * self.training + forward * min(passes, VALIDATION_PASSES)) + forward * passes
+        validation = self._forward(stage) * self.validation
+        epoch = self._fit_step(stage) * self.training + validation * min(passes, VALIDATION_PASSES)
+        return epochs * epoch + validation * passes
+
+    def _pretrain(self, stage: Stage) -> float:
+        network = stage.params.network
+        work = ["pretrain", network.backbone, network.geometry, stage.params.method]
+        step = self._once(work, lambda: _seconds_a_row(start_pretraining(self._context(stage, network))))
+        return (stage.params.values or {})["epochs"] * (step * self.training + self._forward(stage) * self.validation)
 
     def _ensemble(self, stage: Stage) -> float:
+        on_features = "images" in stage.needs
+        network = self._head(stage, "linear") if on_features else stage.params.network
+
         def measure() -> float:
-            learner = start_fit(self._context(stage))
-            model, fold = FittedModel(learner.module, stage.params.fitted([]).ensemble), learner.fold
-            if stage.params.layers != "all":
-                fold = self._as_features(learner, model.varied.parameters[0].shape[1], 0)
+            """Seconds for each training row."""
+            learner = start_fit(self._context(stage, network, on_features))
+            model = FittedModel(learner.module, stage.params.fitted([]).ensemble)
+            fold = self._before_the_tail(model, learner.fold) if on_features else learner.fold
             watch = _Stopwatch()
             with suppress(_Enough, TrainingError):
                 for _ in model.method.members(Problem(model.varied, fold, 0, watch, iter(()))):
                     pass
-            return (time.perf_counter() - watch.began) / watch.share * self.training / learner.rows
+            return (time.perf_counter() - watch.began) / watch.share / learner.rows
 
-        kind = [stage.variant.backbone, stage.variant.ensemble, stage.variant.layers]
-        return self._once(kind, measure) + self._predict(stage, self.validation)
+        work = ["ensemble", network.backbone, network.geometry, stage.params.method, stage.params.layers]
+        return self._once(work, measure) * self.training + self._predict(stage, self.validation)
+
+    def _before_the_tail(self, model: FittedModel, fold: Fold) -> Fold:
+        """The fold, with what an extract stage would give an ensemble."""
+        rows = fold.training.rows
+        with torch.no_grad():
+            features, inputs, _ = fold.training.take(rows.index)
+            if model.tail:
+                features = model.network.latent(features, inputs, model.tail)
+        extracted = Rows(features.flatten(1).cpu().numpy(), rows.index, rows.inputs, rows.targets)
+        return Fold(Batches(extracted, self.device), fold.validation, Augment())
 
     def _predict(self, stage: Stage, rows: int) -> float:
         passes = (stage.params.values or {}).get("samples") or stage.params.network.settings.get("passes", 1)
-        return 0.0 if "images" in stage.needs else self._forward(stage) * rows * passes
+        return self._forward(stage) * rows * passes
 
     def seconds(self, pending: Pending) -> float:
+        """Of one stage, or of the mean trial of a search."""
         stage = pending.stage
         if stage.variant.setup in self.setups:
             return self.setups[stage.variant.setup].seconds(pending)
-        if stage.kind in ("extract", "predict"):
-            with_training = stage.kind == "extract" and stage.held_out == "test"
-            rows = self.held_out[stage.held_out] + (self.training if with_training else 0)
-            return self._predict(stage, rows * max(stage.params.views, 1))
+        if stage.kind == "predict":
+            return self._predict(stage, self.validation + self.test + self.held_out)
+        if stage.kind == "extract":
+            rows = self.training + self.validation
+            rows = rows * stage.params.views if stage.params.views else rows + self.test + self.held_out
+            return self._predict(stage, rows)
         whole = {"pretrain": self._pretrain, "fit": self._fit, "ensemble": self._ensemble}[stage.kind](stage)
         pruning = pending.run.pruning
         if pending.trials and self.plan.spec.protocol.pruning and isinstance(pruning, Halving):

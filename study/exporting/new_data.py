@@ -6,7 +6,8 @@ from search_spaces.common.errors import InputError
 from search_spaces.loading import is_spec_file, read_data_block
 from search_spaces.schema import Spec
 from study.data.dataset import Dataset
-from study.data.external import Seen, block_of_file, block_of_spec, load_external
+from study.data.external_blocks import block_of_file, block_of_spec
+from study.data.held_out import Seen, load_external
 
 
 def load_calibration_data(source: Path, spec: Spec, own: Dataset) -> tuple[Dataset, list[str]]:
@@ -15,10 +16,11 @@ def load_calibration_data(source: Path, spec: Spec, own: Dataset) -> tuple[Datas
     `source` is a spec, of which only `data` is read, or a table like the study's whose images are beside it.
     """
     given = read_data_block(source) if is_spec_file(source) else block_of_file(source, None)
-    given.pop("window", None)  # the model's own, which `predict` will use
-    given = given if own.groups is not None else {"group": None} | given
+    given["window"] = spec.data.window  # the model's own, which `predict` will use
+    if own.groups is None:
+        given.setdefault("group", None)
     block = block_of_spec(given, spec.data, str(source))
-    new, findings = load_external(spec, block, own.frame, Seen.of(own), str(source), every_part=True)
-    if own.groups is not None and new.groups is None:  # the guarantees count each patient once
+    new = load_external(spec, block, own.intake, Seen.of(own), str(source), every_part=True)
+    if own.groups is not None and new.data.groups is None:  # the guarantees count each patient once
         raise InputError(f"{source}: the study has groups, so these rows need a data.group too.")
-    return new, [f"The new data: {note.text}." for note in findings.notes]
+    return new.data, [f"The new data: {note.text}." for note in new.notes]

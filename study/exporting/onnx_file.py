@@ -16,18 +16,18 @@ from torch import Tensor
 
 from search_spaces.common.errors import InputError, cause_of
 from search_spaces.common.outputs import OutputKind, check_output, head_of, output_file
+from search_spaces.geometry import WHITE, ArrayInputs
 from study.exporting.onnx_metadata import describe
 from study.serving.fold_mixture import FoldMixture
-from study.serving.model_file import ModelDescription
-from study.serving.module import ModelModule
-from study.serving.ood_detector import OodDetector
-from study.serving.rules import Outcome
-from study.serving.traceable_fold import separate_networks
+from study.serving.served_model import ServedModel
+from trainables.data.batches import as_tensors
+from trainables.models.precision import predicting
 
 OPSET = 20
 MOST_BYTES = 2**31 - 2**26  # a protobuf holds 2 GiB, and the graph needs some of that
 MOST_NETWORKS = 100  # each is traced apart
 TOLERANCE = 1e-3  # of an output's norm: a wrong graph is far off, and rounding stays far below this
+CHECKED = ("mean", "std", "probabilities", "probability", "threshold", "distance")  # all others follow from these
 PRODUCER = "uq-study"
 
 ONNX = OutputKind("an ONNX file from `study export`", lambda path: PRODUCER.encode() in head_of(path)[:16])
@@ -40,10 +40,10 @@ def check_can_write(path: Path) -> None:
 
 
 def check_size(mixture: FoldMixture, name: str) -> None:
-    networks = sum(map(separate_networks, mixture.folds))
-    first = mixture.folds[0].network
-    shared = _bytes(first.encoder.state_dict()) * first.encoder.frozen
-    size = shared + sum(_bytes(fold.network.state_dict()) - shared + fold.members.nbytes for fold in mixture.folds)
+    networks = sum(1 if fold.ensemble is None or fold.varied.stacks else len(fold.members) for fold in mixture.folds)
+    size = sum(_bytes(fold.tensors()) for fold in mixture.folds)
+    if mixture.encoder.frozen:  # the folds share it
+        size -= (len(mixture.folds) - 1) * _bytes(mixture.encoder.state_dict())
     remedy = "Export one fold with --fold, or a smaller variant with --variant."
     if networks > MOST_NETWORKS:
         raise InputError(f"--onnx: {name} is {networks} separate networks, and the limit is {MOST_NETWORKS}. {remedy}")
@@ -55,19 +55,17 @@ def _bytes(tensors: Mapping[str, Tensor]) -> int:
     return sum(each.nbytes for each in tensors.values())
 
 
-def build(
-    mixture: FoldMixture, detector: OodDetector, about: ModelDescription, images: NDArray[Any], inputs: NDArray[Any]
-) -> bytes:
-    """`images` and `inputs` are some rows of the study, for the check. The graph keeps nothing of them."""
+def build(served: ServedModel, examples: NDArray[Any], inputs: ArrayInputs) -> bytes:
+    """`examples` and `inputs` are some rows of the study, for the check. The graph keeps nothing of them."""
     import onnxruntime
 
-    module = ModelModule(mixture, detector, about)
-    arguments = _arguments(module, images, inputs)
+    module = served.portable()
+    arguments = _arguments(module, examples, inputs)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     onnxruntime.disable_telemetry_events()
     try:
-        content = _trace(module, arguments, about)
+        content = _trace(module, arguments)
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         batches = [
             session.run(None, {name: each[rows].numpy() for name, each in arguments.items()})
@@ -78,7 +76,10 @@ def build(
             error = error.__cause__
         raise InputError(f"--onnx: {_parts(module)} cannot be written as ONNX: {cause_of(error)[:300]}") from None
     found = {output.name: np.concatenate(parts) for output, *parts in zip(session.get_outputs(), *batches, strict=True)}
-    for name, expected in _expected(module, Outcome.of(mixture, detector, images, inputs)).items():
+    with predicting():
+        outputs, _ = served.answer(torch.tensor(examples), as_tensors(inputs), served.frame_size[None])
+    for name in set(CHECKED) & set(outputs):
+        expected = outputs[name].numpy()
         if not np.linalg.norm(found[name] - expected) <= TOLERANCE * np.linalg.norm(expected):
             raise InputError(f"--onnx: the graph of {_parts(module)} gives another {name} than the model does.")
     return content
@@ -89,33 +90,27 @@ def write(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def _parts(module: ModelModule) -> str:
+def _parts(module: ServedModel) -> str:
     return f"the backbone {module.config.backbone} with the output {module.config.output}"
 
 
-def _arguments(module: ModelModule, images: NDArray[Any], inputs: NDArray[Any]) -> dict[str, Tensor]:
-    """As if each file had the size of the model's frame."""
-    pixels, extra = torch.tensor(images).float(), torch.tensor(inputs)
-    arguments = {"images": pixels.flatten(1) if module.takes_vectors else pixels / 255}
-    if module.config.slices:
-        extra[:, -3:].exp_()
-    if module.config.inputs:
-        arguments["inputs"] = extra
+def _arguments(module: ServedModel, examples: NDArray[Any], inputs: ArrayInputs) -> dict[str, Tensor]:
+    """What a caller would give for these rows, if each file had the size of the model's frame."""
+    geometry = module.geometry
+    pixels = torch.tensor(geometry.stacked(examples)).float()
+    arguments = {"images": pixels.flatten(1) if geometry.is_vector else pixels / WHITE}
+    if module.input_width:
+        arguments["inputs"] = torch.tensor(np.c_[inputs.columns, np.exp(inputs.log_extent), inputs.pixel_length])
     if module.needs_sizes:
-        arguments["sizes"] = module.frame_size.long().repeat(len(images), 1)
+        arguments["sizes"] = module.frame_size.long().repeat(len(examples), 1)
     return arguments
 
 
-def _expected(module: ModelModule, outcome: Outcome) -> dict[str, NDArray[Any]]:
-    """The outputs that all the others are computed from."""
-    return module.task.main_outputs(outcome.prediction, module.frame_size.numpy()) | {"distance": outcome.distance}
-
-
-def _trace(module: ModelModule, arguments: dict[str, Tensor], about: ModelDescription) -> bytes:
+def _trace(module: ServedModel, arguments: dict[str, Tensor]) -> bytes:
     import onnx_ir.passes.common
 
     example = {name: each[:3] for name, each in arguments.items()}
-    description = describe(module, about)
+    description = describe(module)
     logging.disable(logging.CRITICAL)  # the exporter's remarks are for its own developers
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -134,6 +129,6 @@ def _trace(module: ModelModule, arguments: dict[str, Tensor], about: ModelDescri
     model = program.model
     onnx_ir.passes.common.NameFixPass()(model)  # an inner value may be named like an output, such as `mean`
     onnx_ir.passes.common.ClearMetadataAndDocStringPass()(model)  # they hold this machine's paths
-    model.producer_name, model.producer_version, model.doc_string = PRODUCER, version(PRODUCER), about.card
+    model.producer_name, model.producer_version, model.doc_string = PRODUCER, version(PRODUCER), module.about.card
     model.metadata_props[PRODUCER] = json.dumps(description)
     return onnx_ir.to_proto(model).SerializeToString()

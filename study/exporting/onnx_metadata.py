@@ -3,12 +3,14 @@
 from typing import Any
 
 from study.serving.model_file import ModelDescription
-from study.serving.module import REASONS, ModelModule
+from study.serving.rules import REASONS
+from study.serving.served_model import ServedModel
 
 
-def describe(module: ModelModule, about: ModelDescription) -> dict[str, Any]:
-    decoding, config = about.decoding, module.config
-    meanings = module.task.meanings | {
+def describe(module: ServedModel) -> dict[str, Any]:
+    about = module.about
+    decoding = about.decoding
+    meanings = module.mixture.task.estimate_type.meanings | {
         "distance": "(rows,): from the training images",
         "refer": "(rows,): whether a person should decide",
         "reason": "(rows,): a place in `reasons`",
@@ -21,7 +23,7 @@ def describe(module: ModelModule, about: ModelDescription) -> dict[str, Any]:
         "unit": about.unit,
         "width": decoding.width,
         "height": decoding.height,
-        "mode": "RGB" if config.shape[0] == 3 else "L",
+        "mode": "RGB" if module.geometry.channels == 3 else "L",
         "resize": decoding.resize,
         "window": decoding.window,
         "offset": decoding.offset,
@@ -34,13 +36,13 @@ def describe(module: ModelModule, about: ModelDescription) -> dict[str, Any]:
     }
 
 
-def _steps(module: ModelModule, about: ModelDescription) -> list[str]:
-    decoding, config = about.decoding, module.config
-    if module.takes_vectors:
-        return [f"`images` is float32 of shape (rows, {config.shape[0]}): the feature vectors as they are."]
+def _steps(module: ServedModel, about: ModelDescription) -> list[str]:
+    decoding, geometry = about.decoding, module.geometry
+    if geometry.is_vector:
+        return [f"`images` is float32 of shape (rows, {geometry.channels}): the feature vectors as they are."]
     steps = []
-    if config.slices:
-        steps += [f"Take {config.slices} slices of the volume, as uq-study's docs/data.md describes."]
+    if geometry.is_volume:
+        steps += [f"Take {geometry.tiles} slices of the volume, as uq-study's docs/data.md describes."]
     else:
         side = 2 * max(decoding.width, decoding.height)
         steps += [f"Open the image with Pillow. Call draft(None, ({side}, {side})), then ImageOps.exif_transpose."]
@@ -55,31 +57,35 @@ def _steps(module: ModelModule, about: ModelDescription) -> list[str]:
         steps += ["Refer a colour image without predicting it: the model has seen only grey ones."]
     frame = f"{decoding.width} x {decoding.height} pixels"
     fitted = f"fit it into {frame}, centred on black" if decoding.resize == "pad" else f"stretch it to {frame}"
-    steps += [f"With BILINEAR and reducing_gap=3, {fitted}. Then make it {'RGB' if config.shape[0] == 3 else 'grey'}."]
-    if config.views:
+    steps += [
+        f"With BILINEAR and reducing_gap=3, {fitted}. Then make it {'RGB' if geometry.channels == 3 else 'grey'}."
+    ]
+    if geometry.has_views:
         steps += [
-            "Set a case's views one under the other, in the order of the SHA-256 of their bytes as (channels, height, "
-            f"width). Fill up to {config.views} views with black ones."
+            "Stack a case's views along the height axis, in the order of the SHA-256 of their bytes as "
+            f"(channels, height, width). Fill up to {geometry.tiles} views with black ones."
         ]
-    elif config.slices:
-        steps += ["Set the slices one under the other."]
-    steps += [f"Divide by 255. `images` is float32 of shape (rows, {', '.join(map(str, config.shape))})."]
+    elif geometry.is_volume:
+        steps += ["Stack the slices along the height axis."]
+    steps += [f"Divide by 255. `images` is float32 of shape (rows, {', '.join(map(str, geometry.stacked_shape))})."]
     if module.needs_sizes:
         steps += ["`sizes` is int64 of shape (rows, 2): each upright image's own width and height."]
-    if config.inputs:
-        steps += [f"`inputs` is float32 of shape (rows, {config.inputs}), with the columns that `inputs` lists here."]
+    if module.input_width:
+        steps += [
+            f"`inputs` is float32 of shape (rows, {module.input_width}), with the columns that `inputs` lists here."
+        ]
     return steps
 
 
-def _inputs(module: ModelModule, about: ModelDescription) -> list[str]:
+def _inputs(module: ServedModel, about: ModelDescription) -> list[str]:
     names = []
     for column in about.inputs:
         if len(column.categories) == 2:
             names += ["{}: 0 for {}, 1 for {}".format(column.name, *column.categories)]
         else:
             names += [f"{column.name}: 1 for {each}, else 0" for each in column.categories] or [column.name]
-    if module.config.slices:
+    if module.geometry.is_volume:
         names += [f"the volume's {side} in mm" for side in ("width", "height", "depth")]
-    elif module.config.scaled:
+    elif module.geometry.scaled:
         names += [f"the length of one of the file's pixels, in {about.unit or 'the unit of the target'}"]
     return names

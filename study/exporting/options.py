@@ -42,6 +42,6 @@ class ExportOptions:
                 "--sensitivity needs a classifier with a positive class. Set data.positive in the spec, and run it "
                 "again: nothing is trained."
             )
-        task.check_tolerance(
+        task.guarantees.check_tolerance(
             self.tolerance, needed=self.risk is not None or (self.refer is not None and self.tolerance is not None)
         )

@@ -34,14 +34,15 @@ class Calibration:
     warnings: list[str] = field(default_factory=list)
 
     def conformal(self) -> float | list[float]:
-        scores, level, classes = self.task.nonconformity(self.scored), self.options.level, self.task.classes
-        if (rows := self.task.coverable(self.scored).sum()) < (needed := guarantees.rows_for_level(level)):
+        scores, level, classes = self.task.guarantees.nonconformity(self.scored), self.options.level, self.task.classes
+        rows, needed = self.task.guarantees.coverable(self.scored).sum(), guarantees.rows_for_level(level)
+        if rows < needed:
             raise InputError(
                 f"--level {level:g} needs at least {needed:,} independent calibration rows, and there are "
                 f"{rows:,}. Lower it, or give more with --calibrate."
             )
         if not classes or self.options.coverage == "overall":
-            return self.task.conformal_threshold(self.scored, level)
+            return self.task.guarantees.conformal_threshold(self.scored, level)
         thresholds, few = guarantees.thresholds_by_class(scores, self.scored.y, len(classes), level)
         if few.any():
             result = (
@@ -60,7 +61,8 @@ class Calibration:
         if wanted is None or positive is None:
             return None
         odds = self.scored.prediction.log_odds(positive)[self.scored.y == positive]
-        if (threshold := guarantees.sensitivity_threshold(odds, wanted, confidence)) is None:
+        threshold = guarantees.sensitivity_threshold(odds, wanted, confidence)
+        if threshold is None:
             most = math.floor(1000 * (1 - confidence) ** (1 / len(odds))) / 1000 if len(odds) else 0
             raise InputError(
                 f"No model was written: a sensitivity of {wanted:g} with confidence {confidence:g} takes "
@@ -73,14 +75,19 @@ class Calibration:
     def referral(self, rules: Rules, seen: Floats, validation: Sequence[Scored]) -> tuple[float, Referral | None]:
         """The least confidence to accept. `seen` is the whole model on validation rows; `validation` is each fold."""
         task, options, confidence = self.task, self.options, self.scored.confidence
-        eligible = rules.familiar(self.outcome) & ~rules.overlooked(self.outcome)
+        eligible = (rules.familiar(self.outcome) & ~rules.overlooked(self.outcome)).numpy()
         if options.refer is not None:
-            tolerance = options.tolerance or task.usual_tolerances(validation[0])[-1]
+            tolerance = options.tolerance or task.guarantees.usual_tolerances(validation[0])[-1]
             threshold = guarantees.share_threshold(confidence, eligible, options.refer)
-            found = guarantees.trade_off(
-                np.array([threshold]), confidence, task.mistakes(self.scored, tolerance), options.confidence, eligible
+            trade_off = guarantees.trade_off(
+                np.array([threshold]),
+                confidence,
+                task.guarantees.mistakes(self.scored, tolerance),
+                options.confidence,
+                eligible,
             )
-            if abs((share := 1 - found.accepted[0] / found.rows) - options.refer) > 0.05:
+            share = 1 - trade_off.accepted[0] / trade_off.rows
+            if abs(share - options.refer) > 0.05:
                 cause = (
                     "--sensitivity and unfamiliar images come first"
                     if options.sensitivity
@@ -89,17 +96,22 @@ class Calibration:
                 self.warnings.append(
                     f"{share:.0%} of the calibration rows are referred, not {options.refer:.0%}: {cause}."
                 )
-            return threshold, self._checked(Referral(math.ceil(found.bounds[0] * 1000) / 1000, tolerance))
+            return threshold, self._checked(Referral(math.ceil(trade_off.bounds[0] * 1000) / 1000, tolerance))
         if options.risk is None:
             return -math.inf, None
-        before = [(task.mistakes(each, options.tolerance), each.confidence) for each in validation]
+        before = [(task.guarantees.mistakes(each, options.tolerance), each.confidence) for each in validation]
         thresholds = guarantees.threshold_sequence(seen, before, len(confidence), options.confidence)
-        found = guarantees.trade_off(
-            thresholds, confidence, task.mistakes(self.scored, options.tolerance), options.confidence, eligible
+        trade_off = guarantees.trade_off(
+            thresholds,
+            confidence,
+            task.guarantees.mistakes(self.scored, options.tolerance),
+            options.confidence,
+            eligible,
         )
-        if (chosen := found.choose(options.risk)) is None:
-            raise InputError(self._refusal(found, options.risk))
-        return float(found.thresholds[chosen]), self._checked(Referral(options.risk, options.tolerance))
+        chosen = trade_off.choose(options.risk)
+        if chosen is None:
+            raise InputError(self._refusal(trade_off, options.risk))
+        return float(trade_off.thresholds[chosen]), self._checked(Referral(options.risk, options.tolerance))
 
     def _checked(self, referral: Referral) -> Referral:
         shares = {name: np.mean(self.scored.y == index) for index, name in enumerate(self.task.classes)}
@@ -112,17 +124,19 @@ class Calibration:
             )
         return referral
 
-    def _refusal(self, found: guarantees.TradeOff, risk: float) -> str:
+    def _refusal(self, trade_off: guarantees.TradeOff, risk: float) -> str:
         confidence = self.options.confidence
         needed = math.ceil(math.log(1 - confidence) / math.log1p(-risk))  # with no mistake
-        helps = self.options.tolerance and found.wrong[-1] and needed <= found.rows
-        best = int(found.bounds.argmin())
-        return (
+        helps = self.options.tolerance and trade_off.wrong[-1] and needed <= trade_off.rows
+        best = int(trade_off.bounds.argmin())
+        lowest = math.ceil(trade_off.bounds[best] * 1000) / 1000
+        referred = 1 - trade_off.accepted[best] / trade_off.rows
+        text = (
             f"No model was written: no threshold keeps the risk at or below {risk:g} with confidence {confidence:g}. "
-            f"The lowest risk that the {count(found.rows, 'calibration row')} support is "
-            f"{math.ceil(found.bounds[best] * 1000) / 1000:g}, with {1 - found.accepted[best] / found.rows:.0%} of "
-            "cases referred. "
-            f"Raise --risk{' or --tolerance' if helps else ''}, give more labelled data with --calibrate, or choose "
-            "the share to refer with --refer."
-            + (f" Even with no mistake, this risk takes {needed:,} rows." if needed > found.rows else "")
+            f"The lowest risk that the {count(trade_off.rows, 'calibration row')} support is {lowest:g}, with "
+            f"{referred:.0%} of cases referred. Raise --risk{' or --tolerance' if helps else ''}, give more labelled "
+            "data with --calibrate, or choose the share to refer with --refer."
         )
+        if needed > trade_off.rows:
+            text += f" Even with no mistake, this risk takes {needed:,} rows."
+        return text

@@ -17,11 +17,11 @@ from search_spaces.loading import is_spec_file, read_data_block, validated
 from search_spaces.schema import Outliers
 from search_spaces.values import as_set_name
 from study.data import in_memory
-from study.data.external import block_of_file, block_of_spec
+from study.data.external_blocks import block_of_file, block_of_spec
 from study.engine.dispatch import Backend
 from study.engine.listener import Listener
-from study.other_data.dispatcher import run_tests
-from study.other_data.held_out_sets import FurtherSet, corrupted_set, external_set, outlier_set
+from study.other_data.dispatcher import predict_sets
+from study.other_data.held_out_sets import HeldOutSet, corrupted_set, external_set, outlier_set
 from study.planning.plan import SOURCE_NAMES, caller_methods
 from study.storage.run_folder import RunFolder
 from trainables.catalogue import catalogue
@@ -52,8 +52,9 @@ def score_sets(run: str | os.PathLike[str], request: Request, listener: Listener
     loaded = _methods(folder, request.plugins)
     with folder.held(), _blocks(request) as blocks:
         sets = [_set(folder, name, block, request, listener) for name, block in blocks.items()]
-        sets += [corrupted_set(folder, request.data)] if request.corrupt else []
-        run_tests(folder, sets, loaded, listener, backend)
+        if request.corrupt:
+            sets.append(corrupted_set(folder, request.data))
+        predict_sets(folder, sets, loaded, listener, backend)
 
 
 def _methods(folder: RunFolder, files: Sequence[Path]) -> list[Plugin | CallerMethod]:
@@ -63,10 +64,8 @@ def _methods(folder: RunFolder, files: Sequence[Path]) -> list[Plugin | CallerMe
     for variant in variants:
         for kind in ("backbone", "output", "ensemble"):
             name = getattr(variant, kind)
-            method, ran_with = (
-                registry.methods(kind).get(name),
-                manifest.variants[variant.id].definition.get(SOURCE_NAMES[kind]),
-            )
+            method = registry.methods(kind).get(name)
+            ran_with = manifest.variants[variant.id].definition.get(SOURCE_NAMES[kind])
             if method is None and name != "none" and not (kind == "backbone" and name in catalogue().backbones):
                 raise InputError(
                     f"the {kind} '{name}' is not built in. Give its file with --plugin, or register it first."
@@ -88,16 +87,14 @@ def _blocks(request: Request) -> Iterator[dict[str, dict[str, Any]]]:
         yield {}
         return
     if path and not is_spec_file(path):
-        in_a_file = isinstance(images, str | os.PathLike | None)
-        source = {
-            "data": block_of_file(path, Path(images) if images and in_a_file else None)
-            if in_a_file
-            else {"labels": path, "images": images}
-        }
-    elif isinstance(source, pd.DataFrame | tuple | list):
-        source = {
-            "data": {"labels": source, "images": images} if isinstance(source, pd.DataFrame) else {"arrays": source}
-        }
+        if isinstance(images, str | os.PathLike | None):
+            source = {"data": block_of_file(path, Path(images) if images else None)}
+        else:
+            source = {"data": {"labels": path, "images": images}}
+    elif isinstance(source, pd.DataFrame):
+        source = {"data": {"labels": source, "images": images}}
+    elif isinstance(source, tuple | list):
+        source = {"data": {"arrays": source}}
     elif images is not None:
         raise InputError("--images goes with a table. A spec names its own, in data.images.")
     elif isinstance(source, Mapping) and "data" not in source:
@@ -117,9 +114,9 @@ def _name_of(path: Path) -> str:
     return re.sub(r"[^\w.-]+", "-", path.absolute().parent.name if plain else path.stem).strip("-.")[:60]
 
 
-def _set(folder: RunFolder, name: str, block: dict[str, Any], request: Request, listener: Listener) -> FurtherSet:
+def _set(folder: RunFolder, name: str, block: dict[str, Any], request: Request, listener: Listener) -> HeldOutSet:
     if name == "ood":
-        return outlier_set(folder, validated(Outliers, block, name))
+        return outlier_set(folder, validated(Outliers, block, name), listener.decoding)
     try:
         as_set_name(name)
     except ValueError as error:

@@ -10,6 +10,7 @@ import torch
 
 from search_spaces.common.errors import InputError, raise_all
 from search_spaces.common.files import write_atomically
+from search_spaces.geometry import Geometry
 from search_spaces.grid import TRANSFORMERS, Variant
 from search_spaces.schema import Spec
 from study.data import cache
@@ -32,56 +33,57 @@ class ReadyBackbone:
 
 
 def prepare_backbones(
-    spec: Spec, variants: Sequence[Variant], shape: tuple[int, ...], source: str
+    spec: Spec, variants: Sequence[Variant], geometry: Geometry, source: str
 ) -> dict[tuple[str, str], ReadyBackbone]:
-    """Every objection to the data comes before the first download of weights."""
+    """Each backbone by its name and transfer. Every objection to the data comes before the first download."""
     ready, problems = {}, []
     for name, transfer in dict.fromkeys((variant.backbone, variant.transfer) for variant in variants):
         try:
-            ready[name, transfer] = _fitted(spec, name, transfer, shape)
+            ready[name, transfer] = sized_backbone(name, transfer, geometry, spec.weights.get(name))
         except InputError as error:
             problems.append(f"variants.backbone: {error}")
-    raise_all(source, list(dict.fromkeys(problems)))
-    return {
-        (name, transfer): each if transfer == "none" else _with_weights(each, name, shape, spec.weights.get(name))
-        for (name, transfer), each in ready.items()
-    }
+    raise_all(source, problems)
+    for (name, transfer), backbone in ready.items():
+        if transfer != "none":
+            ready[name, transfer] = _with_weights(backbone, name, geometry.tile_shape, spec.weights.get(name))
+    return ready
 
 
-def _fitted(spec: Spec, name: str, transfer: str, shape: tuple[int, ...]) -> ReadyBackbone:
-    if shape[1:] == (1, 1) and name in ("small_cnn", "vgg16"):
+def sized_backbone(name: str, transfer: str, geometry: Geometry, folder: Path | None = None) -> ReadyBackbone:
+    """Finds the size at which a backbone sees the images, and tries it on one. It fetches no weights."""
+    if geometry.is_vector and name in ("small_cnn", "vgg16"):
         raise InputError(f"the data holds feature vectors, which {name} cannot take. Use features or mlp.")
-    architecture, own = hub.read_architecture(name, spec.weights.get(name)), registry.methods("backbone").get(name)
+    architecture = hub.read_architecture(name, folder)
+    registered = registry.methods("backbone").get(name)
+    # A dense network, and a user's own, are built for the data's size.
+    takes_any_size = name == "mlp" or (registered is not None and not is_built_in(registered))
     enlarged: tuple[int, ...] = ()
     try:
         with torch.random.fork_rng(devices=[]):
-            # A user's own backbone is built for the data's size. The classic recipe has never resized.
-            if (own is None or is_built_in(own)) and name != "mlp" and (spec.recipe == "fast" or architecture):
-                patches = (1, 1) if own else patch_sizes(build(name, USUAL_SHAPE, architecture))
-                enlarged = enlarged_size(shape, transfer, patches)
-            Encoder(name, shape, enlarged=enlarged, architecture=architecture)
+            if not takes_any_size:
+                patches = (1, 1) if registered else patch_sizes(build(name, USUAL_SHAPE, architecture))
+                enlarged = enlarged_size(geometry.tile_shape, transfer, patches)
+            Encoder(name, geometry, enlarged=enlarged, architecture=architecture)
     except InputError:
         raise
     except Exception as error:  # each architecture objects in its own way
-        size = " x ".join(map(str, shape))
+        size = " x ".join(map(str, geometry.tile_shape))
         remedy = "Change data.size or data.channels."
         raise InputError(f"{name} cannot take images of {size} ({str(error)[:200]}). {remedy}") from None
     return ReadyBackbone(enlarged, architecture)
 
 
 def _with_weights(backbone: ReadyBackbone, name: str, shape: tuple[int, ...], file: Path | None) -> ReadyBackbone:
-    """Fetched or checked once, and kept in the cache."""
+    """Fetches or checks a backbone's pretrained weights once, and keeps them in the cache."""
     shape = (shape[0], *(backbone.enlarged or shape[1:]))
     stored = file / "model.safetensors" if file and file.is_dir() else file
-    stamp = (file, stored.stat().st_size, stored.stat().st_ctime_ns) if stored and stored.is_file() else file
-    method = registry.methods("backbone").get(name)
+    stamp = (stored.stat().st_size, stored.stat().st_ctime_ns) if stored and stored.is_file() else None
     library = importlib.metadata.version("transformers" if name.startswith(TRANSFORMERS) else "timm")
-    code = plugins.origin(method) or (
-        None if method is None or is_built_in(method) else CallerMethod.pack("backbone", name).digest
-    )
-    key = hashlib.sha256(
-        repr((name, shape, stamp, library, code or backbone.architecture or None)).encode()
-    ).hexdigest()
+    method = registry.methods("backbone").get(name)
+    code = plugins.origin(method)
+    if method and not (code or is_built_in(method)):
+        code = CallerMethod.pack("backbone", name).digest
+    key = hashlib.sha256(repr((name, shape, file, stamp, library, code, backbone.architecture)).encode()).hexdigest()
     path = cache.cache_folder() / "weights" / f"{key[:24]}.safetensors"
     if not path.exists():
         try:

@@ -12,18 +12,24 @@ from search_spaces.grid import Variant
 from search_spaces.space import pretraining_settings
 from search_spaces.tasks import TASKS
 from study.planning.plan import Plan
-from study.storage.records import NO_OUTLIERS, StageRecord
+from study.storage.records import StageRecord
 from trainables.configs import EnsembleConfig, ModelConfig, StageKind, StageParams
 from trainables.messages import ENCODER, FEATURES, MEMBERS, NETWORK, StageResult
 from trainables.models.fitted import build_ensemble
 
-VIEWS = 3  # augmented copies of each image that a frozen backbone sees under the fast recipe
-VERSION = 1  # of the stages' arithmetic. Raising it makes old results count as not done.
+VIEWS = 3  # augmented copies of each image that a frozen backbone sees
+# The kinds of method whose code a stage runs. All other stages run the backbone's.
+METHODS_OF_STAGE = {"pretrain": ("backbone", "pretraining"), "fit": ("backbone", "output"), "ensemble": ("ensemble",)}
+
+
+def _number(text: str) -> float:
+    value = float(text)
+    return int(value) if value.is_integer() else value
 
 
 def digest(value: Any) -> str:
-    """1 and 1.0 have one digest, so that writing a default out in the spec repeats no work."""
-    plain = json.loads(json.dumps(value), parse_float=lambda text: int(x) if (x := float(text)).is_integer() else x)
+    """A short hash of plain data. 1 and 1.0 have the same, so that writing a default out repeats no work."""
+    plain = json.loads(json.dumps(value), parse_float=_number)
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:20]
 
 
@@ -39,12 +45,11 @@ class Stage:
     params: StageParams
     needs: Needs
     basis: Any  # what else it depends on: the data, the plug-ins and the weights
-    held_out: str = "test"  # the set that it is for, if it sees held-out rows at all
 
     @cached_property
     def key(self) -> str:
         needs = {name: stage.key for name, (stage, _) in self.needs.items()}
-        return f"{self.kind}-{digest([VERSION, self.params.keyed(), needs, self.basis])}"
+        return f"{self.kind}-{digest([self.params.model_dump(), needs, self.basis])}"
 
     @property
     def parents(self) -> list["Stage"]:
@@ -56,8 +61,7 @@ class Stage:
         return list({stage.key: stage for stage in [*earlier, self]}.values())
 
     def record(self, result: StageResult) -> StageRecord:
-        about = {name: getattr(self, name) for name in ("kind", "label", "fold", "params", "held_out")}
-        return StageRecord(**about, **dict(result))
+        return StageRecord(kind=self.kind, label=self.label, fold=self.fold, params=self.params, **dict(result))
 
 
 class Graph:
@@ -66,144 +70,117 @@ class Graph:
     It holds no data, so it can be sent to a worker.
     """
 
-    def __init__(self, plan: Plan, keyed_outliers: str = NO_OUTLIERS) -> None:
+    def __init__(self, plan: Plan) -> None:
         spec, data, variants = plan.spec, plan.prepared.data, plan.variants.kept
-        self.spec, self.labels, self.keyed_outliers = spec, plan.labels, keyed_outliers
-        self.sets = {name: each.fingerprint for name, each in plan.prepared.sets.items()}
-        self._fingerprint = plan.prepared.fingerprint() | {"outliers": keyed_outliers}
+        self.spec, self.labels, self.geometry = spec, plan.labels, data.geometry
+        self.rows = [len(training) for training, _ in plan.prepared.split.folds]
+        self.setups = {name: Graph(setup) for name, setup in plan.setups.items()}
+        self._width, self._inputs = len(data.names), data.inputs.columns.shape[1]
+        self._fingerprint = plan.prepared.fingerprint()
         self._sources = {variant: plan.sources(variant) for variant in variants}
+        self._backbones = plan.backbones
         pretrainings = {variant.pretraining for variant in variants} - {"none"}
         self._pretraining = {name: pretraining_settings(spec, plan.catalogue, name) for name in pretrainings}
-        self._data_shape = (len(data.names), data.images.shape[1:], data.inputs.shape[1])
-        self._layout = {"views": data.frame.views, "slices": data.decoding.slices, "scaled": data.scaled}
-        self._backbones = {cell: (each.enlarged, each.architecture) for cell, each in plan.backbones.items()}
-        # Feature vectors have nothing to augment.
-        on_vectors = spec.data.augment == "auto" and data.images.shape[2:] == (1, 1)
-        self._augment = Augment() if on_vectors else spec.data.fixed_augmentation
-        self.setups = {name: Graph(each, keyed_outliers) for name, each in plan.setups.items()}
-        self.rows = [len(training) for training, _ in plan.prepared.split.folds]
 
     def _seed(self, *purpose: object) -> int:
         return int(digest([self.spec.protocol.seed, *purpose])[:15], 16)
 
+    def _augmentation(self, settings: Settings) -> Augment:
+        if self.geometry.is_vector:
+            return Augment()
+        return self.spec.data.fixed_augmentation.strengthened(settings)
+
     def _network(self, variant: Variant, fold: int, settings: Settings | None = None) -> ModelConfig:
-        """Without settings it describes the encoder alone, which all outputs share."""
-        output = "" if settings is None else variant.output
+        """A variant's network. Without settings it is the encoder alone, which all outputs share."""
+        backbone, task = self._backbones[variant.backbone, variant.transfer], self.spec.data.task
         return ModelConfig(
-            self.spec.data.task,
-            *self._data_shape,
-            self.rows[fold],
-            variant.backbone,
-            variant.transfer,
-            output,
-            settings or {},
-            *self._backbones[variant.backbone, variant.transfer],
-            **self._layout,  # type: ignore[arg-type]
-            class_distance=bool(output) and self.spec.recipe == "fast" and TASKS[self.spec.data.task].has_classes,
+            task=task,
+            width=self._width,
+            geometry=self.geometry,
+            inputs=self._inputs,
+            rows=self.rows[fold],
+            backbone=variant.backbone,
+            transfer=variant.transfer,
+            output="" if settings is None else variant.output,
+            settings=settings or {},
+            enlarged=backbone.enlarged,
+            architecture=backbone.architecture,
+            class_distance=settings is not None and TASKS[task].has_classes,
         )
 
     def _stage(
-        self,
-        kind: StageKind,
-        label: str,
-        variant: Variant,
-        fold: int,
-        params: StageParams,
-        needs: Needs,
-        held_out: str = "test",
+        self, kind: StageKind, label: str, variant: Variant, fold: int, params: StageParams, needs: Needs
     ) -> Stage:
-        uses = {"pretrain": ("backbone", "pretraining"), "fit": ("backbone", "output"), "ensemble": ("ensemble",)}
-        sources = {
-            part: each
-            for part, each in self._sources[variant].items()
-            if part in (*uses.get(kind, ["backbone"]), "weights")
-        }
+        used = (*METHODS_OF_STAGE.get(kind, ["backbone"]), "weights")
+        sources = {part: source for part, source in self._sources[variant].items() if part in used}
         # Two setups may come to the same, and a search that drops a beaten trial's weights must not drop another's.
-        basis = [self._fingerprint, fold, sources, *filter(None, [variant.setup])]
-        if held_out in self.sets:
-            label, basis = f"{label} ({held_out})", [*basis, held_out, self.sets[held_out]]
-        return Stage(kind, label, variant, fold, params, needs, basis, held_out)
+        return Stage(kind, label, variant, fold, params, needs, [self._fingerprint, fold, sources, variant.setup])
 
-    def _in_place_of_images(self, extraction: Stage) -> Needs:
-        # Format 1 extracted its outliers in the same stage, and named them among the inputs that its keys hash.
-        names = ("images",) if self.keyed_outliers == NO_OUTLIERS else ("images", "ood_images")
-        return dict.fromkeys(names, (extraction, FEATURES))
-
-    def _frozen_features(self, variant: Variant, held_out: str = "test") -> Needs:
-        """A frozen backbone sees each image once, for all folds and trials."""
+    def _frozen_features(self, variant: Variant) -> Needs:
+        """The features that stand in for the images. A frozen backbone sees each once, for all folds and trials."""
         if variant.transfer != "frozen":
             return {}
-        params, label = StageParams(network=self._network(variant, 0)), f"{variant.backbone} features"
-        return self._in_place_of_images(self._stage("extract", label, variant, 0, params, {}, held_out))
+        params = StageParams(network=self._network(variant, 0))
+        return {"images": (self._stage("extract", f"{variant.backbone} features", variant, 0, params, {}), FEATURES)}
 
-    def _stored_views(self, variant: Variant, augment: Augment) -> Needs:
+    def _augmented_features(self, variant: Variant, augment: Augment) -> Needs:
+        if variant.transfer != "frozen" or not augment.active:
+            return {}
         params = StageParams(network=self._network(variant, 0), augment=augment, views=VIEWS, seed=self._seed("views"))
-        return {
-            "views": (
-                self._stage("extract", f"{variant.backbone} augmented features", variant, 0, params, {}),
-                FEATURES,
-            )
-        }
+        label = f"{variant.backbone} augmented features"
+        return {"views": (self._stage("extract", label, variant, 0, params, {}), FEATURES)}
 
     def shared_by_fits(self, variant: Variant, settings: Settings, fold: int) -> Needs:
+        """What a fit starts from: a frozen backbone's features, a pre-trained encoder, or nothing."""
         if variant.pretraining == "none":
-            augment = self._augment.strengthened(settings)
-            if not (augment.active and variant.transfer == "frozen"):
-                return self._frozen_features(variant)
-            return (
-                self._frozen_features(variant) | self._stored_views(variant, augment)
-                if self.spec.recipe == "fast"
-                else {}
-            )
+            return self._frozen_features(variant) | self._augmented_features(variant, self._augmentation(settings))
         params = StageParams(
             network=self._network(variant, fold),
             method=variant.pretraining,
             values=self._pretraining[variant.pretraining],
-            augment=self._augment,
+            augment=self._augmentation({}),
             seed=self._seed("pretrain", fold),
         )
         label = f"{variant.backbone}/{variant.transfer}/{variant.pretraining} pre-training, fold {fold}"
         return {"encoder": (self._stage("pretrain", label, variant, fold, params, {}), ENCODER)}
 
     def fit(self, variant: Variant, settings: Settings, fold: int, repeat: int = 0, last_epoch: int = 0) -> Stage:
+        """`repeat` numbers the further networks of a deep ensemble."""
         params = StageParams(
             network=self._network(variant, fold, settings),
-            augment=self._augment.strengthened(settings),
+            augment=self._augmentation(settings),
             last_epoch=last_epoch,
             objective=self.spec.objective,
             seed=self._seed("fit", fold, repeat),
         )
-        label = f"{self.labels[variant.id]}, fold {fold}" + (f", network {repeat + 1}" if repeat else "")
+        label = f"{self.labels[variant.id]}, fold {fold}"
+        if repeat:
+            label += f", network {repeat + 1}"
         return self._stage("fit", label, variant, fold, params, self.shared_by_fits(variant, settings, fold))
 
-    def trained_inputs(self, variant: Variant, fit: Stage, held_out: str = "test") -> Needs:
+    def trained_inputs(self, variant: Variant, fit: Stage) -> Needs:
         """A fit's weights, and any features that stand in for the images when `variant` builds on it or predicts."""
-        needs = {"network": (fit, NETWORK)} | self._frozen_features(variant, held_out)
+        needs = {"network": (fit, NETWORK)} | self._frozen_features(variant)
         if variant.layers in ("none", "all"):
             return needs
         params = StageParams(network=fit.params.network, layers=variant.layers)
-        extraction = self._stage("extract", f"{fit.label}, features", fit.variant, fit.fold, params, needs, held_out)
-        return {"network": (fit, NETWORK)} | self._in_place_of_images(extraction)
+        extraction = self._stage("extract", f"{fit.label}, features", fit.variant, fit.fold, params, needs)
+        return {"network": (fit, NETWORK), "images": (extraction, FEATURES)}
 
     def ensemble(self, variant: Variant, values: Settings, parent: Stage) -> Stage:
         needs, fold = self.trained_inputs(variant, parent), parent.fold
         own = EnsembleConfig(method=variant.ensemble, values=values, layers=variant.layers)
         for number in range(build_ensemble(own).refits):
-            needs[f"refit{number}"] = (
-                self.fit(parent.variant, parent.params.network.settings, fold, number + 1, parent.params.last_epoch),
-                NETWORK,
-            )
+            refit = self.fit(parent.variant, parent.params.network.settings, fold, number + 1, parent.params.last_epoch)
+            needs[f"refit{number}"] = (refit, NETWORK)
         params = parent.params.model_copy(update={**dict(own), "seed": self._seed("ensemble", fold)})
         return self._stage("ensemble", f"{self.labels[variant.id]}, fold {fold}", variant, fold, params, needs)
 
-    def predict(self, model: Stage, held_out: str = "test") -> Stage:
-        """The test set's stage predicts the validation rows too."""
+    def predict(self, model: Stage) -> Stage:
+        """The stage that predicts the validation and test rows with a fit or an ensemble."""
         if model.kind == "fit":
-            needs = self.trained_inputs(model.variant, model, held_out)
+            needs = self.trained_inputs(model.variant, model)
         else:
-            needs = self.trained_inputs(model.variant, model.needs["network"][0], held_out) | {
-                "members": (model, MEMBERS)
-            }
-        return self._stage(
-            "predict", f"{model.label}, predictions", model.variant, model.fold, model.params, needs, held_out
-        )
+            parent, _ = model.needs["network"]
+            needs = self.trained_inputs(model.variant, parent) | {"members": (model, MEMBERS)}
+        return self._stage("predict", f"{model.label}, predictions", model.variant, model.fold, model.params, needs)

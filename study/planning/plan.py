@@ -16,7 +16,6 @@ from search_spaces.grid import Variant, Variants, enumerate_variants
 from search_spaces.schema import Spec
 from search_spaces.space import Space, ensemble_space, fit_space, pretraining_settings
 from study.data import cache
-from study.data.external import Seen, load_external
 from study.data.prepared import Prepared, prepare, prepare_setup
 from study.planning.backbones import ReadyBackbone, prepare_backbones
 from study.planning.draw import draw
@@ -26,7 +25,7 @@ from trainables.extension.caller_methods import CallerMethod, is_built_in
 from trainables.extension.plugins import Plugin
 from trainables.extension.registry import METHOD_KINDS
 
-# The entries of a definition that are digests. They are hashed into searches' names, so they must not be reworded.
+# The entries of a definition that are digests. Run folders store these names.
 SOURCE_NAMES = {kind: f"the plug-in of its {kind}" for kind in (*METHOD_KINDS, "space")} | {
     "weights": "the weights file"
 }
@@ -65,14 +64,9 @@ class Plan:
         names = _method_names(variant)
         names["space"] = self.space(variant).conditional
         found = {kind: plugins.origin(registry.methods(kind).get(name)) for kind, name in names.items()}
-        for each in self.plugins:
-            # What a plug-in file imports from a package was never part of a key.
-            if (
-                isinstance(each, CallerMethod)
-                and names[each.kind] == each.name
-                and (each.kind, each.name) not in plugins.imported
-            ):
-                found[each.kind] = each.digest
+        for method in self.plugins:
+            if isinstance(method, CallerMethod) and names[method.kind] == method.name:
+                found[method.kind] = method.digest
         found["weights"] = self.of(variant).backbones[variant.backbone, variant.transfer].digest
         return {kind: source for kind, source in found.items() if source}
 
@@ -85,7 +79,7 @@ class Plan:
         definition |= {SOURCE_NAMES[kind]: source for kind, source in self.sources(variant).items()}
         if variant.setup:
             own = self.of(variant)
-            definition |= {SETUP_NAME: [own.prepared.fingerprint(), own.spec.data.fixed_augmentation.keyed()]}
+            definition |= {SETUP_NAME: [own.prepared.fingerprint(), own.spec.data.fixed_augmentation.model_dump()]}
         return json.loads(json.dumps(definition))
 
 
@@ -121,14 +115,8 @@ def make_plan(spec: Spec, source: str = "spec", progress: cache.OnProgress | Non
     labels = short_labels([variant.id for variant in variants.kept])
 
     def plan_of(setup: str, own_spec: Spec, data: Prepared) -> Plan:
-        for name, block in spec.data.external.items():  # so that nothing trains before a bad one is found
-            load_external(
-                own_spec, block, data.data.frame, Seen.of(data.data), f"{source}: data.external.{name}", progress
-            )
         own = [variant for variant in variants.kept if variant.setup == setup]
-        backbones = prepare_backbones(
-            own_spec, own, (data.data.images.shape[1], data.data.decoding.height, data.data.decoding.width), source
-        )
+        backbones = prepare_backbones(own_spec, own, data.data.geometry, source)
         return Plan(own_spec, known, Variants(own), data, methods, backbones, began, labels)
 
     setups = {

@@ -25,61 +25,75 @@ def images_of(data: Dataset) -> DriverFile:
     return driver_file(path, path.parent.name)
 
 
-def _rows_file(path: Path, data: Dataset, with_targets: bool, **splits: Integers) -> DriverFile:
+def stage_file(stages: StageStore, key: str, name: str) -> DriverFile:
+    """A file of a finished stage.
+
+    The same key in another run folder may hold other weights, as a GPU's sums are not repeatable.
+    """
+    path = stages.folder(key) / name
+    return driver_file(path, f"{key}-{path.stat().st_mtime_ns}-{name}")
+
+
+def rows_file(path: Path, data: Dataset, with_targets: bool, **splits: Integers) -> DriverFile:
+    """Writes each split's row numbers and inputs, and perhaps its targets."""
     arrays: dict[str, NDArray[Any]] = {}
     for name, rows in splits.items():
-        arrays |= {f"{name}_index": rows, f"{name}_inputs": data.inputs[rows]}
-        arrays |= {f"{name}_targets": data.targets[rows]} if with_targets else {}
+        arrays[f"{name}_index"] = rows
+        arrays |= data.inputs[rows].to_arrays(f"{name}_")
+        if with_targets:
+            arrays[f"{name}_targets"] = data.targets[rows]
     with atomic_file(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
-    return driver_file(
-        path, hashlib.sha256(b"".join(each.tobytes() for each in arrays.values())).hexdigest()[:20] + path.name
-    )
+    content = hashlib.sha256(b"".join(array.tobytes() for array in arrays.values()))
+    return driver_file(path, content.hexdigest()[:20] + path.name)
 
 
-class Files:
-    """Writes the rows of each split into `folder`. It holds no data, so it can be sent to a worker."""
+class StageInputs:
+    """Writes the rows of each split into `folder`, and makes jobs. It holds no data, so it can be sent to a worker."""
 
     def __init__(self, plan: Plan, folder: Path) -> None:
         data, split = plan.prepared.data, plan.prepared.split
         self.plugins, self.precision = plan.plugins, plan.spec.resources.precision
+        self.setups = {name: StageInputs(setup, folder / "setups" / name) for name, setup in plan.setups.items()}
+        self.images = images_of(data)
         self.imagenet = {
-            cell: driver_file(each.weights, each.digest) for cell, each in plan.backbones.items() if each.weights
+            cell: driver_file(backbone.weights, backbone.digest)
+            for cell, backbone in plan.backbones.items()
+            if backbone.weights
         }
         self.folds = [
-            _rows_file(folder / f"fold-{fold}.npz", data, with_targets=True, train=training, validation=validation)
+            rows_file(folder / f"fold-{fold}.npz", data, with_targets=True, train=training, validation=validation)
             for fold, (training, validation) in enumerate(split.folds)
         ]
-        self.setups = {name: Files(each, folder / "setups" / name) for name, each in plan.setups.items()}
-        self.images = {"test": images_of(data)}
-        self.held_out = {"test": _rows_file(folder / "held-out.npz", data, with_targets=False, test=split.test)}
+        self.test: DriverFile | None = rows_file(folder / "held-out.npz", data, with_targets=False, test=split.test)
         self.own_tests = [
-            _rows_file(folder / f"test-{fold}.npz", data, with_targets=False, test=rows)
+            rows_file(folder / f"test-{fold}.npz", data, with_targets=False, test=rows)
             for fold, rows in enumerate(split.own_tests)
         ]
-        for name, each in plan.prepared.sets.items():
-            self.images[name] = images_of(each.data)
-            self.held_out[name] = _rows_file(folder / f"held-out-{name}.npz", each.data, False, **{name: each.rows})
+
+    def _test_rows(self, stage: Stage) -> DriverFile | None:
+        """Only the stages that train nothing get them."""
+        if stage.kind not in ("extract", "predict") or self.test is None:
+            return None
+        if self.own_tests:
+            return self.own_tests[stage.fold]
+        return None if stage.params.views else self.test  # only rows that some fold trains on need augmented copies
 
     def job(self, stage: Stage, stages: StageStore) -> Job:
-        if stage.variant.setup in self.setups:
-            return self.setups[stage.variant.setup].job(stage, stages)
-        files = {"images": self.images[stage.held_out]}
-        if stage.held_out == "test":
-            files["rows"] = self.folds[stage.fold]
-        if stage.kind in ("extract", "predict") and stage.held_out in self.held_out:
-            crossed = self.own_tests and stage.held_out == "test"
-            if crossed or not stage.params.views:  # only rows that some fold trains on need views
-                files["held_out"] = self.own_tests[stage.fold] if crossed else self.held_out[stage.held_out]
-        if stage.variant.transfer != "none" and not {"encoder", "network"} & set(stage.needs):
-            files["imagenet"] = self.imagenet[stage.variant.backbone, stage.variant.transfer]
+        variant = stage.variant
+        if variant.setup in self.setups:
+            return self.setups[variant.setup].job(stage, stages)
+        files = {"images": self.images, "rows": self.folds[stage.fold]}
+        if test_rows := self._test_rows(stage):
+            files["held_out"] = test_rows
+        if variant.transfer != "none" and not {"encoder", "network"} & set(stage.needs):
+            files["imagenet"] = self.imagenet[variant.backbone, variant.transfer]
         for name, (maker, file) in stage.needs.items():
-            # The same key in another run folder may hold other weights, as a GPU's sums are not repeatable.
-            path = stages.folder(maker.key) / file
-            files[name] = driver_file(path, f"{maker.key}-{path.stat().st_mtime_ns}-{file}")
+            files[name] = stage_file(stages, maker.key, file)
         for name in (SNAPSHOT, KEPT):
-            if (path := stages.snapshot(stage.key, name)).exists():
+            path = stages.snapshot(stage.key, name)
+            if path.exists():
                 files[name] = driver_file(path, name)
         model = stage.needs.get("members") or stage.needs.get("network")
         noise = stages[model[0].key].noise if model else []
-        return Job(stage.kind, stage.params, files, self.plugins, noise, stage.held_out, self.precision)
+        return Job(stage.kind, stage.params, files, self.plugins, noise, self.precision)

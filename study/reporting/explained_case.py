@@ -16,12 +16,13 @@ from study.storage.relocation import data_of_run
 
 def explained_case(reader: RunReader, experiment: Experiment, variant: str, position: int, moved: Path | None) -> bytes:
     """By the fold whose prediction the page shows. It runs on the CPU, and leaves any GPU to the study."""
-    if not (result := next((each for each in experiment.tested if each.id == variant), None)):
+    result = next((result for result in experiment.tested if result.id == variant), None)
+    if result is None:
         raise InputError("that variant has no test predictions.")
     tested_in = experiment.tested_in
     fold = min(result.parts("test")) if tested_in is None else int(tested_in[position])
     model = read_fold(reader, result, fold, torch.device("cpu"))
     check_can_explain(model.network.config)
-    data, row = data_of_run(reader.folder, moved, result.axes.get("setup", "")).data, reader.test_rows[position]
-    maps = saliency(FoldMixture([model]), data.images[row], data.inputs[row], result.confidence_function)
-    return to_png(data.images[row], maps, data.decoding.height)
+    data, row = data_of_run(reader.folder, moved, result.axes.get("setup", "")), reader.test_rows[position]
+    maps = saliency(FoldMixture([model]), data.images[row], data.inputs[[row]], result.confidence_function)
+    return to_png(data.images[row], maps)

@@ -9,7 +9,7 @@ from pathlib import Path
 from analysis.comparison.comparison import Comparison
 from analysis.report import page
 from analysis.report.cases import Pictures
-from analysis.tasks.base import Columns
+from analysis.tasks.part import Columns
 from search_spaces.common.errors import InputError
 from study.reporting.report import held_out_images
 from study.storage.reader import RunReader

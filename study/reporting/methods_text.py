@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from analysis.comparison.comparison import Comparison
 from analysis.experiment import Experiment
-from analysis.formats import listing
+from analysis.formats import listing, settings_in_words
 from analysis.records import CORRUPTIONS, UNCHANGED
 from analysis.report.text_table import markdown_text
 from search_spaces.augmentation import Augment
@@ -43,8 +43,8 @@ class _Writer:
 
     def data(self) -> Iterator[str]:
         record, data, task = self.record, self.spec.data, self.experiment.task
-        frame, vectors = record.decoding, (record.decoding.height, record.decoding.width) == (1, 1)
-        kind = "feature vector" if vectors else record.row_kind
+        decoding, vectors = record.intake.decoding, record.intake.geometry.is_vector
+        kind = "feature vector" if vectors else record.intake.geometry.noun
         names = listing(list(task.names), 12) + (f" ({task.error_unit})" if task.error_unit else "")
         outcomes = "outcome" if len(task.names) == 1 else "outcomes"
         yield f"The data were {count(record.rows, kind)}, and the task was {data.task}, with the {outcomes} {names}."
@@ -54,15 +54,15 @@ class _Writer:
             yield f"Rows left out: {listing([f'{rows:,} ({why})' for why, rows in record.dropped.items()], EVERY)}."
         if data.where:
             yield f"Rows were selected by {listing(list(data.where), EVERY)}."
-        if frame.slices:
-            yield f"{frame.slices} slices were taken from each volume."
-        if frame.window:
-            yield "Values from {:g} to {:g} were mapped to 8 bits.".format(*frame.window)
+        if decoding.slices:
+            yield f"{decoding.slices} slices were taken from each volume."
+        if decoding.window:
+            yield "Values from {:g} to {:g} were mapped to 8 bits.".format(*decoding.window)
         if not vectors:
-            how = "scaled and padded" if frame.resize == "pad" else "resized"
-            yield f"Images were {how} to {frame.width} x {frame.height} pixels."
-        if record.inputs:
-            yield f"The models also received {listing([each.name for each in record.inputs], EVERY)}."
+            how = "scaled and padded" if decoding.resize == "pad" else "resized"
+            yield f"Images were {how} to {decoding.width} x {decoding.height} pixels."
+        if record.intake.columns:
+            yield f"The models also received {listing([each.name for each in record.intake.columns], EVERY)}."
         if data.scale:
             yield "The target was learned in pixels, and converted by each image's own scale."
         if not vectors:
@@ -74,7 +74,7 @@ class _Writer:
             but = ", except on frozen backbones, which had none" if any(frozen) else ""
             yield f"The strength of augmentation was one of the settings{but}."
         elif changes := data.fixed_augmentation.model_dump(exclude_defaults=True):
-            yield f"Training images were augmented ({_settings(changes)})."
+            yield f"Training images were augmented ({settings_in_words(changes)})."
 
     def splits(self) -> Iterator[str]:
         experiment, folds = self.experiment, self.spec.protocol.folds
@@ -88,7 +88,8 @@ class _Writer:
             )
         elif folds == 1 or experiment.repeats:
             yield f"Of the rows, {len(test):,} were held out for testing, with {sizes}."
-            yield from [f"Each model was fitted with {folds} seeds."] * (folds > 1)
+            if folds > 1:
+                yield f"Each model was fitted with {folds} seeds."
         else:
             yield f"Of the rows, {len(test):,} were held out for testing."
             yield f"The rest gave {folds} folds, the first with {sizes}."
@@ -100,11 +101,14 @@ class _Writer:
             by = f" (by {self.spec.data.group_column})" if self.spec.data.group_column else ""
             yield f"No group{by} that a model was tested on was among its training or validation rows."
         for name in experiment.sites:
-            if cases := (there := experiment.tested_on(name)).test_cases:
-                yield f"{self._tested(there)} tested on the external set {name} ({count(len(cases), 'row')})."
-        if experiment.degraded and (cases := (there := experiment.tested_on(UNCHANGED)).test_cases):
+            there = experiment.tested_on(name)
+            if there.test_cases:
+                rows = count(len(there.test_cases), "row")
+                yield f"{self._tested(there)} tested on the external set {name} ({rows})."
+        there = experiment.tested_on(UNCHANGED) if experiment.degraded else experiment
+        if experiment.degraded and there.test_cases:
             kinds = listing(list(CORRUPTIONS), EVERY)
-            copies = f"copies of {len(cases):,} of the test {experiment.row_kind}s"
+            copies = f"copies of {len(there.test_cases):,} of the test {experiment.row_kind}s"
             yield f"{self._tested(there)} tested on {copies}, degraded in five steps by {kinds}."
         if outliers := first.get("ood"):
             yield f"Their uncertainty was also scored on {count(len(outliers.cases), 'out-of-distribution image')}."
@@ -112,7 +116,8 @@ class _Writer:
     def _tested(self, there: Experiment) -> str:
         """A variant that was added after `study test` has not met its set."""
         tested, winner = {each.id for each in there.tested}, self.comparison.winner
-        if (number := sum(each.id in tested for each in self.finished)) == len(self.finished):
+        number = sum(result.id in tested for result in self.finished)
+        if number == len(self.finished):
             return "The same models were"
         but = ", but not the chosen one," if winner and winner.id not in tested else ""
         return f"The models of {number} of the {len(self.finished)} pipelines{but} were"
@@ -141,7 +146,7 @@ class _Writer:
             yield f"Images were enlarged to {listing(sizes, EVERY)}."
         if pretraining := self._named("pretraining"):
             yield f"Pre-training on the training rows, where used: {pretraining}."
-        if self.record.views or self.record.decoding.slices:
+        if self.record.intake.geometry.is_tiled:
             yield self.cite("The features of a case's images were pooled by attention", "ilse") + "."
         yield f"Output layers: {self._named('output')}."
         if ensembles := self._named("ensemble"):
@@ -149,7 +154,8 @@ class _Writer:
         for name in dict.fromkeys(filter(None, (each.axes.get("setup") for each in self.finished))):
             changes = {key: value for key, value in self.reader.manifest.setups[name].changes if value is not None}
             said = "; ".join(f"{key}: {_change(value)}" for key, value in changes.items())
-            yield from [f"The setup {name} changed the data ({said})."] * bool(changes)
+            if changes:
+                yield f"The setup {name} changed the data ({said})."
 
     def search(self) -> Iterator[str]:
         searches = [trials for each in self.finished for trials in (each.trials, *each.later_searches.values())]
@@ -164,7 +170,7 @@ class _Writer:
             trials = count(most, "trial") if fewest == most else f"{fewest} to {most} trials"
             yield f"Each pipeline's settings were searched for the best validation {objective}, in {trials}"
             yield f"with {self.cite('Optuna', 'akiba')}."
-            if self.spec.recipe == "fast":
+            if self.reader.manifest.began_near_defaults:
                 yield "A network's search began with its default settings and with set points around them."
             if cut := [f"{states[state]:,} {state}" for state in ("pruned", "failed") if states[state]]:
                 yield f"All searches together had {states.total():,} trials, with {listing(cut)}."
@@ -177,7 +183,7 @@ class _Writer:
             if len(self.finished) > 1:
                 yield f"The pipeline with the best validation {label}, {winner.label}, was chosen."
             whose = "In the first fold its" if winner.crossed else "Its"
-            yield f"{whose} settings were: {_settings(dict(winner.settings))}."
+            yield f"{whose} settings were: {settings_in_words(dict(winner.settings))}."
         if self.experiment.crossed and len(self.finished) > 1:
             yield "One fold's validation rows are another's test rows, so this choice flatters it a little."
         else:
@@ -205,16 +211,9 @@ class _Writer:
         yield from (f"It was continued on {each}." for each in later)
 
 
-def _settings(values: dict[str, object]) -> str:
-    """Without those that are switched off."""
-    return ", ".join(
-        name if value is True else f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
-        for name, value in values.items()
-        if value and value != "none"
-    )
-
-
 def _change(value: object) -> str:
     if isinstance(value, Augment):
-        return _settings(value.model_dump(exclude_defaults=True)) or "none"
-    return ", ".join(map(str, value)) or "none" if isinstance(value, list | tuple) else str(value)
+        return settings_in_words(value.model_dump(exclude_defaults=True)) or "none"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value)) or "none"
+    return str(value)

@@ -11,7 +11,7 @@ from PIL import Image
 from analysis.comparison.comparison import Comparison
 from analysis.experiment import Experiment
 from analysis.report.cases import Pictures
-from analysis.report.writing import write_report
+from analysis.report.writing import warn_of_kept_file, write_report
 from search_spaces.common.files import atomic_file
 from study.data.images.contact import picture_of
 from study.reporting.checklist import checklist
@@ -24,14 +24,13 @@ THUMBNAIL = 160  # pixels, at most, in a report's file
 
 def held_out_images(reader: RunReader, data: Path | None = None) -> Callable[[int, int], tuple[bytes, str]]:
     """A function from a test row's position and a largest side to the image, as the model saw it, and its type."""
-    images = data_of_run(reader.folder, data).data.images
+    rows = data_of_run(reader.folder, data)
 
     def encoded(position: int, side: int) -> tuple[bytes, str]:
-        pixels = images[reader.test_rows[position]]
-        if pixels.shape[1:] == (1, 1):  # a feature vector has no picture
+        if rows.geometry.is_vector:  # which has no picture
             image = Image.new("L", (1, 1), 200)
         else:
-            image = picture_of(pixels, reader.manifest.data.decoding.height)
+            image = picture_of(rows.images[reader.test_rows[position]])
         image.thumbnail((side, side))
         kind, buffer = "png" if image.width <= 64 or side > THUMBNAIL else "jpeg", io.BytesIO()
         image.save(buffer, kind)
@@ -41,14 +40,19 @@ def held_out_images(reader: RunReader, data: Path | None = None) -> Callable[[in
 
 
 def write_run_report(
-    reader: RunReader, comparison: Comparison, folder: Path, include_images: bool, data: Path | None = None
+    reader: RunReader,
+    comparison: Comparison,
+    folder: Path,
+    include_images: bool,
+    data: Path | None = None,
+    on_kept: Callable[[Path], None] = warn_of_kept_file,
 ) -> Path:
     pictures = Pictures(partial(_inline, held_out_images(reader, data))) if include_images else None
 
     def documents(tables: Collection[str]) -> dict[str, str]:
         return {"methods.md": methods_text(reader, comparison), "checklist.md": checklist(reader, comparison, tables)}
 
-    page = write_report(comparison, folder, pictures, documents=documents)
+    page = write_report(comparison, folder, pictures, documents=documents, on_kept=on_kept)
     _write_optuna_journal(comparison.experiment, folder / "optuna.log")
     return page
 

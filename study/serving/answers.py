@@ -53,17 +53,18 @@ def write_answers(
             _write(texts(), out)
         else:
             sys.stdout.buffer.writelines(text.encode() for text in texts())
-    notes = "".join(f"Warning: {each.message}\n" for each in heard or () if each.category is DriftWarning)
-    notes += "".join(
-        f"Note: {str(each.message).rstrip('.')}.\n"
-        for each in heard or ()
-        if each.category in (ModelWarning, LeftOutWarning)
-    )
-    total, accepted = reasons.total(), reasons.pop("", 0)
-    why = "; ".join(f"{reason}: {number:,}" for reason, number in reasons.most_common())
-    return f"{notes}{count(total, 'image')}: {accepted:,} accepted, {total - accepted:,} referred" + (
-        f" ({why})." if why else "."
-    )
+    lines = [f"Warning: {warning.message}" for warning in heard or () if warning.category is DriftWarning]
+    for warning in heard or ():
+        if warning.category in (ModelWarning, LeftOutWarning):
+            lines.append(f"Note: {str(warning.message).rstrip('.')}.")
+    return "\n".join([*lines, _counted(reasons)])
+
+
+def _counted(reasons: Counter[str]) -> str:
+    total, accepted = reasons.total(), reasons[""]
+    sentence = f"{count(total, 'image')}: {accepted:,} accepted, {total - accepted:,} referred"
+    why = "; ".join(f"{reason}: {number:,}" for reason, number in reasons.most_common() if reason)
+    return f"{sentence} ({why})." if why else f"{sentence}."
 
 
 def _write(texts: Iterator[str], out: Path) -> None:

@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from analysis.formats import listing
 from analysis.metrics.drift import Difference, Reference, differences
 from analysis.predictions import Floats
 from analysis.tasks import Task
 from search_spaces.common import cells
+from search_spaces.geometry import Geometry
 from study.data.tables.table import to_text
+from study.serving.image_statistics import looks
 from study.serving.rules import Outcome, Rules
 
 DISTANCE = "distance"
@@ -29,14 +32,17 @@ class DriftWarning(UserWarning):
     """A batch differs from the data that the model was calibrated on, so its guarantees do not hold there."""
 
 
-def measures(outcome: Outcome, rules: Rules, task: Task) -> dict[str, Floats]:
-    """The first fold's prediction serves, as after `test: cross` no row is new to all folds."""
+def measures(outcome: Outcome, examples: Tensor, geometry: Geometry, rules: Rules, task: Task) -> dict[str, Floats]:
+    """What is compared of each case.
+
+    The first fold's prediction serves, as after `test: cross` no row is new to all folds.
+    """
     return {
-        DISTANCE: outcome.distance,
-        **outcome.looks,
-        "confidence": outcome.of_first_fold.confidence(rules.confidence_function),
-        "answer": task.answer_as_number(outcome.of_first_fold),
-        **{f"input {each.name}": outcome.inputs[:, each.position].astype(float) for each in rules.input_ranges},
+        DISTANCE: outcome.distance.numpy(),
+        **({} if geometry.is_vector else looks(geometry.stacked(examples))),
+        "confidence": outcome.of_first_fold.confidence(rules.confidence_function).numpy(),
+        "answer": task.guarantees.answer_as_number(outcome.of_first_fold.to_prediction()),
+        **{f"input {known.name}": outcome.inputs[:, known.position].double().numpy() for known in rules.input_ranges},
     }
 
 
@@ -44,11 +50,13 @@ class DriftWatch:
     """Gathers a call's cases, batch by batch. A case is known by its row of the table, if there is one."""
 
     def __init__(self, reference: Reference | None, group_column: str | None, columns: Sequence[str]) -> None:
+        self.reference = reference
         named = [name for name in columns if group_column and cells.column_key(name) == cells.column_key(group_column)]
-        self.reference, self._column = reference, next(iter(named or filter(cells.names_patients, columns)), None)
-        self._values: dict[str, list[Floats]] = {
-            name: [np.empty(0)] for name in (reference.by_image if reference else ())
-        }
+        patients = named or [name for name in columns if cells.names_patients(name)]
+        self._column = patients[0] if patients else None
+        self._values: dict[str, list[Floats]] = {}
+        if reference:
+            self._values = {name: [np.empty(0)] for name in reference.by_image}
         self._groups: list[str] = []
 
     def add(self, found: Mapping[str, Floats], rows: Sequence[Mapping[str, Any]]) -> None:

@@ -1,7 +1,7 @@
 """Plain statistics of an image's exposure and sharpness. No network is involved, so none can have learned them away.
 
-Images are (rows, channels, height, width), from 0 to 255. Pooling and the Fourier transform are written as products of
-matrices, which give the same in an ONNX graph.
+Images are (rows, channels, height, width), from 0 to WHITE. Pooling and the Fourier transform are written as products
+of matrices, which give the same in an ONNX graph.
 """
 
 from typing import Any
@@ -40,7 +40,7 @@ def _patch_means(values: Tensor) -> Tensor:
 
 
 def looks(images: Tensor) -> dict[str, Floats]:
-    """The three that a person would name. Feature vectors have none."""
+    """Brightness, contrast and sharpness: the three that a person would name. An image of one line has none."""
     if min(images.shape[2:]) == 1:
         return {}
     grey = images.float().mean(1)
@@ -105,7 +105,5 @@ def is_blank(images: Tensor) -> Tensor:
     A network can map that to the very middle of its features, where no distance shows it.
     """
     one_colour = ((images == 0) | (images == images.amax((2, 3), keepdim=True))).flatten(1).all(1)
-    if images.shape[2] * images.shape[3] == 1:
-        return torch.zeros_like(one_colour)
     columns, rows = ((images == first).flatten(1).all(1) for first in (images[:, :, :1], images[:, :, :, :1]))
     return one_colour & (columns | rows)

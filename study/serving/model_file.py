@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -18,12 +17,12 @@ from search_spaces.common.errors import InputError
 from search_spaces.common.outputs import OutputKind, head_of, output_file
 from study.data.images.decoding import Decoding
 from study.data.tables.inputs import InputColumn
-from study.serving.rules import Rules, input_ranges
+from study.migrations import FORMAT
+from study.migrations.model import migrate_model, require_known_format
+from study.serving.rules import Rules
 from trainables.configs import FittedConfig
 
-FORMAT = 3
 _KEY = "uq-study"
-FORMAT_1_SPREAD = 8  # standard deviations, which stand for the range of an input that format 1 did not store
 
 
 class ModelDescription(BaseModel):
@@ -47,7 +46,7 @@ class ModelDescription(BaseModel):
     scale_column: str | None = None
     separator: str | None = None  # with `unknown`, how the study's table wrote its findings
     unknown: list[str] = []
-    drift: Reference | None = None  # formats 1 and 2 have none
+    drift: Reference | None = None  # without one, no batch sets off the alarm
 
 
 def _is_model(path: Path) -> bool:
@@ -69,7 +68,7 @@ def _checksum(tensors: Mapping[str, Tensor], description: str) -> str:
 
 def write(path: Path, tensors: Mapping[str, Tensor], description: ModelDescription) -> None:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    text = json.dumps(description.model_dump(by_alias=True))
+    text = json.dumps(description.model_dump())
     metadata = {_KEY: str(FORMAT), "description": text, "sha256": _checksum(plain, text)}
     with output_file(path, MODEL) as file:
         file.write(safetensors.torch.save(plain, metadata))
@@ -83,20 +82,11 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], ModelDescript
             metadata = file.metadata() or {}
             if _KEY not in metadata:
                 raise InputError(f"{path}: this safetensors file was not written by `study export`.")
-            if metadata[_KEY] not in map(str, range(1, FORMAT + 1)):
-                raise InputError(
-                    f"{path}: the model has format {metadata[_KEY]}, and this uq-study reads up to format {FORMAT}. "
-                    "Upgrade uq-study."
-                )
+            version = require_known_format(metadata[_KEY], path)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError:
         raise InputError(f"{path}: this is not a whole model file. It may be truncated: copy it again.") from None
     if _checksum(tensors, metadata.get("description", "")) != metadata.get("sha256"):
         raise InputError(f"{path}: the model file is damaged, as its checksum does not match. Copy it again.")
-    description = ModelDescription.model_validate(json.loads(metadata["description"]))
-    if metadata[_KEY] == "1" and description.inputs:
-        mean, std = (tensors[f"0/network/input_{name}"].numpy() for name in ("mean", "std"))
-        description.rules.input_ranges = input_ranges(
-            description.inputs, mean + np.outer([-1, 1], FORMAT_1_SPREAD * std)
-        )
-    return tensors, description
+    description, tensors = migrate_model(version, json.loads(metadata["description"]), tensors)
+    return tensors, ModelDescription.model_validate(description)

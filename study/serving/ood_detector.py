@@ -1,7 +1,6 @@
 """How far an image lies from the training images."""
 
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,24 +9,27 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from analysis.predictions import Floats
+from search_spaces.geometry import Geometry
 from study.serving.image_statistics import exposure, layout, texture
 from trainables.distances import squared_distances
 from trainables.models.weights import under
 
+PREFIX = "ood_detector/"  # of its tensors in a model file
 MOST_DIRECTIONS = 1024
 MOST_CLUSTERS, FEWEST_IN_CLUSTER = 100, 5
-LAYOUT = 1  # the place of that view
+LAYOUT = 1  # the place of that aspect
 RIDGE = 1e-4  # of the mean variance, added in every direction
 COLOURFUL = 10  # the mean gap between a pixel's channels, of 255; a tinted scan has less
 
 
-def views(images: Tensor, features: Tensor) -> list[Tensor]:
-    """The backbone's features, the image's coarse layout, and its exposure and texture.
+def aspects(geometry: Geometry, examples: Tensor, features: Tensor) -> list[Tensor]:
+    """What is compared of each example: the backbone's features, its coarse layout, and its exposure and texture.
 
     A network learns to ignore much of the layout, and hardly notices blur, so its features alone miss too much.
     """
-    if images.shape[2:] == (1, 1):
+    if geometry.is_vector:
         return [features]
+    images = geometry.stacked(examples)  # so that the layout has a volume's depth too
     if min(images.shape[2:]) <= 2:
         return [features, layout(images)]
     return [features, layout(images), torch.cat([exposure(images), texture(images)], dim=1)]
@@ -41,7 +43,7 @@ class _Mahalanobis(nn.Module):
     variances: Tensor  # along each, and last that of all the remaining directions
     clusters: Tensor  # their means along the directions, in standard deviations; none if the centre alone serves
 
-    def __init__(self, centre: Any, directions: Any, variances: Any, clusters: Any = ()) -> None:
+    def __init__(self, centre: Any, directions: Any, variances: Any, clusters: Any) -> None:
         super().__init__()
         arrays = {"centre": centre, "directions": directions, "variances": variances, "clusters": clusters}
         for name, values in arrays.items():
@@ -84,50 +86,57 @@ def _cluster_means(rows: Floats) -> Floats:
 
 
 class OodDetector(nn.Module):
-    """The larger of two distances: the mean over an image's `views`, and that of its exposure and texture alone.
+    """The larger of two distances: the mean over an example's `aspects`, and that of the last alone.
 
-    Each is 0 for a middling training image and 1 at their 99th percentile. Formats 1 and 2 have only the plain mean
-    over the first two views.
+    Each is 0 for a middling training image and 1 at their 99th percentile.
     """
 
-    scales: Tensor | None  # (2, 2): the median and the 99th percentile, of both distances
+    scales: Tensor  # (2, 2): the median and the 99th percentile, of both distances
 
-    def __init__(self, measures: Sequence[_Mahalanobis], scales: Tensor | None = None) -> None:
+    def __init__(self, measures: Sequence[_Mahalanobis], scales: Tensor) -> None:
+        """There is a measure for each of the first aspects."""
         super().__init__()
         self.measures = nn.ModuleList(measures)
         self.register_buffer("scales", scales)
 
     @classmethod
     def fit(cls, batches: Sequence[list[Tensor]]) -> Self:
-        """The scales come from rows that the measures have not seen, as those that they have lie too near."""
-        seen = [torch.cat(view) for view in zip(*batches, strict=True)]
-        cut = len(seen[0]) // 5 if len(seen[0]) >= 50 else 0
-        measures = [_Mahalanobis.fit(view[cut:].numpy(), clustered=place != LAYOUT) for place, view in enumerate(seen)]
-        unseen = cls(measures)._both([view[: cut or None] for view in seen])
-        return cls(measures, unseen.quantile(unseen.new_tensor([0.5, 0.99]), dim=0))
+        """From the `aspects` of training rows.
+
+        The scales come from rows that the measures have not seen, as those that they have lie too near.
+        """
+        training = [torch.cat(aspect) for aspect in zip(*batches, strict=True)]
+        rows = len(training[0])
+        spared = rows // 5 if rows >= 50 else 0
+        measures = [
+            _Mahalanobis.fit(aspect[spared:].numpy(), clustered=place != LAYOUT)
+            for place, aspect in enumerate(training)
+        ]
+        distances = _both_distances(measures, [aspect[: spared or rows] for aspect in training])
+        return cls(measures, distances.quantile(distances.new_tensor([0.5, 0.99]), dim=0))
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
-        stored = under("familiarity/", tensors)
-        measures = itertools.takewhile(bool, (under(f"{number}/", stored) for number in itertools.count()))
-        return cls([_Mahalanobis(**each) for each in measures], stored.get("scales"))
+        stored, measures = under(PREFIX, tensors), list[_Mahalanobis]()
+        while own := under(f"{len(measures)}/", stored):
+            measures.append(_Mahalanobis(**own))
+        return cls(measures, stored["scales"])
 
     def tensors(self) -> dict[str, Tensor]:
         return {
-            "familiarity/" + name.removeprefix("measures.").replace(".", "/"): values
+            PREFIX + name.removeprefix("measures.").replace(".", "/"): values
             for name, values in self.state_dict().items()
         }
 
-    def _both(self, seen: Sequence[Tensor]) -> Tensor:
-        each = [measure(view) for measure, view in zip(self.measures, seen, strict=False)]
-        return torch.stack([torch.stack(each).mean(0), each[-1]], dim=1)
+    def forward(self, seen: Sequence[Tensor]) -> Tensor:
+        """(rows,), from a batch's `aspects`."""
+        median, upper = self.scales
+        return ((_both_distances(self.measures, seen) - median) / (upper - median).clamp(min=0.1)).amax(1)
 
-    def forward(self, images: Tensor, features: Tensor) -> Tensor:
-        """`features` are the first fold's pooled ones, in float64."""
-        both = self._both(views(images, features))
-        if self.scales is None:
-            return both[:, 0]
-        return ((both - self.scales[0]) / (self.scales[1] - self.scales[0]).clamp(min=0.1)).amax(1)
+
+def _both_distances(measures: Iterable[nn.Module], seen: Sequence[Tensor]) -> Tensor:
+    by_aspect = [measure(aspect) for measure, aspect in zip(measures, seen, strict=False)]
+    return torch.stack([torch.stack(by_aspect).mean(0), by_aspect[-1]], dim=1)
 
 
 def is_colourful(pixels: NDArray[Any]) -> bool:

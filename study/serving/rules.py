@@ -1,63 +1,62 @@
 """What turns a prediction into an answer: the size of its interval or set, and whether to refer the case."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
+from torch import Tensor
 
-from analysis.predictions import Floats, Mask, Prediction
+from search_spaces.geometry import EXTENT_SIDES, ArrayInputs
 from study.data.tables.inputs import InputColumn
 from study.serving.fold_mixture import FoldMixture
-from study.serving.image_statistics import is_blank, looks
-from study.serving.ood_detector import OodDetector
+from study.serving.image_statistics import is_blank
+from study.serving.ood_detector import OodDetector, aspects
+from trainables.data.batches import TensorInputs, joined
+from trainables.estimates.base import Estimate, constant
 
-BLANK, UNFAMILIAR, UNCERTAIN = "blank image", "unlike the training images", "too uncertain"
-MAY_BE_POSITIVE = "may be positive"
-FAR_INPUT = "an input unlike those in training"
-SIZE_ROOM = 0.1
+UNCERTAIN, MAY_BE_POSITIVE = "too uncertain", "may be positive"
+UNFAMILIAR, BLANK, FAR_INPUT = "unlike the training images", "blank image", "an input unlike those in training"
+# A reason is given as its place in this list. Where several hold, the last is given.
+REASONS = ("", UNCERTAIN, MAY_BE_POSITIVE, UNFAMILIAR, BLANK, FAR_INPUT)
+SIZE_ROOM = 0.1  # in the logarithm of a volume's side, as a fixed field of view has no range
 INPUT_MARGIN = 0.25  # of an input's range in training, on either side of it
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What the model makes of some images."""
+    """What the model makes of some examples, before any rule is applied."""
 
-    prediction: Prediction
-    distance: Floats
-    blank: Mask
-    inputs: NDArray[np.float32]
-    of_first_fold: Prediction
-    looks: Mapping[str, Floats]
-
-    @classmethod
-    def of(cls, mixture: FoldMixture, detector: OodDetector, images: NDArray[Any], inputs: NDArray[np.float32]) -> Self:
-        by_fold, features = mixture.predict_by_fold(images, inputs)
-        # No case of the study had more views.
-        pixels = torch.tensor(images[:, :, : mixture.folds[0].network.config.shape[1]])
-        return cls(
-            mixture.mix(by_fold),
-            detector(pixels, torch.from_numpy(features)).numpy(),
-            is_blank(pixels).numpy(),
-            inputs,
-            by_fold[0],
-            looks(pixels),
-        )
+    estimate: Estimate
+    of_first_fold: Estimate
+    distance: Tensor  # from the training images
+    blank: Tensor
+    inputs: Tensor  # all parts side by side
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        join = parts[0].prediction.concatenate
+    def of(cls, mixture: FoldMixture, detector: OodDetector, examples: Tensor, inputs: TensorInputs) -> Self:
+        mixed, geometry = mixture(examples, inputs), mixture.config.geometry
+        if geometry.is_vector:
+            blank = torch.zeros_like(mixed.features[:, 0], dtype=torch.bool)
+        else:
+            examples = examples.round() if examples.is_floating_point() else examples
+            blank = is_blank(geometry.stacked(examples))
+        distance = detector(aspects(geometry, examples, mixed.features))
+        return cls(mixed.estimate, mixed.of_first_fold, distance, blank, joined(inputs))
+
+    @classmethod
+    def joined(cls, batches: Sequence[Self]) -> Self:
+        join = batches[0].estimate.joined
         return cls(
-            join([part.prediction for part in parts]),
-            np.concatenate([part.distance for part in parts]),
-            np.concatenate([part.blank for part in parts]),
-            np.concatenate([part.inputs for part in parts]),
-            of_first_fold=join([part.of_first_fold for part in parts]),
-            looks={name: np.concatenate([part.looks[name] for part in parts]) for name in parts[0].looks},
+            join([batch.estimate for batch in batches]),
+            join([batch.of_first_fold for batch in batches]),
+            torch.cat([batch.distance for batch in batches]),
+            torch.cat([batch.blank for batch in batches]),
+            torch.cat([batch.inputs for batch in batches]),
         )
 
 
@@ -65,7 +64,7 @@ class InputRange(BaseModel):
     """The lowest and highest value of a numeric extra input, among the rows that were learned from."""
 
     name: str
-    position: int  # among the encoded inputs
+    position: int  # in `Outcome.inputs`
     low: float
     high: float
 
@@ -74,67 +73,80 @@ class InputRange(BaseModel):
         margin = INPUT_MARGIN * (self.high - self.low)
         return self.low - margin, self.high + margin
 
-    def excludes(self, inputs: NDArray[np.float32]) -> Mask:
-        return (inputs[:, self.position] < self.limits[0]) | (inputs[:, self.position] > self.limits[1])
+    def excludes(self, inputs: Tensor) -> Tensor:
+        values = inputs[:, self.position]
+        low, high = constant(self.limits, values)
+        return (values < low) | (values > high)
 
     def reason(self, value: float) -> str:
         return f"{FAR_INPUT}: {self.name} is {value:g}, far outside {self.low:.4g} to {self.high:.4g}"
 
 
-def input_ranges(columns: Sequence[InputColumn], learned: NDArray[Any]) -> list[InputRange]:
-    ends = itertools.accumulate(column.width for column in columns)
-    return [
-        InputRange(name=column.name, position=end - 1, low=learned[:, end - 1].min(), high=learned[:, end - 1].max())
-        for column, end in zip(columns, ends, strict=True)
-        if not column.categories
-    ]
+def input_ranges(columns: Sequence[InputColumn], learned: ArrayInputs) -> list[InputRange]:
+    """Of each numeric column, and of a volume's sides."""
+
+    def range_of(name: str, position: int, values: NDArray[Any], room: float = 0.0) -> InputRange:
+        return InputRange(name=name, position=position, low=values.min() - room, high=values.max() + room)
+
+    ranges = []
+    for column, end in zip(columns, itertools.accumulate(column.width for column in columns), strict=True):
+        if not column.categories:
+            ranges.append(range_of(column.name, end - 1, learned.columns[:, end - 1]))
+    for place, values in enumerate(learned.log_extent.T):
+        ranges.append(range_of(f"log {EXTENT_SIDES[place]} in mm", learned.columns.shape[1] + place, values, SIZE_ROOM))
+    return ranges
 
 
-def size_ranges(learned: NDArray[Any]) -> list[InputRange]:
-    """Of a volume's sides, whose logarithms are the last three inputs. A fixed field of view gets some room."""
-    return [
-        InputRange(
-            name=f"log {name} in mm",
-            position=place,
-            low=learned[:, place].min() - SIZE_ROOM,
-            high=learned[:, place].max() + SIZE_ROOM,
-        )
-        for place, name in enumerate(("width", "height", "depth"), start=learned.shape[1] - 3)
-    ]
+class Rules(BaseModel):
+    """A model's thresholds. Each test is written so that whatever is not a number is referred."""
 
-
-class Rules(BaseModel, populate_by_name=True):
     level: float
     conformal: float | list[float]  # the largest nonconformity that an interval or a set includes; or one a class
     confidence_function: str
     max_distance: float
-    min_confidence: float | None = Field(default=None, alias="min_sureness")  # None refers nothing for its uncertainty
-
+    min_confidence: float | None = None  # None refers nothing for its uncertainty
     input_ranges: list[InputRange] = []
     positive: int | None = None
     suspicious_odds: float | None = None  # log odds of that class, from which a case is called positive or referred
 
-    def overlooked(self, outcome: Outcome) -> Mask:
+    def _uncertain(self, outcome: Outcome) -> Tensor:
+        least = -math.inf if self.min_confidence is None else self.min_confidence
+        confidence = outcome.estimate.confidence(self.confidence_function)
+        return ~(confidence >= constant(least, confidence))
+
+    def overlooked(self, outcome: Outcome) -> Tensor:
         """The cases that may be positive, although another class is likelier."""
-        said: Any = outcome.prediction
-        if self.suspicious_odds is None:
-            return np.zeros(len(outcome.blank), bool)
-        return (said.predicted != self.positive) & ~(said.log_odds(self.positive) < self.suspicious_odds)
+        if self.positive is None or self.suspicious_odds is None:
+            return torch.zeros_like(outcome.blank)
+        return outcome.estimate.may_be(self.positive, self.suspicious_odds)
 
-    def familiar(self, outcome: Outcome) -> Mask:
-        far = np.any([each.excludes(outcome.inputs) for each in self.input_ranges], axis=0)
-        return (outcome.distance <= self.max_distance) & ~outcome.blank & ~far
+    def _distant(self, outcome: Outcome) -> Tensor:
+        return ~(outcome.distance <= constant(self.max_distance, outcome.distance))
 
-    def reasons(self, outcome: Outcome) -> NDArray[np.object_]:
-        """Why each case is referred, or an empty text. Whatever is not a number is referred."""
-        least = -np.inf if self.min_confidence is None else self.min_confidence
-        confident = outcome.prediction.confidence(self.confidence_function) >= least
-        reasons = np.select(
-            [outcome.blank, ~self.familiar(outcome), self.overlooked(outcome), ~confident],
-            [BLANK, UNFAMILIAR, MAY_BE_POSITIVE, UNCERTAIN],
-            "",
-        ).astype(object)
-        for each in self.input_ranges:
-            for row in np.flatnonzero(each.excludes(outcome.inputs)):
-                reasons[row] = each.reason(outcome.inputs[row, each.position])
-        return reasons
+    def _has_far_input(self, outcome: Outcome) -> Tensor:
+        far = outcome.inputs.isnan().any(1) if outcome.inputs.shape[1] else torch.zeros_like(outcome.blank)
+        for known in self.input_ranges:
+            far = far | known.excludes(outcome.inputs)
+        return far
+
+    def familiar(self, outcome: Outcome) -> Tensor:
+        return ~(self._distant(outcome) | outcome.blank | self._has_far_input(outcome))
+
+    def reasons(self, outcome: Outcome) -> Tensor:
+        """Why each case is referred, as a place in REASONS. It is 0 for a case that is accepted."""
+        holds = {
+            UNCERTAIN: self._uncertain(outcome),
+            MAY_BE_POSITIVE: self.overlooked(outcome),
+            UNFAMILIAR: self._distant(outcome),
+            BLANK: outcome.blank,
+            FAR_INPUT: self._has_far_input(outcome),
+        }
+        return torch.stack([where.long() * REASONS.index(reason) for reason, where in holds.items()]).amax(0)
+
+    def in_words(self, reasons: Tensor, outcome: Outcome) -> list[str]:
+        """The texts of `reasons`. That of a far input names it."""
+        texts = [REASONS[place] for place in reasons.tolist()]
+        for known in self.input_ranges:
+            for row in known.excludes(outcome.inputs).nonzero().flatten().tolist():
+                texts[row] = known.reason(float(outcome.inputs[row, known.position]))
+        return texts

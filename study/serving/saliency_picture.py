@@ -24,15 +24,15 @@ MARK = "uq-study saliency"
 PICTURE = OutputKind("a saliency map from `study predict`", lambda path: MARK.encode() in head_of(path), private=True)
 
 
-def to_png(pixels: NDArray[Any], maps: Saliency, tile_height: int) -> bytes:
-    plain = np.broadcast_to(pixels, (3, *pixels.shape[1:]))
+def to_png(pixels: NDArray[Any], maps: Saliency) -> bytes:
+    plain = np.broadcast_to(pixels, (*pixels.shape[:-3], 3, *pixels.shape[-2:]))
     doubt = "orange adds doubt, blue removes it" if maps.uncertainty.any() else "no patch changes it"
     panels = {
         "Image\nas the model sees it": plain,
         "Prediction\nit rests on the orange parts": _tinted(plain, maps.prediction),
         f"Uncertainty\n{doubt}": _tinted(plain, maps.uncertainty),
     }
-    pictures = [picture_of(each, tile_height) for each in panels.values()]
+    pictures = [picture_of(panel) for panel in panels.values()]
     zoom = max(SIDE / pictures[0].width, 1)
     width, height = (round(side * zoom) for side in pictures[0].size)
     sheet = Image.new("RGB", (3 * width + 2 * GAP, TITLE + height), "white")
@@ -48,9 +48,11 @@ def to_png(pixels: NDArray[Any], maps: Saliency, tile_height: int) -> bytes:
 
 def _tinted(pixels: NDArray[Any], values: Floats) -> NDArray[np.uint8]:
     """Each map is scaled to its own largest value. The image under it is grey, as tissue may be orange itself."""
+    values = np.expand_dims(values, -3)  # the axis of channels
     strength = OPACITY * np.abs(values) / (np.abs(values).max() or 1)
     colour = np.where(values > 0, np.reshape(WARM, (3, 1, 1)), np.reshape(COOL, (3, 1, 1)))
-    return np.rint(pixels.mean(axis=0) * (1 - strength) + colour * strength).astype(np.uint8)
+    grey = pixels.mean(axis=-3, keepdims=True)
+    return np.rint(grey * (1 - strength) + colour * strength).astype(np.uint8)
 
 
 class PictureFolder:
@@ -63,6 +65,7 @@ class PictureFolder:
 
     def write(self, row: int, image: str, content: bytes) -> str:
         stem = re.sub(r"[^\w.-]+", "_", Path(image).stem)[-60:]
-        with output_file(path := self.path / f"{row + 1:04d}-{stem}.png", PICTURE) as file:
+        path = self.path / f"{row + 1:04d}-{stem}.png"
+        with output_file(path, PICTURE) as file:
             file.write(content)
         return str(path)

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from analysis.predictions import Prediction
 from search_spaces.common.errors import InputError
+from search_spaces.geometry import WHITE, ArrayInputs, Inputs
 from study.serving.fold_mixture import FoldMixture
+from trainables.models.weights import under
 
 TOLERANCE = 0.02  # of a result's norm, which leaves room for another device's rounding
 _SIDE_RESULTS = ("std_model", "confidence")  # small differences of large numbers, which rounding moves too much
@@ -30,7 +32,7 @@ def _agree(found: Mapping[str, NDArray[Any]], expected: Mapping[str, NDArray[Any
 
 
 def require_stored_predictions(
-    fold: FoldMixture, images: NDArray[Any], inputs: NDArray[Any], stored: Prediction
+    fold: FoldMixture, images: NDArray[Any], inputs: ArrayInputs, stored: Prediction
 ) -> None:
     """`stored` is the study's own prediction of rows that begin with these."""
     if not _agree(_results(fold.predict(images, inputs)[0]), _results(stored[: len(images)])):
@@ -40,22 +42,29 @@ def require_stored_predictions(
         )
 
 
-def _answer(mixture: FoldMixture, image: NDArray[Any], inputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
-    prediction, features = mixture.predict(image, inputs)
+def _answer(mixture: FoldMixture, stacked: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """To one example, with the training rows' mean as its inputs."""
+    geometry = mixture.config.geometry
+    inputs = Inputs.unknown(1, mixture.config.inputs, geometry)
+    prediction, features = mixture.predict(geometry.unstacked(stacked), inputs)
     return _results(prediction) | {"features": features}
 
 
-def probe(mixture: FoldMixture, images: NDArray[Any], inputs: int) -> dict[str, Tensor]:
+def probe(mixture: FoldMixture, images: NDArray[Any]) -> dict[str, Tensor]:
     """Noise with the brightness and contrast of `images`, and the model's answer to it."""
-    noise = np.random.default_rng(0).normal(images.mean(), images.std(), (1, *images.shape[1:]))
-    image = (noise.clip(0, 255) if images.dtype == np.uint8 else noise).astype(images.dtype)
-    given = {"image": image, "inputs": np.full((1, inputs), np.nan, np.float32)}  # stands for the training mean
-    return {f"probe/{name}": torch.tensor(each) for name, each in (given | _answer(mixture, **given)).items()}
+    geometry = mixture.config.geometry
+    noise = np.random.default_rng(0).normal(images.mean(), images.std(), (1, *geometry.stacked_shape))
+    if not geometry.is_vector:
+        noise = noise.clip(0, WHITE)
+    image: NDArray[Any] = noise.astype(geometry.dtype)
+    return {
+        f"probe/{name}": torch.tensor(values) for name, values in ({"image": image} | _answer(mixture, image)).items()
+    }
 
 
 def require_same_answer(mixture: FoldMixture, tensors: Mapping[str, Tensor], path: object) -> None:
-    stored = {name.removeprefix("probe/"): each.numpy() for name, each in tensors.items() if name.startswith("probe/")}
-    if stored and not _agree(_answer(mixture, stored.pop("image"), stored.pop("inputs")), stored):
+    stored = {name: values.numpy() for name, values in under("probe/", tensors).items()}
+    if stored and not _agree(_answer(mixture, stored.pop("image")), stored):
         raise InputError(
             f"{path}: the model no longer computes what it did when it was calibrated. Use the plug-in files and the "
             "package versions that its card names."

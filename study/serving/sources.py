@@ -18,7 +18,7 @@ from search_spaces.common.errors import InputError, some
 from search_spaces.common.text import name_as_text
 from study.data.cases import MAX_VIEWS
 from study.data.images.index import Contents, ImageFile, ImageIndex
-from study.data.inspection import Findings
+from study.data.inspection import Inspection
 from study.data.measures import scales_in
 from study.data.readers.arrays import channels_first
 from study.data.tables import inputs
@@ -51,7 +51,7 @@ class _RowByRow(Selection):
     """Keeps each row's first problem, as one bad row must not stop the others."""
 
     def __init__(self, table: Table, match_case: bool) -> None:
-        super().__init__(table, Findings(), match_case)
+        super().__init__(table, Inspection(), match_case)
         self.problems = np.full(len(table), "", dtype=object)
 
     def refuse(
@@ -82,14 +82,18 @@ class Sources:
         `images` is where the rows of tables find theirs: a folder, a zip, or an array with one for each row.
         """
         if self.needed and not all(map(_is_table, given)):
-            names = some(self.needed, 10)
-            raise InputError(f"this model also takes {names}. Give a table with an image column and those columns.")
-        opened = [
-            self._of_table(each, images) if _is_table(each) else ([], _plain(each, self.volumes)) for each in given
-        ]
-        return list(dict.fromkeys(name for names, _ in opened for name in names)), itertools.chain(
-            *(items for _, items in opened)
-        )
+            needed = some(self.needed, 10)
+            raise InputError(f"this model also takes {needed}. Give a table with an image column and those columns.")
+        columns: dict[str, None] = {}
+        streams = []
+        for source in given:
+            if _is_table(source):
+                names, items = self._of_table(source, images)
+                columns |= dict.fromkeys(names)
+            else:
+                items = _plain(source, self.volumes)
+            streams.append(items)
+        return list(columns), itertools.chain(*streams)
 
     def _of_table(self, source: Any, images: Any) -> tuple[list[str], Iterator[Item]]:
         wanted = [*filter(None, [self.image_column]), *_IMAGE_COLUMNS]
@@ -101,10 +105,10 @@ class Sources:
         typed = dict(source.rename(columns=str).items()) if isinstance(source, pd.DataFrame) else table.columns
         rows = (dict(zip(typed, row, strict=True)) for row in zip(*typed.values(), strict=True))
         items = self._rows(table, wanted, folder, images)
-        items = (replace(item, cells=row) for item, row in zip(items, rows, strict=True))
-        return list(typed), _as_cases(
-            items, table.names(self.case_column, self.match_case)
-        ) if self.case_column else items
+        items = (replace(item, cells=cells) for item, cells in zip(items, rows, strict=True))
+        if self.case_column:
+            items = _as_cases(items, table.names(self.case_column, self.match_case))
+        return list(typed), items
 
     def _rows(self, table: Table, wanted: Sequence[str], folder: Path, images: Any) -> Iterator[Item]:
         selection = _RowByRow(table, self.match_case)
@@ -133,9 +137,9 @@ class Sources:
             else:
                 index = index or ImageIndex([Path(images or folder).absolute()], self.volumes)
                 files = index.find(name) if name.strip("./\\") else []
-            problem = selection.problems[row] or {0: "no image with this id", 1: ""}.get(
-                len(files), "several images fit this id"
-            )
+            problem = selection.problems[row]
+            if not problem and len(files) != 1:
+                problem = "several images fit this id" if files else "no image with this id"
             yield Item(name, None if problem else files[0], encoded[row], problem, scale=scales[row])
 
 

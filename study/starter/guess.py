@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rich.prompt import Prompt
+
 from search_spaces.catalogue import Settings
 from search_spaces.common.errors import InputError, some
+from study.terminal.text import make_console
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,9 @@ class Guess:
     warnings: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     fixes_split: bool = False
-    side: int = 1  # of a usual image, as if it were square; 1 for feature vectors
+    features: int = 0  # of each row, if the rows are feature vectors
+    side: int = 0  # of a usual image, as if it were square
+    channels: int = 1
     images_in_case: float = 1  # on average
     possible_scale: str | None = None
     possible_inputs: list[str] = field(default_factory=list)
@@ -40,11 +45,13 @@ class Guess:
 def ask(question: str, options: Sequence[str], flag: str) -> str:
     if not sys.stdin.isatty():
         raise InputError(f"{question} Say which with {flag}: {some(options, 20)}.")
-    print(question + "".join(f"\n  {number}. {option}" for number, option in enumerate(options, start=1)))
-    while True:
-        try:
-            answer = input("Number or name: ").strip()
-        except EOFError:
-            raise InputError(f"No answer. Say which with {flag}.") from None
-        if answer in options or (answer.isdigit() and 1 <= int(answer) <= len(options)):
-            return answer if answer in options else options[int(answer) - 1]
+    console = make_console()
+    console.print(question)
+    numbered = {str(number): option for number, option in enumerate(options, start=1)}
+    for number, option in numbered.items():
+        console.print(f"  {number}. {option}")
+    try:
+        answer = Prompt.ask("Number or name", choices=[*options, *numbered], show_choices=False, console=console)
+    except EOFError:
+        raise InputError(f"No answer. Say which with {flag}.") from None
+    return answer if answer in options else numbered[answer]

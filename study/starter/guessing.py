@@ -43,11 +43,14 @@ def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
     found.fixes_split = bool(found.data.get("split") or listing.split)
     if not isinstance(listing.images, np.ndarray):
         look_at_files(listing, found, given)
+    elif listing.holds_vectors:
+        found.features = listing.images.shape[1]
     else:
-        found.side = round(math.sqrt(math.prod(listing.images.shape[2:])))
-    units = {match[1] or match[2] if (match := _UNIT.search(name)) else "" for name in found.data.get("target", ())}
-    if TASKS[found.data["task"]].has_unit and len(units) == 1 and (unit := units.pop()):
-        found.settle("unit", unit, "from the column's name")
+        _, found.channels, height, width = listing.images.shape
+        found.side = round(math.sqrt(height * width))
+    units = set(map(_unit_in, found.data.get("target", ())))
+    if TASKS[found.data["task"]].has_unit and len(units) == 1 and "" not in units:
+        found.settle("unit", units.pop(), "from the column's name")
     if search_spaces.tasks.TASKS[found.data["task"]].has_classes:
         column = (found.data.get("target") or listing.target)[0]
         found.classes = sorted(set(listing.table.names(column)[~listing.table.blanks(column)]))
@@ -58,6 +61,11 @@ def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
             "the class that sensitivity speaks of; check it",
         )
     return found
+
+
+def _unit_in(column: str) -> str:
+    match = _UNIT.search(column)
+    return (match[1] or match[2]) if match else ""
 
 
 def _columns(labels: Path | None, images: Path | None, given: Given) -> Guess:

@@ -28,10 +28,8 @@ _MASKS = re.compile("mask|segmentation|annotation|label|ground.?truth|^gt$|^seg$
 
 def look_at_files(listing: Listing, found: Guess, given: Given) -> None:
     """Their usual size, whether they are volumes, and whether their names tell the patient."""
-    spread, column = (
-        slice(None, None, max(len(listing.table) // MEASURED_IMAGES, 1)),
-        found.data.get("image") or listing.image,
-    )
+    spread = slice(None, None, max(len(listing.table) // MEASURED_IMAGES, 1))
+    column = found.data.get("image") or listing.image
     files = listing.files and listing.files[spread]
     if not files:
         index = ImageIndex([found.data["images"]], "slices" in found.data)
@@ -39,7 +37,9 @@ def look_at_files(listing: Listing, found: Guess, given: Given) -> None:
     sides, volumes = [], []
     for file in files:
         with suppress(Exception):  # `study plan` names the files that cannot be read
-            sides.append(math.sqrt(math.prod(decode(file.read(), Decoding(8, 8))[1])))
+            pixels, size = decode(file.read(), Decoding(8, 8))
+            sides.append(math.sqrt(math.prod(size)))
+            found.channels = max(found.channels, len(pixels))
             continue
         with suppress(Exception):
             volumes.append(slice_shape(file))
@@ -56,10 +56,8 @@ def look_at_files(listing: Listing, found: Guess, given: Given) -> None:
 
 
 def settle_image_column(table: Table, found: Guess, given: Given, volumes: bool = False) -> str:
-    index, sample = (
-        ImageIndex([found.data["images"].absolute()], volumes),
-        slice(None, None, max(len(table) // SAMPLE, 1)),
-    )
+    index = ImageIndex([found.data["images"].absolute()], volumes)
+    sample = slice(None, None, max(len(table) // SAMPLE, 1))
     names = [str(table.find(given.image))] if given.image else list(table.columns)
     matches = {name: [index.find(cell) if cell else [] for cell in table[name][sample]] for name in names}
     # Different files, as a column of ages or classes can match numbered files too.

@@ -12,7 +12,7 @@ import jinja2
 import search_spaces.tasks
 from study.data.tasks import TASKS
 from study.starter.guess import Guess
-from study.starter.sizing import Study, batch_size, frozen_backbone, is_crossed
+from study.starter.ladder import Study, batch_size, frozen_backbone, is_crossed
 from study.starter.targets import MOST_CLASSES
 
 TEMPLATE = Path(__file__).with_name("spec.yaml.jinja")

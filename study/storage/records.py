@@ -13,14 +13,14 @@ from search_spaces.catalogue import Settings
 from search_spaces.common.errors import InputError, count
 from search_spaces.common.files import write_atomically
 from search_spaces.schema import Setup, Spec
-from study.data.dataset import Frame
-from study.data.images.decoding import READING, Decoding
-from study.data.tables.inputs import InputColumn
+from study.data.dataset import Intake
+from study.data.images.decoding import READING
+from study.migrations import FORMAT
 from trainables.configs import StageKind, StageParams
 from trainables.messages import StageResult
 
-FORMAT = 3
-NO_OUTLIERS = "e3b0c44298fc1c14"  # the digest of nothing
+# A variant that was `stopped` has fewer trials and folds than the others, and takes no part in the verdict.
+VariantState = Literal["waiting", "searching", "fitting", "done", "stopped", "failed"]
 
 
 class VariantRecord(BaseModel):
@@ -31,34 +31,27 @@ class VariantRecord(BaseModel):
 class DataRecord(BaseModel):
     rows: int
     names: list[str]  # of the targets or classes
-    decoding: Decoding
-    inputs: list[InputColumn]
-    views: int = 0  # the most images of one case, if rows are gathered into cases
+    intake: Intake
     grouped: bool
     repeats: bool
     dropped: dict[str, int]
     warnings: list[Note]
 
-    @property
-    def row_kind(self) -> str:
-        return Frame(self.decoding, self.inputs, self.views).row_kind
-
 
 class SetupRecord(BaseModel):
     changes: Setup
     fingerprint: dict[str, str]
-    decoding: Decoding
-    inputs: list[InputColumn]
+    intake: Intake
 
 
 class Manifest(BaseModel):
     """run.json"""
 
-    format: int = FORMAT
+    format: int = FORMAT  # of the release that trained it
     spec: Spec
     fingerprint: dict[str, str]
-    keyed_outliers: str = NO_OUTLIERS  # a run that began in format 1 has its outliers' digest in every key
     ensembles_fold: int = 0  # on which they are searched
+    began_near_defaults: bool = True  # the networks' searches did
     reading: int = READING  # the version of the rules by which its files were read
     environments: list[dict[str, str]]
     variants: dict[str, VariantRecord]
@@ -66,12 +59,16 @@ class Manifest(BaseModel):
     data: DataRecord
     setups: dict[str, SetupRecord] = {}
 
+    @property
+    def is_of_this_release(self) -> bool:
+        return self.format == FORMAT
+
     def under(self, setup: str) -> "Manifest":
         """As if that setup were the study's plain data."""
         if not setup:
             return self
         own = self.setups[setup]
-        data = self.data.model_copy(update={"decoding": own.decoding, "inputs": own.inputs})
+        data = self.data.model_copy(update={"intake": own.intake})
         return self.model_copy(
             update={"spec": self.spec.under(own.changes), "fingerprint": own.fingerprint, "data": data}
         )
@@ -84,8 +81,7 @@ class StageRecord(StageResult):
     label: str
     fold: int
     params: StageParams
-    held_out: str | None = None  # the set that it was for; None in format 1, whose stages served all sets at once
-    checksums: dict[str, str] = Field(default_factory=dict)  # SHA-256 of each of its files; format 1 has none
+    checksums: dict[str, str] = Field(default_factory=dict)  # SHA-256 of each of its files
 
 
 class FoldStages(BaseModel):
@@ -95,8 +91,6 @@ class FoldStages(BaseModel):
     model: str
     network: str
     lineage: list[str]
-    other_sets: dict[str, str] = {}  # the predictions of each set that has a stage of its own
-    pending_sets: list[str] = []  # that are still to be predicted
 
 
 class BestTrial(BaseModel, from_attributes=True):
@@ -108,7 +102,7 @@ class BestTrial(BaseModel, from_attributes=True):
 class VariantProgress(BaseModel):
     id: str
     label: str
-    state: Literal["waiting", "searching", "fitting", "done", "stopped", "failed"]  # stopped early, by racing
+    state: VariantState
     failure: str | None
     search: str | None
     later_searches: dict[int, str] = {}  # by fold, if each has its own
@@ -149,17 +143,22 @@ class Progress(BaseModel):
     seconds_left: float | None = None
 
     def state(self, running: bool) -> Literal["running", "complete", "failed", "stopped"]:
-        if running or self.complete:
-            return "running" if running else "complete"
-        ended = self.variants and all(each.state in ("done", "stopped", "failed") for each in self.variants)
-        return "failed" if ended else "stopped"
+        if running:
+            return "running"
+        if self.complete:
+            return "complete"
+        ended = [variant.state in ("done", "stopped", "failed") for variant in self.variants]
+        has_failures = any(variant.state == "failed" for variant in self.variants)
+        return "failed" if has_failures and all(ended) else "stopped"
 
     def in_words(self, running: bool) -> str:
-        failed = sum(each.state == "failed" for each in self.variants)
-        return {
-            "failed": f"finished, but {failed} of {count(len(self.variants), 'variant')} failed",
-            "stopped": "stopped before its end; the same `study run` resumes it",
-        }.get(state := self.state(running), state)
+        state = self.state(running)
+        if state == "failed":
+            failed = sum(variant.state == "failed" for variant in self.variants)
+            return f"finished, but {failed} of {count(len(self.variants), 'variant')} failed"
+        if state == "stopped":
+            return "stopped before its end; the same `study run` resumes it"
+        return state
 
     def totals(self, spec: Spec) -> str:
         variants = self.variants
@@ -202,7 +201,7 @@ R = TypeVar("R", bound=BaseModel)
 
 def write_record(path: Path, record: BaseModel) -> None:
     """pydantic's own JSON would lose an infinite setting, and refuse a path that is not UTF-8."""
-    write_atomically(path, json.dumps(record.model_dump(by_alias=True), indent=1, default=str).encode())
+    write_atomically(path, json.dumps(record.model_dump(), indent=1, default=str).encode())
 
 
 def read_record(path: Path, kind: type[R], migrate: Callable[[Any], Any] = lambda stored: stored) -> R:

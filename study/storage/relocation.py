@@ -1,13 +1,17 @@
 """Finds a finished run's data again, also after it has moved, and proves that it is the same."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
-from search_spaces.common.errors import InputError
+from search_spaces.common.errors import InputError, raise_all
 from search_spaces.schema import Data, Source
-from study.data import in_memory
-from study.data.images.decoding import READING, READING_CHANGED
-from study.data.prepared import Prepared, prepare
+from study.data import in_memory, loading
+from study.data.dataset import Dataset
+from study.data.fingerprints import fingerprint_of
+from study.data.images.decoding import READING
+from study.data.inspection import Inspection
+from study.data.prepared import without_held_out_classes
 from study.storage.run_folder import RunFolder
 
 
@@ -28,21 +32,29 @@ def _moved(data: Data, folder: Path) -> Data:
     return data.with_paths(lambda path: folder / path.relative_to(old) if path in paths else path)
 
 
-def data_of_run(run: RunFolder, folder: Path | None = None, setup: str = "") -> Prepared:
-    """The run's own data, without any second data set. `folder` is where it is now."""
+def data_of_run(run: RunFolder, folder: Path | None = None, setup: str = "") -> Dataset:
+    """The run's own rows, with the groups that it stored. `folder` is where the data is now.
+
+    The rows are not split again: `RunFolder.split` has the folds.
+    """
     manifest = run.manifest().under(setup)
-    data = in_memory.within(manifest.spec.data, run.path)
-    data = data if folder is None else _moved(data, folder.absolute())
-    if data.ood and not data.ood.classes:
-        data = data.model_copy(update={"ood": None})
+    block = in_memory.within(manifest.spec.data, run.path)
+    if folder is not None:
+        block = _moved(block, folder.absolute())
+    inspection = Inspection(block.drop)
     try:
-        prepared = prepare(manifest.spec.model_copy(update={"data": data}))
+        data = loading.load(block, manifest.spec.protocol.seed, inspection)
+        raise_all("data", inspection.problems)
+        data = without_held_out_classes(data, block)
     except InputError as error:
         raise InputError(f"The study's data cannot be read. If it has moved, give --data FOLDER. {error}") from None
-    if changed := [key for key, digest in prepared.fingerprint().items() if digest != manifest.fingerprint[key]]:
-        earlier = f" {READING_CHANGED}." if manifest.reading < READING else ""
+    changed = [key for key, digest in fingerprint_of(data).items() if digest != manifest.fingerprint[key]]
+    if changed:
+        remedy = "install the versions of Pillow and NumPy that run.json lists"
+        if manifest.reading < READING:
+            remedy = "an earlier uq-study read some of them otherwise, as CHANGELOG.md says, and only it can go on"
         raise InputError(
             f"The data is not what the study ran on: its {', '.join(changed)} differ. Give --data FOLDER. If no "
-            "file has changed, install the versions of Pillow and NumPy that run.json lists." + earlier
+            f"file has changed, {remedy}."
         )
-    return prepared
+    return replace(data, groups=run.groups())

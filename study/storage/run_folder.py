@@ -16,7 +16,9 @@ from filelock import FileLock, Timeout
 from analysis.records import Trial
 from search_spaces.common.errors import InputError
 from search_spaces.common.files import make_private
-from study.storage.migrations import migrate_manifest
+from study.data.splits import Split
+from study.data.tables.table import Texts
+from study.migrations.run_folder import migrate_manifest
 from study.storage.records import Manifest, MirrorClaim, Progress, read_record, write_record
 from study.storage.sets import SetStore
 from study.storage.stages import StageStore
@@ -62,6 +64,23 @@ class RunFolder:
         path = self.path / "progress.json"
         return read_record(path, Progress) if path.exists() else Progress()
 
+    def split(self) -> Split:
+        """The rows that the models were trained and tested on."""
+        manifest = self.manifest()
+        protocol = manifest.spec.protocol
+        stored = [self.load(f"data/fold-{fold}.npz") for fold in range(protocol.folds)]
+        folds = [(fold["train_index"], fold["validation_index"]) for fold in stored]
+        own_tests = []
+        if protocol.crossed:
+            own_tests = [self.load(f"data/test-{fold}.npz")["test_index"] for fold in range(protocol.folds)]
+        return Split(self.load("data/held-out.npz")["test_index"], folds, manifest.data.repeats, own_tests)
+
+    def groups(self) -> Texts | None:
+        """Each row's group, if the study had any."""
+        if not self.manifest().data.grouped:
+            return None
+        return self.load("data/rows.parquet")["group"].to_numpy(dtype=object)
+
     def trials(self, search: str | None) -> list[Trial]:
         paths = (self.path / "trials" / search).glob("[0-9]*.json") if search else ()
         return sorted((read_record(path, Trial) for path in paths), key=lambda trial: trial.number)
@@ -71,7 +90,7 @@ class RunFolder:
         damaged = []
         for path in [*self.path.glob("trials/*/[0-9]*.json"), *self.path.glob("progress.json")]:
             try:
-                self.progress() if path.parent == self.path else read_record(path, Trial)
+                read_record(path, Progress if path.name == "progress.json" else Trial)
             except InputError:
                 path.unlink()
                 damaged.append(path)

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from pydantic import BaseModel
 
 from analysis.records import Note
 from search_spaces.common.files import write_atomically
+from study.migrations.run_folder import sets_outside_their_folder
 from study.storage.records import FoldStages, read_record, write_record
 from study.storage.stages import StageStore
 from trainables.messages import NETWORK
@@ -28,6 +30,8 @@ class SetRecord(BaseModel):
     fingerprints: dict[str, str]  # of what the models are given, by setup
     rows: str = ""  # the stem of the files of its ids and targets
     notes: list[Note] = []
+    in_spec: bool = False  # the spec named it, so it leaves the report when the spec no longer does
+    files: dict[str, str] = {}  # the predictions of each model, by its key, if they have other than the usual names
 
 
 class SetStore:
@@ -35,11 +39,18 @@ class SetStore:
         self.path, self.stages = path / "sets", stages
 
     def records(self) -> list[SetRecord]:
-        return [read_record(path, SetRecord) for path in sorted(self.path.glob("*/set.json"))]
+        outside = [SetRecord.model_validate(record) for record in sets_outside_their_folder(self.path.parent)]
+        taken = {record.name for record in outside}
+        inside = [read_record(path, SetRecord) for path in sorted(self.path.glob("*/set.json"))]
+        return [*outside, *(record for record in inside if record.name not in taken)]
+
+    def file(self, record: SetRecord, name: str) -> Path:
+        return Path(os.path.normpath(self.path / record.name / name))
 
     def save(self, record: SetRecord, rows: pd.DataFrame, targets: NDArray[Any]) -> None:
         """The record comes last, so that a set that is being replaced is never half of each."""
-        np.save(array := io.BytesIO(), targets)
+        array = io.BytesIO()
+        np.save(array, targets)
         files = {"parquet": rows.to_parquet(), "npy": array.getvalue()}
         record.rows = "rows-" + hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
         for suffix, content in files.items():
@@ -47,6 +58,10 @@ class SetStore:
         write_record(self.path / record.name / "set.json", record)
 
     def predictions(self, record: SetRecord, setup: str, fold: FoldStages) -> Path:
-        """Where one model's are, if they have been made. A fit that was made again may have other weights."""
+        """Where one model's predictions are, if they have been made.
+
+        The name depends on the network's checksum, as a fit that was made again may have other weights.
+        """
         about = [fold.model, self.stages[fold.network].checksums.get(NETWORK), record.fingerprints.get(setup)]
-        return self.path / record.name / f"{hashlib.sha256(repr(about).encode()).hexdigest()[:20]}.npz"
+        usual = f"{hashlib.sha256(repr(about).encode()).hexdigest()[:20]}.npz"
+        return self.file(record, record.files.get(fold.model, usual))

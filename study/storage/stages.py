@@ -10,6 +10,7 @@ import safetensors
 
 from search_spaces.common.errors import InputError
 from search_spaces.common.files import blaming, write_atomically
+from study.migrations.run_folder import migrate_stage
 from study.storage.records import StageRecord, read_record, write_record
 from trainables.messages import KEPT, MEMBERS, NETWORK, SNAPSHOT, Chunk
 
@@ -22,7 +23,7 @@ def _checksum(path: Path) -> str:
 
 
 def is_whole(path: Path, checksum: str | None = None) -> bool:
-    """Without a checksum, as in format 1, only the file's own structure can tell."""
+    """Whether a file is as it was written. Without a checksum, only its own structure can tell."""
     try:
         if checksum:
             return _checksum(path) == checksum
@@ -61,7 +62,7 @@ class StageStore:
                     f"{self.folder(key)}: this stage is missing. Copy the whole run folder, or `study run` makes it "
                     "again."
                 )
-            self._records[key] = read_record(self.folder(key) / "stage.json", StageRecord)
+            self._records[key] = read_record(self.folder(key) / "stage.json", StageRecord, migrate_stage)
         return self._records[key]
 
     def receive(self, key: str, chunk: Chunk) -> None:
@@ -93,8 +94,7 @@ class StageStore:
         if not self.has_whole(key, name):
             raise InputError(
                 f"{self.folder(key) / name}: the weights of fold {self[key].fold} are missing or damaged. Copy the "
-                "whole "
-                "run folder again, or `study run` makes them again."
+                "whole run folder again, or `study run` makes them again."
             )
         return self.folder(key) / name
 

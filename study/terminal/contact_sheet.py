@@ -1,5 +1,6 @@
 """A picture of some training images as the model sees them, with their targets and augmentation."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,7 @@ def write_sheet(plan: Plan, path: Path) -> None:
     """With augmentation, every second row shows the row above it as one draw changes it."""
     data, task = plan.prepared.data, plan.spec.data.task
     options = MODERATE if plan.spec.data.augment == "auto" else plan.spec.data.fixed_augmentation
-    if data.images.shape[2:] == (1, 1):
+    if data.geometry.is_vector:
         raise InputError("--preview: the data holds feature vectors, which have no picture.")
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--preview {path}: name a .png or .jpg file.")
@@ -43,15 +44,15 @@ def write_sheet(plan: Plan, path: Path) -> None:
     views = [(images, targets)]
     if options.active:
         torch.manual_seed(0)
-        changed, maps = augment(images, options, data.decoding.height)
+        changed, maps = augment(images, options)
         views.append((changed, trainables.tasks.TASKS[task](len(data.names)).move(targets, maps)))
-    lines = len(views) * -(-len(rows) // COLUMNS)
+    lines = len(views) * math.ceil(len(rows) / COLUMNS)
     sheet = Image.new("RGB", (COLUMNS * (TILE + 4), lines * (TILE + CAPTION)), "white")
     pen = ImageDraw.Draw(sheet)
     for view, (pixels, values) in enumerate(views):
         for place, row in enumerate(rows):
             left, top = place % COLUMNS * (TILE + 4), (place // COLUMNS * len(views) + view) * (TILE + CAPTION)
-            image = picture_of(pixels[place].numpy(), data.decoding.height)
+            image = picture_of(pixels[place].numpy())
             size = round(image.width * TILE / max(image.size)), round(image.height * TILE / max(image.size))
             image = image.resize(size, Image.Resampling.NEAREST if max(image.size) < TILE else None).convert("RGB")
             caption = TASKS[task].annotate(image, values[place].numpy(), data.names)

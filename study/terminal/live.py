@@ -4,9 +4,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.live import Live
+from rich.progress import BarColumn, MofNCompleteColumn
+from rich.progress import Progress as ProgressBar
 
 from analysis.records import state_in_words
 from search_spaces.common.errors import count
@@ -18,6 +21,9 @@ from study.terminal.progress import progress_table
 from study.terminal.text import make_console
 
 PLAIN_SECONDS = 60  # between summaries when piped
+DECODING_SECONDS = 15
+# Drawn only when asked, gone afterwards, and with no hold on the standard streams.
+_PLAIN: dict[str, Any] = {"auto_refresh": False, "transient": True, "redirect_stdout": False, "redirect_stderr": False}
 
 
 class Display(Listener):
@@ -26,37 +32,48 @@ class Display(Listener):
     def __init__(self) -> None:
         self.console = make_console()
         self._live: Live | None = None
+        self._bar: ProgressBar | None = None
         self._spoke = time.monotonic()
         self._ended: set[str] = set()  # the variants that have had their line
 
     def _quiet_for(self, seconds: float) -> bool:
-        if due := time.monotonic() - self._spoke > seconds:
+        due = time.monotonic() - self._spoke > seconds
+        if due:
             self._spoke = time.monotonic()
         return due
 
     def decoding(self, done: int, total: int) -> None:
-        line = f"Decoding images: {done:,} of {total:,}"
-        if self.console.is_terminal and (done == total or self._quiet_for(0.1)):
-            self.console.file.write("\r\x1b[K" + (line if done < total else ""))
-            self.console.file.flush()
-        elif not self.console.is_terminal and self._quiet_for(15):
-            self.console.print(line)
+        if not self.console.is_terminal:
+            if self._quiet_for(DECODING_SECONDS):
+                self.console.print(f"Decoding images: {done:,} of {total:,}")
+            return
+        if self._bar is None:
+            self._bar = ProgressBar(
+                "Decoding images", BarColumn(), MofNCompleteColumn(), console=self.console, **_PLAIN
+            )
+            self._bar.add_task("")
+            self._bar.start()
+        self._bar.update(self._bar.task_ids[0], completed=done, total=total)
+        if done == total or self._quiet_for(0.1):
+            self._bar.refresh()
+        if done == total:
+            self._bar.stop()
+            self._bar = None
 
     @contextmanager
     def watching(self, plan: Plan, out: Path) -> Iterator[None]:
         self._spec = spec = plan.spec
-        rows = count(len(plan.prepared.data), plan.prepared.data.frame.row_kind)
+        rows = count(len(plan.prepared.data), plan.prepared.data.geometry.noun)
         self.console.print(
             f"{spec.name}: {rows}, {count(len(plan.variants.kept), 'variant')}, "
             f"up to {count(spec.protocol.trials, 'trial')} each, {count(spec.protocol.folds, 'fold')}. "
             f"Run folder: {out}"
         )
-        show_findings(plan, self.console)
+        show_data_notes(plan, self.console)
         if not self.console.is_terminal:
             yield
             return
-        options = {"auto_refresh": False, "transient": True, "redirect_stdout": False, "redirect_stderr": False}
-        with Live(console=self.console, **options) as self._live:  # type: ignore[arg-type]
+        with Live(console=self.console, **_PLAIN) as self._live:
             yield
         self._live = None
 
@@ -82,19 +99,19 @@ class Display(Listener):
         return f"{variant.label}: {state_in_words(variant.state)} after {work}{best}"
 
 
-def show_findings(plan: Plan, console: Console) -> None:
+def show_data_notes(plan: Plan, console: Console) -> None:
     for reason, cells in plan.variants.left_out.items():
         console.print(f"Left out {count(len(cells), 'variant')}: {reason}.")
-    for (name, transfer), backbone in (
-        item for each in (plan, *plan.setups.values()) for item in each.backbones.items()
-    ):
-        if backbone.enlarged:
-            height, width = backbone.enlarged
-            console.print(
-                f"Images are enlarged to {width} x {height} for {name}"
-                + ("." if transfer == "none" else f" ({transfer}).")
-            )
-    for reason, rows in plan.prepared.findings.dropped.items():
+    for setup in (plan, *plan.setups.values()):
+        for (name, transfer), backbone in setup.backbones.items():
+            if backbone.enlarged:
+                height, width = backbone.enlarged
+                how = "" if transfer == "none" else f" ({transfer})"
+                console.print(f"Images are enlarged to {width} x {height} for {name}{how}.")
+    for reason, rows in plan.prepared.inspection.dropped.items():
         console.print(f"Left out: {count(rows, 'row')} ({reason})")
-    for warning in plan.prepared.findings.warnings:
+    for warning in plan.prepared.inspection.warnings:
         console.print(f"Warning: {warning}", style="yellow")
+    for name, held_out in plan.prepared.sets.items():
+        for note in held_out.notes:
+            console.print(f"Warning: {name}: {note}", style="yellow")

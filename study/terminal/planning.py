@@ -1,11 +1,10 @@
 """What `study plan` prints."""
 
 import math
-import tempfile
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-import torch
 from rich.console import Console
 
 from analysis.comparison.verdict import detectable_difference
@@ -13,17 +12,15 @@ from analysis.formats import duration
 from search_spaces.common.errors import count
 from search_spaces.distributions import Choice, Distribution
 from study.data.cache import cores
+from study.data.held_out import OUTLIERS
 from study.data.prepared import scoring_task
 from study.data.tasks import TASKS
-from study.engine.costs import START_SECONDS, Pending, pending_stages, wall_seconds
-from study.engine.timing import Probe
-from study.engine.variant_run import variant_runs
+from study.engine.forecast import all_stages, forecast
 from study.planning.graph import Graph
 from study.planning.packing import UNSEEN_CARD, demand_of
 from study.planning.plan import Plan
-from study.storage.run_folder import RunFolder
 from study.terminal.contact_sheet import write_sheet
-from study.terminal.live import show_findings
+from study.terminal.live import show_data_notes
 from study.terminal.text import table
 from trainables.devices import find_cards
 
@@ -45,17 +42,16 @@ def _shown(distribution: Distribution) -> str:
 def _show_data(plan: Plan, console: Console) -> None:
     prepared, spec = plan.prepared, plan.spec
     data, split = prepared.data, prepared.split
-    channels, height, width = data.images.shape[1], data.decoding.height, data.decoding.width
-    rows = count(len(data), "image")
-    if data.decoding.slices:
-        rows = f"{count(len(data), 'volume')} as {count(data.tiles, 'slice')} each"
-    elif data.frame.views:
-        rows = f"{count(len(data), 'case')} of up to {count(data.tiles, 'image')}"
-    kind = (
-        f"{width} x {height}, {'grey' if channels == 1 else 'colour'}"
-        if height * width > 1
-        else f"{channels:,} features"
-    )
+    geometry = data.geometry
+    rows = count(len(data), geometry.noun)
+    if geometry.is_volume:
+        rows += f" as {count(geometry.tiles, 'slice')} each"
+    elif geometry.has_views:
+        rows += f" of up to {count(geometry.tiles, 'image')}"
+    if geometry.is_vector:
+        kind = f"{geometry.channels:,} features"
+    else:
+        kind = f"{geometry.width} x {geometry.height}, {'grey' if geometry.channels == 1 else 'colour'}"
     grouped = f" in {count(len(set(data.groups)), 'group')}" if data.groups is not None else ""
     console.print(f"Data: {rows}{grouped}; {kind}")
     task = scoring_task(spec.data, data.names)
@@ -74,9 +70,10 @@ def _show_data(plan: Plan, console: Console) -> None:
             f"{spec.protocol.trials * spec.protocol.folds:,} fits a variant, where `test: holdout` takes "
             f"{spec.protocol.trials + spec.protocol.folds - 1:,}."
         )
-    if outliers := prepared.sets.get("ood"):
-        console.print(f"Out of distribution: {count(len(outliers.rows), 'image')}")
-    show_findings(plan, console)
+    for name, held_out in prepared.sets.items():
+        what = "Out of distribution" if name == OUTLIERS else f"External set {name}"
+        console.print(f"{what}: {count(len(held_out.rows), geometry.noun)}")
+    show_data_notes(plan, console)
 
 
 def _show_variants(plan: Plan, console: Console) -> None:
@@ -97,21 +94,24 @@ def _show_power(plan: Plan, console: Console) -> None:
     if variants < 2:
         return
 
-    def found(
+    def detectable(
         variants: int = variants, folds: int = protocol.folds, groups: int = groups, crossed: bool = protocol.crossed
     ) -> float:
         return 100 * detectable_difference(task, variants, folds, groups, crossed)
 
-    ways = {f"{(folds := max(5, 2 * protocol.folds))} folds": found(folds=folds)} if protocol.folds > 1 else {}
-    ways |= {"two variants": found(variants=2)} if variants > 2 else {}
+    ways = {}
+    if protocol.folds > 1:
+        more_folds = max(5, 2 * protocol.folds)
+        ways[f"{more_folds} folds"] = detectable(folds=more_folds)
+    if variants > 2:
+        ways["two variants"] = detectable(variants=2)
     if not protocol.crossed and data.parts is None:
-        ways["`test: cross`"] = found(folds=max(protocol.folds, 5), groups=len(set(data.units)), crossed=True)
-    sharper = ", and ".join(f"{value:.2g} with {way}" for way, value in ways.items() if value < 0.95 * found())
+        ways["`test: cross`"] = detectable(folds=max(protocol.folds, 5), groups=len(set(data.units)), crossed=True)
+    sharper = ", and ".join(f"{value:.2g} with {way}" for way, value in ways.items() if value < 0.95 * detectable())
     subject = "fits" if protocol.folds == 1 else "variants"
-    console.print(
-        f"Verdict: expect it to tell {subject} apart that differ by about {found():.2g}{task.usual_noise.unit}."
-        + (f" That would be {sharper}." if sharper else "")
-    )
+    difference = f"about {detectable():.2g}{task.usual_noise.unit}"
+    better = f" That would be {sharper}." if sharper else ""
+    console.print(f"Smallest difference between {subject} that this study can detect: {difference}.{better}")
 
 
 def _show_packing(plan: Plan, console: Console) -> None:
@@ -126,19 +126,12 @@ def _show_packing(plan: Plan, console: Console) -> None:
     )
 
 
-def _show_time(plan: Plan, pending: list[Pending], probe: Probe, console: Console) -> None:
-    resources, on_gpu = plan.spec.resources, probe.device.type == "cuda"
-    slots = 1 if on_gpu else min(max(cores() // resources.cpu, 1), resources.max_concurrent or cores())
-    threads = torch.get_num_threads()
-    torch.set_num_threads(resources.cpu)
-    try:
-        wall, total = (wall_seconds(pending, probe.seconds, each) for each in (slots, 1))
-    finally:
-        torch.set_num_threads(threads)
+def _show_time(plan: Plan, console: Console) -> None:
+    cost = forecast(plan)
     console.print(
-        f"Time: about {duration(wall + START_SECONDS)} here, {slots} at a time on the {'GPU' if on_gpu else 'CPU'} "
-        f"({duration(total)} of trials in all). This comes from a few timed steps at the default settings, "
-        "and can be off by half where trials are pruned or choose their own length."
+        f"Time: about {duration(cost.seconds)} here, {cost.slots} at a time on the {'GPU' if cost.on_gpu else 'CPU'} "
+        f"({duration(cost.trial_seconds)} of trials in all). This comes from a few timed steps at the default "
+        "settings, and can be off by half where trials are pruned or choose their own length."
     )
 
 
@@ -149,17 +142,16 @@ def show_plan(plan: Plan, sheet: Path | None, estimate: bool, console: Console) 
         console.print(f"Contact sheet: {sheet}", soft_wrap=True)
     _show_variants(plan, console)
     console.print(f"Recipe: {plan.spec.recipe}.")
-    with tempfile.TemporaryDirectory() as empty:
-        pending = pending_stages(variant_runs(plan, Graph(plan), RunFolder(empty)), plan.spec.protocol.trials)
-        totals = {kind: sum(each.times for each in pending if each.stage.kind == kind) for kind in STAGE_NAMES}
-        console.print(
-            f"\nStages, at most: {', '.join(count(n, STAGE_NAMES[kind]) for kind, n in totals.items() if n)}."
-        )
-        if totals["pretrain"] or totals["extract"]:
-            console.print("Pre-trainings and features are computed once, and shared by all trials that need them.")
-        console.print(f"Objective: {plan.spec.objective} on validation rows.")
-        _show_power(plan, console)
-        if estimate and plan.spec.resources.gpu == "auto":
-            _show_packing(plan, console)
-        if estimate:
-            _show_time(plan, pending, Probe(plan, Path(empty)), console)
+    totals: Counter[str] = Counter()
+    for pending in all_stages(plan):
+        totals[pending.stage.kind] += pending.times
+    counts = [count(totals[kind], name) for kind, name in STAGE_NAMES.items() if totals[kind]]
+    console.print(f"\nStages, at most: {', '.join(counts)}.")
+    if totals["pretrain"] or totals["extract"]:
+        console.print("Pre-trainings and features are computed once, and shared by all trials that need them.")
+    console.print(f"Objective: {plan.spec.objective} on validation rows.")
+    _show_power(plan, console)
+    if estimate and plan.spec.resources.gpu == "auto":
+        _show_packing(plan, console)
+    if estimate:
+        _show_time(plan, console)

@@ -1,7 +1,6 @@
 """A comparison's table, verdict and notes in the terminal."""
 
 import shlex
-import warnings
 from collections import defaultdict
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from analysis.comparison.comparison import Comparison
 from analysis.comparison.summary import shown_columns
 from analysis.report import paper_tables, shift, tables
 from analysis.report.searches import edge_warnings
-from analysis.report.writing import KeptFileWarning
+from analysis.report.writing import kept_file_text
 from search_spaces.common.errors import some
 from study.reporting.report import write_run_report
 from study.storage.reader import RunReader
@@ -59,9 +58,8 @@ def _show_scores(comparison: Comparison, console: Console) -> None:
         if each.meaning
     ]
     console.print(" ".join([text.caption, *meanings]), style="dim")
-    if comparison.winner and (
-        points := paper_tables.operating(comparison, comparison.winner, ("sensitivity", "specificity"))
-    ):
+    points = comparison.winner and paper_tables.operating(comparison, comparison.winner, ("sensitivity", "specificity"))
+    if points:
         kept = [0, 1, 4, 5]
         console.print()
         console.print(
@@ -108,12 +106,12 @@ def report_run(
     """Print the results and write the report, in the run folder or in `out`. Returns whether the study is complete."""
     reader, console = RunReader(run), make_console()
     comparison = Comparison(reader.experiment())
-    with warnings.catch_warnings(record=True, action="always") as heard:
-        page = write_run_report(reader, comparison, out or run, include_images, data)
+    kept: list[Path] = []
+    page = write_run_report(reader, comparison, out or run, include_images, data, on_kept=kept.append)
     if only_other_data:
         console.print()
         _show_other_data(comparison, console)
-        for note in (note for record in reader.folder.sets.records() for note in record.notes):
+        for note in (note for record in reader.set_records for note in record.notes):
             console.print(f"Note: {note}", style="yellow")
     else:
         show_results(comparison, console)
@@ -122,8 +120,8 @@ def report_run(
             f"Next: `study export {shlex.quote(str(run))} -o MODEL` makes a model of {comparison.winner.label}.",
             soft_wrap=True,
         )
-    for kept in (each.message for each in heard or () if each.category is KeptFileWarning):
-        console.print(f"Note: {kept}.", style="yellow", soft_wrap=True)
+    for path in kept:
+        console.print(f"Note: {kept_file_text(path)}.", style="yellow", soft_wrap=True)
     if data and not include_images:
         console.print("Note: --data has no effect without --include-images: only images need the data.", style="yellow")
     if comparison.winner and not only_other_data:

@@ -13,7 +13,7 @@ def test_conformal_coverage_holds_for_a_model_that_is_far_too_sure(rows, level):
     rng, coverages = np.random.default_rng(0), []
     for _ in range(2000):
         y, ones = 3 * rng.standard_t(3, (rows, 2)), np.ones((rows, 2))
-        scores = Regression().nonconformity(Scored(y, GaussianPrediction(0 * ones, ones, ones)))
+        scores = Regression().guarantees.nonconformity(Scored(y, GaussianPrediction(0 * ones, ones, ones)))
         coverages.append(guarantees.conformal_threshold(scores, level))
     exact = (2 * stats.t.cdf(np.array(coverages) / 3, 3) - 1) ** 2  # both targets inside
     assert level - 0.005 <= exact.mean() <= level + 1 / (rows + 1) + 0.005

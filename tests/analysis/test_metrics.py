@@ -133,5 +133,5 @@ def test_outlier_detection_by_hand():
         {"y": "a", "predicted": "a", "split": ["test", "test", "ood", "ood"], "confidence": [-1.0, -2, -2, -3]}
     )
     table.loc[0, "predicted"] = "b"
-    found = analysis.evaluate(table).summary().loc[0, ["ood_auroc", "auroc", "aupr_in", "aupr_out"]]
+    found = analysis.evaluate(table).summary().loc[0, ["ood_auroc", "ood_auroc", "aupr_in", "aupr_out"]]
     assert list(found) == pytest.approx([3.5 / 4, 3.5 / 4, 5 / 6, 5 / 6])

@@ -189,4 +189,4 @@ def test_init_proposes_the_positive_class_calibration_and_cross_for_small_data(t
     )
     said = " ".join(command("plan", "spec.yaml", "--set", "variants.backbone=small_cnn")[1].split())
     assert "20 fits a variant" in said
-    assert "Verdict: expect it to tell variants apart" in said
+    assert "Smallest difference between variants that this study can detect: about" in said

@@ -112,7 +112,7 @@ def test_outliers_are_added_to_a_finished_run_with_no_training(tmp_path):
     before = study.load(tmp_path / "run").predictions()
     rows = before.query("split == 'test'")["id"].unique().astype(int)
     spec["data"]["ood"] = {"arrays": IMAGES[rows]}  # the test images themselves, whose predictions are known
-    assert {stage.kind for stage in run_inline(spec, tmp_path / "run")} == {"extract", "predict"}
+    assert {stage.kind for stage in run_inline(spec, tmp_path / "run")} == {"test"}
     after = study.load(tmp_path / "run").predictions()
     pd.testing.assert_frame_equal(after.query("split != 'ood'").reset_index(drop=True), before)
     np.testing.assert_allclose(

@@ -55,8 +55,8 @@ def test_scores_are_scikit_learns_on_the_known_cells(seed):
 def test_the_share_of_missed_findings_is_controlled_and_not_by_much_more():
     task, missed = TASKS["multilabel"](list("abc")), []
     for seed in range(400):
-        new, threshold = made_up(1000 + seed), task.conformal_threshold(made_up(seed), 0.8)
-        missed.append(1 - task.covers(new, threshold)[task.coverable(new)].mean())
+        new, threshold = made_up(1000 + seed), task.guarantees.conformal_threshold(made_up(seed), 0.8)
+        missed.append(1 - task.guarantees.covers(new, threshold)[task.guarantees.coverable(new)].mean())
     assert 0.16 < np.mean(missed) <= 0.205
 
 
@@ -67,7 +67,7 @@ def test_both_forms_of_the_labels_give_one_study_whose_split_spreads_the_finding
     )
     assert listed.fingerprint() == flagged.fingerprint()
     assert list(listed.data.names) == NAMES
-    assert any("Rare (3)" in note.text for note in listed.findings.warnings)
+    assert any("Rare (3)" in note.text for note in listed.inspection.warnings)
     counts = [listed.data.targets[rows, 1].sum() for _, rows in listed.split.folds]
     assert max(counts) - min(counts) <= 3
 

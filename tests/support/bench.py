@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from search_spaces.geometry import Geometry, Inputs
 from search_spaces.loading import load_spec
 from search_spaces.space import ensemble_space, fit_space, pretraining_settings
 from tests.support.samples import squares
@@ -30,7 +31,8 @@ class Bench:
         self.parts = {"train": np.arange(rows), "validation": rows + np.arange(50), "test": rows + 50 + np.arange(50)}
         inputs, arrays = (table[["sex"]] == "F").to_numpy(np.float32), {}
         for part, index in self.parts.items():
-            arrays |= {f"{part}_index": index, f"{part}_inputs": inputs[index], f"{part}_targets": self.targets[index]}
+            arrays |= {f"{part}_index": index, f"{part}_targets": self.targets[index]}
+            arrays |= Inputs.of(inputs[index]).to_arrays(f"{part}_")
         np.save(folder / "images.npy", images[:, None])
         np.savez(folder / "rows.npz", **arrays)
         self.files = {"images": folder / "images.npy", "rows": folder / "rows.npz", "held_out": folder / "rows.npz"}
@@ -38,13 +40,13 @@ class Bench:
     def params(self, output="linear", backbone="mlp", transfer="none", seed=0, **settings):
         values = fit_space(self.spec, catalogue(), transfer, output).defaults | {"epochs": 12, "batch_size": 16}
         values |= {"lr": 1e-3} | ({"inducing_points": 24} if "inducing_points" in values else {}) | settings
-        blueprint = {
+        network = {
             "task": self.task,
             "width": {"regression": 1, "box": 4, "multilabel": 2}.get(self.task, 3),
-            "shape": (1, 16, 16),
+            "geometry": Geometry("image", 1, 16, 16),
         }
-        blueprint |= {"inputs": 1, "rows": self.rows, "backbone": backbone, "transfer": transfer, "output": output}
-        return {"blueprint": blueprint | {"settings": values}, "objective": self.spec.objective, "seed": seed}
+        network |= {"inputs": 1, "rows": self.rows, "backbone": backbone, "transfer": transfer, "output": output}
+        return {"network": network | {"settings": values}, "objective": self.spec.objective, "seed": seed}
 
     def ensemble_params(self, parent, method, layers, **values):
         defaults = ensemble_space(self.spec, catalogue(), method).defaults

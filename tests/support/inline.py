@@ -43,9 +43,9 @@ def pretend(schedule, work, job):
     score = made_up_score(job)
     if job.kind == "fit" and not all(schedule.handle(work, Step(share, score, 6 * share)) for share in (0.5, 1.0)):
         return
-    for name in (NETWORK, ENCODER, MEMBERS, FEATURES, PREDICTIONS):
+    for name in (NETWORK, ENCODER, MEMBERS, FEATURES, PREDICTIONS, *(f"{n}.npz" for n in range(len(job.models)))):
         schedule.handle(work, Chunk(name, b"", 0, True))
-    schedule.handle(work, StageResult(value=score, part_scores=[score] * 8, seconds=1.0))
+    schedule.handle(work, StageResult(value=score, seconds=1.0))
 
 
 def inline_backend(started, run_stage=execute):

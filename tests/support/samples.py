@@ -4,6 +4,7 @@ import re
 import sys
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pandas as pd
 import yaml
@@ -117,6 +118,20 @@ def write_discs(folder, rows=300):
         "unit": "cm",
         "size": 24,
     }
+
+
+def write_volumes(folder, rows=80, seed=0):
+    """NIfTI files of noise, whose target is their depth in millimetres."""
+    rng, records = np.random.default_rng(seed), []
+    (folder / "images").mkdir(parents=True)
+    for row in range(rows):
+        thickness = round(rng.uniform(1, 3), 2)
+        values = rng.integers(1000, size=(6, 6, 5)).astype(np.int16)
+        nibabel.save(nibabel.Nifti1Image(values, np.diag([1, 1, thickness, 1])), folder / f"images/{row}.nii")
+        records.append({"file": f"{row}.nii", "depth": 5 * thickness, "sex": "FM"[row % 2]})
+    pd.DataFrame(records).to_csv(folder / "labels.csv", index=False)
+    paths = {"labels": str(folder / "labels.csv"), "images": str(folder / "images")}
+    return paths | {"task": "regression", "image": "file", "target": "depth", "slices": 3, "size": 4}
 
 
 def small_spec(data, **blocks):

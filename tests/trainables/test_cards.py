@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import study
+from search_spaces.geometry import Geometry
 from search_spaces.loading import load_spec
 from search_spaces.schema import Resources
 from study.cluster import ray_session
@@ -148,8 +149,8 @@ def test_predictions_turn_tf32_off_and_training_keeps_it(tmp_path, monkeypatch):
 
 
 def test_the_footprint_of_resnet18_is_its_weights_and_its_known_activations(tmp_path):
-    config = ModelConfig(**Bench(tmp_path, "classification").params("linear", "resnet18")["blueprint"])
-    config = ModelConfig(**vars(config) | {"shape": (3, 224, 224)})
+    config = ModelConfig(**Bench(tmp_path, "classification").params("linear", "resnet18")["network"])
+    config = ModelConfig(**vars(config) | {"geometry": Geometry("image", 3, 224, 224)})
     empty, full = (footprint.training_bytes(config, rows) for rows in (0, 100))
     assert empty - footprint.CONTEXT == pytest.approx(footprint.WEIGHT_COPIES * 4 * 11.2e6, rel=0.02)
     # By hand: the input, each convolution's and each ReLU's output, and the pooling's with its 8-byte indices.

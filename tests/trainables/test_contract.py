@@ -42,7 +42,7 @@ def check_model(bench, model):
     )
     assert_same(prediction, reloaded.predict(test))
     images = bench.context({}, images=bench.folder / "images.npy").split("test")
-    alone = [model.predict_images(*images.take(np.array([row]))[:2])[0] for row in range(3)]
+    alone = [model(*images.take(np.array([row]))[:2])[0].to_prediction() for row in range(3)]
     assert_same(prediction.concatenate(alone), prediction[:3])
     return prediction
 

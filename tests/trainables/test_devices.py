@@ -14,7 +14,6 @@ from trainables.ensembles.base import Problem
 from trainables.ensembles.descent import AutogradDescent, LastLayerDescent
 from trainables.extension import registry
 from trainables.messages import ENCODER, NETWORK
-from trainables.models.dropout_passes import thinned
 from trainables.models.network import Network
 from trainables.models.stochastic_layers import StochasticLayers
 from trainables.training.fit import Fit
@@ -39,7 +38,7 @@ class OneDevice(TorchDispatchMode):
 def on_meta(tmp_path, task, output="linear"):
     bench = Bench(tmp_path, task, rows=32, device="meta")
     params, training = bench.params(output, "small_cnn", hidden=[8]), bench.context({}).split("train")
-    return bench, Network(ModelConfig(**params["blueprint"])).place(META), Fold(training, training, AUGMENT), params
+    return bench, Network(ModelConfig(**params["network"])).place(META), Fold(training, training, AUGMENT), params
 
 
 @pytest.mark.parametrize(
@@ -81,7 +80,7 @@ def test_ensemble_steps_stay_on_their_device(tmp_path, monkeypatch, kind, task):
         )
         steps.run(2)
         batch = fold.training.take(np.arange(4))[:2]
-        assert steps.members().device == next(thinned(varied.module, varied.dropout, 2, *batch)).device == META
+        assert steps.members().device == next(varied.dropout.thinned(varied.module, 2, *batch)).device == META
 
 
 def test_the_autoencoder_stays_on_its_device(tmp_path):

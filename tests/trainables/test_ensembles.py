@@ -7,6 +7,7 @@ import torch
 from scipy import special
 
 from search_spaces.augmentation import Augment
+from search_spaces.geometry import Geometry, Inputs
 from trainables.configs import ModelConfig
 from trainables.data.batches import Batches, Rows
 from trainables.data.fold import Fold
@@ -29,9 +30,11 @@ def problem(task, rows, features=2, width=1, layers="1"):
     x = (rng.normal(size=(rows, features)) @ (np.eye(features) + 0.3 / features)).astype(np.float32)
     signal = x @ rng.normal(size=(features, width)) + rng.normal(0, 0.5, (rows, width))
     y = signal.argmax(axis=1) if task == "classification" else signal
-    network = Network(ModelConfig(task, width, (features, 1, 1), 0, rows, "features", "none", "linear", {"hidden": []}))
+    network = Network(
+        ModelConfig(task, width, Geometry("vector", features), 0, rows, "features", "none", "linear", {"hidden": []})
+    )
     network.task.assume_noise([NOISE] * width)
-    batches = Batches(Rows(x, np.arange(rows), np.empty((rows, 0), np.float32), y), torch.device("cpu"))
+    batches = Batches(Rows(x, np.arange(rows), Inputs.of(np.empty((rows, 0))), y), torch.device("cpu"))
     return Problem(StochasticLayers(network, layers), Fold(batches, batches, Augment()), 0, Monitor(), iter(())), x, y
 
 
@@ -131,7 +134,7 @@ def test_laplace_inverts_autograds_hessian_for_classes():
 
 def test_confidences_follow_their_definitions_in_any_chunks():
     logits = torch.randn(7, 20, 4, generator=torch.Generator().manual_seed(0))
-    found = Classification(4).summarise(lambda: logits.split(3))
+    found = Classification(4).summarise(lambda: logits.split(3)).to_prediction()
     p = special.softmax(logits.double().numpy(), axis=2)
     predicted = p.mean(axis=0).argmax(axis=1)
     votes = (p.argmax(axis=2)[:, :, None] == np.arange(4)).mean(axis=0)
@@ -142,7 +145,7 @@ def test_confidences_follow_their_definitions_in_any_chunks():
 
 
 def test_the_spread_survives_probabilities_that_round_to_one():
-    found = Classification(2).summarise(lambda: [torch.tensor([[[50.0, 0]], [[60.0, 0]]])])
+    found = Classification(2).summarise(lambda: [torch.tensor([[[50.0, 0]], [[60.0, 0]]])]).to_prediction()
     assert -found.confidence_std[0] == pytest.approx((np.exp(-50) - np.exp(-60)) / 2, rel=1e-6, abs=0)
 
 
@@ -153,7 +156,7 @@ def test_memory_is_bounded_at_a_thousand_classes_and_samples(tmp_path):
     with (tmp_path / "members").open("wb") as file:
         for chunk in chains.Sgld(values).members(own):
             file.write(chunk.numpy().data)
-    members = np.memmap(tmp_path / "members", np.float32, "r").reshape(1000, -1)
+    members = torch.from_numpy(np.memmap(tmp_path / "members", np.float32, "c")).view(1000, -1)
     before, peak, summarise = psutil.Process().memory_info().rss, [0], own.varied.task.summarise
 
     def watched(chunks):
@@ -165,5 +168,5 @@ def test_memory_is_bounded_at_a_thousand_classes_and_samples(tmp_path):
     with torch.no_grad():
         batch = own.fold.validation.take(np.arange(512))[:2]
         found = own.varied.task.summarise(lambda: own.varied.outputs(members, 1, *batch))
-    assert found.log_probabilities.shape == (512, 1000)
+    assert found.logs.shape == (512, 1000)
     assert max(peak) - before < 2**30  # members x rows x classes alone would take 4 GiB in float64

@@ -10,6 +10,7 @@ import torch
 import transformers
 
 import study
+from search_spaces.geometry import Geometry
 from search_spaces.loading import load_spec
 from study.planning.plan import make_plan
 from tests.support.inline import run_inline
@@ -40,7 +41,7 @@ def saved(folder, kind):
 
 def encoder_of(name, folder, shape):
     architecture = hub.read_architecture(name, folder)
-    encoder = Encoder(name, shape, frozen=True, architecture=architecture)
+    encoder = Encoder(name, Geometry("image", *shape), frozen=True, architecture=architecture)
     encoder.load_imagenet(weights.for_transfer(name, shape, folder, architecture))
     return encoder
 
@@ -132,7 +133,7 @@ def test_small_images_are_enlarged_and_no_edge_is_dropped(name, transfer, side, 
     enlarged = enlarged_size((1, side, side), transfer, patch_sizes(backbones.build(name, (3, 224, 224))))
     assert (enlarged or (side, side)) == (seen, seen)
     images = torch.rand(1, 1, side, side, requires_grad=True)
-    encoder = Encoder(name, (1, side, side), enlarged=enlarged).eval()
+    encoder = Encoder(name, Geometry("image", 1, side, side), enlarged=enlarged).eval()
     for parameter in encoder.parameters():  # timm starts some branches at zero
         torch.nn.init.normal_(parameter, std=0.1)
     encoder(images).square().sum().backward()
@@ -140,13 +141,13 @@ def test_small_images_are_enlarged_and_no_edge_is_dropped(name, transfer, side, 
     assert images.grad[0, 0, :, -1].any()
 
 
-def test_the_classic_recipe_enlarges_nothing(tmp_path):
+def test_every_recipe_enlarges_alike(tmp_path):
     spec = small_spec(write_data(tmp_path) | {"size": 40}, variants={"backbone": "test_convnext"})
     sizes = [
         make_plan(load_spec(spec | {"recipe": each})).backbones["test_convnext", "none"].enlarged
         for each in ("classic", "fast")
     ]
-    assert sizes == [(), (64, 64)]
+    assert sizes == [(64, 64), (64, 64)]
 
 
 @pytest.mark.long

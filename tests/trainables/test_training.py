@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from search_spaces.augmentation import Augment
 from search_spaces.common.errors import InputError
+from search_spaces.geometry import Geometry
 from tests.support.bench import Bench
 from trainables.data.augment import augment
 from trainables.data.batches import shuffled
@@ -151,7 +152,7 @@ def test_map_at_r_agrees_with_pytorch_metric_learning(monkeypatch):
     ],
 )
 def test_any_backbone_has_a_decoder_of_its_size_and_sites_for_dropout(name, shape, sites):
-    encoder = Encoder(name, shape)
+    encoder = Encoder(name, Geometry("image", *shape))
     assert Decoder(encoder.width, encoder.backbone.widths, shape)(encoder(torch.rand(2, *shape))).shape == (2, *shape)
     assert len(encoder.backbone.dropout_sites) == sites
 

@@ -10,12 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from search_spaces.augmentation import Augment
+from search_spaces.geometry import WHITE
 from trainables.data import tiles
 
-WHITE = 255.0
 
-
-def augment(images: Tensor, options: Augment, tile_height: int = 0) -> tuple[Tensor, Tensor]:
+def augment(images: Tensor, options: Augment) -> tuple[Tensor, Tensor]:
     """The changed images, and (rows, 2, 3) maps from the new position of a point to its old one, both in -1..1.
 
     All views or slices of a case get the same change.
@@ -27,7 +26,7 @@ def augment(images: Tensor, options: Augment, tile_height: int = 0) -> tuple[Ten
         maps.append(own)
         return _shade(moved.float(), options) if options.shades else moved
 
-    return tiles.each_changed(images, tile_height, change, alike=True), maps[0]
+    return tiles.each_changed(images, change, alike=True), maps[0]
 
 
 def _signed(images: Tensor, options: Augment) -> Tensor:

@@ -10,42 +10,69 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-PREDICTION_PIXELS = 2**19  # in one batch without gradients: 128 images of 64 x 64
+from search_spaces.geometry import ArrayInputs, Inputs
+
+# A batch without gradients has about so many pixels, which is 128 images of 64 x 64, within these numbers of images.
+PREDICTION_PIXELS, FEWEST_PREDICTED, MOST_PREDICTED = 2**19, 16, 1024
 CARD_SHARE = 0.1  # of a card's free memory that one trial may fill with images
+TensorInputs = Inputs[Tensor]
 
 
 @dataclass(frozen=True)
 class Rows:
     """Some rows of a data set. `images` is the whole set's array, often a memory map, and `index` picks from it.
 
-    Feature vectors (N, D) may stand in for the images (N, C, H, W). Held-out rows come without `targets`.
+    Extracted features (N, D) may stand in for the examples (N, *geometry.shape). Held-out rows have zeros as `targets`.
     """
 
     images: NDArray[Any]
     index: NDArray[np.int64]
-    inputs: NDArray[np.float32]  # (rows, extra columns)
-    targets: NDArray[Any]  # as they are learned
-    scaled: bool = False  # so they are in pixels, and the last input is the length of one
+    inputs: ArrayInputs
+    targets: NDArray[Any]  # as they are learned: a length in the model's pixels
+
+    @property
+    def scaled(self) -> bool:
+        return self.inputs.pixel_length.shape[1] > 0
 
     @property
     def truths(self) -> NDArray[Any]:
         """The targets in the user's units."""
-        return self.targets * self.inputs[:, -1:] if self.scaled else self.targets
+        return self.targets * self.inputs.pixel_length if self.scaled else self.targets
 
     def __len__(self) -> int:
         return len(self.index)
 
 
+def are_features(batch: Any) -> bool:
+    """Whether an earlier stage has extracted these from the examples."""
+    return batch.ndim == 2
+
+
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     """A fresh array as a tensor on the device, without waiting for the device."""
     tensor = torch.from_numpy(array)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    if device.type == "cuda":
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=True)
 
 
-def prediction_rows(shape: tuple[int, ...]) -> int:
-    """The size of a batch without gradients, for an array of this shape."""
-    tiles = max(shape[2] // shape[3], 1) if len(shape) == 4 else 1
-    return min(max(PREDICTION_PIXELS // math.prod(shape[2:]), 16 // tiles, 1), 1024)
+def as_tensors(inputs: ArrayInputs, device: torch.device | None = None) -> TensorInputs:
+    return inputs.map(lambda part: torch.tensor(part, dtype=torch.float32, device=device))
+
+
+def joined(inputs: TensorInputs) -> Tensor:
+    """As `Inputs.joined`, for tensors. ONNX cannot join a part that has no columns."""
+    parts = [part for part in inputs.parts if part.shape[1]]
+    return torch.cat(parts, dim=1) if parts else inputs.columns
+
+
+def prediction_rows(example_shape: tuple[int, ...]) -> int:
+    """The size of a batch without gradients, for features (D,), images (C, H, W) or tiles (T, C, H, W)."""
+    if len(example_shape) == 1:
+        return MOST_PREDICTED
+    *tiles, _, height, width = example_shape
+    images = max(PREDICTION_PIXELS // (height * width), FEWEST_PREDICTED)
+    return min(max(images // math.prod(tiles), 1), MOST_PREDICTED)
 
 
 class Batches:
@@ -54,9 +81,9 @@ class Batches:
     def __init__(self, rows: Rows, device: torch.device) -> None:
         self.rows, self.device = rows, device
         self._images = np.asarray(rows.images)  # a plain view: slicing a np.memmap is slower
-        self.inputs = torch.tensor(rows.inputs, dtype=torch.float32, device=device)
-        real = rows.targets.dtype.kind == "f"
-        self.targets = torch.tensor(rows.targets, dtype=torch.float32 if real else torch.int64, device=device)
+        self.inputs = as_tensors(rows.inputs, device)
+        are_numbers = rows.targets.dtype.kind == "f"
+        self.targets = torch.tensor(rows.targets, dtype=torch.float32 if are_numbers else torch.int64, device=device)
         size = len(rows) * self._images[:1].nbytes
         fits = device.type == "cuda" and size < CARD_SHARE * torch.cuda.mem_get_info(device)[0]
         self._resident = torch.from_numpy(self._images[rows.index]).to(device) if fits else None
@@ -64,30 +91,30 @@ class Batches:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, positions: NDArray[np.int64]) -> tuple[Tensor, Tensor, Tensor]:
+    def take(self, positions: NDArray[np.int64]) -> tuple[Tensor, TensorInputs, Tensor]:
         """Images, inputs and targets. They are copies, so the caller may write to them."""
         where = upload(positions, self.device)
         if self._resident is None:
-            images = upload(self._images.take(self.rows.index[positions], axis=0), self.device)
+            images = upload(self._images[self.rows.index[positions]], self.device)
         else:
             images = self._resident[where]
         return images, self.inputs[where], self.targets[where]
 
     def sample(self, most: int) -> "Batches":
-        """Evenly spaced rows."""
+        """At most so many evenly spaced rows."""
         rows, picked = self.rows, slice(None, None, math.ceil(len(self) / most))
-        return Batches(
-            replace(rows, index=rows.index[picked], inputs=rows.inputs[picked], targets=rows.targets[picked]),
-            self.device,
-        )
+        fewer = replace(rows, index=rows.index[picked], inputs=rows.inputs[picked], targets=rows.targets[picked])
+        return Batches(fewer, self.device)
 
-    def in_order(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def in_order(self) -> Iterator[tuple[Tensor, TensorInputs]]:
         """Images and inputs of all rows, in batches sized for prediction."""
-        size = prediction_rows(self._images.shape)
+        size = prediction_rows(self._images.shape[1:])
         for start in range(0, len(self), size):
-            yield self.take(np.arange(start, min(start + size, len(self))))[:2]
+            images, inputs, _ = self.take(np.arange(start, min(start + size, len(self))))
+            yield images, inputs
 
 
 def shuffled(rows: int, batch_size: int, rng: np.random.Generator) -> list[NDArray[np.int64]]:
     """One epoch in batches of nearly equal size, as a last batch of one row would break BatchNorm."""
-    return np.array_split(rng.permutation(rows), max(min(math.ceil(rows / batch_size), rows // 2), 1))
+    batches = min(math.ceil(rows / batch_size), rows // 2)
+    return np.array_split(rng.permutation(rows), max(batches, 1))

@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from analysis.records import UNCHANGED
+from search_spaces.geometry import WHITE
 from trainables.data import tiles
-from trainables.data.augment import WHITE, blurred
+from trainables.data.augment import blurred
 
 
 def _blur(images: Tensor, deviation: float, rng: np.random.Generator) -> Tensor:
@@ -35,7 +36,8 @@ def _contrast(images: Tensor, factor: float, rng: np.random.Generator) -> Tensor
 def _jpeg(images: Tensor, quality: float, rng: np.random.Generator) -> Tensor:
     saved = []
     for pixels in images.byte().permute(0, 2, 3, 1).squeeze(3).numpy():
-        Image.fromarray(pixels).save(file := io.BytesIO(), "jpeg", quality=round(quality))
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "jpeg", quality=round(quality))
         saved.append(np.atleast_3d(np.asarray(Image.open(file))))
     return torch.from_numpy(np.stack(saved)).permute(0, 3, 1, 2).float()
 
@@ -56,14 +58,12 @@ _STEPS: dict[str, tuple[Callable[[Tensor, float, np.random.Generator], Tensor], 
 }
 
 
-def degrade(images: NDArray[np.uint8], how: str, rng: np.random.Generator, tile_height: int = 0) -> NDArray[np.uint8]:
+def degrade(images: NDArray[np.uint8], how: str, rng: np.random.Generator) -> NDArray[np.uint8]:
     """`how` is a value of SEVERITIES. It runs on the processor, so that every device gets the same images."""
     if how == UNCHANGED:
         return images
     name, severity = how.split()
     change, strengths = _STEPS[name]
     whole = torch.tensor(images, dtype=torch.float32)
-    changed = tiles.each_changed(
-        whole, tile_height, lambda each: change(each, strengths[int(severity) - 1], rng), alike=False
-    )
+    changed = tiles.each_changed(whole, lambda batch: change(batch, strengths[int(severity) - 1], rng), alike=False)
     return changed.round().clamp(0, WHITE).byte().contiguous().numpy()

@@ -1,4 +1,4 @@
-"""A case's views, or a volume's slices. They lie one under the other in one image, and an absent view is black."""
+"""Batches of cases or volumes: (rows, tiles, channels, height, width), in which an absent view is black."""
 
 from collections.abc import Callable
 
@@ -6,21 +6,19 @@ import torch
 from torch import Tensor
 
 
-def split(images: Tensor, height: int) -> Tensor:
-    """(rows, tiles, channels, height, width)."""
-    return images.unflatten(2, (-1, height)).transpose(1, 2)
+def present(examples: Tensor) -> Tensor:
+    """(rows, tiles): which are not black. A case has its first view, even if that is black."""
+    has_content = examples.flatten(2).amax(2) > 0
+    first = has_content[:, :1] | ~has_content.any(1, keepdim=True)
+    return torch.cat([first, has_content[:, 1:]], dim=1)
 
 
-def present(tiles: Tensor) -> Tensor:
-    """(rows, tiles), for the result of `split`. A case has its first view, even if that is black."""
-    found = tiles.flatten(2).amax(2) > 0
-    return torch.cat([found[:, :1] | ~found.any(1, keepdim=True), found[:, 1:]], dim=1)
+def each_changed(examples: Tensor, change: Callable[[Tensor], Tensor], alike: bool) -> Tensor:
+    """Applies `change`, which maps (rows, channels, height, width) to the same, to a batch with or without tiles.
 
-
-def each_changed(images: Tensor, height: int, change: Callable[[Tensor], Tensor], alike: bool) -> Tensor:
-    """`change` maps a batch of images to another. With `alike`, a row's tiles reach it as the channels of one."""
-    if height in (0, images.shape[2]):
-        return change(images)
-    tiles = split(images, height)
-    changed = change(tiles.flatten(1, 2) if alike else tiles.flatten(0, 1)).reshape(tiles.shape)
-    return (changed * present(tiles)[:, :, None, None, None]).transpose(1, 2).flatten(2, 3)
+    With `alike`, a row's tiles reach it as the channels of one image. Black tiles stay black.
+    """
+    if examples.ndim == 4:
+        return change(examples)
+    images = examples.flatten(1, 2) if alike else examples.flatten(0, 1)
+    return change(images).reshape(examples.shape) * present(examples)[:, :, None, None, None]

@@ -15,7 +15,6 @@ from trainables.extension import registry
 from trainables.extension.caller_methods import CallerMethod
 
 _PREFIX = "study_plugin_"
-imported: set[tuple[str, str]] = set()  # the kind and name of each method that a plug-in file registered by an import
 
 
 @dataclass(frozen=True)
@@ -63,17 +62,9 @@ def _unload(module: str) -> None:
     del sys.modules[module]
 
 
-def _registered() -> set[tuple[str, str]]:
-    return {
-        (kind, name)
-        for kind in registry.METHOD_KINDS
-        for name, each in registry.methods(kind).items()
-        if not origin(each)
-    }
-
-
 def _load(plugin: Plugin) -> None:
-    before = _registered()  # this also loads the built-in names first, so that a clash is blamed on the plug-in
+    for kind in registry.METHOD_KINDS:
+        registry.methods(kind)  # the built-in names come first, so that a clash is blamed on the plug-in
     module = sys.modules[plugin.module] = types.ModuleType(plugin.module)
     linecache.cache[plugin.name] = (len(plugin.source), None, plugin.source.splitlines(True), plugin.name)
     try:
@@ -83,4 +74,3 @@ def _load(plugin: Plugin) -> None:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == plugin.name]
         line = lines[-1] if lines else getattr(error, "lineno", "?")
         raise InputError(f"{plugin.name}, line {line}: {type(error).__name__}: {error}") from error
-    imported.update(_registered() - before)

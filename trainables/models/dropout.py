@@ -1,6 +1,7 @@
 """Dropout that can also be sampled at prediction time, with results that do not depend on the batch."""
 
 import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainables.data.batches import upload
+from trainables.data.batches import TensorInputs, upload
+
+Forward = Callable[[Tensor, TensorInputs], Tensor]
 
 
 def _uniform(seed: list[int], shape: tuple[int, ...]) -> NDArray[np.float32]:
@@ -28,14 +31,31 @@ class Dropout:
     """
 
     def __init__(self, rate: float, after: list[nn.Module], before: list[nn.Module]) -> None:
-        self.rate, self.sites = rate, [*after, *before]
-        self.training = self.has_dropped = False
+        self.rate = rate
+        self.training = False
         self.draw: int | None = None
         self.together = 0
         for site, module in enumerate(after):
             module.register_forward_hook(lambda _, __, result, site=site: self._drop(result, site))
         for site, module in enumerate(before, start=len(after)):
             module.register_forward_pre_hook(lambda _, given, site=site: self._drop(given[0], site))
+
+    def thinned(self, network: Forward, passes: int, values: Tensor, inputs: TensorInputs) -> Iterator[Tensor]:
+        """The outputs of the first `passes` thinned networks, in chunks of (passes, rows, outputs)."""
+        try:
+            if torch.compiler.is_exporting():  # a loop would put the whole network into the graph for each pass
+
+                def repeated(batch: Tensor) -> Tensor:
+                    return batch.repeat(passes, *[1] * (batch.ndim - 1))
+
+                self.together = passes
+                yield network(repeated(values), inputs.map(repeated)).unflatten(0, (passes, -1))
+            else:
+                for draw in range(passes):
+                    self.draw = draw
+                    yield network(values, inputs)[None]
+        finally:
+            self.draw, self.together = None, 0
 
     def _kept(self, draw: int, site: int, values: Tensor) -> NDArray[np.bool_]:
         return _uniform([draw, site], values.shape[1:]) >= self.rate
@@ -51,7 +71,6 @@ class Dropout:
             return (copies * torch.tensor(masks, device=values.device) / (1 - self.rate)).flatten(0, 1)
         if self.draw is None:
             return values
-        self.has_dropped = True
         kept = self._kept(self.draw, site, values)
         # In the layout of one row, as a product of mixed layouts is several times slower.
         return values * torch.empty_like(values[:1]).copy_(upload(kept, values.device)).div_(1 - self.rate)

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from analysis.predictions import Floats
+from search_spaces.geometry import WHITE, Geometry
 from trainables.configs import ModelConfig
 from trainables.data import tiles
-from trainables.data.batches import Rows, prediction_rows
-from trainables.models.backbone import Shape
+from trainables.data.batches import Rows, are_features, prediction_rows
 from trainables.models.backbones import build
 from trainables.models.precision import computing_in
 
@@ -27,29 +27,33 @@ class Encoder(nn.Module):
     std: Tensor
 
     def __init__(
-        self, name: str, shape: Shape, frozen: bool = False, enlarged: tuple[int, ...] = (), architecture: str = ""
+        self,
+        name: str,
+        geometry: Geometry,
+        frozen: bool = False,
+        enlarged: tuple[int, ...] = (),
+        architecture: str = "",
     ) -> None:
         super().__init__()
-        self.backbone = build(name, (shape[0], *(enlarged or shape[1:])), architecture)
-        self.frozen, self.enlarged, self.precision = frozen, enlarged, torch.float32
-        self.height, self.tiled, self.may_lack_tiles = shape[1], False, False
+        size = enlarged or (geometry.height, geometry.width)
+        self.backbone = build(name, (geometry.channels, *size), architecture)
+        self.geometry, self.frozen, self.enlarged = geometry, frozen, enlarged
+        self.precision = torch.float32
         self.register_buffer("mean", torch.zeros(self.backbone.channels, 1, 1))
         self.register_buffer("std", torch.ones(self.backbone.channels, 1, 1))
         with torch.no_grad():
-            self.width: int = self.eval()(torch.zeros(1, *shape)).shape[1]
+            self.width: int = self.eval().of_each(torch.zeros(1, *geometry.tile_shape)).shape[1]
         self.requires_grad_(not frozen)
         self.train()
 
     @classmethod
     def of(cls, config: ModelConfig) -> Self:
-        encoder = cls(config.backbone, config.tile, config.transfer == "frozen", config.enlarged, config.architecture)
-        encoder.tiled, encoder.may_lack_tiles = bool(config.views or config.slices), bool(config.views)
-        return encoder
+        return cls(config.backbone, config.geometry, config.transfer == "frozen", config.enlarged, config.architecture)
 
     def load_imagenet(self, weights: Mapping[str, Tensor]) -> None:
         """With the normalisation that those weights expect."""
         self.backbone.body.load_state_dict(weights)
-        self._normalise_by(*(255 * np.array(values)[: len(self.mean)] for values in self.backbone.statistics))
+        self._normalise_by(*(WHITE * np.array(values)[: len(self.mean)] for values in self.backbone.statistics))
 
     def adapt(self, rows: Rows) -> None:
         """Normalise by the training rows."""
@@ -65,38 +69,42 @@ class Encoder(nn.Module):
     def train(self, mode: bool = True) -> "Encoder":
         return super().train(mode and not self.frozen)
 
-    def _present(self, split: Tensor) -> Tensor:
-        return tiles.present(split) if self.may_lack_tiles else split.new_ones(split.shape[:2], dtype=torch.bool)
+    def _present(self, examples: Tensor) -> Tensor:
+        """(rows, tiles). A volume has all its slices, even black ones."""
+        if self.geometry.has_views:
+            return tiles.present(examples)
+        return examples.new_ones(examples.shape[:2], dtype=torch.bool)
 
-    def single_images(self, images: Tensor) -> Tensor:
-        """A batch of all views or slices."""
-        return (split := tiles.split(images, self.height))[self._present(split)] if self.tiled else images
+    def single_images(self, examples: Tensor) -> Tensor:
+        """A batch of all images, views or slices that are present."""
+        return examples[self._present(examples)] if self.geometry.is_tiled else examples
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, examples: Tensor) -> Tensor:
         """(rows, width). With tiles it is (rows, tiles x (width + 1)): each one's features, and 1 if present."""
-        if images.ndim == 2:  # features that an earlier stage extracted
-            return images
-        if not self.tiled:
-            return self.of_each(images)
-        present = self._present(split := tiles.split(images, self.height))
+        if are_features(examples):
+            return examples
+        if not self.geometry.is_tiled:
+            return self.of_each(examples)
+        present = self._present(examples)
         if torch.compiler.is_exporting():  # a graph's shapes cannot depend on which tiles are absent
-            features = functional.pad(self.of_each(split.flatten(0, 1)), (0, 1), value=1.0)
+            features = functional.pad(self.of_each(examples.flatten(0, 1)), (0, 1), value=1.0)
             return (features.unflatten(0, present.shape) * present[:, :, None]).flatten(1)
-        features = functional.pad(self.of_each(split[present]), (0, 1), value=1.0)
+        features = functional.pad(self.of_each(examples[present]), (0, 1), value=1.0)
         return features.new_zeros(*present.shape, self.width + 1).index_put((present,), features).flatten(1)
 
     def averaged(self, encoded: Tensor) -> Tensor:
-        """(rows, width), from the result of `forward`."""
-        if not self.tiled:
+        """(rows, width): the mean over the tiles that are present, from the result of `forward`."""
+        if not self.geometry.is_tiled:
             return encoded
         sums = encoded.unflatten(1, (-1, self.width + 1)).sum(1)
         return sums[:, :-1] / sums[:, -1:]
 
     def of_each(self, images: Tensor) -> Tensor:
-        may_split = self.enlarged and not (self.training or torch.compiler.is_exporting())
-        if may_split and len(images) > (most := prediction_rows((0, 0, *self.enlarged))):
-            return torch.cat([self.of_each(part) for part in images.split(most)])  # it was sized for the small images
+        """(images, width), from a batch without tiles."""
         if self.enlarged:
+            most = prediction_rows((self.geometry.channels, *self.enlarged))
+            if not (self.training or torch.compiler.is_exporting()) and len(images) > most:
+                return torch.cat([self.of_each(part) for part in images.split(most)])  # it was sized for small images
             images = functional.interpolate(images.float(), self.enlarged, mode="bilinear")
         # Grey images broadcast to the three channels of an ImageNet backbone.
         pixels = ((images.float() - self.mean) / self.std).contiguous(memory_format=torch.channels_last)

@@ -1,49 +1,52 @@
 """A trained network, its ensemble's members and its constant noise, as one model that predicts, saves and loads."""
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from analysis.predictions import Prediction
-from search_spaces.catalogue import with_neutral
 from trainables.configs import EnsembleConfig, FittedConfig
-from trainables.data.batches import Batches
+from trainables.data.batches import Batches, TensorInputs
 from trainables.errors import TrainingError
+from trainables.estimates.base import Estimate, Members
 from trainables.extension import registry
 from trainables.models import weights
-from trainables.models.dropout_passes import thinned
 from trainables.models.network import Network
 from trainables.models.precision import predicting
 from trainables.models.stochastic_layers import StochasticLayers
-from trainables.tasks.base import Members, to_numpy
+from trainables.tasks import Task
 
 KEPT_VALUES = 2**25  # members' outputs are kept for the second pass up to this size, and else computed again
 
 
 def build_ensemble(config: EnsembleConfig) -> Any:
-    method = registry.methods("ensemble")[config.method]
-    return method(with_neutral(config.values, method.settings))
+    return registry.methods("ensemble")[config.method](config.values)
 
 
-class FittedModel:
-    """Every prediction comes from one of these: of validation rows, of test rows, and of an exported model."""
+class FittedModel(nn.Module):
+    """One fold's model. Every prediction comes from one: of validation and test rows, and of an exported model."""
+
+    members: Tensor  # (members, weights). They stay on the CPU or on disk, unless the whole module is moved.
 
     def __init__(self, network: Network, ensemble: EnsembleConfig | None = None, noise: Sequence[float] = ()) -> None:
-        self.network, self.task, self.ensemble, self.noise = network.eval(), network.task, ensemble, list(noise)
+        super().__init__()
+        self.network, self.ensemble, self.noise = network.eval(), ensemble, list(noise)
         self.passes = network.output.passes
         self.calibration: list[float] = []
         self.measures_distance = True  # if its network can
-        self.members = np.empty((1, 0), np.float32)  # (members, weights)
+        self.tail = 0  # how many dense layers the members have, unless they are whole networks
+        self.register_buffer("members", torch.empty(1, 0))
         if ensemble:
             self.method = build_ensemble(ensemble)
             self.varied = StochasticLayers(network, ensemble.layers, self.method.dropout_rate)
             self.passes = self.method.passes
+            self.tail = 0 if ensemble.layers == "all" else int(ensemble.layers)
 
     @classmethod
     def load(cls, config: FittedConfig, tensors: Mapping[str, Tensor], device: torch.device) -> Self:
@@ -53,7 +56,7 @@ class FittedModel:
         model = cls(network.place(device), config.ensemble, config.noise)
         model.calibration = config.calibration
         if "members" in tensors:
-            model.members = tensors["members"].numpy()
+            model.members = tensors["members"]
         return model
 
     @classmethod
@@ -65,7 +68,12 @@ class FittedModel:
         return model
 
     def map_members(self, path: Path) -> None:
-        self.members = np.memmap(path, np.float32, "r").reshape(-1, len(self.varied.flat()))
+        mapped = np.memmap(path, np.float32, "c")  # copy on write, as torch has no read-only tensors
+        self.members = torch.from_numpy(mapped).view(-1, len(self.varied.flat()))
+
+    @property
+    def task(self) -> Task:
+        return self.network.task
 
     @property
     def config(self) -> FittedConfig:
@@ -74,82 +82,98 @@ class FittedModel:
         )
 
     def tensors(self) -> dict[str, Tensor]:
-        members = {"members": torch.tensor(self.members)} if self.ensemble else {}
-        return weights.prefixed("network/", self.network.state_dict()) | members
+        tensors = weights.prefixed("network/", self.network.state_dict())
+        if self.ensemble:
+            tensors["members"] = self.members
+        return tensors
 
     @property
     def ranks_cases(self) -> bool:
         """Whether its uncertainty can differ between images."""
-        return (
-            self.network.output.learns_noise or len(self.members) * self.passes * max(self.network.output.draws, 1) > 1
-        )
+        output = self.network.output
+        return output.learns_noise or len(self.members) > 1 or self.passes > 1 or output.draws > 1
 
-    @predicting()
-    def predict_images(self, images: Tensor, inputs: Tensor, pooled: Tensor | None = None) -> tuple[Prediction, Tensor]:
-        """One batch's prediction, and its pooled features, which spare a second pass where the encoder is fixed.
+    def forward(self, images: Tensor, inputs: TensorInputs, pooled: Tensor | None = None) -> tuple[Estimate, Tensor]:
+        """One batch's estimate, and its pooled features.
 
         `pooled` gives those features, if another model with the same encoder has made them.
         """
-        features = pooled = self.network.encoder(images) if pooled is None else pooled
-        if self.ensemble and self.ensemble.layers != "all":
-            features = self.network.latent(pooled, inputs, int(self.ensemble.layers))
-        elif (self.ensemble or self.network.output.dropout_rate) and not self.network.encoder.frozen:
-            features = images
-        return self._finished(self._predict_batch(features, inputs, pooled), inputs), pooled
-
-    def _finished(self, prediction: Prediction, inputs: Tensor) -> Prediction:
-        """From the units that the network learned in, and with all that validation rows added."""
-        noisy = self.task.with_constants(prediction, self.noise)
-        if self.network.config.scaled:
-            lengths = to_numpy(self.network.pixel_lengths(inputs))
-            noisy = type(noisy)(*(values * lengths for values in vars(noisy).values()))
-        return noisy.softened(self.calibration) if self.calibration else noisy
-
-    @torch.no_grad()
-    def predict(self, batches: Batches) -> Prediction:
-        """The batches hold what an extract stage made, where the model has one, and else images."""
-        return self._finished(self._predict_all(batches), batches.inputs)
+        network = self.network
+        if pooled is None:
+            pooled = network.encoder(images)
+        if self.tail:
+            values = network.latent(pooled, inputs, self.tail)
+        elif (self.ensemble or network.output.dropout_rate) and not network.encoder.frozen:
+            values = images  # each member or pass has an encoder of its own
+        else:
+            values = pooled
+        return self._finished(self._estimate(values, inputs, pooled), inputs), pooled
 
     @predicting()
-    def _predict_all(self, batches: Batches) -> Prediction:
-        parts = [self._predict_batch(features, inputs) for features, inputs in batches.in_order()]
-        prediction = parts[0].concatenate(parts)
-        if not all(np.isfinite(values).all() for values in vars(prediction).values()):
-            raise TrainingError("the predictions are not finite; try a lower rate")
-        return prediction
+    def predict(self, batches: Batches) -> Prediction:
+        """The batches hold what an extract stage made, where the model has one, and else images."""
+        return finite_prediction(self._finished(self._estimate_all(batches), batches.inputs))
 
+    @predicting()
     def calibrate(self, validation: Batches) -> Prediction:
-        """Fit the constant noise of a model that learns none. Returns the validation prediction with it."""
-        self.noise = []
-        prediction = self._predict_all(validation)
+        """Fits the constant noise of a model that learns none. Returns the validation prediction with it."""
+        estimate = self._estimate_all(validation)
         if not self.network.output.learns_noise:
-            self.noise = self.task.fit_constants(prediction, validation.rows.targets)
-        return self._finished(prediction, validation.inputs)
+            self.noise = self.task.fit_constants(finite_prediction(estimate), validation.rows.targets)
+        return finite_prediction(self._finished(estimate, validation.inputs))
 
-    def _predict_batch(self, features: Tensor, inputs: Tensor, pooled: Tensor | None = None) -> Prediction:
-        network = self.network
+    def _estimate_all(self, batches: Batches) -> Estimate:
+        return self.task.estimate_type.joined([self._estimate(values, inputs) for values, inputs in batches.in_order()])
 
-        @functools.cache
-        def latent() -> Tensor:
-            if self.ensemble and self.ensemble.layers != "all":
-                return network.hidden[len(network.hidden) + 1 - int(self.ensemble.layers) :](features)
-            return network.latent(features if pooled is None else pooled, inputs)
+    def _estimate(self, values: Tensor, inputs: TensorInputs, pooled: Tensor | None = None) -> Estimate:
+        """Mixes the members, passes or draws. `values` is what those take: images, or features."""
+        network, output = self.network, self.network.output
+        in_passes = bool(output.dropout_rate) or self.passes > 1
+        distance = network.distance if self.measures_distance else None
+        latent: Any = None
+        if distance is not None or output.learns_noise or not (self.ensemble or in_passes):
+            latent = self._latent(values if self.tail or pooled is None else pooled, inputs)
 
         if self.ensemble:
-            prediction = self.task.summarise(
-                _kept(lambda: self.varied.outputs(self.members, self.passes, features, inputs))
-            )
-        elif network.output.learns_noise:
-            prediction = self.task.decode(network.output(latent()))
-        elif network.output.dropout_rate or self.passes > 1:
-            prediction = self.task.summarise(
-                _kept(lambda: thinned(network, network.dropout, self.passes, features, inputs))
+            members = partial(self.varied.outputs, self.members, self.passes, values, inputs)
+            estimate = self.task.summarise(_kept(members))
+        elif output.learns_noise:
+            estimate = self.task.decode(output(latent))
+        elif in_passes:
+            estimate = self.task.summarise(
+                _kept(partial(network.dropout.thinned, network, self.passes, values, inputs))
             )
         else:
-            prediction = self.task.summarise(_kept(lambda: network.output.sample(latent())))
-        if network.distance is None or not self.measures_distance:
-            return prediction
-        return replace(prediction, confidence_distance=-to_numpy(network.distance(latent())))  # type: ignore[type-var]
+            estimate = self.task.summarise(_kept(partial(output.sample, latent)))
+        if distance is None:
+            return estimate
+        return replace(estimate, distance=distance(latent))  # type: ignore[type-var]
+
+    def _latent(self, values: Tensor, inputs: TensorInputs) -> Tensor:
+        """What the trained network's own output layer takes in."""
+        if not self.tail:
+            return self.network.latent(values, inputs)
+        hidden = list(self.network.hidden)
+        for layer in hidden[len(hidden) + 1 - self.tail :]:
+            values = layer(values)
+        return values
+
+    def _finished(self, estimate: Estimate, inputs: TensorInputs) -> Estimate:
+        """In the user's units, with the noise and the calibration that validation rows gave."""
+        if self.noise:
+            estimate = estimate.with_constants(self.noise)
+        if self.network.config.geometry.scaled:
+            estimate = estimate.moved(self.network.pixel_length(inputs).double())
+        if self.calibration:
+            estimate = estimate.softened(self.calibration)
+        return estimate
+
+
+def finite_prediction(estimate: Estimate) -> Prediction:
+    prediction = estimate.to_prediction()
+    if not all(np.isfinite(values).all() for values in vars(prediction).values()):
+        raise TrainingError("the predictions are not finite; try a lower rate")
+    return prediction
 
 
 def _kept(members: Members) -> Members:
@@ -162,7 +186,8 @@ def _kept(members: Members) -> Members:
             return
         chunks, size = [], 0
         for chunk in members():
-            size += chunk.numel()
+            if not torch.compiler.is_exporting():  # a graph has no sizes, and keeps all
+                size += chunk.numel()
             if size <= KEPT_VALUES:
                 chunks.append(chunk)
             yield chunk

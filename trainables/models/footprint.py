@@ -5,7 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from search_spaces.geometry import WHITE, Inputs
 from trainables.configs import ModelConfig
+from trainables.data.batches import as_tensors
 from trainables.models.network import Network
 
 CONTEXT = 0.75 * 2**30  # CUDA's own, and its libraries' work space
@@ -30,5 +32,6 @@ def training_bytes(config: ModelConfig, batch_size: int) -> float:
             return tensor
 
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            network.latent(255 * torch.rand(ROWS, *config.shape), torch.zeros(ROWS, config.inputs))
+            inputs = as_tensors(Inputs.unknown(ROWS, config.inputs, config.geometry))
+            network.latent(WHITE * torch.rand(ROWS, *config.geometry.shape), inputs)
     return CONTEXT + WEIGHT_COPIES * sum(weights.values()) + SLACK * sum(kept.values()) * batch_size / ROWS

@@ -46,12 +46,11 @@ class Autoencoder(Pretraining):
 
     def __init__(self, encoder: Encoder, task: Task, fold: Fold, settings: Mapping[str, Any], seed: int) -> None:
         super().__init__(encoder, task, fold, settings, seed)
-        channels, _, width = fold.training.rows.images.shape[1:]
-        self.decoder = Decoder(encoder.width, encoder.backbone.widths, (channels, encoder.height, width))
+        self.decoder = Decoder(encoder.width, encoder.backbone.widths, encoder.geometry.tile_shape)
         self.module = nn.Sequential(encoder, self.decoder)
 
     def _errors(self, images: Tensor) -> Tensor:
-        images, channels = self.encoder.single_images(images), images.shape[1]
+        images, channels = self.encoder.single_images(images), self.encoder.geometry.channels
         pixels = (images.float() - self.encoder.mean[:channels]) / self.encoder.std[:channels]
         encoded = self.encoder.of_each(images)
         with self.encoder.mixed():

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from search_spaces.augmentation import Augment
+from search_spaces.geometry import Inputs
 from trainables.configs import StageParams
-from trainables.data.batches import Batches, Rows
+from trainables.data.batches import Batches, Rows, are_features
 from trainables.data.fold import Fold
 from trainables.messages import Job
 from trainables.models import precision, weights
@@ -31,32 +32,28 @@ class Context:
         return self.job.params
 
     def split(self, name: str) -> Batches:
-        with np.load(self.files["held_out" if name == self.job.held_out else "rows"]) as stored:
-            index, inputs = stored[f"{name}_index"], stored[f"{name}_inputs"]
-            targets = stored.get(f"{name}_targets", np.zeros(len(index)))
-        scaled = self.params.network.scaled and f"{name}_targets" in stored
+        """The rows called train, validation or test. The last come without targets."""
+        with np.load(self.files["held_out" if name == "test" else "rows"]) as stored:
+            index, inputs = stored[f"{name}_index"], Inputs.from_arrays(stored, f"{name}_")
+            targets = stored.get(f"{name}_targets")
+        geometry = self.params.network.geometry
+        if targets is None:
+            targets = np.zeros(len(index))
+        elif geometry.scaled:
+            targets = targets / inputs.pixel_length
         images = np.load(self.files["images"], mmap_mode="r")
-        return Batches(
-            Rows(images, index, inputs, targets / inputs[:, -1:] if scaled else targets, scaled), self.device
-        )
+        if not are_features(images):
+            images = geometry.unstacked(images)
+        return Batches(Rows(images, index, inputs, targets), self.device)
 
     def splits(self, *of_the_fold: str) -> dict[str, Batches]:
-        """Those of the fold and the held-out one, as far as the job has their files."""
-        names = [
-            *(of_the_fold if "rows" in self.files else ()),
-            *([self.job.held_out] if "held_out" in self.files else ()),
-        ]
+        """These splits of the fold, and the test rows if the job has them."""
+        names = [*of_the_fold, "test"] if "held_out" in self.files else of_the_fold
         return {name: self.split(name) for name in names}
 
     def fold(self) -> Fold:
         views = np.load(self.files["views"], mmap_mode="r") if "views" in self.files else None
-        return Fold(
-            self.split("train"),
-            self.split("validation"),
-            self.params.augment or Augment(),
-            views,
-            self.params.network.tile[1],
-        )
+        return Fold(self.split("train"), self.split("validation"), self.params.augment or Augment(), views)
 
     def model(self, network: str = "network") -> FittedModel:
         config = self.params.fitted(self.job.noise)

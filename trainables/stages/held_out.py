@@ -1,49 +1,58 @@
-"""The stage that runs finished models on a further set of images. Like all others, it sees no held-out target."""
+"""The stage that runs finished models on a held-out set. Like all others, it sees no held-out target."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from analysis.predictions import Prediction
-from trainables.data.batches import prediction_rows, upload
+from trainables.data.batches import Batches, TensorInputs, prediction_rows, upload
 from trainables.data.corruptions import degrade
-from trainables.errors import TrainingError
 from trainables.messages import StageResult
-from trainables.models.fitted import FittedModel
+from trainables.models.fitted import FittedModel, finite_prediction
+from trainables.models.precision import predicting
 from trainables.stages.context import Context
 
 
-@torch.no_grad()
+@predicting()
 def test(context: Context) -> StageResult:
     """Writes N.npz for model N. The models have one encoder, which sees each image once."""
-    job, files, models = context.job, context.files, list[FittedModel]()
-    for number, config in enumerate(job.models):
-        models.append(
-            FittedModel.read(config, files[f"network{number}"], files.get(f"members{number}"), context.device)
-        )
-        if config.network.transfer == "frozen":  # the copies would fill the memory
-            models[-1].network.encoder = models[0].network.encoder
-    images = np.load(files["images"], mmap_mode="r")
-    with np.load(files["held_out"]) as stored:
-        index, inputs = stored["index"], stored["inputs"]
-    size, found = prediction_rows(images.shape), defaultdict[tuple[int, str], list[Prediction]](list)
-    for done, split in enumerate(job.splits):
-        rng = np.random.default_rng([job.params.seed, done])
-        for start in range(0, len(index), size):
-            batch, pooled = np.asarray(images[index[start : start + size]]), None
-            pixels = upload(
-                degrade(batch, split, rng, job.params.network.tile[1]) if job.degrades else batch, context.device
-            )
-            extra = upload(inputs[start : start + size], context.device)
+    job, models, rows = context.job, _models(context), context.split("test")
+    arrays: list[dict[str, np.ndarray]] = [{} for _ in models]
+    done = 0
+    for place, split in enumerate(job.splits):
+        rng = np.random.default_rng([job.params.seed, place])
+        estimates = defaultdict(list)
+        for images, inputs in _degraded(rows, split, rng) if job.degrades else rows.in_order():
+            pooled = None
             for number, model in enumerate(models):
-                prediction, pooled = model.predict_images(pixels, extra, pooled)
-                found[number, split].append(prediction)
-            context.monitor.progress((done + (start + len(batch)) / len(index)) / len(job.splits))
-    for number in range(len(models)):
-        whole = {split: found[number, split][0].concatenate(found[number, split]) for split in job.splits}
-        arrays = {f"{split}/{name}": values for split, each in whole.items() for name, values in vars(each).items()}
-        if not all(np.isfinite(values).all() for values in arrays.values()):
-            raise TrainingError("the predictions are not finite")
-        np.savez(context.out / f"{number}.npz", allow_pickle=False, **arrays)
+                estimate, pooled = model(images, inputs, pooled)
+                estimates[number].append(estimate.to(torch.device("cpu")))
+            done += len(images)
+            context.monitor.progress(done / (len(rows) * len(job.splits)))
+        for number, model in enumerate(models):
+            prediction = finite_prediction(model.task.estimate_type.joined(estimates[number]))
+            arrays[number] |= {f"{split}/{name}": values for name, values in vars(prediction).items()}
+    for number, own in enumerate(arrays):
+        np.savez(context.out / f"{number}.npz", allow_pickle=False, **own)
     return StageResult()
+
+
+def _models(context: Context) -> list[FittedModel]:
+    files, models = context.files, list[FittedModel]()
+    for number, config in enumerate(context.job.models):
+        model = FittedModel.read(config, files[f"network{number}"], files.get(f"members{number}"), context.device)
+        if models and config.network.transfer == "frozen":  # the copies would fill the memory
+            model.network.encoder = models[0].network.encoder
+        models.append(model)
+    return models
+
+
+def _degraded(batches: Batches, how: str, rng: np.random.Generator) -> Iterator[tuple[Tensor, TensorInputs]]:
+    rows = batches.rows
+    size = prediction_rows(rows.images.shape[1:])
+    for start in range(0, len(rows), size):
+        part = slice(start, start + size)
+        images = degrade(np.asarray(rows.images[rows.index[part]]), how, rng)
+        yield upload(images, batches.device), batches.inputs[part]

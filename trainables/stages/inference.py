@@ -10,6 +10,7 @@ from torch import Tensor
 
 from search_spaces.augmentation import Augment
 from trainables.data.augment import augment
+from trainables.data.batches import TensorInputs
 from trainables.messages import FEATURES, PREDICTIONS, StageResult
 from trainables.models import precision
 from trainables.models.encoder import Encoder
@@ -19,7 +20,7 @@ from trainables.stages.context import Context
 @precision.predicting()
 def extract(context: Context) -> StageResult:
     """Features in the place of images: a frozen backbone's, or those that a fit's last `layers` take in."""
-    forward: Callable[[Tensor, Tensor], Tensor]
+    forward: Callable[[Tensor, TensorInputs], Tensor]
     if "network" in context.files:
         forward = partial(context.model().network.latent, layers=int(context.params.layers))
     else:
@@ -42,12 +43,12 @@ def extract(context: Context) -> StageResult:
     return StageResult(seconds_per_image=(time.perf_counter() - began) / total)
 
 
-def _views(context: Context, encoder: Encoder, images: Tensor, inputs: Tensor) -> Tensor:
+def _views(context: Context, encoder: Encoder, images: Tensor, inputs: TensorInputs) -> Tensor:
     """(rows, views, features + 6): each augmented copy's features, and its affine map. They are only trained on."""
     fastest = precision.fastest(context.device, encoder.backbone.gains_from_bfloat16)
     views = []
     for _ in range(context.params.views):
-        changed, maps = augment(images, context.params.augment or Augment(), encoder.height)
+        changed, maps = augment(images, context.params.augment or Augment())
         with precision.computing_in(fastest if context.job.precision == "auto" else torch.float32, context.device):
             views.append(torch.cat([encoder(changed), maps.flatten(1)], dim=1))
     return torch.stack(views, dim=1)

@@ -4,14 +4,12 @@ import math
 import os
 import shutil
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 import analysis.tasks
-from search_spaces.catalogue import with_neutral
 from trainables.data.fold import Fold
 from trainables.ensembles.base import Problem
 from trainables.extension import registry
@@ -26,7 +24,6 @@ from trainables.tasks import TASKS
 from trainables.training.fit import Fit
 from trainables.training.loop import train
 
-PARTS = 8  # of the validation rows, whose scores show how far chance moves a comparison
 INTERIM_MEMBERS = 10  # that stand for an unfinished ensemble, when a monitor wants its score
 
 
@@ -36,7 +33,7 @@ def start_pretraining(context: Context) -> Pretraining:
     context.start(encoder)
     task.adapt(fold.training.rows.targets)
     method = registry.methods("pretraining")[params.method]
-    learner = method(encoder, task, fold, with_neutral(params.values or {}, method.settings), params.seed)
+    learner = method(encoder, task, fold, params.values or {}, params.seed)
     learner.module.to(context.device, memory_format=torch.channels_last)
     return learner
 
@@ -80,8 +77,12 @@ def ensemble(context: Context) -> StageResult:
                 {"done": torch.tensor(done), "weights": flat, "bytes": torch.tensor(file.tell())}, path
             )
         if monitor.scores_members:
-            made = np.memmap(path, np.float32, "r").reshape(-1, len(flat)) if file.tell() else flat[None].cpu().numpy()
-            model.members = made[:: -math.ceil(len(made) / INTERIM_MEMBERS)]
+            if file.tell():
+                model.map_members(path)
+                made = len(model.members)
+                model.members = model.members[list(range(made - 1, -1, -math.ceil(made / INTERIM_MEMBERS)))]
+            else:
+                model.members = flat[None]
             monitor.progress(0, assess(model, fold, context.params.objective).value)
 
     refits = (context.model(f"refit{number}").varied.flat() for number in range(model.method.refits))
@@ -102,12 +103,9 @@ def ensemble(context: Context) -> StageResult:
 def assess(model: FittedModel, fold: Fold, objective: str) -> StageResult:
     """Calibrate the model on validation rows, and score it on them."""
     prediction, targets = model.calibrate(fold.validation), fold.validation.rows.truths
-    score = partial(analysis.tasks.TASKS[model.task.name]().validation_score, objective)
-    parts = [slice(start, None, PARTS) for start in range(PARTS)] if len(targets) >= 2 * PARTS else []
-    part_scores = [score(targets[rows], prediction[rows]) for rows in parts]
+    scoring = analysis.tasks.TASKS[model.task.name]()
     return StageResult(
-        value=score(targets, prediction),
-        part_scores=part_scores if all(map(math.isfinite, part_scores)) else [],
+        value=scoring.validation_score(objective, targets, prediction),
         noise=model.noise,
         warnings=model.task.health_warnings(prediction, targets, fold.training.rows.truths, model.ranks_cases),
         members=len(model.members),

@@ -1,30 +1,24 @@
 """The hook for a task in training and prediction."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from analysis.predictions import Prediction
-
-# Gives the members' raw outputs for one batch, in chunks of (members, rows, outputs). It may be called twice.
-Members = Callable[[], Iterable[Tensor]]
-
-
-def to_numpy(tensor: Tensor) -> NDArray[np.float64]:
-    return tensor.detach().double().cpu().numpy()
+from trainables.estimates.base import Estimate, Members
 
 
 class Task(nn.Module, ABC):
     """`width` is the number of targets or classes."""
 
     name: ClassVar[str]
+    estimate_type: ClassVar[type[Estimate]]
     relu_before_output: ClassVar[bool]
     gives_logits: ClassVar[bool] = False
-    targets_move: ClassVar[bool] = False  # with the image, under augmentation
+    targets_move: ClassVar[bool] = False  # they are places in the image, so augmentation and resizing move them
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -62,23 +56,16 @@ class Task(nn.Module, ABC):
         """(d, v), each (rows, width): a row's Hessian of `nll` in its outputs is diag(d) - v v^T."""
 
     @abstractmethod
-    def summarise(self, members: Members) -> Prediction:
-        """The equal mixture of the members' raw outputs, with no constant noise yet."""
+    def summarise(self, members: Members) -> Estimate:
+        """The equal mixture of the members' raw outputs, in the user's units, with no constant noise yet."""
 
-    @abstractmethod
-    def mix(self, predictions: Sequence[Any]) -> Prediction:
-        """The same mixture of whole predictions, such as the folds'. Each adds its own spread to theirs."""
-
-    def decode(self, gaussian: Any) -> Prediction:
-        """The prediction of an output that learns its own noise."""
+    def decode(self, gaussian: Any) -> Estimate:
+        """The estimate of an output that learns its own noise."""
         raise NotImplementedError(f"an output for {self.name} cannot learn its noise")
 
     def fit_constants(self, prediction: Any, targets: NDArray[Any]) -> list[float]:
         """What validation rows add to a model that learns no noise: each target's noise variance, or its threshold."""
         return []
-
-    def with_constants(self, prediction: Any, constants: list[float]) -> Any:
-        return prediction
 
     def assume_noise(self, noise: list[float]) -> None:
         """Set the noise variance of the likelihood, in the user's units."""

@@ -1,8 +1,6 @@
 """Several findings an image. A target of NaN is unknown, and gives no loss."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,11 +11,14 @@ from torch.nn import functional
 
 from analysis.metrics.findings import rarest_finding, score, youden_thresholds
 from analysis.predictions import FindingsPrediction, Floats, Scored
-from trainables.tasks.base import Members, Task, to_numpy
+from trainables.estimates.base import Members
+from trainables.estimates.findings import FindingsEstimate
+from trainables.tasks.base import Task
 
 
 class Multilabel(Task):
     name = "multilabel"
+    estimate_type = FindingsEstimate
     relu_before_output = gives_logits = True
 
     def encode(self, targets: Tensor) -> Tensor:
@@ -37,35 +38,11 @@ class Multilabel(Task):
         """As if every finding were known."""
         return outputs.sigmoid() * (-outputs).sigmoid(), torch.zeros_like(outputs)
 
-    def summarise(self, members: Members) -> FindingsPrediction:
-        """Two passes, so that memory does not grow with the members. Both tails keep their digits."""
-        count, tails = 0, torch.empty(0)
-        for chunk in members():
-            summed = functional.logsigmoid(torch.stack([chunk, -chunk], dim=1).double()).logsumexp(0)
-            tails, count = torch.logaddexp(tails, summed) if count else summed, count + len(chunk)
-        mean = (tails[0] - math.log(count)).exp()
-        squares = sum(
-            (((chunk.double().sigmoid() - mean) ** 2).sum(0) for chunk in members() if count > 1),
-            torch.zeros_like(mean),
-        )
-        return FindingsPrediction(
-            to_numpy(tails[0] - tails[1]), np.zeros(mean.shape), to_numpy((squares / count).sqrt())
-        )
-
-    def mix(self, predictions: Sequence[FindingsPrediction]) -> FindingsPrediction:
-        """The thresholds are mixed as the probabilities are."""
-        odds, thresholds, spreads = (
-            np.stack(each) for each in zip(*(vars(each).values() for each in predictions), strict=True)
-        )
-        between = self.summarise(lambda: [torch.tensor(odds)])
-        spread = np.sqrt(between.std_model**2 + (spreads**2).mean(axis=0))
-        return FindingsPrediction(between.log_odds, self.summarise(lambda: [torch.tensor(thresholds)]).log_odds, spread)
+    def summarise(self, members: Members) -> FindingsEstimate:
+        return FindingsEstimate.of_members(members)
 
     def fit_constants(self, prediction: FindingsPrediction, targets: NDArray[Any]) -> list[float]:
         return youden_thresholds(targets, prediction.log_odds)
-
-    def with_constants(self, prediction: FindingsPrediction, constants: list[float]) -> FindingsPrediction:
-        return replace(prediction, thresholds=np.zeros_like(prediction.log_odds) + (constants or 0))
 
     def bins(self, training: NDArray[Any], count: int, seed: int) -> Callable[[NDArray[Any]], NDArray[np.int64]]:
         return lambda targets: rarest_finding(targets, (training == 1).sum(axis=0))

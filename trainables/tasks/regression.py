@@ -1,7 +1,6 @@
 """One or more numbers. The network sees them standardised."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from analysis.predictions import Floats, GaussianPrediction
-from trainables.tasks.base import Members, Task, to_numpy
+from trainables.estimates.base import Members, to_numpy
+from trainables.estimates.gaussian import GaussianEstimate
+from trainables.tasks.base import Task
 
 NOISE_FLOOR = 0.01  # share of the validation MSE
 FLAT_STD = 0.01  # the predictive std's spread over images, as a share of its mean
@@ -26,6 +27,7 @@ class Gaussian(NamedTuple):
 
 class Regression(Task):
     name = "regression"
+    estimate_type = GaussianEstimate
     relu_before_output = False  # Wu et al. feed the GP a linear map, and the linear output gets the same
     centre: Tensor
     scale: Tensor
@@ -56,30 +58,17 @@ class Regression(Task):
     def curvature(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         return self.precision.to(outputs.dtype).expand_as(outputs), torch.zeros_like(outputs)
 
-    def decode(self, gaussian: Gaussian) -> GaussianPrediction:
-        mean, model, noise = map(to_numpy, gaussian)
-        centre, scale = to_numpy(self.centre), to_numpy(self.scale)
-        return GaussianPrediction(mean * scale + centre, np.sqrt(model + noise) * scale, np.sqrt(model) * scale)
+    def decode(self, gaussian: Gaussian) -> GaussianEstimate:
+        mean, model, noise = (part.double() for part in gaussian)
+        return GaussianEstimate(mean, (model + noise).sqrt(), model.sqrt()).moved(self.scale, self.centre)
 
-    def summarise(self, members: Members) -> GaussianPrediction:
-        outputs = torch.cat(list(members())).double()
-        variance = outputs.var(0, correction=0)
-        return self.decode(Gaussian(outputs.mean(0), variance, torch.zeros_like(variance)))
-
-    def mix(self, predictions: Sequence[GaussianPrediction]) -> GaussianPrediction:
-        """Matched in mean and variance, so the disagreement counts as model variance."""
-        means, *stds = (np.stack(each) for each in zip(*(vars(each).values() for each in predictions), strict=True))
-        return GaussianPrediction(
-            means.mean(axis=0), *(np.sqrt((std**2).mean(axis=0) + means.var(axis=0)) for std in stds)
-        )
+    def summarise(self, members: Members) -> GaussianEstimate:
+        return GaussianEstimate.of_members(members).moved(self.scale, self.centre)
 
     def fit_constants(self, prediction: GaussianPrediction, targets: NDArray[Any]) -> list[float]:
         error = np.mean((prediction.mean - targets) ** 2, axis=0)
         floor = NOISE_FLOOR * error + 1e-12 * to_numpy(self.scale) ** 2
         return np.maximum(error - np.mean(prediction.std_model**2, axis=0), floor).tolist()
-
-    def with_constants(self, prediction: GaussianPrediction, constants: list[float]) -> GaussianPrediction:
-        return replace(prediction, std=np.sqrt(prediction.std_model**2 + constants)) if constants else prediction
 
     def assume_noise(self, noise: list[float]) -> None:
         self.precision.copy_(self.scale**2 / torch.tensor(noise, dtype=torch.float64, device=self.scale.device))

@@ -172,7 +172,7 @@ class _Training:
                 restored = tensor.to(parameter.device) if name == "step" else torch.empty_like(parameter).copy_(tensor)
                 state[parameter][name] = restored
         self.log, self.best = [Epoch(*row) for row in tensors["log"].tolist()], under("best/", tensors)
-        self.glances = [Step(*row) for row in tensors.get("glances", torch.empty(0)).tolist()]
+        self.glances = [Step(*row) for row in tensors["glances"].tolist()]
 
 
 def train(learner: Learner, seed: int, monitor: Monitor, last_epoch: int = 0) -> History:

@@ -10,20 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from search_spaces.geometry import PIXEL_TYPE, WHITE
 from study.data.images.deep import read_deep
 from study.data.images.pixels import MAX_PIXELS, check_frames, check_size, flattened, to_image, windowed
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
 _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 
+PLAIN_RANGES = ((0, 1), (0, WHITE))  # of arrays whose values are pixels, and no measurements
 Pixels = NDArray[np.uint8]
-
-# Raised whenever some file gives other pixels, or a folder other rows. It renews the cache, and explains a refusal.
+# The version of the rules by which files are read. It is raised whenever some file gives other pixels, or a folder
+# other rows. That renews the cache.
 READING = 3
-READING_CHANGED = (
-    "The run began under an earlier uq-study, which misread some files: certain DICOM, TIFF and 16-bit colour images, "
-    "dark drawings on transparency, and some folders and file names. If your files have not changed, that is the cause"
-)
 
 # Pillow warns from 89 million pixels on; the limit that is stated and enforced is the one above.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -43,7 +41,7 @@ class Decoding:
     slices: int = 0  # taken from each file, if the files are volumes
     reads_spacing: bool = False  # of DICOM images
 
-    def frame(self, sizes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    def placement(self, sizes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """(scale, shift): a pixel position times scale, plus shift, is its share of the model's frame.
 
         `sizes` is (rows, 2), width then height; both results are (rows, 4), to suit boxes.
@@ -58,7 +56,7 @@ class Decoding:
         """The left, top, width and height of an image of this size in the frame."""
         if self.resize != "pad":
             return 0, 0, self.width, self.height
-        scale, shift = self.frame(np.array([size]))
+        scale, shift = self.placement(np.array([size]))
         shares = np.r_[shift[0, :2], scale[0, :2] * size]
         left, top, width, height = (
             np.rint(shares * (self.width, self.height, self.width, self.height)).astype(int).tolist()
@@ -67,7 +65,7 @@ class Decoding:
 
 
 class Decoded(NamedTuple):
-    pixels: NDArray[Any]  # (channels, height, width), with any slices one under the other
+    pixels: NDArray[Any]  # (channels, height, width), with any slices stacked along the height axis
     size: tuple[int, int]  # the upright image's own width and height
     extent: tuple[float, float, float] = (math.nan, math.nan, math.nan)  # width, height and depth in millimetres
 
@@ -106,7 +104,10 @@ def decode(raw: bytes, decoding: Decoding) -> tuple[Pixels, tuple[int, int]]:
     side = 2 * max(decoding.width, decoding.height)
     image.draft(None, (side, side))  # JPEG can decode at a half, a quarter or an eighth of its size
     ImageOps.exif_transpose(image, in_place=True)
-    size = image.size if image.format == "TIFF" else (size[1], size[0]) if turned else size
+    if image.format == "TIFF":  # Pillow has turned it already
+        size = image.size
+    elif turned:
+        size = (size[1], size[0])
     if image.mode not in _DEEP_MODES:
         image = flattened(image)
     if decoding.window or image.mode in _DEEP_MODES:
@@ -114,20 +115,35 @@ def decode(raw: bytes, decoding: Decoding) -> tuple[Pixels, tuple[int, int]]:
     return fit(image, decoding, size), size
 
 
+def stores_bytes(raw: bytes) -> bool:
+    """Whether a file is an ordinary picture of 8 bits, whose values are brightnesses and no measurements."""
+    if is_dicom(raw) or read_deep(raw, None, 0):
+        return False
+    return Image.open(io.BytesIO(raw), formats=_FORMATS).mode not in _DEEP_MODES
+
+
 def array_range(array: NDArray[Any]) -> tuple[float, float] | None:
     """The window of images that are not bytes: 0..1 or 0..255 if they about keep to that, and else their own range."""
-    if array.ndim == 2 or array.dtype == np.uint8:
+    if array.ndim == 2 or array.dtype == PIXEL_TYPE:
         return None
     low, high = float(np.nanmin(array)), float(np.nanmax(array))
-    return next(((0, top) for top in (1, 255) if high > top / 4 and _keeps_to(low, high, top)), (low, high))
+    for _, top in PLAIN_RANGES:
+        if high > top / 4 and _keeps_to(low, high, top):
+            return 0, top
+    return low, high
 
 
 def _array_window(values: NDArray[Any], known: tuple[float, float] | None) -> tuple[float, float]:
     """For one image that is not bytes. `known` is the range of the study's own arrays, if it had such arrays."""
-    if known and tuple(known) not in ((0, 1), (0, 255)):
+    if known and tuple(known) not in PLAIN_RANGES:
         return known
+    if known:
+        tops = [known[1]]
+    elif values.dtype.kind in "iu":
+        tops = [WHITE]
+    else:
+        tops = [1, WHITE]
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
-    tops = [known[1]] if known else [255] if values.dtype.kind in "iu" else [1, 255]
     for top in tops:
         if _keeps_to(low, high, top):
             return 0, top
@@ -147,7 +163,7 @@ def decode_array(values: NDArray[Any], decoding: Decoding) -> tuple[NDArray[Any]
             raise ValueError("it has values that are not finite numbers")
         return values[:, None, None], (1, 1)
     size = (values.shape[2], values.shape[1])
-    if values.dtype != np.uint8 or decoding.window:
+    if values.dtype != PIXEL_TYPE or decoding.window:
         values = windowed(values, decoding.window or _array_window(values, decoding.array_range))
     elif values.shape == (decoding.channels or len(values), decoding.height, decoding.width):
         return values, size

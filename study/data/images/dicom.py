@@ -12,6 +12,7 @@ from pydicom import pixels
 from pydicom.multival import MultiValue
 
 from analysis.predictions import Mask
+from search_spaces.geometry import WHITE
 from study.data.images.dicom_codecs import stored_values
 from study.data.images.pixels import check_frames, check_size, to_image, windowed
 
@@ -61,7 +62,7 @@ def read_dicom(raw: bytes, window: tuple[float, float] | None) -> Image.Image:
     stored = np.where(padding, stored[~padding][0], stored) if padding.any() else stored  # it must set no range
     values = rescaled(stored, header)
     shown = windowed(values, window) if window else _voi(values, header, rescaled=values is not stored)
-    return to_image(np.where(padding, 0, 255 - shown if is_inverted(header) else shown))
+    return to_image(np.where(padding, 0, WHITE - shown if is_inverted(header) else shown))
 
 
 def is_inverted(header: Any) -> bool:
@@ -153,7 +154,7 @@ def _voi(values: NDArray[Any], header: Any, rescaled: bool) -> NDArray[Any]:
         if function == "LINEAR_EXACT" or width < 1 or (width == 1 and (values % 1).any()):
             return windowed(values, (centre - width / 2, centre + width / 2))
         if width == 1:
-            return 255 * (values > centre - 0.5)
+            return WHITE * (values > centre - 0.5)
         return windowed(values, (centre - width / 2, centre + width / 2 - 1))
     if tables := macro.get("VOILUTSequence"):
         intercept = _number(macro_of(header, "PixelValueTransformationSequence"), "RescaleIntercept") or 0

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from search_spaces.geometry import PIXEL_TYPE, WHITE
+
 MAX_PIXELS = 100_000_000
 DARK = 32  # of 255
 LOW_CONTRAST = 4  # an image with fewer levels than this is nearly of one colour
@@ -30,19 +32,19 @@ def windowed(values: NDArray[Any], window: tuple[float, float] | None) -> NDArra
         raise ValueError("it has pixels that are not finite numbers")
     low, high = window or (values.min(), values.max())
     span = float(high) - float(low)
-    # Released runs depend on float32's rounding, which serves unless the window is narrow for its distance from 0.
+    # float32 serves unless the window is narrow for its distance from 0. Its rounding is part of a run's pixels.
     enough = max(abs(float(low)), abs(float(high))) < 2**16 * span and 1e-30 < span < 1e30
     kind = np.float32 if enough else np.float64
     if window is None:
         low, high = kind(low), kind(high)
     floats: NDArray[Any] = values.astype(kind)
     with np.errstate(over="ignore"):  # what is far outside the window is cut anyway
-        return np.clip((floats - low) * kind(255 / (high - low) if high > low else 0), 0, 255)
+        return np.clip((floats - low) * kind(WHITE / (high - low) if high > low else 0), 0, WHITE)
 
 
 def to_image(values: NDArray[Any]) -> Image.Image:
     """(height, width) or (height, width, 3) values of 0..255."""
-    return Image.fromarray(values if values.dtype == np.uint8 else np.rint(values).astype(np.uint8))
+    return Image.fromarray(values if values.dtype == PIXEL_TYPE else np.rint(values).astype(PIXEL_TYPE))
 
 
 def flattened(image: Image.Image) -> Image.Image:

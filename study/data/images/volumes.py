@@ -14,6 +14,7 @@ from nibabel import orientations
 from numpy.typing import NDArray
 
 from analysis.predictions import Floats
+from search_spaces.geometry import WHITE
 from study.data.images import dicom
 from study.data.images.decoding import Decoded, Decoding, fit, is_dicom
 from study.data.images.dicom_codecs import stored_values
@@ -173,7 +174,7 @@ def slice_shape(file: ImageFile) -> tuple[int, ...]:
 
 
 def decode_volume(file: ImageFile, decoding: Decoding) -> Decoded:
-    """The slices lie one under the other."""
+    """The slices are stacked along the height axis, as the cache holds them."""
     values, (width, height, depth) = _upright(volume := _read(file))
     outside = np.isnan(values)  # a scanner's padding, or a mask's
     if outside.all():
@@ -181,8 +182,8 @@ def decode_volume(file: ImageFile, decoding: Decoding) -> Decoded:
     window = decoding.window or tuple(np.percentile(inside := values[~outside], [CLIPPED, 100 - CLIPPED]))
     window = window if window[0] < window[1] else (inside.min(), inside.max())
     shown = windowed(np.where(outside, window[0], values), window)
-    shown = np.ascontiguousarray(np.where(outside, 0, 255 - shown if volume.inverted else shown), np.float32)
+    shown = np.ascontiguousarray(np.where(outside, 0, WHITE - shown if volume.inverted else shown), np.float32)
     resampled = np.tensordot(_depth_weights(len(shown), decoding.slices), shown, 1)
     size = (round(1000 * width / max(width, height)) or 1, round(1000 * height / max(width, height)) or 1)
-    slices = np.broadcast_arrays(*(fit(to_image(each.clip(0, 255)), decoding, size) for each in resampled))
+    slices = np.broadcast_arrays(*(fit(to_image(each.clip(0, WHITE)), decoding, size) for each in resampled))
     return Decoded(np.concatenate(slices, axis=1), size, (width, height, depth))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from analysis.records import Note
@@ -30,3 +31,8 @@ class Listing:
     offset: float = 0.0  # from stored pixel values to the units of data.window
     dropped: Mapping[str, int] = field(default_factory=dict)
     warnings: Sequence[Note] = ()
+    left_out: NDArray[np.bool_] | None = None  # rows that are not to be used, and have been counted
+
+    @property
+    def holds_vectors(self) -> bool:
+        return isinstance(self.images, np.ndarray) and self.images.ndim == 2

@@ -6,25 +6,25 @@ from numpy.typing import NDArray
 from analysis.predictions import Mask
 from search_spaces.common import cells
 from search_spaces.common.errors import count, some
-from study.data.inspection import Findings
+from study.data.inspection import Inspection
 from study.data.tables.table import Table, Texts
 
 
 class Selection:
-    def __init__(self, table: Table, findings: Findings, match_case: bool = False) -> None:
-        self.table, self.findings, self.match_case = table, findings, match_case
+    def __init__(self, table: Table, inspection: Inspection, match_case: bool = False) -> None:
+        self.table, self.inspection, self.match_case = table, inspection, match_case
         self.good = np.ones(len(table), dtype=bool)
 
     def refuse(
         self, rows: NDArray[np.bool_], what: str, shown: Texts | None, remedy: str, kind: str | None = None
     ) -> None:
         """Take rows out. That is a problem, unless the spec allows `kind` to be dropped."""
-        self.findings.bad_rows(what, self.table.places(rows, shown), remedy, kind, int((rows & self.good).sum()))
+        self.inspection.bad_rows(what, self.table.places(rows, shown), remedy, kind, int((rows & self.good).sum()))
         self.good &= ~rows
 
     def warn(self, rows: Mask, what: str, shown: Texts | None = None, remedy: str = "") -> None:
         if places := self.table.places(rows, shown):
-            self.findings.warn(f"{count(len(places), 'row')} {what}", f"{some(places)}. {remedy}".rstrip())
+            self.inspection.warn(f"{count(len(places), 'row')} {what}", f"{some(places)}. {remedy}".rstrip())
 
     def numbers(self, column: str) -> NDArray[np.float64]:
         numbers, blank = self.table.numbers(column), self.table.blanks(column)
@@ -52,7 +52,7 @@ class Selection:
         ]
         if merged:
             old, new = min(merged)
-            self.findings.warn(
+            self.inspection.warn(
                 f"Names in '{column}' that differ only in letter case are taken as one",
                 f"'{old}' and '{new}'. To keep them apart, set data.match_case to true.",
             )

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 from numpy.typing import NDArray
 from PIL import Image
 
-from analysis.predictions import Integers, Prediction
+from analysis.predictions import Integers
 from study.data.images.decoding import Decoding
-from study.data.inspection import Findings
+from study.data.inspection import Inspection
 from study.data.tables.selection import Selection
 from study.data.tables.table import Table, Texts
 
@@ -66,10 +66,6 @@ class Task(ABC):
     ) -> Targets:
         """Those of the `rows` that remain, as the model gets them. `sizes` are their images' own."""
 
-    def in_file_units(self, prediction: Any, sizes: Integers, decoding: Decoding) -> Prediction:
-        """Undoes what `finish` did to the units."""
-        return prediction
-
     @abstractmethod
     def matched(self, new: Targets, names: Sequence[str], match_case: bool) -> NDArray[Any]:
         """Another data set's targets, in the terms of a study that has these names."""
@@ -78,7 +74,7 @@ class Task(ABC):
     def strata(self, values: NDArray[Any]) -> Integers:
         """What the splits keep in proportion."""
 
-    def check_counts(self, targets: Targets, groups: Texts | None, folds: int | None, findings: Findings) -> None:  # noqa: B027
+    def check_counts(self, targets: Targets, groups: Texts | None, folds: int | None, inspection: Inspection) -> None:  # noqa: B027
         """Whether there is enough of everything. `folds` is None if the data fixes the split."""
 
     def missing_from(self, targets: Targets, rows: Integers) -> list[str]:

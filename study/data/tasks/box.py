@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from analysis.predictions import Floats, GaussianPrediction, Integers
+from analysis.predictions import Floats, Integers
 from analysis.tasks.box import corners_among
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError
@@ -56,19 +56,13 @@ class Box(Regression):
     ) -> Targets:
         boxes, outside = read.values[rows], np.zeros(len(read.values), dtype=bool)
         if boxes.max() <= 1.5:
-            selection.findings.problems.append(
+            selection.inspection.problems.append(
                 "data.target: the boxes lie within one pixel. Give pixels, not shares of a side."
             )
         outside[rows] = ((boxes < 0) | (boxes > np.tile(sizes, 2))).any(axis=1)
         selection.warn(outside, "with a box that leaves its image, and is cut at the edge")
-        scale, shift = decoding.frame(sizes)
+        scale, shift = decoding.placement(sizes)
         return Targets(np.clip(boxes, 0, np.tile(sizes, 2)) * scale + shift, read.names)
-
-    def in_file_units(self, prediction: GaussianPrediction, sizes: Integers, decoding: Decoding) -> GaussianPrediction:
-        scale, shift = decoding.frame(sizes)
-        return GaussianPrediction(
-            (prediction.mean - shift) / scale, prediction.std / scale, prediction.std_model / scale
-        )
 
     def annotate(self, picture: Image.Image, target: Floats, names: Sequence[str]) -> str:
         ImageDraw.Draw(picture).rectangle((target * (picture.size * 2)).tolist(), outline="lime")

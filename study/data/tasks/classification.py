@@ -12,7 +12,7 @@ from analysis.predictions import Integers
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, count, some
 from study.data.images.decoding import Decoding
-from study.data.inspection import Findings
+from study.data.inspection import Inspection
 from study.data.tables.selection import Selection
 from study.data.tables.table import Texts
 from study.data.tasks.base import Targets, Task
@@ -65,7 +65,7 @@ class Classification(Task):
     def strata(self, values: Integers) -> Integers:
         return values
 
-    def check_counts(self, targets: Targets, groups: Texts | None, folds: int | None, findings: Findings) -> None:
+    def check_counts(self, targets: Targets, groups: Texts | None, folds: int | None, inspection: Inspection) -> None:
         if len(targets.names) < 2:
             raise InputError(f"data.target: there is only one class, '{targets.names[0]}'.")
         if folds is None:
@@ -74,7 +74,7 @@ class Classification(Task):
         sizes = np.bincount([label for label, _ in set(zip(targets.values.tolist(), units, strict=True))])
         needed, unit = max(folds, 2) + 1, "row" if groups is None else "group"
         if few := [f"'{name}' ({count(n, unit)})" for name, n in zip(targets.names, sizes, strict=True) if n < needed]:
-            findings.problems.append(
+            inspection.problems.append(
                 f"{count(len(few), 'class')} with fewer than the {needed} {unit}s that a test set and "
                 f"{count(folds, 'fold')} need: {some(few)}. Mend any slip of spelling, "
                 "leave them out with data.where, or lower protocol.folds."

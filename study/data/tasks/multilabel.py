@@ -15,7 +15,7 @@ from analysis.predictions import Floats, Integers
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, count, some
 from study.data.images.decoding import Decoding
-from study.data.inspection import Findings
+from study.data.inspection import Inspection
 from study.data.tables.selection import Selection
 from study.data.tables.table import Table, Texts
 from study.data.tasks.base import Targets, Task
@@ -137,7 +137,7 @@ class Multilabel(Task):
         return values
 
     def truths(self, table: Table, columns: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
-        selection, present = Selection(table, Findings()), [name for name in columns if table.find(name)]
+        selection, present = Selection(table, Inspection()), [name for name in columns if table.find(name)]
         if not present:
             return {}
         if not self.separator:
@@ -151,18 +151,18 @@ class Multilabel(Task):
     def strata(self, values: Floats) -> Integers:
         return rarest_finding(values, (values == 1).sum(axis=0))
 
-    def check_counts(self, targets: Targets, groups: Texts | None, folds: int | None, findings: Findings) -> None:
+    def check_counts(self, targets: Targets, groups: Texts | None, folds: int | None, inspection: Inspection) -> None:
         sizes = np.minimum(*((targets.values == value).sum(axis=0) for value in (0, 1)))
         if not sizes.any():
             raise InputError("data.target: no finding is present in some images and absent in others.")
         for name in filter(NO_FINDING.fullmatch, targets.names):
-            findings.warn(
+            inspection.warn(
                 f"'{name}' counts as a finding, in the averages and the guarantees too. Take it out of data.target"
             )
         if few := [
             f"{name} ({size})" for name, size in zip(targets.names, sizes, strict=True) if size < 5 * FEWEST_CASES
         ]:
-            findings.warn(
+            inspection.warn(
                 f"Too few cases to learn or to judge {some(few, 20)}. A finding with fewer than {FEWEST_CASES} test "
                 "cases is left out of the averages"
             )

@@ -28,7 +28,7 @@ class Regression(Task):
     ) -> Targets:
         for column, values in zip(read.names, read.values.T, strict=True):
             if len(rows) > 1 and not np.ptp(values[rows]):
-                selection.findings.problems.append(f"the target '{column}' is the same in every row.")
+                selection.inspection.problems.append(f"the target '{column}' is the same in every row.")
             warn_of_wild_numbers(selection, column, values, rows)
         return Targets(read.values[rows], read.names)
 
@@ -38,7 +38,7 @@ class Regression(Task):
         return new.values
 
     def strata(self, values: Floats) -> Integers:
-        """Quantile bins of the first principal direction. Released splits depend on its sign and its rounding."""
+        """Quantile bins of the first principal direction. Its sign is fixed, so that every machine splits alike."""
         standard = (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-300)
         direction = np.linalg.eigh(standard.T @ standard)[1][:, -1]
         along = standard @ (direction * np.sign(direction[np.abs(direction).round(6).argmax()]))

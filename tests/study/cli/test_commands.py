@@ -88,7 +88,7 @@ def test_init_asks_when_it_cannot_tell(tmp_path, command, monkeypatch):
     arguments = ("init", data["labels"], "--images", data["images"], "-o", tmp_path / "s.yaml")
     assert "Say which with --target: age, kind" in command(*arguments)[2]
     monkeypatch.setattr("sys.stdin.isatty", lambda: True)
-    monkeypatch.setattr("builtins.input", lambda prompt: "2")
+    monkeypatch.setattr("builtins.input", lambda: "2")
     assert "task: classification (3 classes)" in command(*arguments)[1]
 
 
@@ -138,7 +138,7 @@ def test_classification_results_follow_from_the_stored_predictions(tmp_path):
             own.query("fold == 1")["predicted"]
         )
     assert summary["aurc_normalised"].tolist() == pytest.approx((summary["aurc"] / summary["aurc"].iloc[0]).tolist())
-    columns = ["validation", "accuracy", "aurc", "auroc", "aupr_in", "aupr_out"]
+    columns = ["validation", "accuracy", "aurc", "ood_auroc", "aupr_in", "aupr_out"]
     assert analysis.evaluate(table).summary()[columns].to_numpy() == pytest.approx(summary[columns].to_numpy())
 
 
@@ -155,10 +155,10 @@ def test_a_frozen_backbone_sees_each_image_once_and_a_second_data_set_is_scored(
     started = run_inline(spec, tmp_path / "run")
     assert [stage.label for stage in started if "images" not in stage.needs] == [
         "small_cnn features",
-        "small_cnn features (ood)",
+        "ood: linear and 3 more, fold 0",
     ]
     results = study.load(tmp_path / "run")
-    linear, laplace = results.summary()["auroc"]
+    linear, laplace = results.summary()["ood_auroc"]
     assert linear == 0.5  # one variance for all
     folds = results.predictions().query("split != 'validation' and variant.str.contains('laplace')").groupby("fold")
     assert [(rows["split"] == "ood").sum() for _, rows in folds] == [20, 20]
@@ -213,7 +213,6 @@ def test_plan_warns_of_a_code_for_a_missing_target(tmp_path, command, value, war
 
 
 def test_init_fits_the_study_to_the_time_and_proposes_inputs_and_the_unit(tmp_path, command, monkeypatch):
-    monkeypatch.setattr("study.starter.sizing._image_seconds", lambda backbone, size, training: 2e-7 * size**2)
     data = write_data(tmp_path, width=100, height=100)
     table = pd.read_csv(data["labels"], dtype=str)
     table[["id", "age", "x1", "sex"]].set_axis(["id", "Target (mm)", "weight", "sex"], axis=1).to_csv(

@@ -119,7 +119,7 @@ def test_a_run_resumes_in_another_precision_and_each_fit_records_its_own(tmp_pat
         study.run(small_spec(data, variants=variants, resources=resources), tmp_path / "run")
     for path in tmp_path.glob("run/stages/fit-*/stage.json"):
         record = json.loads(path.read_text())
-        found[record["params"]["blueprint"]["output"]] = record["precision"]
+        found[record["params"]["network"]["output"]] = record["precision"]
     assert found == {"linear": "float32", "gaussian": "bfloat16"}
 
 

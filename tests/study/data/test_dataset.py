@@ -75,7 +75,7 @@ def test_rows_are_dropped_only_when_the_spec_says_so_and_are_counted(data):
     Path(data["images"], "0001.png").unlink()
     Path(data["images"], "0002.png").write_bytes(b"")
     found = prepared(data | {"drop": ["blank_values", "missing_images", "unreadable_images"]})
-    assert found.findings.dropped == {"missing images": 1, "blank values": 1, "unreadable images": 1}
+    assert found.inspection.dropped == {"missing images": 1, "blank values": 1, "unreadable images": 1}
     np.testing.assert_array_equal(found.data.images[:, 0], squares(40)[0][3:])
     np.testing.assert_array_equal(found.data.targets[:, 0], squares(40)[1]["age"][3:])
 
@@ -92,10 +92,10 @@ def test_copies_across_a_split_and_boxes_that_leave_are_warned_of(data):
         Path(data["images"], f"{found.data.ids[rows[0]]}.png") for rows in (found.split.test, found.split.folds[0][0])
     )
     shutil.copy(source, copy)
-    assert "1 image identical" in prepared(data).findings.warnings[-1].text
+    assert "1 image identical" in prepared(data).inspection.warnings[-1].text
     edit(data, lambda table: table.assign(x2=table["x2"].mask(table.index == 0, "99")))
     boxes = prepared(data | {"task": "box", "target": ["x1", "y1", "x2", "y2"]})
-    assert "1 row with a box that leaves" in str(boxes.findings.warnings)
+    assert "1 row with a box that leaves" in str(boxes.inspection.warnings)
     assert boxes.data.targets[0, 2] == 1
 
 
@@ -133,8 +133,8 @@ def test_names_match_in_any_letter_case_and_inputs_become_numbers(data):
         squares(40)[1],
     )
     assert [found.data.names[each] for each in found.data.targets] == list(table["kind"])
-    assert found.data.inputs == pytest.approx(np.c_[table["sex"] == "M", table["age"]])
-    assert "letter case" in found.findings.warnings[0].text
+    assert found.data.inputs.columns == pytest.approx(np.c_[table["sex"] == "M", table["age"]])
+    assert "letter case" in found.inspection.warnings[0].text
 
 
 def test_a_class_too_small_for_the_folds_is_named(data):

@@ -60,7 +60,7 @@ def test_padding_keeps_the_shape_and_boxes_follow():
     padded = Decoding(16, 16, "pad")
     pixels, size = decode(saved(GREY), padded)
     np.testing.assert_array_equal(pixels[0], np.pad(RAMP, ((4, 4), (0, 0))))
-    scale, shift = padded.frame(np.array([size]))
+    scale, shift = padded.placement(np.array([size]))
     assert (np.array([0, 0, 16, 8]) * scale + shift).tolist() == [[0, 0.25, 1, 0.75]]
 
 

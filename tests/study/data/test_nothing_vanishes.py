@@ -28,7 +28,7 @@ def write_folders(root, folders, suffix=".png"):
 
 def prepared(data):
     found = prepare(load_spec(small_spec(data)))
-    return found.data, " ".join(map(str, found.findings.warnings))
+    return found.data, " ".join(map(str, found.inspection.warnings))
 
 
 @pytest.mark.parametrize("suffix", [".jfif", ".JPE", "", ".download"])

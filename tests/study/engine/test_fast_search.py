@@ -1,11 +1,9 @@
-"""The fast recipe's search: its first round, halving, the length of later folds, and racing."""
+"""The fast recipe's search: its first round, halving, and the length of later folds."""
 
-import json
 import math
 from collections import Counter
 from contextlib import suppress
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -108,62 +106,3 @@ def test_auto_augmentation_leaves_the_brightness_alone_where_that_is_the_target(
     assert {value for name, value in every.settings.items() if name.startswith("augment")} == {1}
     assert [each.state for each in trials] == ["complete"] * 3
     assert min(trials, key=lambda each: each.value) is plain
-
-
-def test_racing_stops_the_clear_losers_and_may_be_switched_off_again(data, tmp_path, command):
-    slow = {"linear": {"lr": {"low": 1e-3, "high": 1e-2}}, "gaussian": {"lr": 1e-7, "head_lr": 1e-7}}
-    spec = small_spec(
-        data,
-        variants={"output": ["linear", "gaussian"]},
-        search=slow | {"epochs": 8},
-        protocol={"trials": 5, "folds": 3, "racing": True},
-    )
-    run_inline(spec, tmp_path)
-    results = study.load(tmp_path)
-    assert results.complete
-    assert results.summary()[["state", "folds"]].to_numpy().tolist() == [["done", 3], ["stopped", 1]]
-    assert [len(each) for each in searches(tmp_path).values()] == [5, 3]
-    assert "Racing stopped gaussian early" in str(results.verdict())
-    assert results.verdict().ties == []
-    code, out, _ = command("report", tmp_path)
-    assert (code, "stopped early" in out) == (0, True)
-    assert run_inline(spec, tmp_path) == []
-    run_inline(spec | {"protocol": spec["protocol"] | {"racing": False}}, tmp_path)
-    assert list(study.load(tmp_path).summary()["folds"]) == [3, 3]
-    assert run_inline(spec, tmp_path) == []  # and finished work is not thrown away
-    assert list(study.load(tmp_path).summary()["folds"]) == [3, 3]
-
-
-def test_the_ensembles_of_a_stopped_variant_stop_with_it(data, tmp_path):
-    def worse_with_cae(schedule, work, job):
-        real = schedule.handle
-        behind = 50 * (work.stage.variant.pretraining == "cae")
-        schedule.handle = lambda work, message: real(work, raised(message, behind))
-        pretend(schedule, work, job)
-        del schedule.handle
-
-    def raised(message, by):
-        if not hasattr(message, "part_scores"):
-            return message
-        return message.model_copy(update={"value": message.value + by, "part_scores": [message.value + by] * 8})
-
-    variants, protocol = {"pretraining": ["none", "cae"], "ensemble": "sgd"}, {"trials": 6, "folds": 3, "racing": True}
-    started = run_inline(small_spec(data, variants=variants, protocol=protocol), tmp_path, worse_with_cae)
-    progress = json.loads((tmp_path / "progress.json").read_text())
-    assert [(each["state"], each["budget"]) for each in progress["variants"]] == [("done", 6)] * 2 + [
-        ("stopped", 3)
-    ] * 2
-    assert {stage.fold for stage in started if stage.variant.pretraining == "cae"} == {0}
-
-
-def test_chance_alone_seldom_stops_a_variant():
-    from analysis.records import Trial
-    from study.engine.first_round import is_clearly_behind
-
-    def trial(scores):
-        return Trial(number=0, settings={}, params={}, distributions={}, value=scores.mean(), part_scores=list(scores))
-
-    rng = np.random.default_rng(0)
-    for gap, low, high in ((0, 0, 0.03), (1, 0.95, 1)):
-        pairs = [(trial(rng.normal(1 + gap, 0.3, 8)), trial(rng.normal(1, 0.3, 8))) for _ in range(500)]
-        assert low <= np.mean([is_clearly_behind(*pair, sign=1) for pair in pairs]) <= high

@@ -18,7 +18,7 @@ import study
 from study.data.images.decoding import Decoding, decode
 from study.exporting import onnx_file
 from study.serving import image_statistics
-from study.serving.module import REASONS
+from study.serving.rules import REASONS
 from tests.support.inline import run_inline
 from tests.support.samples import (
     CHECKOUT,

@@ -8,18 +8,19 @@ import pandas as pd
 import pytest
 
 import study
-from search_spaces import schema
-from study.exporting.exporter import export
-from study.exporting.options import ExportOptions
-from study.storage.records import Manifest
-from tests.support.inline import run_inline
+from study.engine.listener import Listener
+from study.other_data.request import Request, score_sets
+from study.storage.run_folder import RunFolder
+from tests.support import samples
+from tests.support.inline import inline_backend, run_inline
 from tests.support.samples import CHECKOUT, squares, write_data
-from trainables.configs import FIT_SETTINGS
-from trainables.extension import registry
 
-FORMAT_1 = CHECKOUT / "tests/fixtures/format-1"
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+FIXTURES = CHECKOUT / "tests/fixtures"
+FORMAT_1 = FIXTURES / "format-1"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
 IMAGES = np.load(FORMAT_1 / "images.npy")
+REFUSAL = r"an earlier release of uq-study made this run.*another --out"
 
 
 def assert_answers(model, expected):
@@ -28,146 +29,181 @@ def assert_answers(model, expected):
         assert list(found[column]) == pytest.approx(values, abs=1e-2), column
 
 
+def assert_frames_agree(found, expected, **tolerance):
+    for column, values in pd.DataFrame(expected).items():
+        if column.startswith("auroc"):  # what these releases also called ood_auroc
+            column = f"ood_{column}"
+        if found[column].dtype.kind == "f":
+            assert list(found[column]) == pytest.approx(list(values.astype(float)), nan_ok=True, **tolerance), column
+        else:
+            assert list(found[column].fillna("")) == list(values.fillna("")), column
+
+
+def copy_of(frozen, folder, data):
+    """A copy of a frozen run, and its spec for data that lies in the folder `data`. The key `racing` is gone."""
+    run = shutil.copytree(frozen, folder / "run")
+    spec = json.loads((run / "run.json").read_text().replace("/data/squares", str(data)))["spec"]
+    spec["protocol"].pop("racing", None)
+    return run, spec
+
+
+def contents(run):
+    return {path: path.read_bytes() for path in run.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def assert_it_only_reports(spec, run):
+    before = contents(run)
+    assert run_inline(spec, run) == []
+    with pytest.raises(study.InputError, match=REFUSAL) as refusal:
+        run_inline(spec | {"protocol": spec["protocol"] | {"trials": spec["protocol"]["trials"] + 1}}, run)
+    assert "differs in protocol.trials" in str(refusal.value)
+    assert contents(run) == before
+
+
+def without_the_detector(answers):
+    """A new export of a run before format 3 measures unfamiliar images in today's way."""
+    return {name: values for name, values in answers.items() if name not in ("distance", "refer", "reason")}
+
+
 @pytest.mark.parametrize("name", EXPECTED["answers"])
 def test_a_model_gives_the_answers_that_it_gave(name):
     assert_answers(FORMAT_1 / f"{name}.model", EXPECTED["answers"][name])
 
 
-def test_a_run_folder_opens_reports_exports_and_extends(tmp_path):
-    run = shutil.copytree(FORMAT_1 / "run", tmp_path / "run")
+def test_a_run_folder_opens_reports_and_exports(tmp_path, command):
+    run, spec = copy_of(FORMAT_1 / "run", tmp_path, tmp_path)
     results = study.load(run)
     assert results.summary().set_index("variant")["crps"].to_dict() == pytest.approx(EXPECTED["crps"])
     assert len(results.trials()) == EXPECTED["trials"]
     assert "ppgp" in results.report(include_images=True).read_text()
-    export(run, tmp_path / "model", ExportOptions(variant="ppgp"))
-    assert_answers(tmp_path / "model", {key: EXPECTED["answers"]["ppgp"][key] for key in ("mean", "std")})
+    assert ": complete" in command("status", run)[1]
+    model = study.export(run, tmp_path / "model", variant="ppgp")
+    assert_answers(model, {key: EXPECTED["answers"]["ppgp"][key] for key in ("mean", "std")})
+    assert_it_only_reports(spec, run)
 
-    spec = json.loads((run / "run.json").read_text())["spec"]
-    assert run_inline(spec, run) == []
-    spec["protocol"]["trials"] += 1
-    assert run_inline(spec, run)
-    assert study.load(run).complete
+    (run / "report.html").unlink()
+    code, out, _ = command("run", samples.write_spec(tmp_path / "spec.yaml", spec), "--out", run)
+    assert code == 0
+    assert "Only its report is written" in out
+    assert (run / "report.html").exists()
 
 
 RUNS = json.loads((FORMAT_1 / "runs.json").read_text())
 
 
-def released_run(folder, task):
-    """A copy of the frozen run, and its spec with the same data made anew."""
-    run = shutil.copytree(FORMAT_1 / f"{task}-run", folder / "run")
-    write_data(folder / "data", task, rows=120)
-    np.savez(folder / "data/noise.npz", x=255 - squares(10, seed=1)[0])
-    spec = (run / "run.json").read_text().replace("/data/squares", str(folder / "data"))
-    return run, json.loads(spec)["spec"]
-
-
-def comparable(answers, exported_anew):
-    """A new export measures unfamiliar images in today's way."""
-    return {
-        name: each for name, each in answers.items() if not (exported_anew and name in ("distance", "refer", "reason"))
-    }
-
-
-def assert_frames_agree(found, expected, **tolerance):
-    for column, values in pd.DataFrame(expected).items():
-        if found[column].dtype.kind == "f":
-            values = pytest.approx(list(values.astype(float)), nan_ok=True, **tolerance)
-        assert list(found[column]) == (list(values) if isinstance(values, pd.Series) else values), column
-
-
-@pytest.mark.filterwarnings("ignore:the study warned")
 @pytest.mark.parametrize("task", RUNS)
-def test_a_run_of_each_task_keeps_its_figures_resumes_and_extends(tmp_path, task):
-    run, spec = released_run(tmp_path, task)
-    assert_frames_agree(study.load(run).summary(), RUNS[task]["summary"], rel=1e-8, abs=1e-11)
-    images, table = squares(4, seed=2)
-    variant = study.load(run).summary()["variant"].iloc[-1]
-    again = study.export(
-        run, tmp_path / "model", variant=variant, level=0.8, coverage="overall", data=tmp_path / "data"
-    )
-    for model in (FORMAT_1 / f"{task}-run.model", again):
-        answers = study.load_predictor(model).predict(table[["sex"]], images=images)
-        assert_frames_agree(answers, comparable(RUNS[task]["answers"], model is again), rel=1e-3, abs=1e-4)
-
-    assert run_inline(spec, run) == []
-    assert_frames_agree(study.load(run).summary(), RUNS[task]["summary"], rel=1e-8, abs=1e-11)
-    spec["variants"].append({"backbone": "features", "ensemble": "sgd"})
-    started = run_inline(spec, run)
-    assert {stage.variant.ensemble for stage in started if stage.kind != "extract"} == {"sgd"}
+def test_a_run_of_each_task_keeps_its_figures_and_its_outliers(tmp_path, task):
+    run, spec = copy_of(FORMAT_1 / f"{task}-run", tmp_path, tmp_path / "data")
+    write_data(tmp_path / "data", task, rows=120)
     summary = study.load(run).summary()
-    assert (set(summary["state"]), summary["auroc"].notna().all()) == ({"done"}, True)
+    assert_frames_agree(summary, RUNS[task]["summary"], rel=1e-8, abs=1e-11)
+    assert summary["ood_auroc"].notna().all()
+    images, table = squares(4, seed=2)
+    options = {"variant": summary["variant"].iloc[-1], "level": 0.8, "coverage": "overall"}
+    again = study.export(run, tmp_path / "model", data=tmp_path / "data", **options)
+    expected = RUNS[task]["answers"]
+    for model, answers in ((FORMAT_1 / f"{task}-run.model", expected), (again, without_the_detector(expected))):
+        found = study.load_predictor(model).predict(table[["sex"]], images=images)
+        assert_frames_agree(found, answers, rel=1e-3, abs=1e-4)
+    assert_it_only_reports(spec, run)
 
 
-@pytest.mark.parametrize("task", RUNS)
-def test_a_released_run_resumes_after_settings_are_added(tmp_path, monkeypatch, task):
-    class LaterAugment(schema.Augment):
-        swirl: float = 0.0
-
-    class LaterProtocol(schema.Protocol):
-        strict: bool = False
-
-    class LaterData(schema.Data):
-        augment: LaterAugment = LaterAugment()
-
-    class LaterSpec(schema.Spec):
-        data: LaterData
-        protocol: LaterProtocol = LaterProtocol()
-
-    class LaterManifest(Manifest):
-        spec: LaterSpec
-
-    monkeypatch.setattr("search_spaces.loading.Spec", LaterSpec)
-    for module in ("study.storage.run_folder", "study.engine.manifest"):
-        monkeypatch.setattr(f"{module}.Manifest", LaterManifest)
-    ensemble = {"box": "laplace", "classification": "bootstrap"}[task]
-    for settings in (FIT_SETTINGS["classic"]["none"], registry.methods("ensemble")[ensemble].settings):
-        monkeypatch.setitem(settings, "made_up", study.Setting(float, 0.5, neutral=0.5))
-    run, spec = released_run(tmp_path, task)
-    assert run_inline(spec, run) == []
-    spec["protocol"]["trials"] += 1
-    assert run_inline(spec, run)
-    assert study.load(run).complete
-    assert (
-        study.load_predictor(study.export(run, tmp_path / "m", level=0.8))._mixture.folds[0].network.settings["made_up"]
-        == 0.5
-    )
-    for block, change, message in (
-        (spec["search"], {"made_up": 0.7}, "made_up was not set and is now 0.7"),
-        (spec["data"]["augment"], {"swirl": 1}, "swirl was 0.0 and is now 1.0"),
-        (spec["protocol"], {"strict": True}, "strict was False and is now True"),
-    ):
-        block.update(change)
-        with pytest.raises(study.InputError, match=message):
-            run_inline(spec, run)
-
-
-def test_a_released_run_whose_files_now_read_otherwise_opens_and_says_why_it_cannot_resume(tmp_path):
-    run, spec = released_run(tmp_path, "box")
-    (tmp_path / "data/images/0000.png").write_bytes((tmp_path / "data/images/0001.png").read_bytes())
-    assert study.load(run).complete
-    with pytest.raises(study.InputError, match=r"pixels.*an earlier uq-study, which misread"):
+def test_an_unfinished_run_of_an_earlier_release_opens_and_does_not_go_on(tmp_path):
+    run, spec = copy_of(FORMAT_1 / "run", tmp_path, tmp_path)
+    progress = json.loads((run / "progress.json").read_text())
+    progress["complete"] = False
+    progress["variants"][-1] |= {"state": "fitting", "folds": {}}
+    (run / "progress.json").write_text(json.dumps(progress))
+    assert list(study.load(run).summary()["state"])[-2:] == ["done", "fitting"]
+    with pytest.raises(study.InputError, match="it is not complete"):
         run_inline(spec, run)
 
 
-@pytest.mark.filterwarnings("ignore:the study warned")
+def test_a_run_whose_files_now_read_otherwise_opens_and_says_why_it_cannot_be_exported(tmp_path):
+    run, _ = copy_of(FORMAT_1 / "box-run", tmp_path, tmp_path / "data")
+    write_data(tmp_path / "data", "box", rows=120)
+    shutil.copy(tmp_path / "data/images/0001.png", tmp_path / "data/images/0000.png")
+    assert study.load(run).complete
+    with pytest.raises(study.InputError, match=r"its images differ.*an earlier uq-study read some of them otherwise"):
+        study.export(run, tmp_path / "model", data=tmp_path / "data")
+
+
+def test_an_export_takes_the_stored_folds_whatever_a_split_would_be_today(tmp_path, monkeypatch):
+    run, _ = copy_of(FORMAT_1 / "run", tmp_path, tmp_path)
+    monkeypatch.setattr("study.data.splits.deal", lambda groups, strata, shares, rng: groups % len(shares))
+    model = study.export(run, tmp_path / "model", variant="ppgp")
+    assert_answers(model, {key: EXPECTED["answers"]["ppgp"][key] for key in ("mean", "std", "low", "high")})
+
+
 @pytest.mark.parametrize(("version", "name"), [(2, "cross"), (2, "holdout"), (3, "fast")])
-def test_a_run_and_a_model_of_a_later_format_keep_their_figures_and_the_run_extends(tmp_path, version, name):
-    frozen = CHECKOUT / f"tests/fixtures/format-{version}"
+def test_a_classifier_of_a_later_format_keeps_its_figures(tmp_path, version, name):
+    frozen = FIXTURES / f"format-{version}"
     expected = json.loads((frozen / "expected.json").read_text())[name]
-    run = shutil.copytree(frozen / name, tmp_path / "run")
-    for split, summary in expected.get("other_sets", {}).items():
-        assert_frames_agree(study.load(run).summary(split), summary, rel=1e-5, abs=1e-8)
+    run, spec = copy_of(frozen / name, tmp_path, tmp_path / "data")
     write_data(tmp_path / "data", "classification", rows=120)
-    spec = json.loads((run / "run.json").read_text().replace("/data/squares", str(tmp_path / "data")))["spec"]
-    assert_frames_agree(study.load(run).summary(), expected["summary"], rel=1e-5, abs=1e-8)
+    for split, summary in {"test": expected["summary"], **expected.get("other_sets", {})}.items():
+        assert_frames_agree(study.load(run).summary(split), summary, rel=1e-5, abs=1e-8)
     images, table = squares(4, seed=2)
     again = study.export(run, tmp_path / "model", data=tmp_path / "data", **expected["options"])
+    anew = without_the_detector(expected["answers"]) if version == 2 else expected["answers"]
+    for model, answers in ((frozen / f"{name}.model", expected["answers"]), (again, anew)):
+        found = study.load_predictor(model).predict(table[["kind"]].assign(x1=[1, 2, 3, 99]), images=images)
+        assert_frames_agree(found, answers, rel=1e-3, abs=1e-4)
+    assert_it_only_reports(spec, run)
+
+
+# For each frozen run: what writes its data, the study's number of rows, and that of another site if it has one.
+WRITERS = {
+    "external": (lambda folder, rows, **more: write_data(folder, "classification", rows, **more), 120, 40),
+    "findings": (samples.write_findings, 120, 60),
+    "views": (samples.write_exams, 80, 30),
+    "volumes": (samples.write_volumes, 80, 20),
+    "lengths": (samples.write_discs, 80, 0),
+    "raced": (lambda folder, rows: write_data(folder, rows=rows), 120, 0),
+}
+LATER_RUNS = [
+    pytest.param(path.parent, name, expected, id=f"{path.parent.name}-{name}")
+    for path in sorted(FIXTURES.glob("format-[3-9]/runs.json"))
+    for name, expected in json.loads(path.read_text()).items()
+]
+
+
+@pytest.mark.parametrize(("frozen", "name", "expected"), LATER_RUNS)
+def test_every_kind_of_example_keeps_its_figures_and_can_be_exported_and_tested(tmp_path, frozen, name, expected):
+    run, spec = copy_of(frozen / name, tmp_path, tmp_path)
+    write, rows, site_rows = WRITERS[name]
+    (tmp_path / "data").mkdir()
+    write(tmp_path / "data", rows)
+    np.savez(tmp_path / "data/noise.npz", x=255 - squares(10, seed=1)[0])
+    new = tmp_path / ("site" if site_rows else "data")
+    if site_rows:
+        write(new, site_rows, seed=5)
+    summary = study.load(run).summary()
+    assert_frames_agree(summary, expected["summary"], rel=1e-5, abs=1e-8)
+
+    options = {"variant": summary["variant"].iloc[-1], "level": 0.7, "refer": None if name == "findings" else 0.2}
+    again = study.export(run, tmp_path / "model", data=tmp_path / "data", **options)
     for model in (frozen / f"{name}.model", again):
-        answers = study.load_predictor(model).predict(table[["kind"]].assign(x1=[1, 2, 3, 99]), images=images)
-        assert_frames_agree(
-            answers, comparable(expected["answers"], model is again and version == 2), rel=1e-3, abs=1e-4
-        )
-    assert run_inline(spec, run) == []
-    spec["protocol"]["trials"] += 1
-    assert run_inline(spec, run)
-    assert study.load(run).complete
+        answers = study.load_predictor(model).predict(new / "labels.csv", images=new)
+        assert_frames_agree(answers.head(4), expected["answers"], rel=1e-3, abs=1e-4)
+
+    if RunFolder(run).manifest().is_of_this_release:
+        assert run_inline(spec, run) == []
+    else:
+        assert_it_only_reports(spec, run)
+    request = Request(new / "labels.csv", new, "later") if site_rows else Request(corrupt=True, data=tmp_path / "data")
+    score_sets(run, request, Listener(), inline_backend([]))
+    results = study.load(run)
+    assert results.summary("later" if site_rows else "noise 1")["nll"].notna().all()
+    if name == "external":  # the set that it had is the same rows, and must not have vanished
+        assert list(results.summary("b")["nll"]) == pytest.approx(list(results.summary("later")["nll"]), rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["run folder", "model"])
+def test_a_later_format_is_refused_with_the_remedy(tmp_path, kind):
+    run, _ = copy_of(FIXTURES / "format-3/fast", tmp_path, tmp_path)
+    (run / "run.json").write_text((run / "run.json").read_text().replace('"format": 3', '"format": 9'))
+    model = (FIXTURES / "format-3/fast.model").read_bytes().replace(b'"uq-study":"3"', b'"uq-study":"9"')
+    (tmp_path / "model").write_bytes(model)
+    with pytest.raises(study.InputError, match=f"the {kind} has format 9.*Upgrade uq-study"):
+        study.load(run) if kind == "run folder" else study.load_predictor(tmp_path / "model")

@@ -1,6 +1,7 @@
 """Saliency maps find what a model rests on, and depend on its weights (Adebayo et al., 2018)."""
 
 import io
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,12 +10,14 @@ import torch
 from PIL import Image
 
 import study
+from analysis.predictions import GaussianPrediction
+from search_spaces.geometry import Geometry, Inputs
 from study.serving.saliency import saliency
 from tests.support.inline import run_inline
 from tests.support.samples import small_spec, write_exams
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-NO_INPUTS = np.zeros(0, np.float32)
+NO_INPUTS = Inputs.of(np.zeros((1, 0)))
 
 
 def planted(seed, brightness):
@@ -46,7 +49,7 @@ def model(request, tmp_path_factory):
 def maps_of(predictor, seeds):
     cases = [planted(seed, 230) for seed in seeds]
     function = predictor._about.rules.confidence_function
-    return [(saliency(predictor._mixture, image[None], NO_INPUTS, function), mask) for image, mask in cases]
+    return [(saliency(predictor._model.mixture, image[None], NO_INPUTS, function), mask) for image, mask in cases]
 
 
 def test_a_planted_patch_is_found_by_both_maps(model):
@@ -65,7 +68,7 @@ def test_the_maps_change_when_the_weights_are_randomised(model):
     predictor = study.load_predictor(model)
     trained = maps_of(predictor, range(1000, 1006))
     torch.manual_seed(0)
-    for layer in predictor._mixture.folds[0].network.modules():
+    for layer in predictor._model.mixture.folds[0].network.modules():
         getattr(layer, "reset_parameters", lambda: None)()
     for (before, _), (after, _) in zip(trained, maps_of(predictor, range(1000, 1006)), strict=True):
         for old, new in zip(before, after, strict=True):
@@ -92,9 +95,24 @@ def test_predict_writes_a_private_picture_for_each_readable_image_and_replaces_n
 def test_the_view_with_the_finding_is_found_among_a_cases_views(tmp_path):
     run_inline(small_spec(write_exams(tmp_path), variants={"backbone": "small_cnn"}), tmp_path / "run")
     predictor = study.load_predictor(study.export(tmp_path / "run", tmp_path / "model"))
-    case = np.zeros((1, 64, 16), np.uint8)
-    case[0, :48] = np.random.default_rng(0).integers(1, 90, (48, 16))
-    case[0, 20:25, 3:8] = 220
-    maps = saliency(predictor._mixture, case, NO_INPUTS, "sr")
+    case = np.zeros((4, 1, 16, 16), np.uint8)
+    case[:3] = np.random.default_rng(0).integers(1, 90, (3, 1, 16, 16))
+    case[1, 0, 4:9, 3:8] = 220
+    maps = saliency(predictor._model.mixture, case, NO_INPUTS, "sr")
     assert case.flat[maps.prediction.argmax()] == 220
-    assert np.abs(maps.prediction[48:]).max() < 1e-3 * maps.prediction.max()
+    assert np.abs(maps.prediction[3]).max() < 1e-3 * maps.prediction.max()
+
+
+def test_a_pixel_that_adds_doubt_is_positive_by_the_variance_that_it_adds():
+    """The model is made by hand: its variance is 1, plus the brightness of one pixel."""
+
+    def predict(images, inputs):
+        std = np.sqrt(1.0 + images[:, 0, 11:12, 11])
+        return GaussianPrediction(np.zeros_like(std), std, np.zeros_like(std)), None
+
+    model = SimpleNamespace(config=SimpleNamespace(geometry=Geometry("image", 1, 24, 24)), predict=predict)
+    image = np.zeros((1, 24, 24), np.uint8)
+    image[0, 11, 11] = 144
+    doubt = saliency(model, image, NO_INPUTS, "variance").uncertainty
+    assert doubt[11, 11] == pytest.approx(144 - image.mean(), rel=1e-3)  # a cover has the image's mean
+    assert not doubt[:4].any()

@@ -1,0 +1,1 @@
+"""Several findings an image, each present or absent."""

@@ -1,0 +1,116 @@
+"""Multilabel: how it is scored."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from analysis.formats import number
+from analysis.levels import Levels, by_name
+from analysis.metrics import findings
+from analysis.metrics.base import Metric
+from analysis.metrics.selective import AURC
+from analysis.predictions import FindingsPrediction, Floats, Mask, Scored
+from analysis.tasks.base import Task, UsualNoise
+from analysis.tasks.multilabel.display import MultilabelDisplay
+from analysis.tasks.multilabel.guarantees import MultilabelGuarantees
+from analysis.tasks.multilabel.tables import MultilabelTables
+from search_spaces.common.errors import some
+
+MOST_BY_FINDING = 40  # findings, past which scores are only averaged
+
+
+class Multilabel(Task):
+    guarantees_type = MultilabelGuarantees
+    tables_type = MultilabelTables
+    display_type = MultilabelDisplay
+    prediction_type = FindingsPrediction
+    baseline_label = "prevalences"
+    default_objective = "nll"
+    calibrated_by = "temperature"
+    calibration_scores = ("ece", "nll")
+    usual_noise = UsualNoise(0.02, 0.06, 0.01, "% in the objective, if one fit's luck is 1%")
+
+    @classmethod
+    def of_table(cls, table: pd.DataFrame, unit: str) -> Self | None:
+        return cls(list(table["target"].unique())) if "probability" in table else None
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.names) if len(self.names) <= MOST_BY_FINDING else []
+
+    def has_label(self, y: Floats, index: int) -> Mask:
+        return y[np.isfinite(y[:, index]), index] == 1
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        ranks = {name: findings.score(name, None) for name in ("roc_auc", "average_precision")}
+        return ranks | {"aurc": AURC, "nll": findings.NLL, "brier": findings.BRIER, "ece": findings.ECE}
+
+    @cached_property
+    def clinical(self) -> dict[str, Metric]:
+        found = {key: findings.score(key, None) for key in findings.LABELS if key not in self.metrics}
+        return found | {
+            f"{key}[{name}]": findings.score(key, index)
+            for index, name in enumerate(self.labels)
+            for key in findings.LABELS
+        }
+
+    @property
+    def prominent(self) -> Sequence[str]:
+        return ["sensitivity", "specificity"]
+
+    @property
+    def subgroup_metrics(self) -> dict[str, Metric]:
+        return {"error": findings.WRONG_CALLS}
+
+    def label_columns(self, folds: Sequence[Scored]) -> dict[str, list[str]]:
+        thresholds = np.mean([expit(each.prediction.thresholds).mean(axis=0) for each in folds], axis=0)
+        pairs = zip((folds[0].y == 1).sum(axis=0), findings.has_enough(folds[0].y), strict=True)
+        return {
+            "Cases": [f"{size:,}" if enough else f"{size:,} (too few)" for size, enough in pairs],
+            "Threshold": [number(each, 3) for each in thresholds],
+        }
+
+    def remarks(self, scores: Mapping[str, tuple[float, float, float]]) -> list[str]:
+        if not math.isfinite(scores["roc_auc"][0]):
+            return []
+        remark = "Its ROC AUC, averaged over the findings, is {:.3f} ({:.3f} to {:.3f}).".format(*scores["roc_auc"])
+        chance = [name for name in self.labels if not scores[f"roc_auc[{name}]"][1] > 0.5]
+        if chance:
+            remark += f" It is not shown to beat chance for {some(chance, 8)}."
+        return [remark]
+
+    def conventions(self, folds: Sequence[Scored]) -> str:
+        text = "ROC AUC, average precision and the five rates are means over the findings, each at its own threshold."
+        few = [name for name, enough in zip(self.names, findings.has_enough(folds[0].y), strict=True) if not enough]
+        if 0 < len(few) < len(self.names):
+            text += f" They leave out {some(few, 20)}, with fewer than {findings.FEWEST_CASES} cases."
+        return text
+
+    def loss(self, scored: Scored) -> float:
+        return findings.NLL(scored)
+
+    def fit_calibration(self, validation: Scored) -> list[float]:
+        """One temperature, as a rare finding has too few cases for its own."""
+        from scipy.optimize import minimize_scalar
+
+        def nll(log_temperature: float) -> float:
+            return findings.NLL(Scored(validation.y, validation.prediction.softened([math.exp(log_temperature)])))
+
+        return [math.exp(minimize_scalar(nll, bounds=(-3, 3)).x) if validation.errors.any() else 1.0]
+
+    def members_spread(self, prediction: FindingsPrediction) -> float:
+        return float(prediction.std_model.mean() / max(expit(-np.abs(prediction.log_odds)).mean(), 1e-300))
+
+    def baseline(self, training: Floats, rows: int) -> FindingsPrediction:
+        odds = np.tile(logit(((training == 1).sum(axis=0) + 1) / (np.isfinite(training).sum(axis=0) + 2)), (rows, 1))
+        return FindingsPrediction(odds, np.zeros_like(odds), np.zeros_like(odds))
+
+    def target_levels(self, y: Floats) -> dict[str, Levels]:
+        names = np.array(["0", "1", "2", "3 or more"], dtype=object)
+        return {"true findings": by_name(names[(y == 1).sum(axis=1).clip(max=3)], fewest=1)}

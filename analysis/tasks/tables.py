@@ -1,0 +1,24 @@
+"""The part of a task that writes and reads tables of predictions."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import pandas as pd
+from numpy.typing import NDArray
+
+from analysis.predictions import Prediction
+from analysis.tasks.part import Answers, Columns, Part
+
+
+class Tables(Part, ABC):
+    @abstractmethod
+    def answer_columns(self, answers: Answers) -> Columns:
+        """What `study predict` writes."""
+
+    @abstractmethod
+    def long_columns(self, y: NDArray[Any] | None, prediction: Any) -> Columns:
+        """The truth and the prediction in `predictions()`. Each image has the same number of rows."""
+
+    @abstractmethod
+    def read_rows(self, rows: pd.DataFrame, labelled: bool) -> tuple[NDArray[Any] | None, Prediction]:
+        """The inverse of `long_columns`. The rows are sorted by id."""

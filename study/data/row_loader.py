@@ -1,0 +1,159 @@
+"""From a reader's listing to the rows that can be used, and their decoded images."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analysis.predictions import Integers, Mask
+from search_spaces.common import cells
+from search_spaces.common.cells import PART_NAMES
+from search_spaces.common.errors import InputError, count, raise_all, some
+from search_spaces.schema import Source
+from study.data import cache
+from study.data.images.decoding import Decoding
+from study.data.images.index import ID_EXTENSIONS, ImageFile, ImageIndex, without_extension
+from study.data.inspection import Inspection
+from study.data.readers.listing import Listing
+from study.data.readers.table import named_columns
+from study.data.tables.selection import Selection
+from study.data.tables.table import Table, Texts, texts
+
+
+def id_order(ids: Texts) -> NDArray[np.int64]:
+    """Rows sorted by id. Random draws start from it, so that sorting the table another way changes nothing."""
+    keys = [without_extension(name, ID_EXTENSIONS).casefold() for name in ids]
+    return np.array(sorted(range(len(keys)), key=lambda row: (keys[row], ids[row])), dtype=np.int64)
+
+
+def rows_where(table: Table, column: str, values: list[str]) -> Mask:
+    """The rows that have one of these values in that column."""
+    wanted = set(map(cells.name_key, values))
+    return np.array([cells.name_key(cell) in wanted for cell in table[column]], dtype=bool)
+
+
+class RowLoader:
+    """Filters a listing's rows, finds their files and decodes them, for a study's data and for held-out sets alike."""
+
+    def __init__(self, source: Source, listing: Listing, inspection: Inspection, volumes: bool) -> None:
+        self.source, self.listing, self.inspection = source, listing, inspection
+        inspection.warnings += listing.warnings
+        for reason, rows in listing.dropped.items():
+            inspection.drop(reason, rows)
+        for name in named_columns(source):
+            with inspection.gathering():
+                listing.table[name]
+        image = source.image or listing.image
+        if image is None:
+            columns = some(list(listing.table.columns))
+            inspection.problems.append(f"data.image: name the column of image ids: {columns}.")
+        raise_all("data", inspection.problems)
+        kept = self._selected_by_where()
+        self.positions, self.table = np.flatnonzero(kept), listing.table.take(kept)
+        self.selection = Selection(self.table, inspection, source.match_case)
+        self.ids = self.table[str(image)]
+        self.files = None
+        if listing.files is not None:
+            self.files = [[listing.files[row]] for row in self.positions.tolist()]
+        elif not isinstance(listing.images, np.ndarray):
+            self.files = self._match(ImageIndex(listing.images, volumes), listing.table[str(image)][~kept])
+        self._refuse_repeats()
+
+    def _selected_by_where(self) -> Mask:
+        table = self.listing.table
+        eligible = np.ones(len(table), dtype=bool) if self.listing.left_out is None else ~self.listing.left_out
+        kept = eligible.copy()
+        for column, values in self.source.where.items():
+            present = set(map(cells.name_key, table[column]))
+            absent = set(map(cells.name_key, values)) - present
+            if absent:
+                raise InputError(f"data.where: no row has {column} = {min(absent)}. It has {some(sorted(present))}.")
+            kept &= rows_where(table, column, values)
+        self.inspection.drop("outside data.where", int((eligible & ~kept).sum()))
+        return kept
+
+    def _match(self, index: ImageIndex, filtered_ids: Texts) -> list[list[ImageFile]]:
+        files = [index.find(name) if name else [] for name in self.ids]
+        named = {id(file) for each in (*files, *map(index.find, filter(None, filtered_ids))) for file in each}
+        if unnamed := [file.name for file in index.files if id(file) not in named and file.is_image()]:
+            self.inspection.warn(f"{count(len(unnamed), 'image file')} left out (named by no row)", f"{some(unnamed)}.")
+        matches = np.array([len(each) for each in files], dtype=np.int64)
+        if (missing := matches == 0).any():
+            hint = index.hint(self.ids[missing][0])
+            self.selection.refuse(missing, "no image", self.ids, hint, "missing_images")
+        shown = texts(" or ".join(file.name for file in each[:3]) for each in files)
+        remedy = "Point data.images at one folder (images.zip/folder works too), or put the folder in the id."
+        self.selection.refuse(matches > 1, "an id that fits several files", shown, remedy)
+        return files
+
+    def _refuse_repeats(self) -> None:
+        same = list(self.ids)
+        if self.files is not None and self.listing.files is None:
+            same = [files[0].location if files else name for files, name in zip(self.files, same, strict=True)]
+        times = Counter(same)
+        repeated = np.array([bool(name) and times[name] > 1 for name in same], dtype=bool)
+        self.selection.refuse(repeated, "a repeated id", self.ids, "Keep one row for each image.", "repeated_ids")
+
+    def decode(
+        self, decoding: Decoding, seed: int, progress: cache.OnProgress | None, cases: Texts | None = None
+    ) -> tuple[NDArray[np.int64], cache.DecodedRows]:
+        """The rows that remain, and their images. A limit keeps `cases` whole, and counts them."""
+        good = self.selection.good
+        if self.source.limit and cases is not None:
+            kept = np.random.default_rng([seed, 1]).permutation(np.unique(cases[good]))[: self.source.limit]
+            self.inspection.drop("beyond data.limit", int((good & ~np.isin(cases, kept)).sum()))
+            good &= np.isin(cases, kept)
+        elif self.source.limit and self.source.limit < good.sum():
+            order = id_order(self.ids)
+            beyond = np.random.default_rng([seed, 1]).permutation(order[good[order]])[self.source.limit :]
+            good[beyond] = False
+            self.inspection.drop("beyond data.limit", len(beyond))
+        while True:
+            rows = np.flatnonzero(good)
+            if not len(rows):
+                raise_all("data", [*self.inspection.problems, "no usable row is left."])
+            if self.files is None:
+                decoded = cache.from_array(np.asarray(self.listing.images), self.positions[rows], decoding)
+            else:
+                decoded = cache.from_files([self.files[row][0] for row in rows], decoding, progress)
+            reasons = texts([""] * len(good))
+            for position, reason in decoded.errors.items():
+                reasons[rows[position]] = f"{self.ids[rows[position]]}: {reason}"
+            self.selection.refuse(reasons != "", "an unreadable image", reasons, "Replace them.", "unreadable_images")
+            if not decoded.errors or (self.inspection.problems and good.any()):
+                # With problems the study stops, and the rest of the checks need only sizes and digests.
+                readable = good[rows]
+                self._warn_of_flat_images(rows[decoded.flat], decoding)
+                return rows[readable], replace(
+                    decoded,
+                    sizes=decoded.sizes[readable],
+                    digests=decoded.digests[readable],
+                    extents=decoded.extents[readable],
+                )
+
+    def _warn_of_flat_images(self, rows: Integers, decoding: Decoding) -> None:
+        cause = "They may be blank. Or a DICOM file's own window, or one extreme pixel, hides them: set data.window"
+        if decoding.window:
+            cause = "data.window may miss their values"
+        flat = np.isin(np.arange(len(self.ids)), rows)
+        self.selection.warn(
+            flat, "whose image is nearly all of one colour", self.ids, f"{cause}. `study plan --preview` shows images."
+        )
+
+    @property
+    def paths(self) -> Texts:
+        """Each row's file below data.images, or else its id."""
+        return texts(
+            files[0].name if files else name
+            for files, name in zip(self.files or [[]] * len(self.ids), self.ids, strict=True)
+        )
+
+    def parts(self, column: str | None) -> Texts | None:
+        if column is None:
+            return None
+        names = self.selection.names(column)
+        parts = texts(PART_NAMES.get(name.casefold(), "") for name in names)
+        unknown = (parts == "") & ~self.table.blanks(column)
+        self.selection.refuse(unknown, f"an unknown part in '{column}'", names, "Write train, validation or test.")
+        return parts

@@ -1,0 +1,35 @@
+"""The description of a network, which stage records and model files share."""
+
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def geometry_of(channels: int, height: int, width: int, views: int, slices: int, scaled: bool) -> Json:
+    """Before format 4, a feature vector was an image of one pixel."""
+    if views:
+        kind = "views"
+    elif slices:
+        kind = "volume"
+    else:
+        kind = "vector" if (height, width) == (1, 1) else "image"
+    sides = {"channels": channels, "height": height, "width": width}
+    return {"kind": kind, **sides, "tiles": views or slices or 1, "scaled": scaled}
+
+
+def with_todays_network(holder: Json) -> Json:
+    """Before format 4 a network was a `blueprint`.
+
+    Its `shape` had the tiles stacked along the height, and its `inputs` counted the columns of physical sizes too.
+    """
+    if "blueprint" not in holder:
+        return holder
+    network = holder.pop("blueprint")
+    views, slices, scaled = network.pop("views", 0), network.pop("slices", 0), network.pop("scaled", False)
+    channels, stacked_height, width = network.pop("shape")
+    network["geometry"] = geometry_of(channels, stacked_height // (views or slices or 1), width, views, slices, scaled)
+    if slices:
+        network["inputs"] -= 3
+    elif scaled:
+        network["inputs"] -= 1
+    return holder | {"network": network}

@@ -1,0 +1,92 @@
+"""What a predictor is given, decoded as the study's own rows were."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from analysis.predictions import Integers
+from search_spaces.common.errors import cause_of
+from search_spaces.geometry import ArrayInputs, Geometry, Inputs
+from study.data.cache import arranged_views
+from study.data.images.decoding import Decoded, Decoding, decode_array
+from study.data.images.reading import decode_file
+from study.data.measures import pixel_length, pixel_sides
+from study.serving.model_file import ModelDescription
+from study.serving.ood_detector import is_colourful
+from study.serving.rules import UNFAMILIAR
+from study.serving.sources import Item
+
+
+@dataclass(frozen=True)
+class Example:
+    item: Item
+    pixels: Any = None  # None if `problem` says why there are none
+    size: tuple[int, int] = (1, 1)  # the image's own width and height
+    extent: tuple[float, float, float] = (1.0, 1.0, 1.0)  # in millimetres
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class ExampleReader:
+    about: ModelDescription
+    geometry: Geometry
+
+    def read(self, item: Item) -> Example:
+        """It does not raise: an item that cannot be read has a `problem`."""
+        if item.views:
+            views = [self.read(view) for view in item.views]
+            for view in views:
+                if view.problem:
+                    return Example(item, problem=f"{view.problem} ({view.item.name})")
+            return Example(item, arranged_views([view.pixels for view in views], self.geometry.tiles))
+        if item.content is None:
+            return Example(item, problem=item.problem)
+        try:
+            return self._decoded(item)
+        except Exception as error:  # each format's decoder has errors of its own
+            return Example(item, problem=f"unreadable: {cause_of(error)}")
+
+    def _decoded(self, item: Item) -> Example:
+        geometry, decoding = self.geometry, self.about.decoding
+        if self.about.all_grey:
+            decoding = replace(decoding, channels=None)  # so that colour shows
+        if not isinstance(item.content, np.ndarray):
+            pixels, size, extent = decode_file(item.content, decoding)  # type: ignore[arg-type]
+        elif decoding.slices or decoding.reads_spacing:
+            raise ValueError("an array has no physical size, so give the file")
+        else:
+            pixels, size, extent = Decoded(*decode_array(item.content, decoding))
+        if self.about.all_grey and len(pixels) == 3:
+            if is_colourful(pixels):
+                return Example(item, problem=f"{UNFAMILIAR}: it has colour, and they had none")
+            pixels, _ = decode_array(pixels, Decoding(pixels.shape[1], pixels.shape[2], channels=1))
+        shape = geometry.stacked_shape if geometry.is_volume else geometry.tile_shape
+        if pixels.shape != shape:
+            raise ValueError(f"its shape is {pixels.shape}, and the model takes {shape}")
+        if geometry.is_volume:
+            pixels = geometry.unstacked(pixels[None])[0]
+        return Example(item, pixels, size, extent)
+
+    def stand_in(self) -> Example:
+        """A black example."""
+        columns = np.zeros(sum(column.width for column in self.about.inputs), np.float32)
+        return Example(Item("", None, columns), np.zeros(self.geometry.shape, self.geometry.dtype))
+
+    def arguments(self, batch: Sequence[Example]) -> tuple[NDArray[Any], ArrayInputs, Integers]:
+        """The pixels, the inputs and the files' own sizes. A case may have more views than any of the study's."""
+        geometry, decoding = self.geometry, self.about.decoding
+        longest = max(len(example.pixels) for example in batch)
+        pixels: NDArray[Any] = np.zeros((len(batch), longest, *geometry.shape[1:]), geometry.dtype)
+        for row, example in enumerate(batch):
+            pixels[row, : len(example.pixels)] = example.pixels
+        sizes = np.array([example.size for example in batch])
+        extents = np.array([example.extent for example in batch])
+        lengths = None
+        if geometry.scaled:
+            scales = None if decoding.reads_spacing else np.array([example.item.scale for example in batch])
+            lengths = pixel_length(pixel_sides(decoding, sizes, extents, scales, self.about.unit))
+        columns = np.stack([example.item.inputs for example in batch])
+        return pixels, Inputs.of(columns, np.log(extents) if geometry.is_volume else None, lengths), sizes

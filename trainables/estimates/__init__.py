@@ -1,0 +1,1 @@
+"""Predictions as tensors, with every step from the members' outputs to an answer. One file for each kind."""
