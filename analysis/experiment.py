@@ -24,9 +24,12 @@ def axes_of(variant: str) -> dict[str, str]:
     values = cell.split("/")
     if values[0].startswith((TRANSFORMERS, TIMM_HUB)):
         values[0] = values[0].replace("--", "/")
-    return (
-        dict(zip(AXES, values, strict=True)) | ({"setup": setup} if setup else {}) if len(values) == len(AXES) else {}
-    )
+    if len(values) != len(AXES):
+        return {}
+    axes = dict(zip(AXES, values, strict=True))
+    if setup:
+        axes["setup"] = setup
+    return axes
 
 
 def short_labels(variants: Sequence[str]) -> dict[str, str]:
@@ -145,7 +148,8 @@ class VariantResult:
         }
         if len(self.parts(split)) < len(self.parts("test")):  # some folds alone would be other fits than the rest
             folds = {
-                fold: {name: each for name, each in parts.items() if name != "test"} for fold, parts in folds.items()
+                fold: {name: values for name, values in parts.items() if name != "test"}
+                for fold, parts in folds.items()
             }
         before = self.uncalibrated and self.uncalibrated.tested_on(split, crossed)
         return replace(
@@ -195,7 +199,8 @@ class Experiment:
         """With an external or a degraded set as the test set. All that validation chose stays."""
         if split == "test":
             return self
-        if split not in (known := [*self.sites, *self.degraded.values()]):
+        known = [*self.sites, *self.degraded.values()]
+        if split not in known:
             raise InputError(f"there is no test set '{split}'. {suggest(split, ['test', *known])}")
         crossed = self.crossed and split not in self.sites  # every fold predicts all of an external set
         variants = [result.tested_on(split, crossed) for result in self.variants]

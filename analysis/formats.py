@@ -8,7 +8,12 @@ def decimals(values: Iterable[float], digits: int = 3) -> int:
     """How many places show a column's typical value to about `digits` figures. All its cells then share them."""
     sizes = sorted(abs(value) for value in values if math.isfinite(value) and value)
     typical = sizes[(len(sizes) - 1) // 2] if sizes else 1.0
-    return min(max(digits - 1 - math.floor(math.log10(typical)) + (0.98 < typical < 1 or 10 <= typical < 100), 0), 8)
+    places = digits - 1 - math.floor(math.log10(typical))
+    # Scores near 1, and percentages, differ only in their later figures.
+    needs_extra_place = 0.98 < typical < 1 or 10 <= typical < 100
+    if needs_extra_place:
+        places += 1
+    return min(max(places, 0), 8)
 
 
 def number(value: float, places: int | None = None, sign: str = "") -> str:
@@ -36,7 +41,7 @@ def listing(names: list[str], most: int = 6) -> str:
 
 
 def file_stem(name: str) -> str:
-    return "".join(each if each.isalnum() or each in "-_" else "-" for each in name)
+    return "".join(character if character.isalnum() or character in "-_" else "-" for character in name)
 
 
 def settings_in_words(settings: Mapping[str, object]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from analysis.predictions import Floats, Mask
+from analysis.predictions import Booleans, Floats
 from search_spaces.common.cells import identifies
 
 RANGES = 5
@@ -20,25 +20,27 @@ POOLED = "(small groups)"
 
 _CODES = re.compile(r"(?<![a-z])(code|scanner|site|cent(re|er)|hospital|device)(?![a-z])", re.IGNORECASE)
 _MONTHS = {
-    name.lower(): f"{place}" for each in (calendar.month_name, calendar.month_abbr) for place, name in enumerate(each)
+    name.lower(): f"{place}"
+    for month_names in (calendar.month_name, calendar.month_abbr)
+    for place, name in enumerate(month_names)
 }
 
-Levels = dict[str, Mask]  # each level's rows
+Levels = dict[str, Booleans]  # each level's rows
 
 
 def holds_ids(name: str, values: NDArray[Any]) -> bool:
     """By the column's name, by long runs of digits in its cells, or by many cells that are one word and a number."""
-    distinct = {str(each) for each in set(values)} - {""}
-    shapes = {re.sub("[0-9]+", "0", each) for each in distinct}
+    distinct = {str(value) for value in set(values)} - {""}
+    shapes = {re.sub("[0-9]+", "0", value) for value in distinct}
     numbered = len(distinct) > FEW and len(shapes) == 1 and bool(re.search(r"[^\W\d].*0", min(shapes)))
-    long = sum(bool(re.search(r"(?<![.,0-9])[0-9]{6}|[^\W\d][-_ ]?[0-9]{4}", each)) for each in distinct)
+    long = sum(bool(re.search(r"(?<![.,0-9])[0-9]{6}|[^\W\d][-_ ]?[0-9]{4}", value)) for value in distinct)
     return identifies(name) or numbered or 2 * long > len(distinct)
 
 
 def _rounded(cuts: Floats) -> Floats:
     """To three figures, or to as many more as keep them apart."""
     forms = (np.array([float(f"{cut:.{digits}g}") for cut in cuts]) for digits in range(3, 13))
-    return next((each for each in forms if np.abs(each - cuts).max() <= 0.02 * np.ptp(cuts)), cuts)
+    return next((form for form in forms if np.abs(form - cuts).max() <= 0.02 * np.ptp(cuts)), cuts)
 
 
 def _natural(name: str) -> list[str | float]:
@@ -58,7 +60,7 @@ def by_range(values: Floats) -> Levels:
 
 
 def by_name(
-    values: NDArray[Any], among: Mask | bool = True, fewest: int = MIN_ROWS, groups: NDArray[Any] | None = None
+    values: NDArray[Any], among: Booleans | bool = True, fewest: int = MIN_ROWS, groups: NDArray[Any] | None = None
 ) -> Levels:
     included = np.broadcast_to(among, len(values))
     names, counts = np.unique(values[included], return_counts=True)

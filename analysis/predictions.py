@@ -12,7 +12,7 @@ from scipy.special import expit, log_softmax, logsumexp
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+Booleans = NDArray[np.bool_]
 
 
 class Prediction(ABC):
@@ -129,10 +129,10 @@ class FindingsPrediction(Prediction):
     std_model: Floats  # of the probability, over the members
 
     @property
-    def called(self) -> Mask:
+    def called(self) -> Booleans:
         return self.log_odds >= self.thresholds
 
-    def wrong(self, y: Floats) -> Mask:
+    def wrong(self, y: Floats) -> Booleans:
         return np.isfinite(y) & (self.called != (y == 1))
 
     def errors(self, y: Floats) -> Floats:

@@ -28,7 +28,7 @@ def main(folder: Path) -> None:
         "/".join([*cell, "none", "none"]): rng.uniform(1, 1.3) + (cell[1] == "none") / 2
         for cell in itertools.product(*AXES)
     }
-    experiment = simulate(errors, rng, folds=5, rows=1400, fit_constants=0.02)
+    experiment = simulate(errors, rng, folds=5, rows=1400, fit_noise=0.02)
     built = seconds(lambda: write_report(Comparison(experiment), folder))
     print(f"built in {built:.1f} s; {(folder / 'report.html').stat().st_size / 1e6:.1f} MB")
     with sync_playwright() as playwright:

@@ -54,7 +54,8 @@ def enumerate_variants(spec: Spec, catalogue: Catalogue, source: str = "spec") -
     """Check every name and setting of the spec against the catalogue, and list its variants."""
     grids = [_axes(grid, spec) for grid in spec.variants]
     problems = _name_problems(spec, grids, catalogue) + search_problems(spec, catalogue)
-    if (cells := sum(math.prod(map(len, axes.values())) for axes in grids)) > MAX_CELLS:
+    cells = sum(math.prod(map(len, axes.values())) for axes in grids)
+    if cells > MAX_CELLS:
         problems.append(f"variants: the grid has {cells:,} cells, and the limit is {MAX_CELLS:,}. Split the study.")
     raise_all(source, problems)
 
@@ -63,7 +64,8 @@ def enumerate_variants(spec: Spec, catalogue: Catalogue, source: str = "spec") -
     for axes in grids:
         for cell in itertools.product(*axes.values()):
             variant = _canonical(Variant(*cell), catalogue)
-            if reason := _meaningless(variant, spec, catalogue):
+            reason = _meaningless(variant, spec, catalogue)
+            if reason:
                 left_out.setdefault(reason, {})[variant] = None
             else:
                 kept.setdefault(variant.parent or variant)
@@ -131,7 +133,7 @@ def _meaningless(variant: Variant, spec: Spec, catalogue: Catalogue) -> str | No
         return "layers: all would change a frozen backbone" if frozen else None
     hidden = fit_space(spec, catalogue, variant.transfer, "linear").distributions["hidden"]
     widths = hidden.values if isinstance(hidden, Choice) else (hidden.low,)
-    dense = 1 + min(len(each) if isinstance(each, list) else 1 for each in widths)
+    dense = 1 + min(len(width) if isinstance(width, list) else 1 for width in widths)
     if int(variant.layers) > dense:
         return f"layers: {variant.layers} is more than the {dense} after the backbone (see search.hidden)"
     return None

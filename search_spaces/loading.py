@@ -142,18 +142,18 @@ def _apply(tree: dict[str, Any], override: str) -> None:
         raise InputError(f"--set {override}: write KEY=VALUE, as in protocol.trials=5.")
     blocks = [tree]
     for part in parents:
-        found = []
+        problems = []
         for block in blocks:
             if (part, block.get(part)) == ("augment", "auto"):  # naming a change takes the place of auto
                 del block[part]
             child = block.setdefault(part, {})
             if isinstance(child, list) and all(isinstance(item, dict) for item in child):
-                found += child  # a list of grids: the change goes to each
+                problems += child  # a list of grids: the change goes to each
             elif isinstance(child, dict):
-                found.append(child)
+                problems.append(child)
             else:
                 raise InputError(f"--set {override}: '{part}' holds a value, not keys. Set it whole.")
-        blocks = found
+        blocks = problems
     value = yaml_reader.read(written, f"--set {key}")
     for block in blocks:
         if value is None:
@@ -175,12 +175,15 @@ def _anchor(tree: dict[str, Any], folder: Path, data_folder: Path | None) -> Non
 
     data: Any = tree.get("data") if isinstance(tree.get("data"), dict) else {}
     sites = data["external"].values() if isinstance(data.get("external"), dict) else ()
-    for block in (each for each in (data, data.get("ood"), *sites) if isinstance(each, dict)):
+    for block in (source for source in (data, data.get("ood"), *sites) if isinstance(source, dict)):
         for key in {"labels", "images", "arrays"} & set(block):
             block[key] = anchored(block[key], data_folder or folder)
     grids = tree.get("variants")
     for grid in grids if isinstance(grids, list) else [grids]:
-        if isinstance(grid, dict) and isinstance(names := grid.get("backbone"), list | str):
+        if not isinstance(grid, dict):
+            continue
+        names = grid.get("backbone")
+        if isinstance(names, list | str):
             named = [_folder_by_name(name, folder, tree) for name in ([names] if isinstance(names, str) else names)]
             grid["backbone"] = named[0] if isinstance(names, str) else named
     if "plugins" in tree:

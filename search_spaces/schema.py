@@ -202,9 +202,10 @@ class Data(Source):
         given = [key for key in ("case", "slices", "scale", "separator", "unknown") if getattr(self, key)]
         for key in (key for key in given if key not in TASKS[self.task].own_keys):
             raise ValueError(
-                f"{key} needs task: {' or '.join(name for name, each in TASKS.items() if key in each.own_keys)}"
+                f"{key} needs task: {' or '.join(name for name, task in TASKS.items() if key in task.own_keys)}"
             )
-        if len(together := [key for key in given if key in ("case", "slices", "scale")]) > 1:
+        together = [key for key in given if key in ("case", "slices", "scale")]
+        if len(together) > 1:
             raise ValueError(f"{' and '.join(together)} cannot be used together")
         if self.slices and self.arrays:
             raise ValueError("slices needs files of volumes, not arrays")
@@ -327,7 +328,7 @@ class Spec(Block):
 
     @model_validator(mode="after")
     def _setups_agree(self) -> Self:
-        for name, setup in (each for grid in self.variants for each in grid.setup.items()):
+        for name, setup in (name_and_setup for grid in self.variants for name_and_setup in grid.setup.items()):
             if setup != self.setups[name]:
                 raise ValueError(f"variants.setup: '{name}' means two different things. Rename one")
             if setup.window and setup.window[0] >= setup.window[1]:

@@ -27,30 +27,34 @@ class Space:
 
     @property
     def defaults(self) -> Settings:
-        return {name: each.first(self.settings[name].default) for name, each in self.distributions.items()}
+        return {
+            name: distribution.first(self.settings[name].default) for name, distribution in self.distributions.items()
+        }
 
     @property
     def searched(self) -> dict[str, Distribution]:
-        return {name: each for name, each in self.distributions.items() if not is_fixed(each)}
+        return {name: distribution for name, distribution in self.distributions.items() if not is_fixed(distribution)}
 
     @property
     def size(self) -> float:
         """How many different trials there are: infinite if a real number is searched."""
-        options = [_options(each) for each in self.distributions.values()]
+        options = [_options(distribution) for distribution in self.distributions.values()]
         if self.conditional or None in options:
             return math.inf
-        return math.prod(len(each or ()) for each in options)
+        return math.prod(len(option or ()) for option in options)
 
     def every(self) -> Iterator[Settings]:
         """All the settings of a finite space."""
-        for values in itertools.product(*(_options(each) or () for each in self.distributions.values())):
+        for values in itertools.product(
+            *(_options(distribution) or () for distribution in self.distributions.values())
+        ):
             yield dict(zip(self.distributions, values, strict=True))
 
     def to_json(self) -> Settings:
         defaults = self.defaults
         tree: Settings = {
-            name: defaults[name] if is_fixed(each) else asdict(each) | {"default": defaults[name]}
-            for name, each in self.distributions.items()
+            name: defaults[name] if is_fixed(distribution) else asdict(distribution) | {"default": defaults[name]}
+            for name, distribution in self.distributions.items()
         }
         return tree | ({CONDITIONAL: self.conditional} if self.conditional else {})
 

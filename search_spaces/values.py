@@ -22,7 +22,7 @@ def number_as_text(value: Any) -> Any:
 
 
 def as_mapping(value: Any) -> Any:
-    return {str(each): each for each in value} if isinstance(value, list | tuple) else value
+    return {str(entry): entry for entry in value} if isinstance(value, list | tuple) else value
 
 
 def as_name(value: Any) -> Any:
@@ -63,7 +63,7 @@ def as_set_name(name: str) -> str:
 
 def as_setups(value: Any) -> Any:
     """`plain:` with nothing after it changes nothing."""
-    return {name: each or {} for name, each in value.items()} if isinstance(value, dict) else value
+    return {name: entry or {} for name, entry in value.items()} if isinstance(value, dict) else value
 
 
 def _as_size(value: Any) -> Any:

@@ -59,14 +59,14 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'study' has no attribute '{name}'")
     for sibling in ("analysis", "search_spaces", "trainables"):
-        found = importlib.util.find_spec(sibling)
+        module_spec = importlib.util.find_spec(sibling)
         if (
-            found
-            and found.origin
-            and Path(found.origin).resolve().parent.parent != Path(__file__).resolve().parent.parent
+            module_spec
+            and module_spec.origin
+            and Path(module_spec.origin).resolve().parent.parent != Path(__file__).resolve().parent.parent
         ):
             raise ImportError(
-                f"{found.origin} hides uq-study's package '{sibling}'. Rename it, or use the `study` command."
+                f"{module_spec.origin} hides uq-study's package '{sibling}'. Rename it, or use the `study` command."
             )
     return getattr(importlib.import_module(_HOMES.get(name, "study.api")), name)
 

@@ -62,11 +62,11 @@ def run(
     """
     from study.cluster.backend import on_ray
     from study.runner import default_folder, run_study
-    from study.terminal.live import Display
+    from study.terminal.live import LiveView
 
     with _loaded(spec, data) as loaded:
         folder = default_folder(loaded) if out is None else Path(out)
-        run_study(loaded, describe(spec), folder, Display(), on_ray(address), os.fspath(mirror) if mirror else None)
+        run_study(loaded, describe(spec), folder, LiveView(), on_ray(address), os.fspath(mirror) if mirror else None)
     results = load(folder)
     results.report()
     return results
@@ -90,18 +90,18 @@ def test(
     """
     from study.cluster.backend import on_ray
     from study.other_data.request import Request, score_sets
-    from study.terminal.live import Display
+    from study.terminal.live import LiveView
 
     folder = run if isinstance(run, str | os.PathLike) else run.path
     request = Request(source, images, name, corrupt, None if data is None else Path(data), _paths(plugin))
-    score_sets(folder, request, Display(), on_ray(address))
+    score_sets(folder, request, LiveView(), on_ray(address))
     results = load(folder)
     results.report()
     return results
 
 
 def _paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
-    return [Path(each) for each in ([given] if isinstance(given, str | os.PathLike) else given)]
+    return [Path(entry) for entry in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
 def load(run: PathLike) -> "Results":
@@ -116,8 +116,8 @@ def load_dataset(spec: SpecLike, *, data: PathLike | None = None) -> LabelledIma
     from study.data.loading import of_spec
 
     with _loaded(spec, data) as loaded:
-        found = of_spec(loaded, describe(spec))
-    return LabelledImages(found.ids, found.geometry.stacked(found.images), found.targets, list(found.names))
+        blocks = of_spec(loaded, describe(spec))
+    return LabelledImages(blocks.ids, blocks.geometry.stacked(blocks.images), blocks.targets, list(blocks.names))
 
 
 def export(

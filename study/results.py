@@ -65,7 +65,8 @@ class Results(Evaluation):
             raise InputError(f"{self.path}: only a classification study has class probabilities.")
         if variant not in results:
             raise InputError(f"{self.path}: there is no variant '{variant}'. {suggest(variant, results)}")
-        if (part := results[variant].parts(split).get(fold)) is None:
+        part = results[variant].parts(split).get(fold)
+        if part is None:
             raise InputError(f"{self.path}: {variant} has no predictions for fold {fold} and the split '{split}'.")
         return part.prediction.log_probabilities.copy()
 

@@ -118,5 +118,6 @@ def _run(plan: Plan, folder: RunFolder, out: Path, listener: Listener, backend: 
                 publisher.publish(final=True)
             raise
         publisher.publish(final=True)
-    if reason := schedule.set_failure():
+    reason = schedule.set_failure()
+    if reason:
         raise StudyStopped(reason)

@@ -90,12 +90,14 @@ def _fit_and_predict(device: torch.device) -> str:
     batches, processor = Batches(rows, device), torch.device("cpu")
     train(Fit(network.place(device), Fold(batches, batches, Augment()), "nll"), 0, Monitor())
     there, here = (
-        np.exp(vars(FittedModel(network.place(each)).predict(Batches(rows, each)))["log_probabilities"])
-        for each in (device, processor)
+        np.exp(vars(FittedModel(network.place(place)).predict(Batches(rows, place)))["log_probabilities"])
+        for place in (device, processor)
     )
-    if (accuracy := np.mean(there.argmax(axis=1) == classes)) < 0.9:
+    accuracy = np.mean(there.argmax(axis=1) == classes)
+    if accuracy < 0.9:
         raise ArithmeticError(f"a network did not learn an easy task (accuracy {accuracy:.2f})")
-    if (gap := np.abs(there - here).max()) > AGREEMENT:
+    gap = np.abs(there - here).max()
+    if gap > AGREEMENT:
         raise ArithmeticError(f"its predictions differ from the processor's by {gap:.2g}")
     number_format = str(network.encoder.precision).removeprefix("torch.")
     return f"trained a small network in {number_format} and predicted with it, in {time.perf_counter() - began:.1f} s"

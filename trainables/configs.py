@@ -40,7 +40,7 @@ class FittedConfig(BaseModel):
     """A fitted model, but for its weights."""
 
     network: ModelConfig
-    noise: list[float] = []  # the constant variance of each target, for a model that learns none
+    constants: list[float] = []  # from validation rows: each target's noise variance, or each finding's threshold
     ensemble: EnsembleConfig | None = None
     calibration: list[float] = []  # the factors that soften its predictions
 
@@ -56,10 +56,10 @@ class StageParams(BaseModel, frozen=True):
     values: Settings | None = None  # that method's
     layers: str = ""
     last_epoch: int = 0  # of a fit whose length another fold chose
-    views: int = 0  # augmented copies of each image, whose features are stored
+    copies: int = 0  # augmented ones of each image, whose features are stored
 
-    def fitted(self, noise: list[float]) -> FittedConfig:
+    def fitted(self, constants: list[float]) -> FittedConfig:
         ensemble = (
             EnsembleConfig(method=self.method, values=self.values or {}, layers=self.layers) if self.method else None
         )
-        return FittedConfig(network=self.network, noise=noise, ensemble=ensemble)
+        return FittedConfig(network=self.network, constants=constants, ensemble=ensemble)

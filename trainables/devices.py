@@ -70,12 +70,14 @@ def pretends() -> bool:
 
 def choose_device(name: str = "auto") -> torch.device:
     """From what the user wrote after --device. `auto` is the first usable card, or else the processor."""
-    if not (match := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", name.strip().lower())):
+    match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", name.strip().lower())
+    if not match:
         raise InputError(f"--device {name}: write auto, cpu, cuda, or cuda:N for one of several cards.")
     if match[0] == "cpu":
         return torch.device("cpu")
     cards = find_cards()
-    if wanted := [card.index for card in cards.usable if match[1] is None or card.index == int(match[1])]:
+    wanted = [card.index for card in cards.usable if match[1] is None or card.index == int(match[1])]
+    if wanted:
         return torch.device("cuda", wanted[0])
     if match[0] == "auto":
         return torch.device("cpu")

@@ -39,7 +39,7 @@ class Job:
     params: StageParams
     files: Mapping[str, DriverFile] = field(default_factory=dict)
     plugins: Sequence[Plugin | CallerMethod] = ()
-    noise: list[float] = field(default_factory=list)  # that its model found on validation rows
+    constants: list[float] = field(default_factory=list)  # that its model found on validation rows
     precision: str = "auto"
     whole_card: bool = False
     # A test has its models' files as network<n> and members<n>. Its splits are one set's name, or else corruptions.
@@ -79,7 +79,7 @@ class StageResult(BaseModel):
     """What a finished stage found, and where it ran. Each kind of stage fills only some."""
 
     value: float | None = None  # the objective on validation rows
-    noise: list[float] = []
+    constants: list[float] = []
     warnings: list[str] = []
     history: History | None = None
     precision: str = ""

@@ -130,7 +130,8 @@ def model_trainable(context: Context, sign: int) -> None:
     """Runs a fit or an ensemble from the trial's checkpoint, if it has one. `context.out` is an empty folder."""
     files, out = dict(context.files), context.out / "checkpoint"
     out.mkdir()
-    if checkpoint := tune.get_checkpoint():
+    checkpoint = tune.get_checkpoint()
+    if checkpoint:
         checkpoint.to_directory(out)
         if (out / MEMBERS).exists():
             files[KEPT] = (out / MEMBERS).rename(context.out / KEPT)

@@ -45,7 +45,7 @@ class Comparison:
     def every_score(self) -> pd.DataFrame:
         """On the test set and on each external one."""
         tables = [self.on(split).scores.assign(split=split) for split in ("test", *self.experiment.sites)]
-        return pd.concat([each for each in tables if len(each)] or tables[:1], ignore_index=True)
+        return pd.concat([table for table in tables if len(table)] or tables[:1], ignore_index=True)
 
     def intervals(self, variant: str) -> dict[str, Interval]:
         """Every test score of a finished variant."""
@@ -53,18 +53,19 @@ class Comparison:
             experiment, result = self.experiment, self.resampled.variants[variant]
             task, deciding = experiment.task, self.resampled.own(variant, experiment.objective)
             scores = self.resampled.resampler.score(list(result.scored("test").values()), task.every_metric)
-            found = {
-                name: own_interval(scores[name], each, task.unseen_mistakes) for name, each in task.every_metric.items()
+            by_name = {
+                name: own_interval(scores[name], metric, task.unseen_mistakes)
+                for name, metric in task.every_metric.items()
             }
-            self._intervals[variant] = found | {experiment.objective: deciding} | ood_intervals(result)
+            self._intervals[variant] = by_name | {experiment.objective: deciding} | ood_intervals(result)
         return self._intervals[variant]
 
     @cached_property
     def scores(self) -> pd.DataFrame:
         rows = [
-            [variant, "test", name, *vars(each).values()]
+            [variant, "test", name, *vars(interval).values()]
             for variant in self.resampled.variants
-            for name, each in self.intervals(variant).items()
+            for name, interval in self.intervals(variant).items()
         ]
         return pd.DataFrame(rows, columns=["variant", "split", "metric", "value", "low", "high"])
 
@@ -94,7 +95,7 @@ class Comparison:
         if result.id not in self.resampled.variants or result.axes.get("ensemble", "none") == "none":
             return list(result.notes)
         folds = result.by_fold("validation").values()
-        spread = finite_mean([self.experiment.task.members_spread(each.prediction) for each in folds])
+        spread = finite_mean([self.experiment.task.members_spread(fold.prediction) for fold in folds])
         return [*result.notes, *([MEMBERS_ALIKE] if spread < ALIKE and self.experiment.status else [])]
 
     @property

@@ -35,7 +35,8 @@ def matched_pairs(resampled: BootstrapScores) -> dict[tuple[str, str, str], list
                     for variant, axes in every.items()
                     if axes[axis] == value
                 }
-                if matched := [(variant, other) for variant, other in others.items() if other in every]:
+                matched = [(variant, other) for variant, other in others.items() if other in every]
+                if matched:
                     pairs[axis, value, against or "no setup"] = matched
                     if axis != "transfer":
                         break
@@ -57,6 +58,8 @@ def effects_table(experiment: Experiment, resampled: BootstrapScores) -> pd.Data
                     sign * (resampled.scores(variant, metric).estimate - resampled.scores(other, metric).estimate) < 0
                 )
             change = resampled.interval(weights, metric, len(pairs))
-            finding = "undecided" if not change.excludes_zero else "helps" if sign * change.estimate < 0 else "hurts"
+            finding = "undecided"
+            if change.excludes_zero:
+                finding = "helps" if sign * change.estimate < 0 else "hurts"
             rows.append([axis, value, against, metric, len(matched), int(better), *vars(change).values(), finding])
     return pd.DataFrame(rows, columns=COLUMNS)

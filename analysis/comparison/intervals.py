@@ -73,7 +73,7 @@ def variance_of(score: Resampled, pooled: float = 0.0, variants: int = 2) -> Var
     in_both = (
         of_rows
         if len(by_draw) == 1
-        else inflation * np.mean([_variance(each - mean) for each in by_draw]) / (folds - 1)
+        else inflation * np.mean([_variance(draws - mean) for draws in by_draw]) / (folds - 1)
     )
     between = max(_variance(score.by_fold), pooled) / folds
     return Variance(of_rows, max(between - float(in_both), 0.0), between, row_freedom, fit_freedom(variants, folds))

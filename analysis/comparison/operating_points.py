@@ -12,7 +12,7 @@ from analysis.comparison.resampling import Resampler
 from analysis.experiment import VariantResult
 from analysis.metrics import diagnostic
 from analysis.metrics.base import finite_mean
-from analysis.predictions import ClassPrediction, Floats, Mask, Scored
+from analysis.predictions import Booleans, ClassPrediction, Floats, Scored
 
 WANTED = (0.9, 0.95)
 RATES = ("sensitivity", "specificity", "ppv", "npv")
@@ -26,7 +26,7 @@ class OperatingPoint:
     test: Mapping[str, Interval]
 
 
-def thresholds(odds: Floats, positive: Mask) -> dict[str, float]:
+def thresholds(odds: Floats, positive: Booleans) -> dict[str, float]:
     """The least log odds that are called positive, each midway between two rows'."""
     values = np.unique(odds)
     cuts = np.r_[-np.inf, (values[1:] + values[:-1]) / 2, np.inf]
@@ -67,7 +67,7 @@ def operating_points(result: VariantResult, positive: int, resampler: Resampler)
             OperatingPoint(
                 name + (" (only by one answer for all)" if np.isinf([cut or 0 for cut in cuts.values()]).any() else ""),
                 finite_mean([math.nan if cut is None else expit(cut) for cut in cuts.values()]),
-                {rate: finite_mean([metrics[rate](each) for each in seen]) for rate in RATES[:2]},
+                {rate: finite_mean([metrics[rate](point) for point in seen]) for rate in RATES[:2]},
                 {rate: own_interval(scores[rate], metrics[rate]) for rate in RATES},
             )
         )

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.metrics.base import Metric, finite_mean
-from analysis.predictions import Floats, Integers, Mask, Scored
+from analysis.predictions import Booleans, Floats, Integers, Scored
 
 RESAMPLES = 500  # for the scores that decide
 FEWER_RESAMPLES = 200  # for all others
@@ -32,7 +32,7 @@ class Resampled:
 def combined(terms: Sequence[tuple[float, Resampled]]) -> Resampled:
     """A sum of weight x score."""
     estimate, by_fold, by_draw = (
-        sum(weight * getattr(each, part) for weight, each in terms) for part in ("estimate", "by_fold", "by_draw")
+        sum(weight * getattr(term, part) for weight, term in terms) for part in ("estimate", "by_fold", "by_draw")
     )
     return Resampled(float(estimate), np.asarray(by_fold), np.asarray(by_draw), terms[0][1].groups)
 
@@ -54,7 +54,7 @@ class Resampler:
         _, self._group, self._sizes = np.unique(groups, return_inverse=True, return_counts=True)
         self.groups, self._tested_in = len(self._sizes), tested_in
 
-    def within(self, rows: Mask) -> "Resampler":
+    def within(self, rows: Booleans) -> "Resampler":
         return Resampler(self._group[rows], None if self._tested_in is None else self._tested_in[rows])
 
     def score(
@@ -85,7 +85,7 @@ class Resampler:
                 by_fold[place],
                 by_draw[place],
                 self.groups,
-                tuple(np.mean([each[place] for each in supports], axis=0)) if metric.support else None,
+                tuple(np.mean([support[place] for support in supports], axis=0)) if metric.support else None,
                 metric.floor(folds[0]) * math.sqrt(rows / self.groups) if metric.floor else 0.0,
             )
             for place, (name, metric) in enumerate(metrics.items())

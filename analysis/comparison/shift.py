@@ -15,7 +15,7 @@ from analysis.comparison.verdict import decide
 from analysis.experiment import VariantResult
 from analysis.formats import decimals, listing, number
 from analysis.metrics.base import Metric, finite_mean, ratio
-from analysis.predictions import Floats, Mask, Scored
+from analysis.predictions import Booleans, Floats, Scored
 from analysis.tasks import Task
 
 LEVEL = 0.9  # of the intervals or sets
@@ -27,7 +27,7 @@ class Judged(Scored):
     """With what the thresholds from its fold's validation rows make of each row."""
 
     covered: NDArray[Any] = field(kw_only=True)
-    accepted: Mask = field(kw_only=True)
+    accepted: Booleans = field(kw_only=True)
 
 
 def judged(task: Task, result: VariantResult) -> list[Judged]:
@@ -42,8 +42,8 @@ def judged(task: Task, result: VariantResult) -> list[Judged]:
     if result.crossed:
         covered, accepted = [np.concatenate(covered)], [np.concatenate(accepted)]
     return [
-        Judged(each.y, each.prediction, each.confidence_function, covered=holds, accepted=kept)
-        for each, holds, kept in zip(result.scored("test").values(), covered, accepted, strict=True)
+        Judged(fold.y, fold.prediction, fold.confidence_function, covered=holds, accepted=kept)
+        for fold, holds, kept in zip(result.scored("test").values(), covered, accepted, strict=True)
     ]
 
 
@@ -55,7 +55,7 @@ def decision_metrics(task: Task) -> dict[str, Metric]:
         with np.errstate(invalid="ignore", divide="ignore"):  # all may be referred
             return error.resampled(scored, counts * scored.accepted)
 
-    def share(label: str, rows: Callable[[Any], Any], among: Callable[[Scored], Mask]) -> Metric:
+    def share(label: str, rows: Callable[[Any], Any], among: Callable[[Scored], Booleans]) -> Metric:
         def size(scored: Scored, counts: Floats) -> Floats:
             return counts @ among(scored)
 
@@ -101,23 +101,25 @@ class Shift:
     @cached_property
     def scores(self) -> dict[tuple[str, str], dict[str, Interval]]:
         """By set and variant, the internal test set first."""
-        found = {}
+        intervals = {}
         for name, resampled in ({"test": self.internal} | dict(self.sites)).items() if self.sites else ():
             for variant, result in resampled.variants.items():
                 folds: Sequence[Scored] = judged(self.task, result)
-                metrics = {key: each for key, each in self.metrics.items() if folds or key in self.task.every_metric}
+                metrics = {
+                    key: metric for key, metric in self.metrics.items() if folds or key in self.task.every_metric
+                }
                 scores = resampled.resampler.score(folds or list(result.scored("test").values()), metrics)
-                found[name, variant] = {
-                    key: own_interval(scores[key], each, self.task.unseen_mistakes) for key, each in metrics.items()
+                intervals[name, variant] = {
+                    key: own_interval(scores[key], metric, self.task.unseen_mistakes) for key, metric in metrics.items()
                 } | {resampled.experiment.objective: resampled.own(variant, resampled.experiment.objective)}
-        return found
+        return intervals
 
     @cached_property
     def standings(self) -> dict[str, Mapping[str, str]]:
         """For each set, how each other variant stands to the winner there: tie, worse or better."""
         every = {"test": self.internal} | dict(self.sites)
-        decisions = {name: decide(each.experiment, each) for name, each in every.items()} if self.sites else {}
-        return {name: each.standing if each.winner == self.winner else {} for name, each in decisions.items()}
+        decisions = {name: decide(metric.experiment, metric) for name, metric in every.items()} if self.sites else {}
+        return {name: decided.standing if decided.winner == self.winner else {} for name, decided in decisions.items()}
 
     @cached_property
     def degradation(self) -> pd.DataFrame:
@@ -175,7 +177,8 @@ class Shift:
             f"{number(there[key].high, places)}), against {number(here[key].estimate, places)} on the internal test "
             "set."
         )
-        if covered := there.get("covered"):
+        covered = there.get("covered")
+        if covered:
             falls = ", so its uncertainty does not carry over" if covered.high < LEVEL else ""
             yield (
                 f"What it says with {LEVEL:.0%} confidence holds for {covered.estimate:.0%} of the cases{falls}. It "
@@ -185,13 +188,15 @@ class Shift:
         yield from self._ranking(site)
 
     def _ranking(self, site: str) -> Iterator[str]:
-        if not (standing := self.standings[site]):
+        standing = self.standings[site]
+        if not standing:
             return
         objective = self.task.metrics[self.internal.experiment.objective].label
-        if better := [self.internal.variants[each].label for each, kind in standing.items() if kind == "better"]:
+        better = [self.internal.variants[other_id].label for other_id, kind in standing.items() if kind == "better"]
+        if better:
             yield f"The ranking does not hold there: by {objective}, the winner is worse than {listing(better)}."
             return
-        beaten = [each for each, kind in self.standings["test"].items() if kind == "worse"]
-        still = sum(standing.get(each) == "worse" for each in beaten)
+        beaten = [other_id for other_id, kind in self.standings["test"].items() if kind == "worse"]
+        still = sum(standing.get(other_id) == "worse" for other_id in beaten)
         lead = f", and it still beats {still} of the {len(beaten)} that it beat internally" if beaten else ""
         yield f"By {objective}, no variant is shown to be better than the winner there{lead}."

@@ -11,7 +11,7 @@ from analysis.experiment import Cases, Experiment, VariantResult
 from analysis.formats import listing
 from analysis.levels import Levels, by_range_or_name, holds_ids
 from analysis.metrics.base import Metric
-from analysis.predictions import Floats, Mask
+from analysis.predictions import Booleans, Floats
 from analysis.tasks.part import Columns
 
 CONFIDENT = 0.2  # share of the cases
@@ -22,12 +22,12 @@ ENDS = [f"{name}_{end}" for name in SCORES for end in ("low", "high")]
 
 def breakdowns(experiment: Experiment, cases: Cases) -> dict[str, Levels]:
     """No level may name a patient, so columns of ids have none, and the level of a single group is pooled."""
-    found = {
+    rows_of_table = {
         name: by_range_or_name(values, cases.groups, name)
         for name, values in cases.subgroups.items()
         if not holds_ids(name, values)
     }
-    return found | experiment.task.target_levels(np.asarray(cases.y))
+    return rows_of_table | experiment.task.target_levels(np.asarray(cases.y))
 
 
 def confident_weights(confidence: Floats, share: float = CONFIDENT) -> Floats:
@@ -36,20 +36,20 @@ def confident_weights(confidence: Floats, share: float = CONFIDENT) -> Floats:
     return np.clip((share * len(confidence) - (np.cumsum(sizes) - sizes)) / sizes, 0, 1)[tie]
 
 
-def levels_of(experiment: Experiment) -> list[tuple[str, str, Mask]]:
+def levels_of(experiment: Experiment) -> list[tuple[str, str, Booleans]]:
     """Each subgroup of the test set: its column, its name and its rows."""
     cases = experiment.test_cases
     return [
         (by, name, rows)
-        for by, each in (breakdowns(experiment, cases) if cases else {}).items()
-        for name, rows in each.items()
+        for by, levels in (breakdowns(experiment, cases) if cases else {}).items()
+        for name, rows in levels.items()
         if rows.any()
     ]
 
 
 def within(
     result: VariantResult,
-    rows: Mask | slice,
+    rows: Booleans | slice,
     resampler: Resampler,
     metrics: Mapping[str, Metric],
     unseen_mistakes: int = 0,
@@ -63,7 +63,7 @@ def subgroup_table(experiment: Experiment, resampler: Resampler) -> pd.DataFrame
     """Means over folds, with 95% intervals. `error` is the RMSE, or the share of wrong answers."""
     records: dict[str, list[Columns]] = {result.id: [] for result in experiment.tested}
     confident = {
-        result.id: np.mean([confident_weights(each.confidence) for each in result.scored("test").values()], axis=0)
+        result.id: np.mean([confident_weights(fold.confidence) for fold in result.scored("test").values()], axis=0)
         for result in experiment.tested
     }
     for by, level, rows in levels_of(experiment):
@@ -77,10 +77,10 @@ def subgroup_table(experiment: Experiment, resampler: Resampler) -> pd.DataFrame
                 "share_of_all": rows.mean(),
             }
             record["share_of_confident"] = confident[result.id][rows].sum() / confident[result.id].sum()
-            for name, each in within(result, rows, own, experiment.task.subgroup_metrics).items():
-                record |= {name: each.estimate, f"{name}_low": each.low, f"{name}_high": each.high}
+            for name, interval in within(result, rows, own, experiment.task.subgroup_metrics).items():
+                record |= {name: interval.estimate, f"{name}_low": interval.low, f"{name}_high": interval.high}
             records[result.id].append(record)
-    return pd.DataFrame([record for each in records.values() for record in each], columns=[*COLUMNS, *ENDS])
+    return pd.DataFrame([record for own in records.values() for record in own], columns=[*COLUMNS, *ENDS])
 
 
 def is_neglected(table: pd.DataFrame) -> pd.Series:
@@ -90,9 +90,9 @@ def is_neglected(table: pd.DataFrame) -> pd.Series:
 
 def neglect_notes(table: pd.DataFrame, result: VariantResult) -> list[str]:
     """One note on all such subgroups, or none."""
-    found = [
+    rows_of_table = [
         f"{row.by}: {row.level} ({row.share_of_confident:.0%} of those, but {row.share_of_all:.0%} of all)"
         for row in table[(table["variant"] == result.id) & is_neglected(table)].itertuples()
     ]
     opening = f"The {CONFIDENT:.0%} of test cases that {result.label} is most confident of hardly include"
-    return [f"{opening} {listing(found, 4)}."] if found else []
+    return [f"{opening} {listing(rows_of_table, 4)}."] if rows_of_table else []

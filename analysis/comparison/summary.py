@@ -31,7 +31,7 @@ def shown_columns(experiment: Experiment, summary: pd.DataFrame) -> dict[str, Co
     filled = set(summary.dropna(axis=1, how="all"))
     metrics = list(experiment.task.metrics.items())
     prominent = [(name, experiment.task.clinical[name]) for name in experiment.task.prominent if name in filled]
-    shown = [(name, each) for name, each in optional.items() if each.label and name in filled]
+    shown = [(name, metric) for name, metric in optional.items() if metric.label and name in filled]
     return dict([*metrics[:3], *prominent, *metrics[3:], *shown])
 
 
@@ -50,7 +50,8 @@ def _with_outliers(result: VariantResult) -> list[Scored]:
 
 
 def ood_intervals(result: VariantResult) -> dict[str, Interval]:
-    if not (folds := _with_outliers(result)):
+    folds = _with_outliers(result)
+    if not folds:
         return {}
     groups = [
         np.r_[result.folds[fold]["test"].cases.groups, [f"\0{name}" for name in part.cases.groups]]
@@ -60,9 +61,9 @@ def ood_intervals(result: VariantResult) -> dict[str, Interval]:
         scores = Resampler(groups[0]).score(folds, OOD_METRICS)
         return {name: own_interval(scores[name], metric) for name, metric in OOD_METRICS.items()}
     # The folds share the outliers and not the test rows. The mean of their intervals errs on the wide side.
-    each = [Resampler(own).score([fold], OOD_METRICS) for own, fold in zip(groups, folds, strict=True)]
+    by_folds = [Resampler(own).score([fold], OOD_METRICS) for own, fold in zip(groups, folds, strict=True)]
     return {
-        name: Interval(*np.mean([astuple(own_interval(scores[name], metric)) for scores in each], axis=0))
+        name: Interval(*np.mean([astuple(own_interval(scores[name], metric)) for scores in by_folds], axis=0))
         for name, metric in OOD_METRICS.items()
     }
 
@@ -79,9 +80,9 @@ def mean_scores(experiment: Experiment, result: VariantResult) -> dict[str, floa
             for name, metric in metrics.items():
                 by_fold[name].append(float(metric.resampled(scored, once)[0]))
     row = {}
-    for name, each in by_fold.items():
-        row[name] = finite_mean(each)
-        row[f"{name}_sd"] = float(np.std(each, ddof=1)) if len(each) > 1 else np.nan
+    for name, fold_values in by_fold.items():
+        row[name] = finite_mean(fold_values)
+        row[f"{name}_sd"] = float(np.std(fold_values, ddof=1)) if len(fold_values) > 1 else np.nan
     return row
 
 

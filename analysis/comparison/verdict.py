@@ -55,13 +55,14 @@ def decide(experiment: Experiment, resampled: BootstrapScores) -> Decision:
         return Decision()
     # A lucky fit wins on validation and on test alike, so the intervals hold for all pairs and not only for these.
     others = sorted(
-        (each for each in results if each is not winner), key=lambda each: sign * experiment.validation_score(each)
+        (result for result in results if result is not winner),
+        key=lambda result: sign * experiment.validation_score(result),
     )
     differences = {other.id: resampled.interval({other.id: 1, winner.id: -1}, objective) for other in others}
-    standing = {
-        variant: "tie" if not gap.excludes_zero else "worse" if sign * gap.estimate > 0 else "better"
-        for variant, gap in differences.items()
-    }
+    standing = dict.fromkeys(differences, "tie")
+    for variant, gap in differences.items():
+        if gap.excludes_zero:
+            standing[variant] = "worse" if sign * gap.estimate > 0 else "better"
     return Decision(winner.id, resampled.own(winner.id, objective), differences, standing)
 
 

@@ -27,7 +27,7 @@ def sentences(
         return ["No winner is named: that takes validation rows of every variant, as test rows must not choose."]
     words, task = _Words(decision, resampled, resampled.variants[decision.winner]), resampled.experiment.task
     findings = task.remarks(
-        {name: (each.estimate, each.low, each.high) for name, each in scores(decision.winner).items()}
+        {name: (interval.estimate, interval.low, interval.high) for name, interval in scores(decision.winner).items()}
     )
     return [words.opening(), *findings, *words.rivals(), *words.calibration(), *words.advice(), *words.limits()]
 
@@ -56,7 +56,11 @@ class _Words:
 
     def named(self, standing: str) -> str:
         return listing(
-            [self.resampled.variants[each].label for each, kind in self.decision.standing.items() if kind == standing]
+            [
+                self.resampled.variants[other_id].label
+                for other_id, kind in self.decision.standing.items()
+                if kind == standing
+            ]
         )
 
     def opening(self) -> str:
@@ -74,9 +78,11 @@ class _Words:
 
     def rivals(self) -> Iterator[str]:
         subject = "This fit" if len(self.resampled.folds) == 1 else self.winner.label
-        if worse := self.named("worse"):
+        worse = self.named("worse")
+        if worse:
             yield f"{subject} is better than {worse}."
-        if ties := [self.decision.differences[each] for each in self.decision.ties]:
+        ties = [self.decision.differences[other_id] for other_id in self.decision.ties]
+        if ties:
             ends = np.array([[gap.low, gap.high] for gap in ties]) * self.experiment.sign
             places = decimals([np.abs(ends).max()], digits=2)
             same = f"It is a tie with {self.named('tie')}: their test scores are the same."
@@ -88,7 +94,8 @@ class _Words:
                     f"{self.amount(-ends.min(), places)}, or worse by {self.amount(ends.max(), places)}."
                 )
             )
-        if better := self.named("better"):
+        better = self.named("better")
+        if better:
             yield f"On test it is worse than {better}, but test rows do not choose the winner."
 
     def calibration(self) -> Iterator[str]:
@@ -103,7 +110,7 @@ class _Words:
                 both = []
                 for name in names:
                     own, other = (
-                        number(self.resampled.scores(each, name).estimate) for each in (self.winner.id, rival)
+                        number(self.resampled.scores(other_id, name).estimate) for other_id in (self.winner.id, rival)
                     )
                     both.append(f"{task.metrics[name].label} {own} against {other}")
                 yield (
@@ -113,25 +120,33 @@ class _Words:
                 return
 
     def advice(self) -> Iterator[str]:
-        ties = [self.resampled.variants[each] for each in self.decision.ties]
+        ties = [self.resampled.variants[other_id] for other_id in self.decision.ties]
         if not ties:
             return
         plain = [
-            each for each in ties if each.axes.get("ensemble") == "none" and each.id == point_estimate(self.winner)
+            other_id
+            for other_id in ties
+            if other_id.axes.get("ensemble") == "none" and other_id.id == point_estimate(self.winner)
         ]
         choice = f"Go on with {self.winner.label}, which validation chose"
         if plain and self.winner.axes["ensemble"] != "none":
             choice += f", or with the simpler {plain[0].label}: no gain over it is shown"
         variances = [
-            self.resampled.contrast({each.id: 1, self.winner.id: -1}, self.experiment.objective)[1] for each in ties
+            self.resampled.contrast({other_id.id: 1, self.winner.id: -1}, self.experiment.objective)[1]
+            for other_id in ties
         ]
-        few_fits = len(self.resampled.folds) < 5 or sum(each.of_fits - each.of_rows for each in variances) > 0
+        few_fits = (
+            len(self.resampled.folds) < 5 or sum(variance.of_fits - variance.of_rows for variance in variances) > 0
+        )
         few_fits = few_fits and not self._few_mistakes()
-        more = "more folds" if few_fits else "more data" if self.experiment.crossed else "more test cases"
+        if few_fits:
+            more = "more folds"
+        else:
+            more = "more data" if self.experiment.crossed else "more test cases"
         yield f"{choice}. To break the tie, the study needs {more}."
 
     def _most_mistakes(self) -> float:
-        return max(each.errors.sum() for each in self.winner.scored("test").values())
+        return max(fold.errors.sum() for fold in self.winner.scored("test").values())
 
     def _few_mistakes(self) -> bool:
         return bool(self.experiment.task.unseen_mistakes) and self._most_mistakes() < FEW_MISTAKES
@@ -157,19 +172,21 @@ class _Words:
                 "One fold's validation rows are another's test rows, so the choice of a winner flatters it a little. "
                 f"Letting each fold choose its own gives {self.amount(self._nested_score())}."
             )
-        if stopped := [each.label for each in experiment.variants if each.state == "stopped"]:
+        stopped = [result.label for result in experiment.variants if result.state == "stopped"]
+        if stopped:
             yield (
-                f"Racing stopped {listing(stopped)} early, for being clearly behind on validation rows. With less "
+                f"The study stopped {listing(stopped)} early, for being clearly behind on validation rows. With less "
                 "of a search, they are not compared on test rows."
             )
-        if (missing := len(experiment.variants) - finished - len(stopped)) > 0:
+        missing = len(experiment.variants) - finished - len(stopped)
+        if missing > 0:
             yield f"It leaves out {missing} of the {len(experiment.variants)} variants, which failed or are not done."
 
     def _nested_score(self) -> float:
         chosen = [
             min(
                 self.resampled.variants.values(),
-                key=lambda each: self.metric.sign * self.metric(each.by_fold("validation")[fold]),
+                key=lambda result: self.metric.sign * self.metric(result.by_fold("validation")[fold]),
             ).by_fold("test")[fold]
             for fold in self.resampled.folds
         ]

@@ -52,22 +52,22 @@ def read_columns(table: pd.DataFrame, group: str | None, subgroups: Sequence[str
     table = table.rename(columns=_column_name)
     if table.columns.has_duplicates:
         raise InputError(f"two columns are called '{table.columns[table.columns.duplicated()][0]}'. Rename one.")
-    found = ForeignColumns(table)
+    foreign = ForeignColumns(table)
     if {"image", "distance", "refer", "reason"} <= set(table):
-        _from_answers(found)
-    found.named = "id" in found.table
-    found.roles |= {
-        name: name for name in (*KEYS[:-1], "target") if name in found.table and name not in found.roles.values()
+        _from_answers(foreign)
+    foreign.named = "id" in foreign.table
+    foreign.roles |= {
+        name: name for name in (*KEYS[:-1], "target") if name in foreign.table and name not in foreign.roles.values()
     }
-    _take_groups(found, group, subgroups)
-    _take_keys(found)
-    _take_classes(found)
-    return found
+    _take_groups(foreign, group, subgroups)
+    _take_keys(foreign)
+    _take_classes(foreign)
+    return foreign
 
 
 def _column_name(given: object) -> str:
     name = cells.clean(str(given))
-    reserved = {cells.column_key(each): each for each in RESERVED}
+    reserved = {cells.column_key(reserved): reserved for reserved in RESERVED}
     return f"p_{name[2:].strip()}" if name[:2].lower() == "p_" else reserved.get(cells.column_key(name), name)
 
 
@@ -82,9 +82,9 @@ def _tells_the_same(column: pd.Series, truth: pd.Series) -> bool:
     return column.equals(truth) or pairs == column.nunique() == truth.nunique() < len(truth) / 4
 
 
-def _from_answers(found: ForeignColumns) -> None:
+def _from_answers(foreign: ForeignColumns) -> None:
     """What `study predict` wrote: a row per image, and columns for each target."""
-    table = found.table
+    table = foreign.table
     targets = [name.removesuffix("_std_model") for name in table if name.endswith("_std_model")]
     findings = [
         name.removesuffix("_threshold")
@@ -94,17 +94,17 @@ def _from_answers(found: ForeignColumns) -> None:
     targets, parts = (findings, ("y", *FINDINGS)) if findings and not targets else (targets, ("y", *GAUSSIAN))
     wide = [f"{target}_{part}" for target in targets for part in (*parts, "low", "high")]
     wide += ["predicted", "confidence", "y"] if findings else []
-    found.leave_out(pd.to_numeric(table["distance"], errors="coerce").isna(), "with no prediction")
+    foreign.leave_out(pd.to_numeric(table["distance"], errors="coerce").isna(), "with no prediction")
     # The user's own table came through, and its columns called target or fold mean something else.
     unused = ["low", "high", "distance", "refer", "reason", "set", "probability", "target", *wide, *targets]
     unused += [] if table["image"].duplicated().any() else ["fold"]
     truths = [name for name in table if name != "y" and "y" in table and _tells_the_same(table[name], table["y"])]
     table, rest = (
-        found.table,
-        found.table.drop(columns=unused + [each for each in truths if each not in RESERVED], errors="ignore"),
+        foreign.table,
+        foreign.table.drop(columns=unused + [truth for truth in truths if truth not in RESERVED], errors="ignore"),
     )
     rest = rest.drop(columns="image") if "id" in rest else rest.rename(columns={"image": "id"})
-    found.roles |= {} if "id" in table else {"image": "id"}
+    foreign.roles |= {} if "id" in table else {"image": "id"}
     pieces = [
         rest.assign(
             target=target,
@@ -112,37 +112,38 @@ def _from_answers(found: ForeignColumns) -> None:
         )
         for target in targets
     ]
-    found.table = pd.concat(pieces).sort_index(kind="stable") if pieces else rest
-    if "y" not in found.table:
+    foreign.table = pd.concat(pieces).sort_index(kind="stable") if pieces else rest
+    if "y" not in foreign.table:
         raise InputError(
             "these answers have no truth beside them. Give `study predict` a table that has the target's column, or "
             "add it as y."
         )
 
 
-def _take_groups(found: ForeignColumns, group: str | None, subgroups: Sequence[str] | None) -> None:
-    table = found.table
+def _take_groups(foreign: ForeignColumns, group: str | None, subgroups: Sequence[str] | None) -> None:
+    table = foreign.table
     others = [name for name in table if name not in RESERVED and not name.startswith("p_")]
-    asked = None if subgroups is None else [found.find(name, "--subgroups") for name in subgroups]
-    chosen = found.find(group, "--group") if group else _likely_group(table, others, asked or [])
+    asked = None if subgroups is None else [foreign.find(name, "--subgroups") for name in subgroups]
+    chosen = foreign.find(group, "--group") if group else _likely_group(table, others, asked or [])
     columns = {
         name: _one_spelling(table[name]) for name in [*(others if asked is None else asked), *filter(None, [chosen])]
     }
     for name, values in columns.items():
-        parts = {cells.PART_NAMES.get(each.casefold()) for each in values.unique()} - {None}
+        parts = {cells.PART_NAMES.get(cell.casefold()) for cell in values.unique()} - {None}
         if "test" in parts and len(parts) > 1 and "split" not in table:
             raise InputError(f"'{name}' seems to tell test rows from others. Call it 'split', or all count as test.")
-    found.table = table = table.drop(columns=[*others, "group"], errors="ignore")
+    foreign.table = table = table.drop(columns=[*others, "group"], errors="ignore")
     for name in dict.fromkeys([*others, *columns]):
         if name == chosen:
-            table["group"], found.roles[name] = columns[name], "group"
+            table["group"], foreign.roles[name] = columns[name], "group"
         elif name in columns and not holds_ids(name, columns[name].unique()):
-            found.subgroups.append(renamed := f"subgroup_{name}" if name in RESERVED else name)
-            table[renamed], found.roles[name] = columns[name], "subgroup"
+            renamed = f"subgroup_{name}" if name in RESERVED else name
+            foreign.subgroups.append(renamed)
+            table[renamed], foreign.roles[name] = columns[name], "subgroup"
         else:
-            found.roles[name] = "not used, as it may identify someone" if name in columns else "not used"
+            foreign.roles[name] = "not used, as it may identify someone" if name in columns else "not used"
     if chosen:
-        _check_groups(found, chosen, insisted=group is not None)
+        _check_groups(foreign, chosen, insisted=group is not None)
 
 
 def _likely_group(table: pd.DataFrame, others: Sequence[str], subgroups: Sequence[str]) -> str | None:
@@ -154,22 +155,23 @@ def _likely_group(table: pd.DataFrame, others: Sequence[str], subgroups: Sequenc
     return patients[0] if patients else None
 
 
-def _check_groups(found: ForeignColumns, column: str, insisted: bool) -> None:
-    groups = found.table["group"]
-    require(~cells.are_blank(groups.to_numpy()), found.table, f"'{column}' is blank.")
+def _check_groups(foreign: ForeignColumns, column: str, insisted: bool) -> None:
+    groups = foreign.table["group"]
+    require(~cells.are_blank(groups.to_numpy()), foreign.table, f"'{column}' is blank.")
     for what, rows in cells.spelling_doubts(groups.to_numpy()).items():
-        found.notes.append(Note(text=f"'{column}' {what}", details=f"row {some(list(groups.index[rows]))}."))
-    cases = found.table["id"].nunique() if found.named else len(groups)
-    if (distinct := groups.nunique()) < min(FEWEST_GROUPS, cases) and not insisted:
+        foreign.notes.append(Note(text=f"'{column}' {what}", details=f"row {some(list(groups.index[rows]))}."))
+    cases = foreign.table["id"].nunique() if foreign.named else len(groups)
+    distinct = groups.nunique()
+    if distinct < min(FEWEST_GROUPS, cases) and not insisted:
         raise InputError(
             f"'{column}' has only {count(distinct, 'value')}, and a group is what intervals resample: a patient, say. "
             f"If it is a site or a trial's arm, give --subgroups {column}. To keep it, give --group {column}."
         )
 
 
-def _take_keys(found: ForeignColumns) -> None:
+def _take_keys(foreign: ForeignColumns) -> None:
     defaults = {"variant": "model", "fold": 0, "split": "test", "target": "y"}
-    table = found.table.assign(**{key: value for key, value in defaults.items() if key not in found.table})
+    table = foreign.table.assign(**{key: value for key, value in defaults.items() if key not in foreign.table})
     written = text_of(table["split"]).str.strip()
     known = written.str.lower().replace(cells.PART_NAMES)
     is_site = ~known.isin((*SPLITS, "train"))
@@ -182,7 +184,7 @@ def _take_keys(found: ForeignColumns) -> None:
         "'split' must be validation, test or ood. Beside test rows, a name unlike those is an external set.",
     )
     table["split"] = known.where(~is_site, written)
-    if not found.named:
+    if not foreign.named:
         table["id"] = table.groupby(["variant", "fold", "split", "target"], dropna=False).cumcount().to_numpy()
     grouped = "group" in table
     if not grouped:
@@ -214,13 +216,13 @@ def _take_keys(found: ForeignColumns) -> None:
         )
     if len(table) and (table["split"] == "train").all():
         raise InputError("no row has the split 'test'.")
-    found.table = table
-    found.leave_out(table["split"] == "train", "of the training set")
+    foreign.table = table
+    foreign.leave_out(table["split"] == "train", "of the training set")
 
 
-def _take_classes(found: ForeignColumns) -> None:
+def _take_classes(foreign: ForeignColumns) -> None:
     """One spelling for each class: that of its p_ column, or else the commonest."""
-    table = found.table
+    table = foreign.table
     names = [column[2:] for column in table if column.startswith("p_")]
     if "y" not in table or {"mean", "std"} <= set(table) or not (names or "predicted" in table):
         return
@@ -231,24 +233,24 @@ def _take_classes(found: ForeignColumns) -> None:
     require(~(given["y"].isin(blank) & labelled), table, "'y' is blank. Remove the rows whose truth is unknown.")
     if "predicted" in given:
         require(~given["predicted"].isin(blank), table, "'predicted' is blank.")
-    plain = {cells.name_key(each) for each in (*counts.index.drop(list(blank)), *names)}
-    binary = {cells.truth_key(each) for each in plain} <= {"true", "false"}
+    plain = {cells.name_key(label) for label in (*counts.index.drop(list(blank)), *names)}
+    binary = {cells.truth_key(column) for column in plain} <= {"true", "false"}
 
     def key(name: str) -> str:
         return cells.truth_key(cells.name_key(name)) if binary else cells.name_key(name)
 
     spelled = {key(name): name for name in reversed([*names, *given["y"].value_counts().index, *counts.index])}
     chosen = {name: name if name in names else spelled[key(name)] for name in counts.index}
-    if not names and len({cells.name_key(each, match_case=True) for each in given["y"].unique()}) > len(
+    if not names and len({cells.name_key(label, match_case=True) for label in given["y"].unique()}) > len(
         set(map(key, given["y"].unique()))
     ):
-        found.notes.append(
+        foreign.notes.append(
             Note(text="Labels that differ only in letter case count as one class. Give p_ columns to keep them apart")
         )
-    found.table = table = table.assign(**{name: column.map(chosen) for name, column in given.items()})
+    foreign.table = table = table.assign(**{name: column.map(chosen) for name, column in given.items()})
     truths = set(table["y"][labelled])
     if not names and (lone := truths ^ set(table["predicted"])):
-        found.notes.append(
+        foreign.notes.append(
             Note(text=f"Only one of 'y' and 'predicted' has the class {some(sorted(lone))}. Check the spelling")
         )
     if not names and not truths & set(table["predicted"]):

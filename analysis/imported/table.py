@@ -23,12 +23,15 @@ def _same(a: Cases, b: Cases) -> bool:
 
 
 def _parts(folds: Folds, split: str) -> list[tuple[str, int, SplitPrediction]]:
-    return [(name, k, parts[split]) for name, each in folds.items() for k, parts in each.items() if split in parts]
+    return [
+        (name, k, parts[split]) for name, by_split in folds.items() for k, parts in by_split.items() if split in parts
+    ]
 
 
 def _is_crossed(folds: Folds, named: bool) -> bool:
     """Whether each fold has test rows of its own. Else all must have the same."""
-    if not (parts := _parts(folds, "test")):
+    parts = _parts(folds, "test")
+    if not parts:
         raise InputError("no row has the split 'test'.")
     first = {fold: part.cases for _, fold, part in reversed(parts)}
     groups = [set(cases.groups) for cases in first.values()]
@@ -46,11 +49,12 @@ def _is_crossed(folds: Folds, named: bool) -> bool:
 def _check_alike(folds: Folds) -> None:
     """A variant that lacks a hard fold would win unfairly."""
     has = {
-        name: {(fold, split) for fold, parts in each.items() for split in parts if split != "ood"}
-        for name, each in folds.items()
+        name: {(fold, split) for fold, parts in by_split.items() for split in parts if split != "ood"}
+        for name, by_split in folds.items()
     }
     for name, own in has.items():
-        if missing := set().union(*has.values()) - own:
+        missing = set().union(*has.values()) - own
+        if missing:
             fold, split = min(missing)
             raise InputError(
                 f"variant '{name}' has no {split} rows in fold {fold}, and another variant has, so their scores "
@@ -110,10 +114,11 @@ def from_table(
     columns = read_columns(given, group, subgroups)
     table = columns.table
     task = _task_of(table, task_name, unit, list(map(str, given.columns)))
-    order = {} if isinstance(ordered, bool) else {str(each): str(each) for each in ordered}
+    order = {} if isinstance(ordered, bool) else {str(label): str(label) for label in ordered}
     task = task.described(order, None if positive is None else str(positive), bool(ordered))
     objective = objective or task.default_objective
-    if objective not in (valid := [key for key, metric in task.metrics.items() if metric.sign]):
+    valid = [key for key, metric in task.metrics.items() if metric.sign]
+    if objective not in valid:
         raise InputError(f"'{objective}' cannot be the objective here. Choose from: {', '.join(valid)}.")
 
     folds: Folds = {variant: {} for variant in table["variant"].unique()}
@@ -137,7 +142,7 @@ def from_table(
     ]
     test = results[0].test_cases()
 
-    rounded = any((table[f"p_{each}"] == 0).any() for each in task.classes if f"p_{each}" in table)
+    rounded = any((table[f"p_{label}"] == 0).any() for label in task.classes if f"p_{label}" in table)
     return Experiment(
         name=name,
         task=task,

@@ -33,7 +33,8 @@ def _r2(scored: Scored, counts: Floats) -> Floats:
     """Averaged over the targets, as scikit-learn does."""
     centred, rows = scored.y - scored.y.mean(axis=0), counts.sum(axis=1, keepdims=True)
     total = counts @ centred**2 - (counts @ centred) ** 2 / rows
-    return 1 - ratio(counts @ _errors(scored) ** 2, total * (total > 1e-9 * (counts @ centred**2))).mean(axis=1)
+    varies = total > 1e-9 * (counts @ centred**2)  # by more than rounding
+    return 1 - ratio(counts @ _errors(scored) ** 2, np.where(varies, total, 0)).mean(axis=1)
 
 
 def agreement(target: int, suffix: str = "") -> dict[str, Metric]:

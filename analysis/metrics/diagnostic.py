@@ -9,7 +9,7 @@ from scipy.special import expit
 from analysis.metrics import weighted
 from analysis.metrics.accuracy import ANYWHERE
 from analysis.metrics.base import Metric, ratio, shared
-from analysis.predictions import Floats, Mask, Scored
+from analysis.predictions import Booleans, Floats, Scored
 
 NEWTON_STEPS = 30
 _LABELS = {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV", "f1": "F1"}
@@ -19,7 +19,7 @@ _LABELS = {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "P
 def _rates(scored: Scored, counts: Floats) -> dict[str, tuple[Floats, Floats]]:
     """Each rate's numerator and denominator, as (classes, resamples), for the likeliest class."""
     classes, said, rows = scored.prediction.log_probabilities.shape[1], scored.prediction.predicted, counts.sum(axis=1)
-    true, called = (weighted.sums_by(each, classes, counts) for each in (scored.y, said))
+    true, called = (weighted.sums_by(labels, classes, counts) for labels in (scored.y, said))
     hits = weighted.sums_by(said, classes, counts, said == scored.y)
     rejections = rows - true - called + hits
     return {
@@ -67,15 +67,17 @@ def _rankings(scored: Scored, counts: Floats) -> Floats:
 
 def _ranking(label: str, part: int, index: int | None, worth: float, meaning: str = "") -> Metric:
     def resampled(scored: Scored, counts: Floats) -> Floats:
-        each = _rankings(scored, counts)[:, part]
-        return ratio(np.nansum(each, axis=0), np.isfinite(each).sum(axis=0)) if index is None else each[index]
+        by_class = _rankings(scored, counts)[:, part]
+        return (
+            ratio(np.nansum(by_class, axis=0), np.isfinite(by_class).sum(axis=0)) if index is None else by_class[index]
+        )
 
     def support(scored: Scored, counts: Floats) -> Floats:
         true = _rates(scored, counts)["sensitivity"][1]
         sizes = np.minimum(true, counts.sum(axis=1) - true) if part == 0 else true
-        return worth * (
-            sizes[index] if index is not None else sizes.min(axis=0) if len(sizes) == 2 else _macro_support(sizes)
-        )
+        if index is not None:
+            return worth * sizes[index]
+        return worth * (sizes.min(axis=0) if len(sizes) == 2 else _macro_support(sizes))
 
     return Metric(label, resampled, support, sign=-1, bounds=(0, 1), meaning=meaning)
 
@@ -93,7 +95,7 @@ def quadratic_kappa(grades: Sequence[int]) -> Metric:
     """`grades` gives each class its place in the order."""
 
     def resampled(scored: Scored, counts: Floats) -> Floats:
-        true, said = (np.array(grades, float)[each] for each in (scored.y, scored.prediction.predicted))
+        true, said = (np.array(grades, float)[labels] for labels in (scored.y, scored.prediction.predicted))
         by_chance = weighted.mean(true**2 + said**2, counts) - 2 * weighted.mean(true, counts) * weighted.mean(
             said, counts
         )
@@ -102,7 +104,7 @@ def quadratic_kappa(grades: Sequence[int]) -> Metric:
     return Metric("Quadratic kappa", resampled, sign=-1, bounds=(-1, 1))
 
 
-def _logistic_fit(hit: Mask, terms: Floats, offset: Floats | float, counts: Floats) -> Floats:
+def _logistic_fit(hit: Booleans, terms: Floats, offset: Floats | float, counts: Floats) -> Floats:
     """(resamples, terms) by Newton's method, or NaN where it does not settle, as when the classes are separated."""
     weights, width = np.zeros((len(counts), terms.shape[1])), terms.shape[1]
     products = (terms[:, :, None] * terms[:, None]).reshape(len(terms), -1)
@@ -115,7 +117,8 @@ def _logistic_fit(hit: Mask, terms: Floats, offset: Floats | float, counts: Floa
         step = (np.linalg.pinv(hessian) @ ((drawn * (hit - p)) @ terms)[..., None])[..., 0]
         size = np.abs(step).max(axis=1)
         weights[moving] += step / np.maximum(size, 1)[:, None]
-        if not len(moving := moving[size > 1e-3]):
+        moving = moving[size > 1e-3]
+        if not len(moving):
             break
     weights[moving] = np.nan
     return weights
@@ -131,7 +134,8 @@ def calibration_line(index: int) -> dict[str, Metric]:
         return _logistic_fit(hit, terms, 0, counts)[:, 1] if overlap else np.full(len(counts), np.nan)
 
     def intercept(scored: Scored, counts: Floats) -> Floats:
-        if np.ptp((hit := scored.y == index).astype(int)) == 0:
+        hit = scored.y == index
+        if hit.all() or not hit.any():
             return np.full(len(counts), np.nan)
         return _logistic_fit(hit, np.ones((len(hit), 1)), scored.prediction.log_odds(index), counts)[:, 0]
 

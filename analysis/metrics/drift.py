@@ -65,7 +65,8 @@ def design_effect(values: Floats) -> float:
     """By how much the likeness of neighbouring rows, as one patient's files are, multiplies a mean's variance."""
     ranks, effect = rankdata(values) - (len(values) + 1) / 2, 1.0
     for lag in range(1, min(NEIGHBOURS, len(values) // 3) + 1):
-        if (product := ranks[lag:] @ ranks[:-lag]) <= 0:
+        product = ranks[lag:] @ ranks[:-lag]
+        if product <= 0:
             break
         effect += 2 * product / (ranks @ ranks)
     return effect
@@ -77,16 +78,20 @@ def differences(reference: Reference, measures: Mapping[str, Floats], groups: ND
     The bound is the two-sample one of Dvoretzky, Kiefer and Wolfowitz, shared among the measures by Bonferroni's rule.
     Each group counts once. If the batch names none, it is taken to have at least as many images a group as the study.
     """
-    found = []
+    differing = []
     for name, points in (reference.by_image if groups is None else reference.by_group).items():
-        if not len(values := measures[name][(known := ~np.isnan(measures[name]))]):
+        known = ~np.isnan(measures[name])
+        values = measures[name][known]
+        if not len(values):
             continue
         if groups is None:
             weights = np.ones(len(values))
             cases = len(values) / max(reference.group_size, design_effect(values))
         else:
-            cases = (weights := _group_weights(groups[known])).sum()
+            weights = _group_weights(groups[known])
+            cases = weights.sum()
         chance = math.sqrt(math.log(2 * len(measures) / FALSE_ALARMS) / 2 * (1 / cases + 1 / reference.groups))
-        if abs(gap := largest_gap(values, weights, np.array(points))) > TOLERANCE + chance:
-            found.append(Difference(name, gap))
-    return sorted(found, key=lambda each: -abs(each.gap))
+        gap = largest_gap(values, weights, np.array(points))
+        if abs(gap) > TOLERANCE + chance:
+            differing.append(Difference(name, gap))
+    return sorted(differing, key=lambda difference: -abs(difference.gap))

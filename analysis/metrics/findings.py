@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from analysis.metrics import weighted
 from analysis.metrics.base import Metric, ratio, shared
 from analysis.metrics.calibration import ECE_BINS, probability_bins
-from analysis.predictions import Floats, Integers, Mask, Scored
+from analysis.predictions import Booleans, Floats, Integers, Scored
 
 FEWEST_CASES = 5  # with a finding and without it, for it to count in an average or to set its own threshold
 LABELS = {
@@ -28,7 +28,7 @@ def rarest_finding(y: Floats, sizes: Integers) -> Integers:
     return np.where((y == 1).any(axis=1), np.where(y == 1, sizes, np.inf).argmin(axis=1), y.shape[1])
 
 
-def has_enough(y: Floats) -> Mask:
+def has_enough(y: Floats) -> Booleans:
     return np.minimum((y == 1).sum(axis=0), (y == 0).sum(axis=0)) >= FEWEST_CASES
 
 
@@ -37,23 +37,23 @@ def youden_thresholds(y: Floats, log_odds: Floats) -> list[float]:
 
     With too few cases it is that of the prevalence, where the largest sum lies for a calibrated model.
     """
-    found = logit(((y == 1).sum(axis=0) + 1) / (np.isfinite(y).sum(axis=0) + 2))
+    thresholds = logit(((y == 1).sum(axis=0) + 1) / (np.isfinite(y).sum(axis=0) + 2))
     for index in np.flatnonzero(has_enough(y)):
         present, absent = (np.sort(log_odds[y[:, index] == value, index]) for value in (1, 0))
         values = np.unique(np.r_[present, absent])
         cuts = np.r_[(values[1:] + values[:-1]) / 2, values[-1] + 1]
-        found[index] = cuts[
-            (np.searchsorted(absent, cuts) / len(absent) - np.searchsorted(present, cuts) / len(present)).argmax()
-        ]
-    return found.tolist()
+        specificity = np.searchsorted(absent, cuts) / len(absent)
+        missed = np.searchsorted(present, cuts) / len(present)
+        thresholds[index] = cuts[(specificity - missed).argmax()]
+    return thresholds.tolist()
 
 
 @shared
 def _rankings(scored: Scored, counts: Floats) -> dict[str, Floats]:
     """Each as (findings, resamples)."""
     pairs = zip(scored.y.T, scored.prediction.log_odds.T, strict=True)
-    each = np.array([weighted.ranking(y == 1, odds, counts * np.isfinite(y)) for y, odds in pairs])
-    return {"roc_auc": each[:, 0], "average_precision": each[:, 1]}
+    by_finding = np.array([weighted.ranking(y == 1, odds, counts * np.isfinite(y)) for y, odds in pairs])
+    return {"roc_auc": by_finding[:, 0], "average_precision": by_finding[:, 1]}
 
 
 @shared
@@ -77,11 +77,12 @@ def score(name: str, index: int | None) -> Metric:
     ranks = name in ("roc_auc", "average_precision")
 
     def resampled(scored: Scored, counts: Floats) -> Floats:
-        each = _rankings(scored, counts)[name] if ranks else ratio(*_rates(scored, counts)[name])
+        by_finding = _rankings(scored, counts)[name] if ranks else ratio(*_rates(scored, counts)[name])
         if index is not None:
-            return each[index]
-        each = each[enough] if (enough := has_enough(scored.y)).any() else each
-        return ratio(np.nansum(each, axis=0), np.isfinite(each).sum(axis=0))
+            return by_finding[index]
+        enough = has_enough(scored.y)
+        by_finding = by_finding[enough] if enough.any() else by_finding
+        return ratio(np.nansum(by_finding, axis=0), np.isfinite(by_finding).sum(axis=0))
 
     def support(scored: Scored, counts: Floats) -> Floats:
         rates = _rates(scored, counts)
@@ -89,17 +90,17 @@ def score(name: str, index: int | None) -> Metric:
             return 3 * np.minimum(rates["sensitivity"][1], rates["specificity"][1])[index]
         return (1.5 * rates["sensitivity"][1] if ranks else rates[name][1])[index]
 
-    meaning = "the chance that a case with a finding outranks one without, averaged over the findings" * (
-        name == "roc_auc"
-    )
+    meaning = ""
+    if name == "roc_auc":
+        meaning = "the chance that a case with a finding outranks one without, averaged over the findings"
     return Metric(LABELS[name], resampled, None if index is None else support, sign=-1, bounds=(0, 1), meaning=meaning)
 
 
 def _mean_of_known(values: Callable[[Floats, Floats], Floats]) -> Callable[[Scored, Floats], Floats]:
     def resampled(scored: Scored, counts: Floats) -> Floats:
         known = np.isfinite(scored.y)
-        each = known * values(np.nan_to_num(scored.y), scored.prediction.log_odds)
-        return ratio(counts @ each.sum(axis=1), counts @ known.sum(axis=1))
+        by_finding = known * values(np.nan_to_num(scored.y), scored.prediction.log_odds)
+        return ratio(counts @ by_finding.sum(axis=1), counts @ known.sum(axis=1))
 
     return resampled
 
@@ -115,7 +116,7 @@ def _ece(scored: Scored, counts: Floats) -> Floats:
     return ratio(np.abs(counts @ gaps).sum(axis=1), counts @ np.isfinite(scored.y).sum(axis=1))
 
 
-def missed_share_threshold(scores: Floats, present: Mask, level: float) -> float:
+def missed_share_threshold(scores: Floats, present: Booleans, level: float) -> float:
     """The least threshold on the scores at which a new case misses, on average, at most 1 - level of its findings.
 
     Conformal risk control (Angelopoulos et al., 2022): the n cases with a finding miss at most (n + 1)(1 - level) - 1.

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 from analysis.metrics.selective import selective_risk
-from analysis.predictions import Floats, Integers, Mask
+from analysis.predictions import Booleans, Floats, Integers
 
 CANDIDATES = 20
 
@@ -38,7 +38,7 @@ def rows_for_level(level: float) -> int:
     return math.ceil(level / (1 - level) - 1e-6)
 
 
-def thresholds_by_class(scores: Floats, y: Integers, classes: int, level: float) -> tuple[Floats, Mask]:
+def thresholds_by_class(scores: Floats, y: Integers, classes: int, level: float) -> tuple[Floats, Booleans]:
     """Each class's threshold, and which have too few rows for their own. Those share one, which may be infinite."""
     few = np.bincount(y, minlength=classes) < rows_for_level(level)
     return np.array(
@@ -62,7 +62,7 @@ def _rounding(confidence: Floats) -> Floats:
     return np.maximum(1e-9 * np.abs(confidence), 1e-300)
 
 
-def share_threshold(confidence: Floats, eligible: Mask, referred: float) -> float:
+def share_threshold(confidence: Floats, eligible: Booleans, referred: float) -> float:
     """The least confidence to accept, so that the share of rows that are referred is nearest to that.
 
     It lies just above a row's own and looks at no label, so the rows above it are a fair sample of those accepted.
@@ -81,7 +81,7 @@ def candidate_thresholds(confidence: Floats) -> Floats:
 
 
 def threshold_sequence(
-    confidence: Floats, validation: Sequence[tuple[Mask, Floats]], rows: int, level: float
+    confidence: Floats, validation: Sequence[tuple[Booleans, Floats]], rows: int, level: float
 ) -> Floats:
     """The candidates to test, the most lenient first. The last is the one most likely to pass, on `rows` rows.
 
@@ -91,7 +91,9 @@ def threshold_sequence(
     thresholds = candidate_thresholds(confidence)
     shares = (confidence >= thresholds[:, None]).mean(axis=1)
     kept = [np.ceil(shares * len(wrong)).astype(int) for wrong, _ in validation]
-    mistakes = sum(selective_risk(*fold)[each - 1] * each for fold, each in zip(validation, kept, strict=True))
+    mistakes = sum(
+        selective_risk(*fold)[accepted - 1] * accepted for fold, accepted in zip(validation, kept, strict=True)
+    )
     expected = upper_bound((mistakes + 1) / (sum(kept) + 1) * shares * rows, shares * rows, level)
     return thresholds[: expected.argmin() + 1]
 
@@ -112,7 +114,7 @@ class TradeOff:
         return int(passing[0]) if len(passing) else None
 
 
-def trade_off(thresholds: Floats, confidence: Floats, wrong: Mask, level: float, familiar: Any = True) -> TradeOff:
+def trade_off(thresholds: Floats, confidence: Floats, wrong: Booleans, level: float, familiar: Any = True) -> TradeOff:
     """Bounds that all hold at once at this `level`, so any may be picked.
 
     Thresholds are tested from the last to the first, and a risk passes until the first that fails (Learn then Test,

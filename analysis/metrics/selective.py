@@ -41,7 +41,7 @@ def quantile_performance(y: ArrayLike, mean: ArrayLike, std: ArrayLike, quantile
     columns = [np.asarray(values, dtype=np.float64) for values in (y, mean, std)]
     truth, centre, spread = (values[:, None] if values.ndim == 1 else values for values in columns)
     if not (truth.shape == centre.shape == spread.shape) or truth.ndim != 2 or not truth.size:
-        raise ValueError(f"y, mean and std need one shape, and rows. They are {[each.shape for each in columns]}.")
+        raise ValueError(f"y, mean and std need one shape, and rows. They are {[column.shape for column in columns]}.")
     if not all(np.isfinite(values).all() for values in columns) or (spread < 0).any():
         raise ValueError("y, mean and std must be finite, and std must not be negative.")
     variance = np.mean(spread**2, axis=1)
@@ -61,11 +61,11 @@ def choose_confidence(validation: list[Scored]) -> str:
     A function that is constant, as two are for a single network, ranks nothing and is not a candidate.
     """
     functions = validation[0].prediction.confidence_functions if validation else ("sr",)
-    varying = [name for name in functions if any(np.ptp(each.prediction.confidence(name)) > 0 for each in validation)]
+    varying = [name for name in functions if any(np.ptp(fold.prediction.confidence(name)) > 0 for fold in validation)]
     if len(varying) < 2:
         return (varying or functions)[0]
     return min(
-        varying, key=lambda name: sum(aurc(each.errors, each.prediction.confidence(name)) for each in validation)
+        varying, key=lambda name: sum(aurc(fold.errors, fold.prediction.confidence(name)) for fold in validation)
     )
 
 

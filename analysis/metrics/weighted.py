@@ -27,10 +27,12 @@ def ranking(positive: NDArray[np.bool_], score: Floats, counts: Floats) -> tuple
     # Even bins lie between the positives' scores, and odd ones tie with them.
     others = sums_by(place + np.searchsorted(levels, score, "right"), 2 * len(levels) + 1, counts, ~positive)
     below, negatives, positives = others.cumsum(axis=0)[:-1:2], others.sum(axis=0), hits.sum(axis=0)
-    found = positives - hits.cumsum(axis=0) + hits
+    true_positives = positives - hits.cumsum(axis=0) + hits
     with np.errstate(invalid="ignore"):
         area = (hits * (below + others[1::2] / 2)).sum(axis=0) / (positives * negatives)
-        precision = (hits * found / np.maximum(found + negatives - below, 1e-300)).sum(axis=0) / positives
+        precision = (hits * true_positives / np.maximum(true_positives + negatives - below, 1e-300)).sum(
+            axis=0
+        ) / positives
     return area, np.where(negatives > 0, precision, np.nan)
 
 
@@ -66,5 +68,5 @@ def mean_below_quantile(values: Floats, order_by: Floats, quantile: float, count
     sizes, sums = _ties(order_by, values, counts)
     through = np.cumsum(sizes, axis=1)
     last = (through <= quantile_rank(quantile, through[:, -1:])).sum(axis=1)
-    each = np.arange(len(counts))
-    return np.cumsum(sums, axis=1)[each, last] / through[each, last]
+    draws = np.arange(len(counts))
+    return np.cumsum(sums, axis=1)[draws, last] / through[draws, last]

@@ -34,11 +34,11 @@ def single_cases(task: Task, result: VariantResult, identified: bool) -> Columns
         "wrong": plot.confidently_wrong[: None if varies else 0],
     }
     sample = np.random.default_rng(0).permutation(len(confidence))[:POINTS]
-    extremes = [each[:EXTREMES] for each in (*ranked.values(), np.argsort(-plot.y))]
+    extremes = [order[:EXTREMES] for order in (*ranked.values(), np.argsort(-plot.y))]
     plotted = np.isin(np.arange(len(confidence)), np.concatenate([sample, *extremes]))
     # Without ids, even the order of the rows could be matched to the data.
     order = np.arange(len(confidence)) if identified else np.lexsort((plot.y, plot.x))
-    found = {
+    described = {
         "fold": fold,
         "x": plot.x[order],
         "y": plot.y[order],
@@ -47,7 +47,7 @@ def single_cases(task: Task, result: VariantResult, identified: bool) -> Columns
         "plotted": np.flatnonzero(plotted[order]),
     }
     if not identified:
-        return found
+        return described
     truth, said = task.display.case_words(scored)
     galleries = {name: rows[:GALLERY] for name, rows in ranked.items()}
-    return found | {"truth": truth, "said": said, "boxes": task.display.case_boxes(scored), "galleries": galleries}
+    return described | {"truth": truth, "said": said, "boxes": task.display.case_boxes(scored), "galleries": galleries}

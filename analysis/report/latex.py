@@ -27,12 +27,13 @@ _WIDTHS = ((" .,:;()il'", 3.6), ("0123456789", 4.65), ("MW", 9.6), ("mw%±-+@&#<
 
 
 def _escaped(text: str) -> str:
-    return "".join(_ESCAPES.get(each, each) for each in " ".join(text.split())).replace("--", "-{}-")
+    return "".join(_ESCAPES.get(character, character) for character in " ".join(text.split())).replace("--", "-{}-")
 
 
 def _width(text: str) -> float:
     return sum(
-        next((width for kind, width in _WIDTHS if each in kind), 7.3 if each.isupper() else 5.2) for each in text
+        next((width for kind, width in _WIDTHS if character in kind), 7.3 if character.isupper() else 5.2)
+        for character in text
     )
 
 
@@ -56,17 +57,17 @@ def _column_widths(
         for place, (name, unit) in enumerate(zip(header, units, strict=True))
     ]
     limit = WORDS_WIDTH
-    while sum(min(each, limit) for each in widths[:left]) > WORDS_WIDTH:
+    while sum(min(column_width, limit) for column_width in widths[:left]) > WORDS_WIDTH:
         limit -= 1
     room = TEXT_WIDTH - WORDS_WIDTH - PADDING * (left + 1)
-    return [min(each, limit if place < left else room) for place, each in enumerate(widths)]
+    return [min(column_width, limit if place < left else room) for place, column_width in enumerate(widths)]
 
 
 def _side_by_side(widths: Sequence[float], left: int) -> list[list[int]]:
     """The columns of each table. Each repeats the `left` ones."""
     parts = [list(range(left))]
     for place in range(left, len(widths)):
-        if sum(widths[each] + PADDING for each in (*parts[-1], place)) > TEXT_WIDTH:
+        if sum(widths[column] + PADDING for column in (*parts[-1], place)) > TEXT_WIDTH:
             parts.append(list(range(left)))
         parts[-1].append(place)
     return parts
@@ -75,7 +76,7 @@ def _side_by_side(widths: Sequence[float], left: int) -> list[list[int]]:
 def to_latex(
     caption: str, header: Sequence[str], rows: Sequence[Sequence[str]], units: Sequence[str], left: int
 ) -> str:
-    units = [f"({each})" if each else "" for each in units or [""] * len(header)]
+    units = [f"({unit})" if unit else "" for unit in units or [""] * len(header)]
     widths, sides = _column_widths(header, rows, units, left), "l" * left + "r" * (len(header) - left)
     head = [
         _cell(_lines(f"{name} {unit}", width), side, "b")
@@ -85,11 +86,12 @@ def to_latex(
     used = 0
     for row in rows:
         wrapped = [_lines(text, width) for text, width in zip(row, widths, strict=True)]
-        if (used := used + max(1, *map(len, wrapped))) > MOST_LINES:
+        used = used + max(1, *map(len, wrapped))
+        if used > MOST_LINES:
             pages.append([])
             used = max(map(len, wrapped))
         cells = [_cell(lines, side, "t") for lines, side in zip(wrapped, sides, strict=True)]
-        pages[-1].append(cells[:left] + [re.sub(r"(?<![\w.])-(?=[0-9])", "$-$", each) for each in cells[left:]])
+        pages[-1].append(cells[:left] + [re.sub(r"(?<![\w.])-(?=[0-9])", "$-$", cell) for cell in cells[left:]])
     lines = [r"% \usepackage{booktabs}"]
     for page in pages:
         for part in _side_by_side(widths, left):

@@ -26,27 +26,31 @@ class Answer:
 def terms(task: Task, is_run: bool) -> dict[str, str]:
     """Another tool's variants may be named like our methods, and be something else."""
     metrics = (task.every_metric | OOD_METRICS).values()
-    own = {each.label: each.meaning for each in metrics if each.label and each.meaning}
+    own = {key.label: key.meaning for key in metrics if key.label and key.meaning}
     return glossary.SCORES | own | glossary.STUDY | (glossary.METHODS if is_run else {})
 
 
 def answers(comparison: Comparison) -> list[Answer]:
-    if (winner := comparison.winner) is None:
+    winner = comparison.winner
+    if winner is None:
         return []
     return [_which(comparison, winner), *_how_good(comparison, winner), _doubt(comparison, winner)]
 
 
 def _which(comparison: Comparison, winner: VariantResult) -> Answer:
     verdict, finished = comparison.verdict, comparison.resampled.variants
-    parts = {each: glossary.METHODS.get(each) for each in winner.axes.values() if each in winner.label.split()}
+    parts = {value: glossary.METHODS.get(value) for value in winner.axes.values() if value in winner.label.split()}
     details = [f"{name} is {meaning}." for name, meaning in parts.items() if meaning][-1:]
     if not verdict.standing:
         return Answer("Which model", winner.label, [*details, "No other variant is there to compare it with."])
     ties, better = (
-        listing([finished[each].label for each, kind in verdict.standing.items() if kind == wanted], 3)
+        listing([finished[other_id].label for other_id, kind in verdict.standing.items() if kind == wanted], 3)
         for wanted in ("tie", "better")
     )
-    rivals = f"is worse than {better}" if better else f"ties with {ties}" if ties else "beats all the others"
+    if better:
+        rivals = f"is worse than {better}"
+    else:
+        rivals = f"ties with {ties}" if ties else "beats all the others"
     details.append(f"It did best of {len(finished)} on validation rows. On test it {rivals}.")
     return Answer("Which model", winner.label, details)
 
@@ -85,14 +89,14 @@ def _doubt(comparison: Comparison, winner: VariantResult) -> Answer:
     question = "Does its doubt help"
     if not every:
         return Answer(question, "No mistakes to find", ["It gets every test case right."])
-    if all(np.ptp(each.confidence) <= 1e-9 * np.abs(each.confidence).max() for each in folds):
+    if all(np.ptp(fold.confidence) <= 1e-9 * np.abs(fold.confidence).max() for fold in folds):
         return Answer(question, "No", ["It is equally sure of every case, so it cannot pick any to refer."])
     change, places = kept / every - 1, decimals([every])
     label = task.display.page_texts.risk.y
     amounts = (
-        [f"{each:.1f}%" for each in (kept, every)]
+        [f"{errors:.1f}%" for errors in (kept, every)]
         if label.endswith("(%)")
-        else [number(each, places) for each in (kept, every)]
+        else [number(errors, places) for errors in (kept, every)]
     )
     details = [
         f"If a person takes its most doubtful {100 - KEPT}% of cases.",

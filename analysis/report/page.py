@@ -45,13 +45,15 @@ MOST_TRIALS = 1000  # of one variant
 def plain(value: Any, digits: int | None = None) -> Any:
     """For JSON. Arrays keep six figures, and what is not finite becomes null."""
     if isinstance(value, dict):
-        return {str(key): plain(each, digits) for key, each in value.items()}
+        return {str(key): plain(entry, digits) for key, entry in value.items()}
     if isinstance(value, np.ndarray):
         return plain(value.tolist(), 6)
     if isinstance(value, list | tuple):
-        return [plain(each, digits) for each in value]
+        return [plain(entry, digits) for entry in value]
     if isinstance(value, float | np.floating):
-        return None if not math.isfinite(value) else float(f"{value:.{digits}g}") if digits else float(value)
+        if not math.isfinite(value):
+            return None
+        return float(f"{value:.{digits}g}") if digits else float(value)
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -87,16 +89,16 @@ def _referral(experiment: Experiment, result: VariantResult) -> Columns | None:
     for tolerance in task.guarantees.usual_tolerances(validation):
         seen_before = [(task.guarantees.mistakes(validation, tolerance), validation.confidence)]
         thresholds = guarantees.threshold_sequence(validation.confidence, seen_before, len(rows), 0.95)
-        found = guarantees.trade_off(
+        trade_off = guarantees.trade_off(
             thresholds, test.confidence[rows], task.guarantees.mistakes(test, tolerance)[rows], 0.95
         )
-        used = found.accepted > 0
-        seen, referred = found.wrong[used] / found.accepted[used], 1 - found.accepted[used] / found.rows
+        used = trade_off.accepted > 0
+        seen, referred = trade_off.wrong[used] / trade_off.accepted[used], 1 - trade_off.accepted[used] / trade_off.rows
         lines.append(
             {
                 "name": task.guarantees.mistake_name(tolerance),
                 "referred": referred,
-                "bound": found.bounds[used],
+                "bound": trade_off.bounds[used],
                 "seen": seen,
             }
         )
@@ -105,16 +107,16 @@ def _referral(experiment: Experiment, result: VariantResult) -> Columns | None:
 
 def _filters(experiment: Experiment, result: VariantResult) -> dict[str, str]:
     """Freely named variants are switched off one by one."""
-    return result.axes if all(each.axes for each in experiment.variants) else {"variant": result.label}
+    return result.axes if all(result.axes for result in experiment.variants) else {"variant": result.label}
 
 
 def _axes(experiment: Experiment) -> dict[str, list[str]]:
     """The values of each axis in which variants differ."""
     every = [_filters(experiment, result) for result in experiment.variants]
-    values = {axis: [each.get(axis, "") for each in every] for own in every for axis in own}
+    values = {axis: [result.get(axis, "") for result in every] for own in every for axis in own}
     if len(set(values.get("layers", ())) - {"none"}) < 2:  # then it only says whether there is an ensemble
         values.pop("layers", None)
-    return {axis: list(filter(None, dict.fromkeys(each))) for axis, each in values.items() if len(set(each)) > 1}
+    return {axis: list(filter(None, dict.fromkeys(levels))) for axis, levels in values.items() if len(set(levels)) > 1}
 
 
 def _grids(comparison: Comparison) -> Columns:
@@ -138,7 +140,7 @@ def _effects(comparison: Comparison) -> Columns:
 def _variant(comparison: Comparison, result: VariantResult, scores: Columns, identified: bool) -> Columns:
     experiment, verdict = comparison.experiment, comparison.verdict
     at_rest = experiment.status and experiment.status.state != "running"
-    found = {name: getattr(result, name) for name in ("id", "label", "settings", "crossed")} | {
+    described = {name: getattr(result, name) for name in ("id", "label", "settings", "crossed")} | {
         "axes": _filters(experiment, result),
         "notes": comparison.notes_of(result),
         "state": state_in_words(result.state, at_rest=bool(at_rest)),
@@ -149,22 +151,22 @@ def _variant(comparison: Comparison, result: VariantResult, scores: Columns, ide
         "search": _search(experiment, result.trials),
     }
     if result.id in comparison.resampled.variants:
-        found["interval"] = asdict(comparison.resampled.own(result.id, experiment.objective))
-        found["tables"] = [
+        described["interval"] = asdict(comparison.resampled.own(result.id, experiment.objective))
+        described["tables"] = [
             {"title": paper_tables.TITLES[name], **asdict(table)}
             for name, table in paper_tables.of_variant(comparison, result).items()
         ]
-        found["plots"] = list(map(asdict, experiment.task.display.plots(list(result.scored("test").values()))))
+        described["plots"] = list(map(asdict, experiment.task.display.plots(list(result.scored("test").values()))))
     if result.parts("test"):
         own = comparison.subgroups[comparison.subgroups["variant"] == result.id]
-        found |= {
+        described |= {
             "curves": _curves(experiment.task, list(result.scored("test").values())),
             "cases": single_cases(experiment.task, result, identified),
             "subgroups": own.assign(neglected=is_neglected(own)).drop(columns="variant").to_dict("records"),
             "neglected": neglect_notes(own, result),
             "referral": _referral(experiment, result),
         }
-    return found
+    return described
 
 
 def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns:
@@ -179,12 +181,12 @@ def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns
     columns = [
         {
             "key": key,
-            "label": each.label,
-            "sign": each.sign,
+            "label": column.label,
+            "sign": column.sign,
             "places": places[key],
-            "unit": task.unit_of(each),
+            "unit": task.unit_of(column),
         }
-        for key, each in shown_columns(experiment, summary).items()
+        for key, column in shown_columns(experiment, summary).items()
     ]
     data = {
         "name": experiment.name,

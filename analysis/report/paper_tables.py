@@ -22,15 +22,15 @@ MOST_COLUMNS = 6  # variants, side by side
 SHIFT = 0.1  # by which a rate on validation rows lies above its whole interval on test
 
 
-def with_interval(each: Interval, places: int | None = None) -> str:
-    if math.isnan(each.estimate):
+def with_interval(interval: Interval, places: int | None = None) -> str:
+    if math.isnan(interval.estimate):
         return ""
-    places = decimals([each.estimate, (each.high - each.low) * 10]) if places is None else places
-    return f"{number(each.estimate, places)} ({number(each.low, places)} to {number(each.high, places)})"
+    places = decimals([interval.estimate, (interval.high - interval.low) * 10]) if places is None else places
+    return f"{number(interval.estimate, places)} ({number(interval.low, places)} to {number(interval.high, places)})"
 
 
-def score_cell(each: Interval, metric: Metric) -> str:
-    return with_interval(each, 3 if metric.support or metric.bounds == (-1, 1) else None)
+def score_cell(interval: Interval, metric: Metric) -> str:
+    return with_interval(interval, 3 if metric.support or metric.bounds == (-1, 1) else None)
 
 
 def _note(comparison: Comparison) -> str:
@@ -79,7 +79,9 @@ def _labelled(comparison: Comparison) -> dict[str, Metric]:
     task = comparison.experiment.task
     own = tuple(f"[{name}]" for name in task.labels)
     return {
-        name: each for name, each in (task.every_metric | OOD_METRICS).items() if each.label and not name.endswith(own)
+        name: metric
+        for name, metric in (task.every_metric | OOD_METRICS).items()
+        if metric.label and not name.endswith(own)
     }
 
 
@@ -89,7 +91,7 @@ def intervals(comparison: Comparison, results: Sequence[VariantResult]) -> TextT
     caption = f"Test scores. {_note(comparison)} {task.conventions(list(results[0].scored('test').values()))}"
     caption += f" The unit of the errors: {task.error_unit}." if task.error_unit else ""
     if len(results) == 1 and (before := results[0].uncalibrated):
-        moved = {name: each for name, each in task.every_metric.items() if name in _MOVED_BY_CALIBRATION}
+        moved = {name: metric for name, metric in task.every_metric.items() if name in _MOVED_BY_CALIBRATION}
         resampler = comparison.resampled.resampler
         columns["Before calibration"] = subgroups.within(before, slice(None), resampler, moved, task.unseen_mistakes)
         factors = np.mean(list(results[0].calibration.values()))
@@ -97,9 +99,9 @@ def intervals(comparison: Comparison, results: Sequence[VariantResult]) -> TextT
             f" Calibration, fitted on validation rows, softened its confidence by a mean factor of {factors:.2f}."
         )
     rows = [
-        [metric.label, *(score_cell(each[name], metric) if name in each else "" for each in columns.values())]
+        [metric.label, *(score_cell(column[name], metric) if name in column else "" for column in columns.values())]
         for name, metric in _labelled(comparison).items()
-        if any(name in each for each in columns.values())
+        if any(name in column for column in columns.values())
     ]
     return TextTable(caption, ["Score", *columns], rows)
 
@@ -125,7 +127,7 @@ def operating(comparison: Comparison, result: VariantResult, rates: Sequence[str
         [
             point.name,
             number(point.threshold, 3),
-            *(number(each, 3) for each in point.validation.values()),
+            *(number(interval, 3) for interval in point.validation.values()),
             *(with_interval(point.test[name], 3) for name in rates),
         ]
         for point in points
@@ -157,7 +159,11 @@ def by_class(comparison: Comparison, result: VariantResult) -> TextTable | None:
     ]
     first = task.label_columns(list(result.scored("test").values()))
     rows = [
-        [name, *(each[index] for each in first.values()), *(with_interval(scores[f"{key}[{name}]"], 3) for key in keys)]
+        [
+            name,
+            *(interval[index] for interval in first.values()),
+            *(with_interval(scores[f"{key}[{name}]"], 3) for key in keys),
+        ]
         for index, name in enumerate(task.labels)
     ]
     caption = f"{result.label}: each label against its absence, on test. {_note(comparison)}"
@@ -186,7 +192,7 @@ def confusion(comparison: Comparison, result: VariantResult) -> TextTable | None
 def by_subgroup(comparison: Comparison, result: VariantResult) -> TextTable | None:
     """Every score, for the user's own subgroups."""
     experiment, resampler = comparison.experiment, comparison.resampled.resampler
-    metrics = {name: each for name, each in _labelled(comparison).items() if name not in OOD_METRICS}
+    metrics = {name: metric for name, metric in _labelled(comparison).items() if name not in OOD_METRICS}
     rows = []
     for by, level, own in subgroups.levels_of(experiment):
         if experiment.test_cases and by in experiment.test_cases.subgroups:
@@ -195,7 +201,7 @@ def by_subgroup(comparison: Comparison, result: VariantResult) -> TextTable | No
                 [by, level, f"{own.sum():,}", *(score_cell(scores[name], metric) for name, metric in metrics.items())]
             )
     caption = f"{result.label} on test. The 95% intervals are each for itself, so some of many will miss."
-    header = ["By", "Subgroup", "Cases", *(each.label for each in metrics.values())]
+    header = ["By", "Subgroup", "Cases", *(metric.label for metric in metrics.values())]
     units = ["", "", "", *map(experiment.task.unit_of, metrics.values())]
     return TextTable(caption, header, rows, 2, units) if rows else None
 
@@ -211,22 +217,23 @@ TITLES = {
 
 def of_variant(comparison: Comparison, result: VariantResult) -> dict[str, TextTable]:
     """By the keys of TITLES. Every score by subgroup is costly, so only the winner has that table."""
-    found = {
+    by_name = {
         "scores": intervals(comparison, [result]),
         "operating-points": operating(comparison, result),
         "confusion": confusion(comparison, result),
         "classes": by_class(comparison, result),
         "subgroups": by_subgroup(comparison, result) if result is comparison.winner else None,
     }
-    return {name: table for name, table in found.items() if table}
+    return {name: table for name, table in by_name.items() if table}
 
 
 def for_files(comparison: Comparison) -> dict[str, TextTable]:
     finished = comparison.resampled.variants
-    if not (best := [finished[each] for each in tables.ranked(comparison)["variant"] if each in finished]):
+    best = [finished[variant_id] for variant_id in tables.ranked(comparison)["variant"] if variant_id in finished]
+    if not best:
         return {}
-    found = {"cohort": cohort(comparison), "intervals": intervals(comparison, best[:MOST_COLUMNS])}
-    return found | {
+    by_name = {"cohort": cohort(comparison), "intervals": intervals(comparison, best[:MOST_COLUMNS])}
+    return by_name | {
         f"winner-{name}": table
         for name, table in (of_variant(comparison, comparison.winner) if comparison.winner else {}).items()
     }

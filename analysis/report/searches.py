@@ -23,7 +23,8 @@ def dimensions(trials: Sequence[Trial]) -> dict[str, Settings]:
 
 def importances(trials: Sequence[Trial], sign: int) -> dict[str, float]:
     """Optuna's PED-ANOVA shares. A pruned trial counts with its best score, as it shows where not to look."""
-    if len(scored := _scored(trials)) < MIN_TRIALS or len(dimensions(trials)) < 2:
+    scored = _scored(trials)
+    if len(scored) < MIN_TRIALS or len(dimensions(trials)) < 2:
         return {}
     import optuna
 
@@ -36,9 +37,10 @@ def importances(trials: Sequence[Trial], sign: int) -> dict[str, float]:
 
 
 def edge_warnings(trials: Sequence[Trial], sign: int) -> list[str]:
-    if len(_scored(trials)) < MIN_TRIALS or (winner := best_trial(trials, sign)) is None:
+    winner = best_trial(trials, sign)
+    if len(_scored(trials)) < MIN_TRIALS or winner is None:
         return []
-    best, found = winner.params, []
+    best, remarks = winner.params, []
     for name, space in dimensions(trials).items():
         ends = space.get("choices") or [space["low"], space["high"]]
         has_middle = "choices" not in space or len(ends) > 2
@@ -50,5 +52,5 @@ def edge_warnings(trials: Sequence[Trial], sign: int) -> list[str]:
         if place <= margin or place >= 1 - margin:
             side = "lower" if place < 0.5 else "upper"
             value = best[name] if isinstance(best[name], int) else f"{best[name]:.3g}"
-            found.append(f"the best {name}, {value}, is at the {side} edge of {min(ends):.10g} to {max(ends):.10g}")
-    return found
+            remarks.append(f"the best {name}, {value}, is at the {side} edge of {min(ends):.10g} to {max(ends):.10g}")
+    return remarks

@@ -24,8 +24,8 @@ def winner_by_set(comparison: Comparison) -> TextTable | None:
         return None
     cases = [comparison.on(name).resampled.variants[winner.id].test_cases() for name in sets]
     rows = [
-        [f"{comparison.experiment.row_kind.capitalize()}s", *(f"{len(each):,}" for each in cases)],
-        ["Groups", *(f"{len(set(each.groups)):,}" for each in cases)],
+        [f"{comparison.experiment.row_kind.capitalize()}s", *(f"{len(case):,}" for case in cases)],
+        ["Groups", *(f"{len(set(case.groups)):,}" for case in cases)],
     ]
     for key, metric in shift.metrics.items():
         if key in shift.scores["test", winner.id]:
@@ -41,7 +41,7 @@ def variants_by_set(comparison: Comparison) -> TextTable | None:
     experiment = comparison.experiment
     main = (*experiment.task.usual_scores, experiment.headline)[0], experiment.objective
     metrics = {
-        key: each for key, each in shift.metrics.items() if key in main or key not in experiment.task.every_metric
+        key: metric for key, metric in shift.metrics.items() if key in main or key not in experiment.task.every_metric
     }
     order = list(ranked(comparison)["variant"])
     for (name, variant), scores in sorted(shift.scores.items(), key=lambda item: order.index(item[0][1])):
@@ -62,7 +62,10 @@ def variants_by_set(comparison: Comparison) -> TextTable | None:
 
 def winner_degraded(comparison: Comparison) -> TextTable | None:
     table, winner = comparison.shift.degradation, comparison.winner
-    if winner is None or not len(own := table[table["variant"] == winner.id]):
+    if winner is None:
+        return None
+    own = table[table["variant"] == winner.id]
+    if own.empty:
         return None
     rows = [
         [
@@ -104,7 +107,7 @@ def payload(comparison: Comparison) -> Columns:
     unit = f" ({task.error_unit})" if task.error_unit else ""
     axes = {"error": error.label + unit, "calibration": calibration and calibration.label, "referred": "Share referred"}
     return {
-        "tables": {name: asdict(each) for name, each in tables(comparison).items()},
+        "tables": {name: asdict(table) for name, table in tables(comparison).items()},
         "curves": curves,
         "axes": axes,
         "thresholds": THRESHOLDS,

@@ -23,7 +23,8 @@ def decimal_places(comparison: Comparison) -> dict[str, int]:
 
 def spread_note(comparison: Comparison) -> str:
     experiment = comparison.experiment
-    if (cases := experiment.test_cases) is None:
+    cases = experiment.test_cases
+    if cases is None:
         return "No test predictions yet."
     unit = f" The unit of the errors: {experiment.task.error_unit}." if experiment.task.error_unit else ""
     rows = f"{experiment.row_kind}s"
@@ -32,7 +33,8 @@ def spread_note(comparison: Comparison) -> str:
             f"Scores on all {len(cases):,} {rows}, each predicted by the one of {comparison.summary['folds'].max()} "
             f"folds that held it out.{unit}"
         )
-    if (folds := comparison.summary["folds"].max()) < 2:
+    folds = comparison.summary["folds"].max()
+    if folds < 2:
         return f"Scores of one fit each on {len(cases):,} test {rows}.{unit}"
     fits = "seeds" if experiment.repeats else "folds' fits"
     return (
@@ -75,7 +77,7 @@ def grid_layouts(comparison: Comparison) -> dict[str, TextTable]:
 
     The cells hold variants' ids.
     """
-    found, table = {}, comparison.summary
+    by_name, table = {}, comparison.summary
     for backbone, own in table[table["backbone"] != ""].groupby("backbone", sort=False):
         cells = {}
         for _, row in own.iterrows():
@@ -84,18 +86,18 @@ def grid_layouts(comparison: Comparison) -> dict[str, TextTable]:
             cells[method, row["transfer"], row["pretraining"]] = row["variant"]
         across = list(dict.fromkeys(own["pretraining"]))
         down = sorted(dict.fromkeys(key[:2] for key in cells), key=lambda key: key[1] == "none")
-        found[str(backbone)] = TextTable(
+        by_name[str(backbone)] = TextTable(
             "",
             ["Output", "Transfer", *("No pre-training" if name == "none" else name.upper() for name in across)],
             [[*key, *(cells.get((*key, name), "") for name in across)] for key in down],
             left=2,
         )
-    return found
+    return by_name
 
 
 def grids(comparison: Comparison, metric: str) -> dict[str, TextTable]:
     """`grid_layouts` with that score in the cells."""
-    found, places, task = {}, decimal_places(comparison)[metric], comparison.experiment.task
+    by_name, places, task = {}, decimal_places(comparison)[metric], comparison.experiment.task
     cells = {
         row["variant"]: with_sd(row[metric], row[f"{metric}_sd"], places)
         if row["state"] == "done"
@@ -103,13 +105,13 @@ def grids(comparison: Comparison, metric: str) -> dict[str, TextTable]:
         for _, row in comparison.summary.iterrows()
     }
     for backbone, layout in grid_layouts(comparison).items():
-        found[backbone] = replace(
+        by_name[backbone] = replace(
             layout,
             caption=f"Test {task.metrics[metric].label} with {backbone}. {spread_note(comparison)}",
             rows=[[*row[:2], *(cells.get(variant, "") for variant in row[2:])] for row in layout.rows],
             units=["", "", *[task.unit_of(task.metrics[metric])] * (len(layout.header) - 2)],
         )
-    return found
+    return by_name
 
 
 def effects(comparison: Comparison) -> TextTable:

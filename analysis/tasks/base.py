@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from analysis.levels import Levels
 from analysis.metrics.base import Column, Metric
 from analysis.metrics.selective import choose_confidence
-from analysis.predictions import Mask, Prediction, Scored
+from analysis.predictions import Booleans, Prediction, Scored
 from analysis.tasks.display import Display
 from analysis.tasks.guarantees import Guarantees
 from analysis.tasks.tables import Tables
@@ -93,7 +93,7 @@ class Task(ABC):
         """The classes or findings that are few enough to be counted and scored one by one."""
         return []
 
-    def has_label(self, y: NDArray[Any], index: int) -> Mask:
+    def has_label(self, y: NDArray[Any], index: int) -> Booleans:
         """For each row of which that is known."""
         return y == index
 

@@ -62,7 +62,7 @@ class BoxDisplay(RegressionDisplay):
         )
 
     def case_words(self, scored: Scored) -> tuple[list[str], list[str]]:
-        truth, said = ([", ".join(f"{x:.2f}" for x in box) for box in each] for each in scored.gaussian[:2])
+        truth, said = ([", ".join(f"{x:.2f}" for x in box) for box in part] for part in scored.gaussian[:2])
         return truth, said
 
     def case_boxes(self, scored: Scored) -> dict[str, Floats]:
@@ -84,7 +84,8 @@ class Box(Regression):
         names = list(task.names)
         if len(names) != 4:
             raise InputError(f"a box takes four rows an image. {_REMEDY}")
-        if corners := corners_among(names):
+        corners = corners_among(names)
+        if corners:
             return cls(corners, unit)
         place = table.groupby(["variant", "fold", "split", "id"]).cumcount()
         if names == sorted(names) or (table["target"].map(names.index) != place).any():

@@ -9,17 +9,17 @@ from scipy.special import expit
 from analysis.formats import number
 from analysis.levels import MIN_ROWS
 from analysis.metrics.calibration import probability_bins
-from analysis.predictions import Floats, Mask
+from analysis.predictions import Booleans, Floats
 from analysis.tasks.display import Figure, Line, Plot
 
 GRID = np.r_[0, np.geomspace(0.001, 0.02, 12), np.linspace(0.025, 0.995, 195), 1]
 RISKS = np.arange(1, 100) / 100
 BINS = 10
 
-Ranked = tuple[Mask, Floats]  # which rows are positive, and their log odds
+Ranked = tuple[Booleans, Floats]  # which rows are positive, and their log odds
 
 
-def _corners(positive: Mask, odds: Floats) -> tuple[Floats, Floats]:
+def _corners(positive: Booleans, odds: Floats) -> tuple[Floats, Floats]:
     """The true and the false positives, as the threshold falls past each distinct score."""
     tie = np.unique(-odds, return_inverse=True)[1]
     return np.r_[0, np.bincount(tie, positive).cumsum()], np.r_[0, np.bincount(tie, ~positive).cumsum()]
@@ -70,7 +70,7 @@ def calibration_plot(name: str, folds: Sequence[Ranked], slope: float, intercept
     return Plot(texts, [Line("the model", x, y, "points"), Line("perfect", [0, 100], [0, 100], "reference")], (0, 102))
 
 
-def net_benefit(positive: Mask, probability: Floats) -> Floats:
+def net_benefit(positive: Booleans, probability: Floats) -> Floats:
     """Vickers and Elkin's, at each of RISKS: true positives less false ones weighed by the threshold's odds, a case."""
     true, false = (rows.sum() - np.searchsorted(np.sort(probability[rows]), RISKS) for rows in (positive, ~positive))
     return (true - false * RISKS / (1 - RISKS)) / len(positive)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from analysis.metrics.selective import selective_risk
-from analysis.predictions import Floats, Integers, Mask, Scored
+from analysis.predictions import Booleans, Floats, Integers, Scored
 from analysis.tasks.part import Columns, Part
 
 COVERAGES = np.arange(1, 101) / 100
@@ -58,7 +58,7 @@ class CasePlot:
     x: Floats
     y: Floats
     confidently_wrong: Integers  # rows, the worst first
-    crosses: Mask | None = None
+    crosses: Booleans | None = None
     edge: float | None = None  # the slope of a line from the origin that a tenth of the points should lie above
 
     @classmethod

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.metrics import guarantees
-from analysis.predictions import Floats, Mask, Scored
+from analysis.predictions import Booleans, Floats, Scored
 from analysis.tasks.part import Part
 from search_spaces.common.errors import InputError
 
@@ -19,7 +19,7 @@ class Guarantees(Part, ABC):
     @abstractmethod
     def nonconformity(self, scored: Scored) -> Floats: ...
 
-    def coverable(self, scored: Scored) -> Mask:
+    def coverable(self, scored: Scored) -> Booleans:
         """The rows that coverage speaks of."""
         return np.ones(len(scored.y), bool)
 
@@ -34,7 +34,7 @@ class Guarantees(Part, ABC):
     def coverage_promise(self, prediction: Any, threshold: Any, level: float) -> tuple[str, str]:
         """For the model card: what is promised, and a sentence on the size that this takes."""
 
-    def mistakes(self, scored: Scored, tolerance: float | None) -> Mask:
+    def mistakes(self, scored: Scored, tolerance: float | None) -> Booleans:
         return scored.errors > 0
 
     def mistake_name(self, tolerance: float | None) -> str:

@@ -11,7 +11,7 @@ Columns = dict[str, Any]  # of a table or a figure, each an array
 Answers = Mapping[str, NDArray[Any]]  # the outputs of an exported model, as docs/onnx.md lists them
 
 
-class Target(Protocol):
+class TaskInfo(Protocol):
     """What a part knows of its task."""
 
     @property
@@ -26,7 +26,7 @@ class Target(Protocol):
     def with_unit(self, amount: str) -> str: ...
 
 
-class ClassTarget(Target, Protocol):
+class ClassTaskInfo(TaskInfo, Protocol):
     @property
     def probabilities(self) -> bool: ...
 
@@ -36,12 +36,12 @@ class ClassTarget(Target, Protocol):
 
 @dataclass(frozen=True)
 class Part:
-    target: Target
+    task: TaskInfo
 
     @property
     def names(self) -> NDArray[np.object_]:
         """Of the targets or classes, as an array that indices and masks can pick from."""
-        return np.array(self.target.names, dtype=object)
+        return np.array(self.task.names, dtype=object)
 
     def listed(self, chosen: NDArray[np.bool_]) -> list[str]:
         """For each row of (rows, names), the chosen names in one cell."""

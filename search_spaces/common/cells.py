@@ -102,7 +102,8 @@ def likely_positive(names: Sequence[str]) -> int:
 
 
 def names_patients(column: str) -> bool:
-    return bool(_PATIENT.search(key := column_key(column))) and not _TRAIT.search(key)
+    key = column_key(column)
+    return bool(_PATIENT.search(key)) and not _TRAIT.search(key)
 
 
 def identifies(column: str) -> bool:
@@ -115,7 +116,7 @@ def spelling_doubts(cells: NDArray[Any]) -> dict[str, NDArray[np.bool_]]:
     """What a spreadsheet may have done to a column of ids, and the rows that show it."""
     distinct = set(cells)
     by_number = Counter(cell.lstrip("0") for cell in distinct if cell.isdigit())
-    found = {
+    readings = {
         "is written with and without leading zeros, which count as different": {
             cell for cell in distinct if cell.isdigit() and by_number[cell.lstrip("0")] > 1
         },
@@ -126,7 +127,7 @@ def spelling_doubts(cells: NDArray[Any]) -> dict[str, NDArray[np.bool_]]:
             cell for cell in distinct if re.fullmatch(f"[0-9][0-9]?-{_MONTH}|{_MONTH}-[0-9][0-9]", cell)
         },
     }
-    return {what: np.array([cell in odd for cell in cells]) for what, odd in found.items() if odd}
+    return {what: np.array([cell in odd for cell in cells]) for what, odd in readings.items() if odd}
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:

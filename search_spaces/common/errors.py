@@ -29,7 +29,9 @@ def some(items: Sequence[object], most: int = 5) -> str:
 
 def count(number: int, noun: str) -> str:
     """'1 row', '2 rows'."""
-    ending = "" if number == 1 else "es" if noun.endswith(("s", "x", "ch")) else "s"
+    if number == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith(("s", "x", "ch")) else "s"
     return f"{number:,} {noun}{ending}"
 
 

@@ -13,7 +13,8 @@ from typing import IO
 def make_private(folder: Path) -> Path:
     """Create a folder, or close an existing one to other users."""
     folder.mkdir(parents=True, exist_ok=True)
-    if (mode := stat.S_IMODE(folder.stat().st_mode)) & 0o077:
+    mode = stat.S_IMODE(folder.stat().st_mode)
+    if mode & 0o077:
         with suppress(PermissionError):  # it is another user's, or on a disk that has no modes
             folder.chmod(mode & ~0o077)
     return folder

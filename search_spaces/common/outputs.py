@@ -35,7 +35,7 @@ def check_output(path: Path, kind: OutputKind, inputs: Iterable[Path] = ()) -> N
         raise InputError(f"{path}: this is a folder. Name a file.")
     if not path.is_file():
         return
-    if any(each.exists() and path.samefile(each) for each in inputs):
+    if any(given.exists() and path.samefile(given) for given in inputs):
         raise InputError(f"{path}: this is one of the inputs. Choose another name.")
     if is_another_file(path, kind):
         raise InputError(

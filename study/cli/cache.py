@@ -17,13 +17,15 @@ def cache(clear: Annotated[bool, option("Remove all that no running study uses."
     console, rows, total = make_console(), [], 0
     for folder in sorted(filter(Path.is_dir, image_folder().iterdir()), key=os.path.getmtime):
         files = [path.stat() for path in folder.iterdir()]
-        size, used = sum(each.st_size for each in files), max((each.st_mtime for each in files), default=0)
+        size, used = sum(file.st_size for file in files), max((file.st_mtime for file in files), default=0)
         try:
             rows_of, *shape = np.load(folder / "images.npy", mmap_mode="r").shape
             content = f"{count(rows_of, 'image')} of {' x '.join(map(str, shape))}"
         except (OSError, ValueError, EOFError):
             content = "unfinished"
-        state = "" if not clear else "removed" if remove_entry(folder) else "kept, as a study uses it"
+        state = ""
+        if clear:
+            state = "removed" if remove_entry(folder) else "kept, as a study uses it"
         rows.append([time.strftime("%Y-%m-%d %H:%M", time.localtime(used)), content, state, f"{size / 1e6:,.1f} MB"])
         total += 0 if clear and folder.exists() else size
     if rows:

@@ -16,6 +16,7 @@ def dashboard(
     load_plugins(plugin)
     with Dashboard(run, port, data) as server:
         print(f"The dashboard is at {server.url} (Ctrl-C stops it).", flush=True)
-        if (status := server.feed.status())["state"] == "unreadable":
+        status = server.feed.status()
+        if status["state"] == "unreadable":
             print(printable(status["text"]), flush=True)
         server.serve_forever()

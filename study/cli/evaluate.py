@@ -34,7 +34,7 @@ def evaluate(
 
     if out and (out / "run.json").exists():
         raise InputError(f"--out {out}: this is a run folder, which has a report of its own. Choose another.")
-    listed = subgroups and [name.strip() for each in subgroups for name in each.split(",") if name.strip()]
+    listed = subgroups and [name.strip() for column in subgroups for name in column.split(",") if name.strip()]
     comparison = analyse_table(
         table,
         decimal,

@@ -34,17 +34,17 @@ def init(
 
     if minutes is not None and not 0 < minutes < math.inf:
         raise InputError(f"--minutes {minutes:g}: give a number above 0.")
-    found, console = guess(labels, images, Given(image, target or [], task, group)), make_console()
+    guessed, console = guess(labels, images, Given(image, target or [], task, group)), make_console()
     if out.exists():
         raise InputError(f"{out} exists already. Remove it, or name another file with --out.")
-    study, seconds = sizing.choose(found, minutes or sizing.USUAL_MINUTES)
-    write_atomically(out, spec_text(found, study, minutes, out.absolute().parent).encode())
-    for key, why in found.why.items():
-        value = found.data[key]
+    study, seconds = sizing.choose(guessed, minutes or sizing.USUAL_MINUTES)
+    write_atomically(out, spec_text(guessed, study, minutes, out.absolute().parent).encode())
+    for key, why in guessed.why.items():
+        value = guessed.data[key]
         if isinstance(value, list | dict):
             value = ", ".join(value.values() if isinstance(value, dict) else value)
         console.print(f"{key}: {value} ({why})")
-    size = f"{min(study.size, found.side)} px, " if found.side else ""
+    size = f"{min(study.size, guessed.side)} px, " if guessed.side else ""
     console.print(
         f"Study: {size}{count(study.trials, 'trial')} a variant, {count(study.folds, 'fold')}; roughly "
         f"{duration(seconds)} here. --minutes N makes it smaller or larger."
@@ -52,15 +52,15 @@ def init(
     if study.pretrained:
         names = " and ".join(DOWNLOADS[name] for name in study.pretrained)
         console.print(f"`study plan` or `study run` will download the weights {names} from huggingface.co, once.")
-    if found.possible_inputs:
-        found.warnings.append(
-            f"The model could also be given {some(found.possible_inputs, 8)}. Switch on data.inputs for those that are "
-            "known before the label is."
+    if guessed.possible_inputs:
+        guessed.warnings.append(
+            f"The model could also be given {some(guessed.possible_inputs, 8)}. Switch on data.inputs for those that "
+            "are known before the label is."
         )
     if seconds > 60 * (minutes or math.inf):
-        found.warnings.append("Even the smallest study takes longer than --minutes. data.limit uses fewer rows.")
-    if "group" not in found.data:
-        found.warnings.append("No patient column was found. If one patient has several images, set data.group.")
-    for warning in found.warnings:
+        guessed.warnings.append("Even the smallest study takes longer than --minutes. data.limit uses fewer rows.")
+    if "group" not in guessed.data:
+        guessed.warnings.append("No patient column was found. If one patient has several images, set data.group.")
+    for warning in guessed.warnings:
         console.print(f"Note: {warning}", style="yellow")
     console.print(f"Wrote {out}. Next: study plan {out}", soft_wrap=True)

@@ -16,8 +16,8 @@ def plan(
 
     loaded = load_spec(spec, data, changes or ())  # a bad spec is refused before torch is imported
     from study.planning.plan import make_plan
-    from study.terminal.live import Display
+    from study.terminal.live import LiveView
     from study.terminal.planning import show_plan
 
-    display = Display()
+    display = LiveView()
     show_plan(make_plan(loaded, spec, display.decoding), preview, estimate, display.console)

@@ -26,13 +26,13 @@ def run(
     loaded = load_spec(spec, data, changes or ())  # a bad spec is refused before torch is imported
     from study.cluster.backend import on_ray
     from study.runner import default_folder, run_study
-    from study.terminal.live import Display
+    from study.terminal.live import LiveView
     from study.terminal.results import report_run
 
     for stop in (signal.SIGINT, signal.SIGTERM):  # a scheduler's stop is as orderly as Ctrl-C
         signal.signal(stop, signal.default_int_handler)
     folder = out or default_folder(loaded)
-    behind = run_study(loaded, spec, folder, Display(), on_ray(address), mirror)
+    behind = run_study(loaded, spec, folder, LiveView(), on_ray(address), mirror)
     complete = report_run(folder)
     if behind:
         raise StudyStopped(f"{behind}. Some results are only in {folder}, so keep this machine")

@@ -23,7 +23,8 @@ def _show(run: Path) -> None:
     folder, console = RunFolder(run), make_console()
     spec, progress, running = folder.manifest().spec, folder.progress(), folder.is_running()
     console.print(f"{spec.name}: {progress.in_words(running)}")
-    if claim := folder.mirror_claim():
+    claim = folder.mirror_claim()
+    if claim:
         console.print(f"This mirror was last written {duration(max(time.time() - claim.time, 0))} ago.")
     if progress.variants:
         console.print(progress_table(progress if running else progress.at_rest(), spec, stopped=not running))

@@ -23,8 +23,8 @@ def test(
     """Score every variant of a finished study on other labelled data, with no training."""
     from study.cluster.backend import on_ray
     from study.other_data.request import Request, score_sets
-    from study.terminal.live import Display
+    from study.terminal.live import LiveView
     from study.terminal.results import report_run
 
-    score_sets(run, Request(source, images, name, corrupt, data, plugin or ()), Display(), on_ray(address))
+    score_sets(run, Request(source, images, name, corrupt, data, plugin or ()), LiveView(), on_ray(address))
     report_run(run, only_other_data=True)

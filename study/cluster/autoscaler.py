@@ -16,23 +16,24 @@ def reasons() -> list[str]:
     from ray.autoscaler.v2.utils import is_autoscaler_v2
     from ray.experimental.internal_kv import _internal_kv_get
 
-    found = _of_newer(ray.get_runtime_context().gcs_address) if is_autoscaler_v2() else _of_older()
-    if crash := _internal_kv_get(ray._private.ray_constants.DEBUG_AUTOSCALING_ERROR):
-        found.append(f"it has stopped ({crash.decode().strip().splitlines()[-1]})")
-    return list(dict.fromkeys(" ".join(each.split())[:400] for each in found))
+    problems = _of_newer(ray.get_runtime_context().gcs_address) if is_autoscaler_v2() else _of_older()
+    crash = _internal_kv_get(ray._private.ray_constants.DEBUG_AUTOSCALING_ERROR)
+    if crash:
+        problems.append(f"it has stopped ({crash.decode().strip().splitlines()[-1]})")
+    return list(dict.fromkeys(" ".join(problem.split())[:400] for problem in problems))
 
 
 def _of_newer(address: str) -> list[str]:
     from ray.autoscaler.v2.sdk import get_cluster_status
 
     status = get_cluster_status(address)
-    kinds = dict.fromkeys(each.ray_node_type_name for each in status.failed_launches)
+    kinds = dict.fromkeys(launch.ray_node_type_name for launch in status.failed_launches)
     failures = [LAUNCH_FAILED.format(kind, _logged_reason(kind)) for kind in kinds]
     failures += [
-        f"{SETUP_FAILED.format(each.ray_node_type_name)}: {each.failure_detail}" for each in status.failed_nodes
+        f"{SETUP_FAILED.format(failed.ray_node_type_name)}: {failed.failure_detail}" for failed in status.failed_nodes
     ]
     starting: list[Any] = [*status.pending_launches, *status.pending_nodes]
-    return failures[:2] or [f"a {each.ray_node_type_name} node is starting" for each in starting]
+    return failures[:2] or [f"a {node.ray_node_type_name} node is starting" for node in starting]
 
 
 def _logged_reason(kind: str) -> str:

@@ -41,7 +41,8 @@ def _this_machine() -> Iterator[Finding]:
     yield "ok", f"{platform.system()} on {platform.machine()}, Python {platform.python_version()}, {versions}"
     memory = psutil.virtual_memory().total
     yield "ok", f"{count(cores(), 'core')} and {memory / GIB:.0f} GiB of memory"
-    if (fitting := memory // WORKER_MEMORY - 2) < cores():
+    fitting = memory // WORKER_MEMORY - 2
+    if fitting < cores():
         yield "note", f"A trial takes 1 GiB or more. Set resources.max_concurrent to {max(fitting, 1)} at most."
     try:
         with tempfile.TemporaryFile(dir=cache_folder()):
@@ -58,16 +59,16 @@ def _nodes(local: bool) -> Iterator[Finding]:
 
     live, on_demand = capacity.live_nodes(), [] if local else capacity.nodes_on_demand()
     facts, kinds = facts_of(live, package_versions()), {}
-    for node, each in facts.items():
+    for node, fact in facts.items():
         cpus, gpus = (live[node].get(name, 0) for name in ("CPU", "GPU"))
-        if each.mismatch:
-            yield "mend", each.mismatch
-        elif problem := each.card_problem(gpus):
-            yield "mend", f"Node {each.name}: {problem}."
+        if fact.mismatch:
+            yield "mend", fact.mismatch
+        elif problem := fact.card_problem(gpus):
+            yield "mend", f"Node {fact.name}: {problem}."
         elif not local:
-            yield "ok", f"Node {each.name}: {cpus:g} CPU and {gpus:g} GPU"
-        if cpus and not each.mismatch:
-            kinds[cpus, *sorted({card.name for card in each.cards.usable})] = node
+            yield "ok", f"Node {fact.name}: {cpus:g} CPU and {gpus:g} GPU"
+        if cpus and not fact.mismatch:
+            kinds[cpus, *sorted({card.name for card in fact.cards.usable})] = node
     for node, tried in on_each(kinds.values(), try_devices).items():
         for works, text in tried:
             yield "ok" if works else "mend", text if local else f"Node {facts[node].name}: {text}"

@@ -26,7 +26,7 @@ def on_each(nodes: Iterable[str], function: Callable[..., Any], *arguments: Any)
             answers[node] = ray.get(call)
         except ray.exceptions.RayError as error:
             if node in capacity.live_nodes():  # else it has just left
-                name = next(each["NodeManagerAddress"] for each in ray.nodes() if each["NodeID"] == node)
+                name = next(listed["NodeManagerAddress"] for listed in ray.nodes() if listed["NodeID"] == node)
                 raise InputError(
                     f"node {name} cannot run uq-study: {str(error).splitlines()[-1]}. Install it on every node."
                 ) from None
@@ -47,13 +47,13 @@ def survey(
     """
     live = capacity.live_nodes()
     facts = facts_of(live, versions)
-    for node, each in facts.items():
-        if each.mismatch:
-            raise InputError(each.mismatch)
-        if resources.gpu != 0 and (problem := each.card_problem(live[node].get("GPU", 0))):
+    for node, fact in facts.items():
+        if fact.mismatch:
+            raise InputError(fact.mismatch)
+        if resources.gpu != 0 and (problem := fact.card_problem(live[node].get("GPU", 0))):
             if not (alone and len(live) == 1 and resources.gpu == "auto"):
-                raise InputError(f"node {each.name}: {problem}. Or set resources.gpu to 0.")
+                raise InputError(f"node {fact.name}: {problem}. Or set resources.gpu to 0.")
             say(f"This machine's GPU is passed over: {problem}.")
             live[node] = {**live[node], "GPU": 0}
-    cards = (card for node, each in facts.items() if live[node].get("GPU") for card in each.cards.usable)
+    cards = (card for node, fact in facts.items() if live[node].get("GPU") for card in fact.cards.usable)
     return list(live.values()), [card.memory for card in cards]

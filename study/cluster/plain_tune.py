@@ -37,7 +37,8 @@ PARENT = "parent"  # the key of a trial's config that holds the settings of an e
 def one_variant(spec: Spec, name: str, source: str) -> tuple[Spec, Variant]:
     """`name` is the short name of one of the spec's variants, or any six-part id. The spec is cut down to it."""
     plugins.load(spec.plugins)
-    if not (axes := axes_of(name)):
+    axes = axes_of(name)
+    if not axes:
         labels = short_labels([variant.id for variant in enumerate_variants(spec, catalogue(), source).kept])
         ids = {label: variant for variant, label in labels.items()}
         if name not in ids:
@@ -45,7 +46,8 @@ def one_variant(spec: Spec, name: str, source: str) -> tuple[Spec, Variant]:
         axes = axes_of(ids[name])
     if not re.fullmatch("none|all|[1-9][0-9]*", axes["layers"]):
         raise InputError(f"{name}: the last part is a number of layers, 'all' or 'none'.")
-    if (setup := axes.pop("setup", "")) and setup not in spec.setups:
+    setup = axes.pop("setup", "")
+    if setup and setup not in spec.setups:
         raise InputError(f"{source}: there is no setup '{setup}'. {suggest(setup, spec.setups)}")
     spec = spec.under(spec.setups[setup]) if setup else spec
     grid = Grid.model_validate({axis: value for axis, value in axes.items() if (axis, value) != ("layers", "none")})
@@ -59,7 +61,7 @@ def tune_space(space: Space) -> Settings:
             f"search.space: '{space.conditional}' is a function, which Tune's param_space cannot hold. "
             "Give it to OptunaSearch(space=...) instead."
         )
-    return space.defaults | {name: _domain(each) for name, each in space.searched.items()}
+    return space.defaults | {name: _domain(distribution) for name, distribution in space.searched.items()}
 
 
 def _domain(distribution: Distribution) -> Any:
@@ -137,7 +139,7 @@ def make_trainable(plan: Plan, variant: Variant, fold: int) -> Callable[[Setting
     contents |= {
         file.key: np.asarray(np.memmap(file.path, np.uint8, "r")) for file in (files.images, *files.imagenet.values())
     }
-    spaces = {each: plan.space(each) for each in plan.variants.kept}
+    spaces = {kept: plan.space(kept) for kept in plan.variants.kept}
     trainer = _Trainer(variant, fold, spaces, Graph(plan), files, plan.sign)
 
     def uq_study(config: Settings, contents: Mapping[str, NDArray[np.uint8]]) -> None:

@@ -194,7 +194,8 @@ def start_privately_for_tune() -> None:
     def start(entrypoint: str) -> None:
         if not ray_is_running():
             refuse_windows()
-            atexit.register((stack := ExitStack()).close)
+            stack = ExitStack()
+            atexit.register(stack.close)
             _connect(cluster_address(), stack.enter_context(_scratch()), stack, ALLOCATOR)
 
     importlib.import_module("ray.tune.tune")._ray_auto_init = start  # type: ignore[attr-defined]

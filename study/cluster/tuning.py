@@ -93,7 +93,8 @@ class _Driver:
     def suggest(self, trial_id: str) -> Any:
         if len(self.trials) >= self.limit() or self.error or (self.idle and self.trials):
             return None
-        if chosen := self.schedule.next():
+        chosen = self.schedule.next()
+        if chosen:
             self.trials[trial_id] = chosen[0]
             return {"job": chosen[1]}
         self.idle = True
@@ -111,7 +112,8 @@ class _Driver:
         return True
 
     def ended(self, trial_id: str) -> None:
-        if work := self.trials.pop(trial_id, None):  # it never said how it ended
+        work = self.trials.pop(trial_id, None)
+        if work:  # it never said how it ended
             self.idle = False
             self.schedule.lose(work, node_lost=work.node is not None and capacity.is_leaving(work.node))
 

@@ -20,7 +20,7 @@ import PIL
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from analysis.predictions import Floats, Integers, Mask
+from analysis.predictions import Booleans, Floats, Integers
 from search_spaces.common.errors import StudyStopped, cause_of
 from search_spaces.common.files import make_private, write_atomically
 from search_spaces.geometry import PIXEL_TYPE, Geometry
@@ -70,7 +70,7 @@ class DecodedRows:
     images: NDArray[Any]  # (rows, channels, height, width), with views or slices stacked along the height axis
     sizes: NDArray[np.int64]  # (rows, 2): each image's own width and height
     digests: NDArray[np.uint64]  # of each image's decoded pixels
-    flat: Mask  # the images that have almost no contrast
+    flat: Booleans  # the images that have almost no contrast
     extents: Floats  # (rows, 3): width, height and depth in millimetres, as far as they were read
     errors: dict[int, str]
 
@@ -131,9 +131,12 @@ def _cached(
     key = hashlib.sha256(f"{READING} {PIL.__version__} {decoding}".encode())
     for piece in content:
         key.update(piece)
-    with writing_to_cache(), FileLock(f"{(folder := image_folder() / key.hexdigest()[:24])}.lock"):
-        if (found := _read(folder)) is not None:
-            return found
+    with writing_to_cache():
+        folder = image_folder() / key.hexdigest()[:24]
+    with writing_to_cache(), FileLock(f"{folder}.lock"):
+        cached = _read(folder)
+        if cached is not None:
+            return cached
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:
@@ -160,7 +163,8 @@ def _open(folder: Path) -> NDArray[Any]:
     """While the array lives, its shared lock keeps `study cache --clear` away."""
     (folder / "whole.json").touch()
     images = np.load(folder / "images.npy", mmap_mode="r")
-    weakref.finalize(images, (file := (folder / "images.npy").open("rb")).close)
+    file = (folder / "images.npy").open("rb")
+    weakref.finalize(images, file.close)
     _lock(file, exclusive=False)
     return images
 

@@ -16,13 +16,17 @@ def block_of_file(source: Path, images: Path | None) -> dict[str, Any]:
         return {"arrays": source.absolute()}
     if source.suffix.lower() == ".zip" or not source.is_file():
         return {"images": source.absolute()}
-    pictures = {"arrays" if images.suffix.lower() == ".npz" else "images": images.absolute()} if images else {}
-    return {"labels": source.absolute()} | pictures
+    block = {"labels": source.absolute()}
+    if images:
+        key = "arrays" if images.suffix.lower() == ".npz" else "images"
+        block[key] = images.absolute()
+    return block
 
 
 def block_of_spec(given: dict[str, Any], own: Data, source: str) -> External:
     """Another spec's `data`. Its size and the like are ignored, as the model fixes those."""
-    if (task := str(given.get("task", own.task)).lower()) != own.task:
+    task = str(given.get("task", own.task)).lower()
+    if task != own.task:
         raise InputError(f"{source}: its task is {task}, and the study's is {own.task}.")
     unit = str(given.get("unit", "")).strip()
     if unit and own.unit and unit.casefold().removesuffix("s") != own.unit.casefold().removesuffix("s"):

@@ -24,19 +24,19 @@ def read_groups(selection: Selection, group: str | Pattern, paths: Texts) -> Tex
     if isinstance(group, str):
         return selection.names(group)
     names = selection.table[group.column] if group.column else paths
-    found = parts_of(names, group.pattern)
-    selection.refuse(found == "", f"no match for the group's pattern {group.pattern}", names, "Change the pattern.")
-    return selection.table.with_columns(**{"(group)": found}).names("(group)", selection.match_case)
+    parts = parts_of(names, group.pattern)
+    selection.refuse(parts == "", f"no match for the group's pattern {group.pattern}", names, "Change the pattern.")
+    return selection.table.with_columns(**{"(group)": parts}).names("(group)", selection.match_case)
 
 
 def shared_prefix(names: Texts, labels: Texts | None) -> str | None:
     """A pattern for the patient, if the names have prefixes that repeat a few times and are not the labels."""
     for pattern in PREFIXES:
-        found = parts_of(names, pattern)
-        groups = len(set(found))
-        is_label = labels is not None and groups == len(set(labels)) == len(set(zip(found, labels, strict=True)))
+        parts = parts_of(names, pattern)
+        groups = len(set(parts))
+        is_label = labels is not None and groups == len(set(labels)) == len(set(zip(parts, labels, strict=True)))
         if (
-            np.all(found != "")
+            np.all(parts != "")
             and not is_label
             and max(FEWEST_GROUPS, len(names) / MOST_IMAGES) <= groups <= 0.9 * len(names)
         ):

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from analysis.predictions import Integers, Mask
+from analysis.predictions import Booleans, Integers
 from analysis.records import Note
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, count, raise_all, some
@@ -186,7 +186,7 @@ def _filters_by(block: Source, column: str) -> bool:
     return cells.column_key(column) in map(cells.column_key, block.where)
 
 
-def _only(listing: Listing, kept: Mask, reason: str, inspection: Inspection) -> Listing:
+def _only(listing: Listing, kept: Booleans, reason: str, inspection: Inspection) -> Listing:
     before = np.zeros_like(kept) if listing.left_out is None else listing.left_out
     inspection.drop(reason, int((~kept & ~before).sum()))
     return replace(listing, left_out=before | ~kept)
@@ -202,7 +202,8 @@ def _decoding_of_a_set(intake: Intake, block: Source, listing: Listing) -> Decod
         if (low < 0 or high > WHITE) and _holds_pictures(listing):
             raise InputError(
                 f"its images have 8 bits, which the study's window of {study.window[0]:g} to {study.window[1]:g} does "
-                f"not fit. If they are windowed already, describe the set in a spec, with window: [0, {WHITE}]."
+                "not fit. Give the originals. To test on images that are windowed already, describe the set in a "
+                f"spec, with window: [0, {WHITE}]."
             )
     return replace(study, offset=listing.offset or study.offset)
 

@@ -63,13 +63,14 @@ def _saved_block(given: Mapping[str, Any], folder: Path, place: str) -> Mapping[
             np.savez(file, allow_pickle=False, **arrays)
     if block.get("labels") is not None:
         tables = block["labels"] if isinstance(block["labels"], list | tuple) else [block["labels"]]
-        block["labels"] = [_saved_table(each, folder / f"{place}.labels-{n}.parquet") for n, each in enumerate(tables)]
+        block["labels"] = [_saved_table(part, folder / f"{place}.labels-{n}.parquet") for n, part in enumerate(tables)]
     if isinstance(block.get("ood"), Mapping):
         block["ood"] = _saved_block(block["ood"], folder, f"{place}.ood")
-    if isinstance(sites := block.get("external"), Mapping):  # a run keeps only their predictions
+    sites = block.get("external")
+    if isinstance(sites, Mapping):  # a run keeps only their predictions
         block["external"] = {
-            name: _saved_block(each, folder / str(number), f"{place}.external") if isinstance(each, Mapping) else each
-            for number, (name, each) in enumerate(sites.items())
+            name: _saved_block(site, folder / str(number), f"{place}.external") if isinstance(site, Mapping) else site
+            for number, (name, site) in enumerate(sites.items())
         }
     return block
 
@@ -106,7 +107,8 @@ def _saved_table(table: Any, path: Path) -> Any:
             f"data.labels: two columns are called '{table.columns[table.columns.duplicated()][0]}'. Rename one."
         )
     columns = {
-        name: each if each.dtype.kind in "biuf" else each.astype(object).map(to_text) for name, each in table.items()
+        name: column if column.dtype.kind in "biuf" else column.astype(object).map(to_text)
+        for name, column in table.items()
     }
     write_atomically(path, pd.DataFrame(columns).to_parquet())
     return path

@@ -133,7 +133,8 @@ def _check_split(data: Dataset, split: Split, task: Task, inspection: Inspection
             "Add data, lower protocol.folds, or raise protocol.test_share and validation_share."
         )
     for part, rows in [("the test set", split.test), *(("a fold's training rows", rows) for rows, _ in split.folds)]:
-        if absent := task.missing_from(data.named_targets, rows):
+        absent = task.missing_from(data.named_targets, rows)
+        if absent:
             inspection.warn(f"No row of class {some(absent)} is in {part}")
     side = np.full(len(data), -1)  # rows that are only ever trained on keep 0
     side[split.folds[0][0]] = 0

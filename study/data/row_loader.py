@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from analysis.predictions import Integers, Mask
+from analysis.predictions import Booleans, Integers
 from search_spaces.common import cells
 from search_spaces.common.cells import PART_NAMES
 from search_spaces.common.errors import InputError, count, raise_all, some
@@ -27,7 +27,7 @@ def id_order(ids: Texts) -> NDArray[np.int64]:
     return np.array(sorted(range(len(keys)), key=lambda row: (keys[row], ids[row])), dtype=np.int64)
 
 
-def rows_where(table: Table, column: str, values: list[str]) -> Mask:
+def rows_where(table: Table, column: str, values: list[str]) -> Booleans:
     """The rows that have one of these values in that column."""
     wanted = set(map(cells.name_key, values))
     return np.array([cells.name_key(cell) in wanted for cell in table[column]], dtype=bool)
@@ -60,7 +60,7 @@ class RowLoader:
             self.files = self._match(ImageIndex(listing.images, volumes), listing.table[str(image)][~kept])
         self._refuse_repeats()
 
-    def _selected_by_where(self) -> Mask:
+    def _selected_by_where(self) -> Booleans:
         table = self.listing.table
         eligible = np.ones(len(table), dtype=bool) if self.listing.left_out is None else ~self.listing.left_out
         kept = eligible.copy()
@@ -75,14 +75,17 @@ class RowLoader:
 
     def _match(self, index: ImageIndex, filtered_ids: Texts) -> list[list[ImageFile]]:
         files = [index.find(name) if name else [] for name in self.ids]
-        named = {id(file) for each in (*files, *map(index.find, filter(None, filtered_ids))) for file in each}
-        if unnamed := [file.name for file in index.files if id(file) not in named and file.is_image()]:
+        filtered_out = [index.find(name) for name in filtered_ids if name]
+        named = {id(file) for matching in files + filtered_out for file in matching}
+        unnamed = [file.name for file in index.files if id(file) not in named and file.is_image()]
+        if unnamed:
             self.inspection.warn(f"{count(len(unnamed), 'image file')} left out (named by no row)", f"{some(unnamed)}.")
-        matches = np.array([len(each) for each in files], dtype=np.int64)
-        if (missing := matches == 0).any():
+        matches = np.array([len(matching) for matching in files], dtype=np.int64)
+        missing = matches == 0
+        if missing.any():
             hint = index.hint(self.ids[missing][0])
             self.selection.refuse(missing, "no image", self.ids, hint, "missing_images")
-        shown = texts(" or ".join(file.name for file in each[:3]) for each in files)
+        shown = texts(" or ".join(file.name for file in matches[:3]) for matches in files)
         remedy = "Point data.images at one folder (images.zip/folder works too), or put the folder in the id."
         self.selection.refuse(matches > 1, "an id that fits several files", shown, remedy)
         return files

@@ -43,9 +43,9 @@ def deal(groups: Rows, strata: Rows, shares: Sequence[float], rng: np.random.Gen
     weights = [share / sum(shares) for share in shares]
     parts, held, dealt = np.empty(len(sizes), np.int64), [0] * len(shares), 0
     order = np.lexsort((rng.random(len(sizes)), rarest))
-    for each, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
+    for member, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
         # The choice must not see the group's own size, or the small parts would get the small groups.
-        parts[each] = part = max(range(len(shares)), key=lambda part: weights[part] * (dealt + 1) - held[part])
+        parts[member] = part = max(range(len(shares)), key=lambda part: weights[part] * (dealt + 1) - held[part])
         held[part] += size
         dealt += size
     for part in range(len(shares)):  # a few large groups can leave a small part empty
@@ -61,7 +61,8 @@ def make_split(order: Rows, groups: Texts | None, strata: Rows, parts: Texts | N
     rng = np.random.default_rng([protocol.seed, 2])
 
     def divide(rows: Rows, *shares: float) -> list[Rows]:
-        if (number := len(set(codes[rows].tolist()))) < len(shares):
+        number = len(set(codes[rows].tolist()))
+        if number < len(shares):
             raise InputError(
                 f"{count(number, 'row' if groups is None else 'group')} cannot be divided into {len(shares)} parts "
                 f"(protocol.folds is {protocol.folds}). Lower it, or add data."
@@ -74,7 +75,8 @@ def make_split(order: Rows, groups: Texts | None, strata: Rows, parts: Texts | N
         raise InputError("data.split: no row is marked train.")
     if groups is not None and parts is not None:
         first: dict[str, str] = {}
-        if both := sorted({g for g, part in zip(groups, parts, strict=True) if first.setdefault(g, part) != part}):
+        both = sorted({g for g, part in zip(groups, parts, strict=True) if first.setdefault(g, part) != part})
+        if both:
             raise InputError(
                 f"data.split puts {count(len(both), 'group')} on two sides: {some(both)}. Keep each on one."
             )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from analysis.predictions import Floats, Integers, Mask
+from analysis.predictions import Booleans, Floats, Integers
 from search_spaces.common import cells
 from search_spaces.common.errors import count
 from search_spaces.schema import Data, Pattern
@@ -17,7 +17,7 @@ WILD_GAP = 2  # times the range of all the values on the near side of it
 FEW_GROUPS = 10
 
 
-def far_from_the_rest(values: Floats) -> Mask:
+def far_from_the_rest(values: Floats) -> Booleans:
     """The few values at either end that a wide gap parts from all others. A long, even tail has no such gap."""
     ordered, few = np.sort(values), max(len(values) // 20, 1)
     if len(values) < 10 or ordered[few] == ordered[-1 - few]:
@@ -31,10 +31,11 @@ def far_from_the_rest(values: Floats) -> Mask:
         low, high = map(int, wider)
 
 
-def _coded(values: Floats) -> Mask:
+def _coded(values: Floats) -> Booleans:
     """A usual code for "unknown" is a number like any other, unless it lies apart from all the rest."""
     coded = np.isin(values, MISSING_CODES)
-    if not len(rest := values[~coded]):
+    rest = values[~coded]
+    if not len(rest):
         return ~coded
     gap = np.maximum(rest.min() - values, values - rest.max())
     return coded & ((gap > np.ptp(rest)) | ((values < 0) & (rest.min() >= 0)))

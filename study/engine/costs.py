@@ -27,25 +27,25 @@ class Pending:
 
 
 def pending_stages(runs: Sequence[VariantRun], budget: int) -> list[Pending]:
-    found: dict[str, Pending] = {}
+    by_key: dict[str, Pending] = {}
     for run in runs:
         if not run.searched(budget):
             left = int(min(budget, run.space.size)) - sum(trial.state != "running" for trial in run.trials)
             first = run.expected_model(run.searched_fold, budget)
-            found[first.key] = Pending(first, run, max(left, 1))
+            by_key[first.key] = Pending(first, run, max(left, 1))
         for fold in run.folds:
             for stage in run.prediction_of(run.expected_model(fold, budget)).lineage():
                 if stage.key not in run.folder.stages:
-                    found.setdefault(stage.key, Pending(stage, run))
-    return list(found.values())
+                    by_key.setdefault(stage.key, Pending(stage, run))
+    return list(by_key.values())
 
 
 def wall_seconds(
     pending: Sequence[Pending], seconds_of: Callable[[Pending], float], slots: int, running: Iterable[Work] = ()
 ) -> float:
-    seconds = [seconds_of(each) + OVERHEAD_SECONDS for each in pending]
+    seconds = [seconds_of(waiting) + OVERHEAD_SECONDS for waiting in pending]
     under_way = [work for work in running if work.share]
-    total = sum(each.times * own for each, own in zip(pending, seconds, strict=True))
+    total = sum(waiting.times * own for waiting, own in zip(pending, seconds, strict=True))
     total -= sum(work.seconds for work in under_way)
     longest = [work.seconds * (1 / work.share - 1) for work in under_way] or seconds
     return max([total / max(slots, 1), 0.0, *longest])
@@ -53,7 +53,8 @@ def wall_seconds(
 
 def _timing(run: VariantRun, running: Iterable[Work]) -> tuple[float, float] | None:
     """The seconds of a trial, which may be pruned, and of a whole fit."""
-    if (search := run.search) and search.best:
+    search = run.search
+    if search and search.best:
         ended = [trial.seconds for trial in search.trials[-RECENT:] if trial.state != "running"]
         return mean(ended or [search.best.seconds]), search.best.seconds
     wholes = (work.seconds / work.share for work in running if work.run is run and work.trial and work.share)
@@ -62,21 +63,28 @@ def _timing(run: VariantRun, running: Iterable[Work]) -> tuple[float, float] | N
 
 def seconds_left(runs: Sequence[VariantRun], running: Collection[Work], budget: int, slots: int) -> float | None:
     """None until something has been timed. A variant that has not been is taken to cost what its like do."""
-    timed = {run.variant: timing for run in runs if (timing := _timing(run, running))}
+    timed = {}
+    for run in runs:
+        timing = _timing(run, running)
+        if timing:
+            timed[run.variant] = timing
 
     def seconds_of(pending: Pending) -> float:
         stage, variant, stages = pending.stage, pending.stage.variant, pending.run.folder.stages
         if stage.kind in ("extract", "predict"):
             return 0.0
-        if stage.kind == "pretrain" and (first := pending.run.shared(pending.run.searched_fold)[0].key) in stages:
-            return stages[first].seconds
+        if stage.kind == "pretrain":
+            of_the_searched_fold = pending.run.shared(pending.run.searched_fold)[0].key
+            if of_the_searched_fold in stages:
+                return stages[of_the_searched_fold].seconds
         alike = [
-            each
-            for other, each in timed.items()
+            timing
+            for other, timing in timed.items()
             if (other.backbone, other.layers) == (variant.backbone, variant.layers)
         ]
-        trial, fit = map(mean, zip(*([timed[variant]] if variant in timed else alike or timed.values()), strict=True))
-        seconds = trial if pending.trials else fit
+        timings = [timed[variant]] if variant in timed else alike or list(timed.values())
+        trial_seconds, fit_seconds = zip(*timings, strict=True)
+        seconds = mean(trial_seconds if pending.trials else fit_seconds)
         if not alike and variant.layers not in ("none", "all") and variant.transfer != "frozen":
             return min(seconds, max(LAST_LAYER_SHARE * seconds, LAST_LAYER_SECONDS))
         return seconds

@@ -57,6 +57,7 @@ class Dispatcher(ABC):
         return work, replace(self._job(work), whole_card=work.stage.key in self._whole_card)
 
     def has_work(self) -> bool:
+        """Whether a stage is running or ready. To find out, it may open a search's next trial."""
         return bool(self.running) or next(self._ready(), None) is not None
 
     def handle(self, work: Work, message: Message) -> bool:
@@ -90,7 +91,8 @@ class Dispatcher(ABC):
     def lose(self, work: Work, node_lost: bool, reason: str = "") -> None:
         """The worker died, or its machine failed it for that reason. The stage runs again from its last snapshot."""
         del self.running[work.stage.key]
-        self._crashes[work.stage.key] += not node_lost
+        if not node_lost:
+            self._crashes[work.stage.key] += 1
         if self._crashes[work.stage.key] < MAX_CRASHES:
             what = reason or f"its {'node' if node_lost else 'worker'} was lost"
             self.listener.alert(f"{work.label}: {what}; it will run again")

@@ -24,7 +24,8 @@ def package_versions() -> dict[str, str]:
 def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
     """Write the manifest and the rows, unless the folder holds a run that this plan cannot go on with."""
     prepared, data = plan.prepared, plan.prepared.data
-    if earlier := folder.earlier_manifest():
+    earlier = folder.earlier_manifest()
+    if earlier:
         check_resumable(plan, folder, earlier)
     environments, variants = (earlier.environments, earlier.variants) if earlier else ([], {})
     environment = {"python": platform.python_version(), "pillow": PIL.__version__} | package_versions()
@@ -40,12 +41,12 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
         setups={
             name: SetupRecord(
                 changes=plan.spec.setups[name],
-                fingerprint=each.prepared.fingerprint(),
-                intake=each.prepared.data.intake,
+                fingerprint=setup.prepared.fingerprint(),
+                intake=setup.prepared.data.intake,
             )
-            for name, each in plan.setups.items()
+            for name, setup in plan.setups.items()
         },
-        left_out={reason: [each.id for each in cells] for reason, cells in plan.variants.left_out.items()},
+        left_out={reason: [cell.id for cell in cells] for reason, cells in plan.variants.left_out.items()},
         data=DataRecord(
             rows=len(data),
             names=list(data.names),
@@ -68,10 +69,10 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
 def note_searches(manifest: Manifest, folder: RunFolder, progress: Progress) -> None:
     """Record which searches belong to each variant's present definition."""
     fresh = [
-        (each.id, search)
-        for each in progress.variants
-        for search in (each.search, *each.later_searches.values())
-        if search and search not in manifest.variants[each.id].searches
+        (state.id, search)
+        for state in progress.variants
+        for search in (state.search, *state.later_searches.values())
+        if search and search not in manifest.variants[state.id].searches
     ]
     for variant, search in fresh:
         manifest.variants[variant].searches.append(search)

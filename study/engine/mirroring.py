@@ -17,7 +17,7 @@ REMINDER_SECONDS = 600.0
 
 
 class Mirroring:
-    """`problem` says why the mirror is behind, if it is."""
+    """Copies the run folder to its mirror, from a thread. `problem` says why the mirror is behind, if it is."""
 
     def __init__(self, mirror: Mirror, listener: Listener) -> None:
         self.mirror, self.listener = mirror, listener
@@ -47,7 +47,10 @@ class Mirroring:
 
     def _follow(self) -> None:
         spent = 0.0
-        while not (self._refused or self._over.wait(min(max(ROUND_SECONDS, spent / BUSY_SHARE), 5 * ROUND_SECONDS))):
+        while not self._refused:
+            pause = min(max(ROUND_SECONDS, spent / BUSY_SHARE), 5 * ROUND_SECONDS)
+            if self._over.wait(pause):
+                return
             began = time.thread_time()
             self._round()
             spent = time.thread_time() - began

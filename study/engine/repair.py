@@ -11,10 +11,10 @@ MAIN_FILE = {"pretrain": ENCODER, "fit": NETWORK, "extract": FEATURES, "ensemble
 
 
 def discard_damaged_stages(runs: Sequence[VariantRun], stages: StageStore) -> list[Stage]:
-    """Returns them. All that builds on one goes too, as a GPU would not make the same weights twice."""
+    """Discards and returns them, with all that builds on one, as a GPU would not make the same weights twice."""
     predictions = [stage for run in runs for stage in run.predictions()]
     shared = [stage for run in runs for fold in run.folds for stage in run.shared(fold)]
-    lineage = {each.key: each for stage in (*predictions, *shared) for each in stage.lineage()}
+    lineage = {ancestor.key: ancestor for stage in (*predictions, *shared) for ancestor in stage.lineage()}
     discarded = []
     for stage in lineage.values():  # earliest first
         if stage.key not in stages:

@@ -86,7 +86,8 @@ def require_nothing_to_train(spec: Spec, folder: RunFolder, earlier: Manifest) -
 def forbidden_changes(plan: Plan, folder: RunFolder, earlier: Manifest) -> list[str]:
     """Those that would make the run's results incomparable."""
     changes, now = _differences(_fixed(earlier.spec), _fixed(plan.spec)), plan.prepared.fingerprint()
-    if changed := [words for key, words in _DATA_CHANGES.items() if earlier.fingerprint[key] != now[key]]:
+    changed = [words for key, words in _DATA_CHANGES.items() if earlier.fingerprint[key] != now[key]]
+    if changed:
         if earlier.fingerprint["ids"] != now["ids"]:  # all else then differs too
             changed = [f"{changed[0]} ({earlier.data.rows:,} rows then, {len(plan.prepared.data):,} now)"]
         changes.append(f"the data differs in {', '.join(changed)}")

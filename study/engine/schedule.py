@@ -1,4 +1,4 @@
-"""Which stage runs next, and what its outcome means. This is all of the study's logic, and it knows no Ray."""
+"""Which stage runs next, and what its outcome means. It knows no Ray."""
 
 import time
 from collections import Counter
@@ -25,6 +25,8 @@ TIME_MARGIN = 0.85  # of the time limit that the forecast may fill
 
 
 class Schedule(Dispatcher):
+    """The dispatcher of a study: every variant's search, and then its folds."""
+
     def __init__(self, plan: Plan, graph: Graph, folder: RunFolder, listener: Listener) -> None:
         super().__init__(folder, plan.spec.resources, listener)
         self.plan, self.graph = plan, graph
@@ -72,12 +74,18 @@ class Schedule(Dispatcher):
             return
         for trial in list(search.open.values()):
             yield from self._trial(run, search, trial)
-        if not search.can_ask(self.budget) or self.first_round.must_wait(run, self.budget):
-            return
-        if not all(stage.key in self.stages for stage in run.shared(run.searched_fold)):
-            yield from self._towards(run.shared(run.searched_fold), run)
-        elif self._in_time(len(search.trials) + 1) and (fresh := search.ask(partial(self.first_round.proposal, run))):
+        while search.can_ask(self.budget) and not self.first_round.must_wait(run, self.budget):
+            if not all(stage.key in self.stages for stage in run.shared(run.searched_fold)):
+                yield from self._towards(run.shared(run.searched_fold), run)
+                return
+            if not self._in_time(len(search.trials) + 1):
+                return
+            fresh = search.ask(partial(self.first_round.proposal, run))
+            if fresh is None:
+                return
             yield from self._trial(run, search, fresh)
+            if fresh.number in search.open:  # else it ended at once, as a stage that it needs has failed
+                return
 
     def _trial(self, run: VariantRun, search: Search, trial: Trial) -> Iterator[Work]:
         stage = run.model(trial, run.searched_fold)
@@ -127,7 +135,8 @@ class Schedule(Dispatcher):
         """Why a variant cannot finish."""
         search = run.search
         if run.parent and search is None:
-            return f"its parent failed: {reason}" if (reason := self.failure(run.parent)) else None
+            reason = self.failure(run.parent)
+            return f"its parent failed: {reason}" if reason else None
         if self.failures and (failed := self._failure_under(*run.shared(run.searched_fold), *run.predictions())):
             return failed.reason
         if search and not search.best and run.searched(self.budget):

@@ -12,7 +12,7 @@ from optuna.trial import TrialState
 from analysis.records import Trial, best_trial
 from search_spaces.catalogue import Settings
 from search_spaces.space import Space
-from study.engine.pruning import Median
+from study.engine.pruning import PruningRule
 from study.planning.draw import as_category, draw
 from study.storage.run_folder import RunFolder
 from trainables.messages import Step
@@ -29,7 +29,10 @@ def optuna_direction(sign: int) -> optuna.study.StudyDirection:
 
 
 class Search:
-    """`sign` is 1 if lower scores are better, else -1. A trial is our record, and a draft is Optuna's live one."""
+    """One variant's Optuna search, stored as trial records.
+
+    `sign` is 1 if lower scores are better, else -1. A trial is our record, and a draft is Optuna's live one.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,7 @@ class Search:
         seed: int,
         folder: RunFolder,
         conditional: Callable[..., Any] | None,
-        pruning: Median,
+        pruning: PruningRule,
         first_trials: int = RANDOM_TRIALS,
     ) -> None:
         self.pruning, self.first_trials = pruning, first_trials
@@ -79,10 +82,10 @@ class Search:
             self._study = optuna.create_study(direction=optuna_direction(self.sign), pruner=self.pruning.pruner())
             best = sorted(self._in_state("complete"), key=self._rank)[: MEMORY // 2]
             kept = {
-                each.number: each for each in [*best, *self._in_state("complete", "pruned", "failed")[-MEMORY // 2 :]]
+                past.number: past for past in [*best, *self._in_state("complete", "pruned", "failed")[-MEMORY // 2 :]]
             }
             # Spared trials that lost would still set the pace early on, which is where they were ahead.
-            pacemaker = best_trial((each for each in self.trials if each.number < self.pruning.spared), self.sign)
+            pacemaker = best_trial((past for past in self.trials if past.number < self.pruning.spared), self.sign)
             for number in sorted(kept):
                 ended = kept[number].for_optuna()
                 if number >= self.pruning.spared or kept[number] is pacemaker:
@@ -109,15 +112,22 @@ class Search:
             # TPE keeps proposing its favourite in a small space, so later attempts are random.
             startup = self.first_trials if attempt < 2 else 2**31
             study.sampler = optuna.samplers.TPESampler(n_startup_trials=startup, constant_liar=True, seed=seed)
-            forced = self.space.defaults if number == 0 else self._untried() if attempt == ATTEMPTS else None
-            if forced := forced or (proposal(number) if attempt == 0 else None):
+            forced = None
+            if number == 0:
+                forced = self.space.defaults
+            elif attempt == 0:
+                forced = proposal(number)
+            elif attempt == ATTEMPTS:
+                forced = self._untried()
+            if forced:
                 study.enqueue_trial(
                     {name: as_category(forced[name]) for name in self.space.searched if name not in self._own}
                 )
             draft = study.ask()
             self._held += 1
             settings = draw(draft, self.space, self.conditional)
-            if (identity := json.dumps(settings, sort_keys=True)) not in self._tried:
+            identity = json.dumps(settings, sort_keys=True)
+            if identity not in self._tried:
                 self._tried.add(identity)
                 return self._open(number, draft, settings)
             study.tell(draft, state=TrialState.FAIL)
@@ -134,10 +144,10 @@ class Search:
 
     def _untried(self) -> Settings | None:
         every = self.space.every() if self.space.size < float("inf") else iter(())
-        return next((each for each in every if json.dumps(each, sort_keys=True) not in self._tried), None)
+        return next((settings for settings in every if json.dumps(settings, sort_keys=True) not in self._tried), None)
 
     def _open(self, number: int, draft: optuna.Trial, settings: Settings) -> Trial:
-        distributions = {name: distribution_to_json(each) for name, each in draft.distributions.items()}
+        distributions = {name: distribution_to_json(distribution) for name, distribution in draft.distributions.items()}
         trial = Trial(number=number, settings=settings, params=draft.params, distributions=distributions)
         self.folder.save_trial(self.name, trial)
         self.trials.append(trial)

@@ -111,6 +111,7 @@ class Probe:
         data, geometry = self.plan.prepared.data, network.geometry
         pixels = geometry.tiles * math.prod(network.enlarged or (geometry.height, geometry.width))
         size = int(np.clip(TIMED_PIXELS[self.device.type] // pixels, FEWEST_ROWS, MOST_ROWS))
+        size = max(size, network.settings.get("inducing_points", 0) if on_features else 0)  # each starts at a row
         rows = np.resize(self.plan.prepared.split.folds[0][0], size)
         sample, everything = replace(data, inputs=data.inputs[rows], targets=data.targets[rows]), np.arange(size)
         if on_features:
@@ -225,7 +226,7 @@ class Probe:
             return self._predict(stage, self.validation + self.test + self.held_out)
         if stage.kind == "extract":
             rows = self.training + self.validation
-            rows = rows * stage.params.views if stage.params.views else rows + self.test + self.held_out
+            rows = rows * stage.params.copies if stage.params.copies else rows + self.test + self.held_out
             return self._predict(stage, rows)
         whole = {"pretrain": self._pretrain, "fit": self._fit, "ensemble": self._ensemble}[stage.kind](stage)
         pruning = pending.run.pruning

@@ -7,7 +7,7 @@ from analysis.records import Trial
 from search_spaces.augmentation import FAMILIES
 from search_spaces.budget import FIRST_ROUND, first_rung
 from search_spaces.grid import Variant
-from study.engine.pruning import Halving, Median
+from study.engine.pruning import Halving, Median, PruningRule
 from study.engine.search import RANDOM_TRIALS, Search
 from study.planning.graph import Graph, Stage, digest
 from study.planning.plan import Plan
@@ -39,7 +39,7 @@ class VariantRun:
         self._stages: dict[Any, Stage] = {}  # kept, as a stage's key takes time to compute
 
     @property
-    def pruning(self) -> Median:
+    def pruning(self) -> PruningRule:
         """Successive halving needs scores that mean something early, as those of averaged weights do."""
         defaults = self.space.defaults
         if self.parent or not defaults["averaging"] or defaults["schedule"] == "one_cycle":

@@ -26,7 +26,7 @@ from study.exporting.new_data import load_calibration_data
 from study.exporting.options import ExportOptions
 from study.exporting.promises import CardFacts, ScoredRows
 from study.exporting.stored_models import read_fold
-from study.exporting.thresholds import Calibration
+from study.exporting.thresholds import ThresholdFitter
 from study.serving import drift_alarm, model_file, self_check
 from study.serving.fold_mixture import FoldMixture
 from study.serving.ood_detector import OodDetector, aspects
@@ -140,7 +140,10 @@ class _Export:
         rows = np.flatnonzero(np.isin(source.units, source.units[chosen.rows]))
         if source is self.data:
             rows = np.setdiff1d(rows, self.training)
-        rows = rows[:FAMILIAR_ROWS]
+        if len(rows) > FAMILIAR_ROWS:  # whole groups at random, as the table may be sorted by class or site
+            groups = pd.factorize(source.units[rows])[0]
+            turn = np.random.default_rng([self.seed, 6]).permutation(groups.max() + 1)[groups]
+            rows = np.sort(rows[np.argsort(turn, kind="stable")[:FAMILIAR_ROWS]])
         batches = [
             drift_alarm.measures(outcome, examples, self.data.geometry, rules, self.task)
             for outcome, examples in self._by_batch(source, rows)
@@ -158,7 +161,7 @@ class _Export:
         validation, own_outcome = self._outcome(data, self.validation), self._outcome(chosen.source, chosen.rows)
         outcome = self._as_if_unseen(own_outcome, chosen.source, chosen.rows)
         scored = Scored(chosen.source.targets[chosen.rows], outcome.estimate.to_prediction(), function)
-        calibration = Calibration(self.task, options, scored, outcome)
+        calibration = ThresholdFitter(self.task, options, scored, outcome)
 
         ordinary = self._ordinary_distances(validation, outcome)
         level = 1 - options.false_alarms

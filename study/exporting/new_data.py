@@ -16,7 +16,7 @@ def load_calibration_data(source: Path, spec: Spec, own: Dataset) -> tuple[Datas
     `source` is a spec, of which only `data` is read, or a table like the study's whose images are beside it.
     """
     given = read_data_block(source) if is_spec_file(source) else block_of_file(source, None)
-    given["window"] = spec.data.window  # the model's own, which `predict` will use
+    given.pop("window", None)  # the model's own applies, as it will in `predict`
     if own.groups is None:
         given.setdefault("group", None)
     block = block_of_spec(given, spec.data, str(source))

@@ -27,7 +27,8 @@ OPSET = 20
 MOST_BYTES = 2**31 - 2**26  # a protobuf holds 2 GiB, and the graph needs some of that
 MOST_NETWORKS = 100  # each is traced apart
 TOLERANCE = 1e-3  # of an output's norm: a wrong graph is far off, and rounding stays far below this
-CHECKED = ("mean", "std", "probabilities", "probability", "threshold", "distance")  # all others follow from these
+# The other outputs are decisions or small differences, which rounding alone may change.
+CHECKED = ("mean", "std", "probabilities", "probability", "threshold", "distance")
 PRODUCER = "uq-study"
 
 ONNX = OutputKind("an ONNX file from `study export`", lambda path: PRODUCER.encode() in head_of(path)[:16])
@@ -52,7 +53,7 @@ def check_size(mixture: FoldMixture, name: str) -> None:
 
 
 def _bytes(tensors: Mapping[str, Tensor]) -> int:
-    return sum(each.nbytes for each in tensors.values())
+    return sum(tensor.nbytes for tensor in tensors.values())
 
 
 def build(served: ServedModel, examples: NDArray[Any], inputs: ArrayInputs) -> bytes:
@@ -68,19 +69,21 @@ def build(served: ServedModel, examples: NDArray[Any], inputs: ArrayInputs) -> b
         content = _trace(module, arguments)
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         batches = [
-            session.run(None, {name: each[rows].numpy() for name, each in arguments.items()})
+            session.run(None, {name: argument[rows].numpy() for name, argument in arguments.items()})
             for rows in (slice(1), slice(1, None))
         ]
     except Exception as error:  # the exporter and the runtime have many kinds
         while error.__cause__ and isinstance(error.__cause__, Exception):
             error = error.__cause__
         raise InputError(f"--onnx: {_parts(module)} cannot be written as ONNX: {cause_of(error)[:300]}") from None
-    found = {output.name: np.concatenate(parts) for output, *parts in zip(session.get_outputs(), *batches, strict=True)}
+    computed = {
+        output.name: np.concatenate(parts) for output, *parts in zip(session.get_outputs(), *batches, strict=True)
+    }
     with predicting():
         outputs, _ = served.answer(torch.tensor(examples), as_tensors(inputs), served.frame_size[None])
     for name in set(CHECKED) & set(outputs):
         expected = outputs[name].numpy()
-        if not np.linalg.norm(found[name] - expected) <= TOLERANCE * np.linalg.norm(expected):
+        if not np.linalg.norm(computed[name] - expected) <= TOLERANCE * np.linalg.norm(expected):
             raise InputError(f"--onnx: the graph of {_parts(module)} gives another {name} than the model does.")
     return content
 
@@ -109,7 +112,7 @@ def _arguments(module: ServedModel, examples: NDArray[Any], inputs: ArrayInputs)
 def _trace(module: ServedModel, arguments: dict[str, Tensor]) -> bytes:
     import onnx_ir.passes.common
 
-    example = {name: each[:3] for name, each in arguments.items()}
+    example = {name: argument[:3] for name, argument in arguments.items()}
     description = describe(module)
     logging.disable(logging.CRITICAL)  # the exporter's remarks are for its own developers
     try:
@@ -129,6 +132,6 @@ def _trace(module: ServedModel, arguments: dict[str, Tensor]) -> bytes:
     model = program.model
     onnx_ir.passes.common.NameFixPass()(model)  # an inner value may be named like an output, such as `mean`
     onnx_ir.passes.common.ClearMetadataAndDocStringPass()(model)  # they hold this machine's paths
-    model.producer_name, model.producer_version, model.doc_string = PRODUCER, version(PRODUCER), module.about.card
+    model.producer_name, model.producer_version, model.doc_string = PRODUCER, version(PRODUCER), module.description.card
     model.metadata_props[PRODUCER] = json.dumps(description)
     return onnx_ir.to_proto(model).SerializeToString()

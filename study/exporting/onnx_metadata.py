@@ -2,14 +2,15 @@
 
 from typing import Any
 
+from search_spaces.geometry import WHITE
 from study.serving.model_file import ModelDescription
 from study.serving.rules import REASONS
 from study.serving.served_model import ServedModel
 
 
 def describe(module: ServedModel) -> dict[str, Any]:
-    about = module.about
-    decoding = about.decoding
+    description = module.description
+    decoding = description.decoding
     meanings = module.mixture.task.estimate_type.meanings | {
         "distance": "(rows,): from the training images",
         "refer": "(rows,): whether a person should decide",
@@ -17,27 +18,27 @@ def describe(module: ServedModel) -> dict[str, Any]:
     }
     return {
         "format": 1,
-        "variant": about.variant,
-        "task": about.task,
-        "names": about.names,
-        "unit": about.unit,
+        "variant": description.variant,
+        "task": description.task,
+        "names": description.names,
+        "unit": description.unit,
         "width": decoding.width,
         "height": decoding.height,
         "mode": "RGB" if module.geometry.channels == 3 else "L",
         "resize": decoding.resize,
         "window": decoding.window,
         "offset": decoding.offset,
-        "prepare": _steps(module, about),
-        "inputs": _inputs(module, about),
+        "prepare": _steps(module, description),
+        "inputs": _inputs(module, description),
         "outputs": meanings,
         "reasons": REASONS,
-        "level": about.rules.level,
-        "warnings": about.warnings,
+        "level": description.rules.level,
+        "warnings": description.warnings,
     }
 
 
-def _steps(module: ServedModel, about: ModelDescription) -> list[str]:
-    decoding, geometry = about.decoding, module.geometry
+def _steps(module: ServedModel, description: ModelDescription) -> list[str]:
+    decoding, geometry = description.decoding, module.geometry
     if geometry.is_vector:
         return [f"`images` is float32 of shape (rows, {geometry.channels}): the feature vectors as they are."]
     steps = []
@@ -48,12 +49,12 @@ def _steps(module: ServedModel, about: ModelDescription) -> list[str]:
         steps += [f"Open the image with Pillow. Call draft(None, ({side}, {side})), then ImageOps.exif_transpose."]
     if decoding.window:
         low, high = decoding.window
-        steps += [f"Add {decoding.offset:g} to the values, spread {low:g} to {high:g} over 0 to 255, and round."]
+        steps += [f"Add {decoding.offset:g} to the values, spread {low:g} to {high:g} over 0 to {WHITE}, and round."]
     elif decoding.array_range:
-        steps += ["Spread {:g} to {:g} over 0 to 255, and round.".format(*decoding.array_range)]
+        steps += ["Spread {:g} to {:g} over 0 to {}, and round.".format(*decoding.array_range, WHITE)]
     else:
         steps += ["Bring DICOM, 16-bit and transparent images to 8 bits, as uq-study's docs/data.md describes."]
-    if about.all_grey:
+    if description.all_grey:
         steps += ["Refer a colour image without predicting it: the model has seen only grey ones."]
     frame = f"{decoding.width} x {decoding.height} pixels"
     fitted = f"fit it into {frame}, centred on black" if decoding.resize == "pad" else f"stretch it to {frame}"
@@ -67,7 +68,8 @@ def _steps(module: ServedModel, about: ModelDescription) -> list[str]:
         ]
     elif geometry.is_volume:
         steps += ["Stack the slices along the height axis."]
-    steps += [f"Divide by 255. `images` is float32 of shape (rows, {', '.join(map(str, geometry.stacked_shape))})."]
+    sides = ", ".join(map(str, geometry.stacked_shape))
+    steps += [f"Divide by {WHITE}. `images` is float32 of shape (rows, {sides})."]
     if module.needs_sizes:
         steps += ["`sizes` is int64 of shape (rows, 2): each upright image's own width and height."]
     if module.input_width:
@@ -77,15 +79,15 @@ def _steps(module: ServedModel, about: ModelDescription) -> list[str]:
     return steps
 
 
-def _inputs(module: ServedModel, about: ModelDescription) -> list[str]:
+def _inputs(module: ServedModel, description: ModelDescription) -> list[str]:
     names = []
-    for column in about.inputs:
+    for column in description.inputs:
         if len(column.categories) == 2:
             names += ["{}: 0 for {}, 1 for {}".format(column.name, *column.categories)]
         else:
-            names += [f"{column.name}: 1 for {each}, else 0" for each in column.categories] or [column.name]
+            names += [f"{column.name}: 1 for {category}, else 0" for category in column.categories] or [column.name]
     if module.geometry.is_volume:
         names += [f"the volume's {side} in mm" for side in ("width", "height", "depth")]
     elif module.geometry.scaled:
-        names += [f"the length of one of the file's pixels, in {about.unit or 'the unit of the target'}"]
+        names += [f"the length of one of the file's pixels, in {description.unit or 'the unit of the target'}"]
     return names

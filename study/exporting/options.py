@@ -29,7 +29,8 @@ class ExportOptions:
 
     def check(self, task: "Task") -> None:
         for name in ("level", "risk", "confidence", "false_alarms", "refer", "sensitivity"):
-            if (value := getattr(self, name)) is not None and not 0 < value < 1:
+            value = getattr(self, name)
+            if value is not None and not 0 < value < 1:
                 raise InputError(
                     f"--{name.replace('_', '-')} {value:g}: give a share between 0 and 1, not a percentage."
                 )

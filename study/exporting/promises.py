@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from analysis.experiment import Cases, Experiment, VariantResult
 from analysis.metrics.base import ratio
-from analysis.predictions import Mask, Scored
+from analysis.predictions import Booleans, Scored
 from analysis.report.text_table import markdown_text
 from search_spaces.common.errors import count
 from study.exporting.options import ExportOptions
@@ -24,6 +24,8 @@ FEWEST_TO_JUDGE = 20  # scored rows, with which a share is near enough to normal
 
 @dataclass(frozen=True)
 class CardFacts:
+    """What an export has settled, for its card."""
+
     data: DataRecord
     experiment: Experiment
     result: VariantResult
@@ -44,9 +46,9 @@ class ScoredRows:
 
     cases: Cases
     scored: Scored
-    accepted: Mask
-    familiar: Mask
-    overlooked: Mask  # referred as possibly positive
+    accepted: Booleans
+    familiar: Booleans
+    overlooked: Booleans  # referred as possibly positive
 
     @classmethod
     def of(cls, cases: Cases, outcome: Outcome, rules: Rules) -> Self:
@@ -56,6 +58,8 @@ class ScoredRows:
 
 
 class Promises:
+    """Writes each guarantee as a sentence, with how often it held on the scored rows."""
+
     def __init__(self, facts: CardFacts, rows: ScoredRows) -> None:
         self.facts, self.rows, self.options, self.rules = facts, rows, facts.options, facts.rules
         self.task = facts.experiment.task
@@ -78,16 +82,16 @@ class Promises:
         else:
             yield "- **No case is referred for its uncertainty**, as the export was given no `--risk` or `--refer`."
 
-    def _seen(self, happened: NDArray[Any], among: Mask | bool = True) -> str:
+    def _seen(self, happened: NDArray[Any], among: Booleans | bool = True) -> str:
         """How often something happened."""
-        rows = len(self.group)
-        weights = np.broadcast_to(among, rows) * np.array([np.ones(rows), 1 / self.group_sizes[self.group]])
+        counted = np.broadcast_to(among, len(self.group)).astype(float)
+        weights = np.array([counted, counted / self.group_sizes[self.group]])
         by_image, by_group = ratio(weights @ happened, weights.sum(axis=1))
         if math.isnan(by_image):
             return "no such case"
         return f"{by_group:.1%} by group and {by_image:.1%} by image" if self.facts.data.grouped else f"{by_image:.1%}"
 
-    def _against_chance(self, promised: float, happened: NDArray[Any], among: Mask, lowest_of: int = 1) -> str:
+    def _against_chance(self, promised: float, happened: NDArray[Any], among: Booleans, lowest_of: int = 1) -> str:
         """A sentence on whether what was seen bears a promise out, or nothing if these rows cannot tell.
 
         Both a threshold and its check come from samples, so a promise that holds can look broken.

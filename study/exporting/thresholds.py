@@ -24,8 +24,11 @@ class Referral:
 
 
 @dataclass
-class Calibration:
-    """`scored` and `outcome` are the calibration rows, one a group."""
+class ThresholdFitter:
+    """Sets the conformal, sensitivity and referral thresholds.
+
+    `scored` and `outcome` are the calibration rows, one a group.
+    """
 
     task: Task
     options: ExportOptions
@@ -99,7 +102,7 @@ class Calibration:
             return threshold, self._checked(Referral(math.ceil(trade_off.bounds[0] * 1000) / 1000, tolerance))
         if options.risk is None:
             return -math.inf, None
-        before = [(task.guarantees.mistakes(each, options.tolerance), each.confidence) for each in validation]
+        before = [(task.guarantees.mistakes(fold, options.tolerance), fold.confidence) for fold in validation]
         thresholds = guarantees.threshold_sequence(seen, before, len(confidence), options.confidence)
         trade_off = guarantees.trade_off(
             thresholds,
@@ -117,7 +120,8 @@ class Calibration:
         shares = {name: np.mean(self.scored.y == index) for index, name in enumerate(self.task.classes)}
         if self.options.sensitivity:
             del shares[self.task.classes[self.task.positive_index or 0]]
-        if rare := [f"'{name}' ({share:.1%})" for name, share in shares.items() if share <= referral.risk]:
+        rare = [f"'{name}' ({share:.1%})" for name, share in shares.items() if share <= referral.risk]
+        if rare:
             self.warnings.append(
                 f"The risk of {100 * referral.risk:g}% exceeds the share of {some(rare)}. It could hold although "
                 "every such case is missed: see the table by class."

@@ -4,7 +4,7 @@ from typing import Any
 
 from search_spaces.common.errors import InputError
 from study.migrations import FORMAT
-from study.migrations.network import Json, with_todays_network
+from study.migrations.network import Json, renamed, with_todays_network
 
 INPUT_SPREAD = 8  # standard deviations, which stand for the range of an input that format 1 did not store
 OUT_OF_REACH = 1e30  # as the median of a distance, which then never counts
@@ -25,7 +25,7 @@ def migrate_model(version: int, description: Json, tensors: dict[str, Any]) -> t
     if version < 3:
         tensors = _with_plain_detector(tensors)
     if version < 4:
-        description["folds"] = [with_todays_network(fold) for fold in description["folds"]]
+        description["folds"] = [renamed(with_todays_network(fold), noise="constants") for fold in description["folds"]]
         description["rules"]["min_confidence"] = description["rules"].pop("min_sureness")
         tensors = {name.replace("familiarity/", "ood_detector/", 1): tensor for name, tensor in tensors.items()}
         tensors.pop("probe/inputs", None)  # they were never anything but NaN

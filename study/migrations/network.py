@@ -5,7 +5,11 @@ from typing import Any
 Json = dict[str, Any]
 
 
-def geometry_of(channels: int, height: int, width: int, views: int, slices: int, scaled: bool) -> Json:
+def renamed(record: Json, **new_names: str) -> Json:
+    return {new_names.get(key, key): value for key, value in record.items()}
+
+
+def geometry_json(channels: int, height: int, width: int, views: int, slices: int, scaled: bool) -> Json:
     """Before format 4, a feature vector was an image of one pixel."""
     if views:
         kind = "views"
@@ -27,7 +31,9 @@ def with_todays_network(holder: Json) -> Json:
     network = holder.pop("blueprint")
     views, slices, scaled = network.pop("views", 0), network.pop("slices", 0), network.pop("scaled", False)
     channels, stacked_height, width = network.pop("shape")
-    network["geometry"] = geometry_of(channels, stacked_height // (views or slices or 1), width, views, slices, scaled)
+    network["geometry"] = geometry_json(
+        channels, stacked_height // (views or slices or 1), width, views, slices, scaled
+    )
     if slices:
         network["inputs"] -= 3
     elif scaled:

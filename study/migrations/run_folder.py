@@ -5,7 +5,7 @@ from pathlib import Path
 
 from search_spaces.common.errors import InputError
 from study.migrations import FORMAT
-from study.migrations.network import Json, geometry_of, with_todays_network
+from study.migrations.network import Json, geometry_json, renamed, with_todays_network
 
 
 def migrate_manifest(stored: Json, folder: Path) -> Json:
@@ -31,7 +31,7 @@ def migrate_manifest(stored: Json, folder: Path) -> Json:
         for record in (data, *stored.get("setups", {}).values()):
             decoding = record.pop("decoding")
             sides = decoding["channels"], decoding["height"], decoding["width"]
-            geometry = geometry_of(*sides, views, decoding.get("slices", 0), scaled)
+            geometry = geometry_json(*sides, views, decoding.get("slices", 0), scaled)
             record["intake"] = {"geometry": geometry, "decoding": decoding, "columns": record.pop("inputs")}
     return stored
 
@@ -41,7 +41,8 @@ def migrate_stage(stored: Json) -> Json:
 
     Format 1 has no checksums. They must not be filled in, as a set's predictions are named by their network's.
     """
-    return stored | {"params": with_todays_network(stored["params"])}
+    params = renamed(with_todays_network(stored["params"]), views="copies")
+    return renamed(stored, noise="constants") | {"params": params}
 
 
 def sets_outside_their_folder(folder: Path) -> list[Json]:

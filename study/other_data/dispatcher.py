@@ -79,5 +79,6 @@ def predict_sets(
     dispatcher = _SetsAlone(folder, sets, plugins, listener)
     if dispatcher.has_work():
         backend(dispatcher, lambda: None)
-    if reason := dispatcher.sets.failure():
+    reason = dispatcher.sets.failure()
+    if reason:
         raise StudyStopped(reason)

@@ -18,6 +18,7 @@ from search_spaces.schema import Outliers
 from search_spaces.values import as_set_name
 from study.data import in_memory
 from study.data.external_blocks import block_of_file, block_of_spec
+from study.data.held_out import OUTLIERS
 from study.engine.dispatch import Backend
 from study.engine.listener import Listener
 from study.other_data.dispatcher import predict_sets
@@ -60,7 +61,7 @@ def score_sets(run: str | os.PathLike[str], request: Request, listener: Listener
 def _methods(folder: RunFolder, files: Sequence[Path]) -> list[Plugin | CallerMethod]:
     """Only files that the user names are run, and they must be those that the study ran with."""
     loaded, manifest = plugins.load(files), folder.manifest()
-    variants = [Variant(**axes_of(each.id)) for each in folder.progress().variants]
+    variants = [Variant(**axes_of(variant.id)) for variant in folder.progress().variants]
     for variant in variants:
         for kind in ("backbone", "output", "ensemble"):
             name = getattr(variant, kind)
@@ -101,11 +102,14 @@ def _blocks(request: Request) -> Iterator[dict[str, dict[str, Any]]]:
         source = {"data": source}
     with in_memory.saved(source) as saved:
         block = read_data_block(saved)
-        others = dict(block.get("external") or {}) | ({"ood": block["ood"]} if block.get("ood") else {})
-        usual = _name_of(path) if path else "external"
-        if request.name and len(others) > 1:
-            raise InputError(f"--name: the spec has {len(others)} sets, each with its own name.")
-        yield {request.name or name: each for name, each in (others or {usual: block}).items()}
+        sets = dict(block.get("external") or {})
+        if block.get("ood"):
+            sets[OUTLIERS] = block["ood"]
+        if not sets:
+            sets[_name_of(path) if path else "external"] = block
+        if request.name and len(sets) > 1:
+            raise InputError(f"--name: the spec has {len(sets)} sets, each with its own name.")
+        yield {request.name or name: keys for name, keys in sets.items()}
 
 
 def _name_of(path: Path) -> str:
@@ -115,15 +119,15 @@ def _name_of(path: Path) -> str:
 
 
 def _set(folder: RunFolder, name: str, block: dict[str, Any], request: Request, listener: Listener) -> HeldOutSet:
-    if name == "ood":
+    if name == OUTLIERS:
         return outlier_set(folder, validated(Outliers, block, name), listener.decoding)
     try:
         as_set_name(name)
     except ValueError as error:
         raise InputError(f"{error} with --name.") from None
     own = block_of_spec(block, folder.manifest().spec.data, name)
-    found = external_set(folder, name, own, request.data, listener.decoding)
-    earlier = next((each for each in folder.sets.records() if each.name == name), found.record)
-    if earlier.fingerprints[""] != found.record.fingerprints[""] and request.name is None:
+    tested = external_set(folder, name, own, request.data, listener.decoding)
+    earlier = next((record for record in folder.sets.records() if record.name == name), tested.record)
+    if earlier.fingerprints[""] != tested.record.fingerprints[""] and request.name is None:
         raise InputError(f"the run has another set called '{name}'. Give this one a --name; the same name replaces it.")
-    return found
+    return tested

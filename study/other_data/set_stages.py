@@ -101,7 +101,7 @@ class SetStages:
         configs = []
         for number, model in enumerate(waiting.models):
             trained = self.stages[model.stages.model]
-            configs.append(trained.params.fitted(trained.noise))
+            configs.append(trained.params.fitted(trained.constants))
             weights = {"network": (model.stages.network, NETWORK)}
             if configs[-1].ensemble:
                 weights["members"] = (model.stages.model, MEMBERS)

@@ -38,5 +38,7 @@ def draw(draft: optuna.Trial, space: Space, conditional: Callable[..., Mapping[s
             own[name] = space.settings[name].check(value)
     except Exception as error:
         raise InputError(f"the search space '{space.conditional}' failed: {error}") from error
-    drawn = {name: _suggest(draft, name, each) for name, each in space.searched.items() if name not in own}
+    drawn = {
+        name: _suggest(draft, name, distribution) for name, distribution in space.searched.items() if name not in own
+    }
     return space.defaults | drawn | own

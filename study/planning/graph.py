@@ -17,7 +17,7 @@ from trainables.configs import EnsembleConfig, ModelConfig, StageKind, StagePara
 from trainables.messages import ENCODER, FEATURES, MEMBERS, NETWORK, StageResult
 from trainables.models.fitted import build_ensemble
 
-VIEWS = 3  # augmented copies of each image that a frozen backbone sees
+AUGMENTED_COPIES = 3  # augmented copies of each image that a frozen backbone sees
 # The kinds of method whose code a stage runs. All other stages run the backbone's.
 METHODS_OF_STAGE = {"pretrain": ("backbone", "pretraining"), "fit": ("backbone", "output"), "ensemble": ("ensemble",)}
 
@@ -38,6 +38,8 @@ Needs = dict[str, tuple["Stage", str]]  # from an input's name to the stage that
 
 @dataclass(frozen=True, eq=False)
 class Stage:
+    """One unit of work, with the stages whose files it needs."""
+
     kind: StageKind
     label: str
     variant: Variant
@@ -126,9 +128,11 @@ class Graph:
     def _augmented_features(self, variant: Variant, augment: Augment) -> Needs:
         if variant.transfer != "frozen" or not augment.active:
             return {}
-        params = StageParams(network=self._network(variant, 0), augment=augment, views=VIEWS, seed=self._seed("views"))
+        params = StageParams(
+            network=self._network(variant, 0), augment=augment, copies=AUGMENTED_COPIES, seed=self._seed("views")
+        )
         label = f"{variant.backbone} augmented features"
-        return {"views": (self._stage("extract", label, variant, 0, params, {}), FEATURES)}
+        return {"copies": (self._stage("extract", label, variant, 0, params, {}), FEATURES)}
 
     def shared_by_fits(self, variant: Variant, settings: Settings, fold: int) -> Needs:
         """What a fit starts from: a frozen backbone's features, a pre-trained encoder, or nothing."""

@@ -1,7 +1,6 @@
 """How many of a study's trials share one GPU under `gpu: auto`."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from search_spaces.distributions import Choice
@@ -33,9 +32,12 @@ class Demand:
         return int(max(min(card // self.bytes_on(card), cores, spread, MOST_ON_CARD), 1))
 
 
-def _largest(space: Space, name: str) -> Sequence[int]:
-    found = space.distributions.get(name)
-    return [] if found is None else [max(found.values) if isinstance(found, Choice) else int(found.high)]
+def _largest(space: Space, name: str) -> int:
+    """The largest value that a setting may take, or 0 if the space has no such setting."""
+    distribution = space.distributions.get(name)
+    if distribution is None:
+        return 0
+    return max(distribution.values) if isinstance(distribution, Choice) else int(distribution.high)
 
 
 def demand_of(plan: Plan, graph: Graph) -> Demand:
@@ -44,10 +46,12 @@ def demand_of(plan: Plan, graph: Graph) -> Demand:
         fitted = variant.parent or variant
         space = plan.space(fitted)
         config = graph.setups.get(fitted.setup, graph).fit(fitted, space.defaults, 0).params.network
-        if points := _largest(space, "inducing_points"):
-            config = replace(config, settings=config.settings | {"inducing_points": points[0]})
-        sizes = list(_largest(space, "batch_size"))
-        sizes += _largest(plan.space(variant), "batch_size") if variant.layers == "all" else []
+        points = _largest(space, "inducing_points")
+        if points:
+            config = replace(config, settings=config.settings | {"inducing_points": points})
+        sizes = [_largest(space, "batch_size")]
+        if variant.layers == "all":
+            sizes.append(_largest(plan.space(variant), "batch_size"))
         if variant.pretraining != "none":
             own = pretraining_settings(plan.spec, plan.catalogue, variant.pretraining)
             sizes.append(PRETRAINING_FACTOR * own.get("batch_size", max(sizes)))
@@ -56,7 +60,7 @@ def demand_of(plan: Plan, graph: Graph) -> Demand:
     protocol = plan.spec.protocol
     side_by_side = len(plan.variants.kept) * max(protocol.trials, protocol.folds)
     return Demand(
-        max(training_bytes(*each) for each in needs.values()),
+        max(training_bytes(*need) for need in needs.values()),
         image_bytes,
         min(side_by_side, plan.spec.resources.max_concurrent or side_by_side),
     )

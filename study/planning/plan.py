@@ -34,6 +34,8 @@ SETUP_NAME = "its setup"
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """A checked spec with its variants, its prepared data and its backbones."""
+
     spec: Spec
     catalogue: Catalogue
     variants: Variants
@@ -63,12 +65,12 @@ class Plan:
         """The versions of the plug-ins and the weights that a variant uses."""
         names = _method_names(variant)
         names["space"] = self.space(variant).conditional
-        found = {kind: plugins.origin(registry.methods(kind).get(name)) for kind, name in names.items()}
+        origins = {kind: plugins.origin(registry.methods(kind).get(name)) for kind, name in names.items()}
         for method in self.plugins:
             if isinstance(method, CallerMethod) and names[method.kind] == method.name:
-                found[method.kind] = method.digest
-        found["weights"] = self.of(variant).backbones[variant.backbone, variant.transfer].digest
-        return {kind: source for kind, source in found.items() if source}
+                origins[method.kind] = method.digest
+        origins["weights"] = self.of(variant).backbones[variant.backbone, variant.transfer].digest
+        return {kind: source for kind, source in origins.items() if source}
 
     def definition(self, variant: Variant) -> Settings:
         """All that must stay as it is for a variant's trials to be comparable, by the name that a user knows it."""
@@ -94,13 +96,13 @@ def space_of(spec: Spec, known: Catalogue, variant: Variant) -> Space:
 
 
 def caller_methods(variants: Sequence[Variant]) -> list[CallerMethod]:
-    used = dict.fromkeys(each for variant in variants for each in _method_names(variant).items())
-    known = {each: method for each in used if (method := registry.methods(each[0]).get(each[1]))}
-    return [
-        CallerMethod.pack(*each)
-        for each, method in known.items()
-        if not (is_built_in(method) or plugins.origin(method))
-    ]
+    """The methods in use that neither the package nor a plug-in file holds."""
+    packed = []
+    for kind, name in dict.fromkeys(used for variant in variants for used in _method_names(variant).items()):
+        method = registry.methods(kind).get(name)
+        if method and not (is_built_in(method) or plugins.origin(method)):
+            packed.append(CallerMethod.pack(kind, name))
+    return packed
 
 
 def make_plan(spec: Spec, source: str = "spec", progress: cache.OnProgress | None = None) -> Plan:

@@ -77,14 +77,15 @@ class StageInputs:
             return None
         if self.own_tests:
             return self.own_tests[stage.fold]
-        return None if stage.params.views else self.test  # only rows that some fold trains on need augmented copies
+        return None if stage.params.copies else self.test  # only rows that some fold trains on need augmented copies
 
     def job(self, stage: Stage, stages: StageStore) -> Job:
         variant = stage.variant
         if variant.setup in self.setups:
             return self.setups[variant.setup].job(stage, stages)
         files = {"images": self.images, "rows": self.folds[stage.fold]}
-        if test_rows := self._test_rows(stage):
+        test_rows = self._test_rows(stage)
+        if test_rows:
             files["held_out"] = test_rows
         if variant.transfer != "none" and not {"encoder", "network"} & set(stage.needs):
             files["imagenet"] = self.imagenet[variant.backbone, variant.transfer]
@@ -95,5 +96,5 @@ class StageInputs:
             if path.exists():
                 files[name] = driver_file(path, name)
         model = stage.needs.get("members") or stage.needs.get("network")
-        noise = stages[model[0].key].noise if model else []
-        return Job(stage.kind, stage.params, files, self.plugins, noise, self.precision)
+        constants = stages[model[0].key].constants if model else []
+        return Job(stage.kind, stage.params, files, self.plugins, constants, self.precision)

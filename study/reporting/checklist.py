@@ -38,8 +38,11 @@ def checklist(reader: RunReader, comparison: Comparison, tables: Collection[str]
     """`tables` names those that were written."""
     rows, open_items = [], []
     for topic, tripod, claim, sources in _ITEMS:
-        places = [f"methods.md, {each}" for each in sources if each[0].isupper() and comparison.resampled.variants]
-        if places := places + [f"tables/{each}.md" for each in sources if each in tables]:
+        places = [
+            f"methods.md, {source}" for source in sources if source[0].isupper() and comparison.resampled.variants
+        ]
+        places = places + [f"tables/{source}.md" for source in sources if source in tables]
+        if places:
             rows.append([topic, tripod, claim, "; ".join(places)])
         else:
             open_items.append(topic[0].lower() + topic[1:])

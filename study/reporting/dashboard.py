@@ -65,13 +65,16 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/data":
             data = feed.current(trusted)
             return self._answer(json.dumps(None if data["version"] in query else data).encode(), JSON)
-        if not (picture := re.fullmatch(r"/(image|saliency)/([0-9]{1,9})", path)):
+        picture = re.fullmatch(r"/(image|saliency)/([0-9]{1,9})", path)
+        if not picture:
             return self.send_error(HTTPStatus.NOT_FOUND)
         if not trusted:
             return self._answer(NO_TOKEN.encode(), TEXT, HTTPStatus.FORBIDDEN)
         case = int(picture[2]), query.get("of")
-        found = feed.image(*case) if picture[1] == "image" else feed.saliency(*case, query.get("variant", ""))
-        return self._answer(*found) if found else self._answer(b"there is no such case.", TEXT, HTTPStatus.NOT_FOUND)
+        content = feed.image(*case) if picture[1] == "image" else feed.saliency(*case, query.get("variant", ""))
+        return (
+            self._answer(*content) if content else self._answer(b"there is no such case.", TEXT, HTTPStatus.NOT_FOUND)
+        )
 
     def _answer(self, body: bytes, kind: str, status: HTTPStatus = HTTPStatus.OK) -> None:
         self.send_response(status)

@@ -76,7 +76,8 @@ class Feed:
 
     def current(self, trusted: bool) -> Columns:
         with self._lock:
-            if (began := time.monotonic()) >= self._due:
+            began = time.monotonic()
+            if began >= self._due:
                 self._refresh()
             if trusted not in self._payloads:
                 self._payloads[trusted] = self._payload(trusted)

@@ -22,16 +22,19 @@ _ANSWERS = re.compile(
 
 def _frame(table: Table) -> pd.DataFrame:
     """Numbers as numbers, by the table's own decimal mark. The index holds each row's line."""
-    names = {found: name for name in RESERVED if (found := table.find(name))}
+    names = {table.find(name): name for name in RESERVED if table.find(name)}
     gaussian, answers = {"mean", "std"} <= set(names.values()), table.find("refer") and table.find("distance")
     columns = {}
-    for found, typed in table.columns.items():
-        name = names.get(found, found)
+    for column, typed in table.columns.items():
+        name = names.get(column, column)
         numeric = name in (*GAUSSIAN, *FINDINGS, *CONFIDENCES, "confidence", "fold") or bool(
             answers and _ANSWERS.fullmatch(name)
         )
         numeric = numeric or (name == "y" if gaussian else name[:2].lower() == "p_")
-        columns[found] = typed if typed.dtype != object else table.numbers(found) if numeric else table[found]
+        if typed.dtype != object:
+            columns[column] = typed
+        else:
+            columns[column] = table.numbers(column) if numeric else table[column]
     return pd.DataFrame(columns, index=table.lines)
 
 

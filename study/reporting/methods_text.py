@@ -62,14 +62,14 @@ class _Writer:
             how = "scaled and padded" if decoding.resize == "pad" else "resized"
             yield f"Images were {how} to {decoding.width} x {decoding.height} pixels."
         if record.intake.columns:
-            yield f"The models also received {listing([each.name for each in record.intake.columns], EVERY)}."
+            yield f"The models also received {listing([column.name for column in record.intake.columns], EVERY)}."
         if data.scale:
             yield "The target was learned in pixels, and converted by each image's own scale."
         if not vectors:
             yield from self._augmentation()
 
     def _augmentation(self) -> Iterator[str]:
-        data, frozen = self.spec.data, [each.axes["transfer"] == "frozen" for each in self.finished]
+        data, frozen = self.spec.data, [variant.axes["transfer"] == "frozen" for variant in self.finished]
         if data.searches_augmentation and not all(frozen):
             but = ", except on frozen backbones, which had none" if any(frozen) else ""
             yield f"The strength of augmentation was one of the settings{but}."
@@ -110,12 +110,13 @@ class _Writer:
             kinds = listing(list(CORRUPTIONS), EVERY)
             copies = f"copies of {len(there.test_cases):,} of the test {experiment.row_kind}s"
             yield f"{self._tested(there)} tested on {copies}, degraded in five steps by {kinds}."
-        if outliers := first.get("ood"):
+        outliers = first.get("ood")
+        if outliers:
             yield f"Their uncertainty was also scored on {count(len(outliers.cases), 'out-of-distribution image')}."
 
     def _tested(self, there: Experiment) -> str:
         """A variant that was added after `study test` has not met its set."""
-        tested, winner = {each.id for each in there.tested}, self.comparison.winner
+        tested, winner = {result.id for result in there.tested}, self.comparison.winner
         number = sum(result.id in tested for result in self.finished)
         if number == len(self.finished):
             return "The same models were"
@@ -123,44 +124,52 @@ class _Writer:
         return f"The models of {number} of the {len(self.finished)} pipelines{but} were"
 
     def _enlargements(self) -> Iterator[str]:
-        finished = {each.id for each in self.finished}
-        for variant in (each for each in self.reader.progress.variants if each.id in finished):
+        finished = {variant.id for variant in self.finished}
+        for variant in (variant for variant in self.reader.progress.variants if variant.id in finished):
             network = self.reader.folder.stages[variant.folds[min(variant.folds)].network].params.network
             if network.enlarged:
                 height, width = network.enlarged
                 yield f"{width} x {height} for {network.backbone} ({network.transfer})"
 
     def _named(self, axis: str) -> str:
-        values = dict.fromkeys(each.axes[axis] for each in self.finished)
+        values = dict.fromkeys(variant.axes[axis] for variant in self.finished)
         known = METHODS[axis]
         return listing(
-            [self.cite(*known.get(each, (each,))) for each in values if each != "none" or each in known], EVERY
+            [self.cite(*known.get(value, (value,))) for value in values if value != "none" or value in known], EVERY
         )
 
     def models(self) -> Iterator[str]:
         yield f"{count(len(self.finished), 'pipeline').capitalize()} finished."
-        if others := len(self.experiment.variants) - len(self.finished):
+        others = len(self.experiment.variants) - len(self.finished)
+        if others:
             yield f"A further {others} failed, stopped early or had not finished, and took no part in the comparison."
         yield f"Backbones: {self._named('backbone')}, starting from {self._named('transfer')}."
-        if sizes := list(dict.fromkeys(self._enlargements())):
+        sizes = list(dict.fromkeys(self._enlargements()))
+        if sizes:
             yield f"Images were enlarged to {listing(sizes, EVERY)}."
-        if pretraining := self._named("pretraining"):
+        pretraining = self._named("pretraining")
+        if pretraining:
             yield f"Pre-training on the training rows, where used: {pretraining}."
         if self.record.intake.geometry.is_tiled:
             yield self.cite("The features of a case's images were pooled by attention", "ilse") + "."
         yield f"Output layers: {self._named('output')}."
-        if ensembles := self._named("ensemble"):
+        ensembles = self._named("ensemble")
+        if ensembles:
             yield f"Ensembles built on the linear output: {ensembles}."
-        for name in dict.fromkeys(filter(None, (each.axes.get("setup") for each in self.finished))):
+        for name in dict.fromkeys(filter(None, (variant.axes.get("setup") for variant in self.finished))):
             changes = {key: value for key, value in self.reader.manifest.setups[name].changes if value is not None}
             said = "; ".join(f"{key}: {_change(value)}" for key, value in changes.items())
             if changes:
                 yield f"The setup {name} changed the data ({said})."
 
     def search(self) -> Iterator[str]:
-        searches = [trials for each in self.finished for trials in (each.trials, *each.later_searches.values())]
-        ended = [[each.state for each in trials if each.state not in ("running", "interrupted")] for trials in searches]
-        states = Counter(each for own in ended for each in own)
+        searches = [
+            trials for variant in self.finished for trials in (variant.trials, *variant.later_searches.values())
+        ]
+        ended = [
+            [trial.state for trial in trials if trial.state not in ("running", "interrupted")] for trials in searches
+        ]
+        states = Counter(trial for own in ended for trial in own)
         fewest, most = min(map(len, ended)), max(map(len, ended))
         label = self.experiment.task.metrics[self.experiment.objective].label
         objective = self.cite(*OBJECTIVES.get(self.experiment.objective, (label,)))
@@ -172,14 +181,16 @@ class _Writer:
             yield f"with {self.cite('Optuna', 'akiba')}."
             if self.reader.manifest.began_near_defaults:
                 yield "A network's search began with its default settings and with set points around them."
-            if cut := [f"{states[state]:,} {state}" for state in ("pruned", "failed") if states[state]]:
+            cut = [f"{states[state]:,} {state}" for state in ("pruned", "failed") if states[state]]
+            if cut:
                 yield f"All searches together had {states.total():,} trials, with {listing(cut)}."
         if self.spec.protocol.calibrate:
             how = (
                 self.cite("a temperature", "guo") if self.experiment.task.calibrated_by == "temperature" else "a scale"
             )
             yield f"Each fit's uncertainty was calibrated by {how}, fitted on its validation rows."
-        if winner := self.comparison.winner:
+        winner = self.comparison.winner
+        if winner:
             if len(self.finished) > 1:
                 yield f"The pipeline with the best validation {label}, {winner.label}, was chosen."
             whose = "In the first fold its" if winner.crossed else "Its"
@@ -197,18 +208,21 @@ class _Writer:
             yield f"Scores are means over the {folds} fits, on the same test rows."
         yield f"The 95% intervals come from a bootstrap of the test {unit}."
         yield f"They allow for {self.comparison.resampled.what_varies}."
-        if any(each.support for each in self.experiment.task.every_metric.values()):
+        if any(metric.support for metric in self.experiment.task.every_metric.values()):
             yield "Those of proportions are Clopper-Pearson intervals, at the sample size that the bootstrap implies."
         if len(self.finished) > 1:
             together = ", corrected for all pairs by the studentised range" if len(self.finished) > 2 else ""
             yield f"Pipelines were compared by paired differences on the same resamples{together}."
-        if names := [by for by in dict.fromkeys(self.comparison.subgroups["by"]) if by in self.spec.data.subgroups]:
+        names = [by for by in dict.fromkeys(self.comparison.subgroups["by"]) if by in self.spec.data.subgroups]
+        if names:
             yield f"Results were broken down by {listing(names, EVERY)}, with no correction for multiplicity."
 
     def software(self) -> Iterator[str]:
-        first, *later = (", ".join(map(" ".join, each.items())) for each in self.reader.manifest.environments)
+        first, *later = (
+            ", ".join(map(" ".join, environment.items())) for environment in self.reader.manifest.environments
+        )
         yield f"The study ran with the recipe {self.spec.recipe} and the seed {self.spec.protocol.seed}, on {first}."
-        yield from (f"It was continued on {each}." for each in later)
+        yield from (f"It was continued on {environment}." for environment in later)
 
 
 def _change(value: object) -> str:

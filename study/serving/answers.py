@@ -38,7 +38,7 @@ def write_answers(
         check_output(out, ANSWERS, [model, *inputs])
         if out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv", ".json"):
             raise InputError(f"--out {out}: the answers are written as CSV. Name a .csv file.")
-    if explain and any(explain.resolve().is_relative_to(each.resolve()) for each in inputs if each.is_dir()):
+    if explain and any(explain.resolve().is_relative_to(path.resolve()) for path in inputs if path.is_dir()):
         raise InputError(f"--explain {explain}: the maps would lie among the images to predict. Name another folder.")
     reasons: Counter[str] = Counter()
 

@@ -59,9 +59,9 @@ class DriftWatch:
             self._values = {name: [np.empty(0)] for name in reference.by_image}
         self._groups: list[str] = []
 
-    def add(self, found: Mapping[str, Floats], rows: Sequence[Mapping[str, Any]]) -> None:
+    def add(self, measures: Mapping[str, Floats], rows: Sequence[Mapping[str, Any]]) -> None:
         for name, values in self._values.items():
-            values.append(found[name][: len(rows)] if name in found else np.full(len(rows), np.nan))
+            values.append(measures[name][: len(rows)] if name in measures else np.full(len(rows), np.nan))
         self._groups += [to_text(row.get(self._column or "")) for row in rows]
 
     def add_unfamiliar(self, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -72,17 +72,21 @@ class DriftWatch:
         if self.reference is None:
             return ""
         groups = None if cells.are_blank(self._groups).any() else np.array(self._groups)
-        found = differences(self.reference, {name: np.concatenate(each) for name, each in self._values.items()}, groups)
-        return _in_words(found) if found else ""
+        differing = differences(
+            self.reference, {name: np.concatenate(batches) for name, batches in self._values.items()}, groups
+        )
+        return _in_words(differing) if differing else ""
 
 
-def _in_words(found: Sequence[Difference]) -> str:
-    def words(each: Difference) -> str:
-        name = each.measure.removeprefix("input ")
-        return _WORDS.get(each.measure, (f"have a lower {name}", f"have a higher {name}"))[each.gap > 0]
+def _in_words(differing: Sequence[Difference]) -> str:
+    def words(difference: Difference) -> str:
+        name = difference.measure.removeprefix("input ")
+        lower, higher = _WORDS.get(difference.measure, (f"have a lower {name}", f"have a higher {name}"))
+        return higher if difference.gap > 0 else lower
 
+    ways = listing([words(difference) for difference in differing[:4]])
     return (
         "These cases differ from the data that the model was calibrated on, so its guarantees do not hold for this "
-        f"batch. They {listing([words(each) for each in found[:4]])}. To mend that, label some cases like these and "
+        f"batch. They {ways}. To mend that, label some cases like these and "
         "give them to `study export --calibrate`."
     )

@@ -31,7 +31,9 @@ class Example:
 
 @dataclass(frozen=True)
 class ExampleReader:
-    about: ModelDescription
+    """Decodes items, and stacks them as a model's arguments."""
+
+    description: ModelDescription
     geometry: Geometry
 
     def read(self, item: Item) -> Example:
@@ -50,8 +52,8 @@ class ExampleReader:
             return Example(item, problem=f"unreadable: {cause_of(error)}")
 
     def _decoded(self, item: Item) -> Example:
-        geometry, decoding = self.geometry, self.about.decoding
-        if self.about.all_grey:
+        geometry, decoding = self.geometry, self.description.decoding
+        if self.description.all_grey:
             decoding = replace(decoding, channels=None)  # so that colour shows
         if not isinstance(item.content, np.ndarray):
             pixels, size, extent = decode_file(item.content, decoding)  # type: ignore[arg-type]
@@ -59,7 +61,7 @@ class ExampleReader:
             raise ValueError("an array has no physical size, so give the file")
         else:
             pixels, size, extent = Decoded(*decode_array(item.content, decoding))
-        if self.about.all_grey and len(pixels) == 3:
+        if self.description.all_grey and len(pixels) == 3:
             if is_colourful(pixels):
                 return Example(item, problem=f"{UNFAMILIAR}: it has colour, and they had none")
             pixels, _ = decode_array(pixels, Decoding(pixels.shape[1], pixels.shape[2], channels=1))
@@ -72,14 +74,15 @@ class ExampleReader:
 
     def stand_in(self) -> Example:
         """A black example."""
-        columns = np.zeros(sum(column.width for column in self.about.inputs), np.float32)
+        columns = np.zeros(sum(column.width for column in self.description.inputs), np.float32)
         return Example(Item("", None, columns), np.zeros(self.geometry.shape, self.geometry.dtype))
 
     def arguments(self, batch: Sequence[Example]) -> tuple[NDArray[Any], ArrayInputs, Integers]:
         """The pixels, the inputs and the files' own sizes. A case may have more views than any of the study's."""
-        geometry, decoding = self.geometry, self.about.decoding
-        longest = max(len(example.pixels) for example in batch)
-        pixels: NDArray[Any] = np.zeros((len(batch), longest, *geometry.shape[1:]), geometry.dtype)
+        geometry, decoding = self.geometry, self.description.decoding
+        if geometry.has_views:
+            geometry = replace(geometry, tiles=max(len(example.pixels) for example in batch))
+        pixels: NDArray[Any] = np.zeros((len(batch), *geometry.shape), geometry.dtype)
         for row, example in enumerate(batch):
             pixels[row, : len(example.pixels)] = example.pixels
         sizes = np.array([example.size for example in batch])
@@ -87,6 +90,6 @@ class ExampleReader:
         lengths = None
         if geometry.scaled:
             scales = None if decoding.reads_spacing else np.array([example.item.scale for example in batch])
-            lengths = pixel_length(pixel_sides(decoding, sizes, extents, scales, self.about.unit))
+            lengths = pixel_length(pixel_sides(decoding, sizes, extents, scales, self.description.unit))
         columns = np.stack([example.item.inputs for example in batch])
         return pixels, Inputs.of(columns, np.log(extents) if geometry.is_volume else None, lengths), sizes

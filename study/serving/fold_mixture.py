@@ -43,7 +43,10 @@ class Mixed(NamedTuple):
 
 
 class FoldMixture(nn.Module):
-    """It is for one thread at a time, as members and dropout's passes take turns in one network."""
+    """An equal mixture of the folds' models.
+
+    It is for one thread at a time, as members and dropout's passes take turns in one network.
+    """
 
     def __init__(self, folds: Sequence[FittedModel]) -> None:
         super().__init__()

@@ -45,9 +45,9 @@ def looks(images: Tensor) -> dict[str, Floats]:
         return {}
     grey = images.float().mean(1)
     contrast = grey.std((1, 2))
-    sharpness = sum(each.mean((1, 2)) for each in _steps(grey)) / (contrast + 1)
-    found = {"brightness": grey.mean((1, 2)), "contrast": contrast, "sharpness": sharpness}
-    return {name: values.double().numpy() for name, values in found.items()}
+    sharpness = sum(step.mean((1, 2)) for step in _steps(grey)) / (contrast + 1)
+    statistics = {"brightness": grey.mean((1, 2)), "contrast": contrast, "sharpness": sharpness}
+    return {name: values.double().numpy() for name, values in statistics.items()}
 
 
 def layout(images: Tensor) -> Tensor:
@@ -79,7 +79,7 @@ def _band_powers(grey: Tensor) -> Tensor:
         return _like(np.cos(angles) * window, grey), _like(np.sin(angles) * window, grey)
 
     centred = grey - grey.mean((1, 2), keepdim=True)
-    real, imaginary = (centred @ each.T for each in waves(across, width))
+    real, imaginary = (centred @ wave.T for wave in waves(across, width))
     cosines, sines = waves(down, height)
     power = (cosines @ real - sines @ imaginary).square() + (sines @ real + cosines @ imaginary).square()
     rings = (2 * BANDS * np.hypot(down[:, None], across).astype(np.float32)).astype(int).clip(max=BANDS)
@@ -92,11 +92,11 @@ def texture(images: Tensor) -> Tensor:
     grey = images.float().mean(1)
     roughness = _patch_means(grey.diff(2, dim=1).diff(2, dim=2).abs()).sort().values
     below = [3, 17, 31]  # the quantiles 0.1, 0.5 and 0.9 of 36 patches lie halfway from these to the next
-    found = [_band_powers(grey).sqrt(), (roughness[:, below] + roughness[:, 1:][:, below]) / 2]
+    statistics = [_band_powers(grey).sqrt(), (roughness[:, below] + roughness[:, 1:][:, below]) / 2]
     for steps in _steps(grey):
         seams = steps[:, :, JPEG_BLOCK - 1 :: JPEG_BLOCK] if steps.shape[2] >= JPEG_BLOCK else steps
-        found += [steps.mean((1, 2))[:, None], seams.mean((1, 2))[:, None]]
-    return (torch.cat(found, dim=1) + FLOOR).log().double()
+        statistics += [steps.mean((1, 2))[:, None], seams.mean((1, 2))[:, None]]
+    return (torch.cat(statistics, dim=1) + FLOOR).log().double()
 
 
 def is_blank(images: Tensor) -> Tensor:

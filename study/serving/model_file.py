@@ -26,6 +26,8 @@ _KEY = "uq-study"
 
 
 class ModelDescription(BaseModel):
+    """All that a model file holds besides its tensors."""
+
     variant: str
     task: str
     names: list[str]  # of the targets or classes

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from analysis.predictions import Floats
-from search_spaces.geometry import Geometry
+from search_spaces.geometry import WHITE, Geometry
 from study.serving.image_statistics import exposure, layout, texture
 from trainables.distances import squared_distances
 from trainables.models.weights import under
@@ -19,7 +19,7 @@ MOST_DIRECTIONS = 1024
 MOST_CLUSTERS, FEWEST_IN_CLUSTER = 100, 5
 LAYOUT = 1  # the place of that aspect
 RIDGE = 1e-4  # of the mean variance, added in every direction
-COLOURFUL = 10  # the mean gap between a pixel's channels, of 255; a tinted scan has less
+COLOURFUL = 10 / 255  # the mean gap between a pixel's channels, as a share of white; a tinted scan has less
 
 
 def aspects(geometry: Geometry, examples: Tensor, features: Tensor) -> list[Tensor]:
@@ -81,8 +81,8 @@ def _cluster_means(rows: Floats) -> Floats:
     count = min(MOST_CLUSTERS, len(np.unique(rows, axis=0)) // (3 * FEWEST_IN_CLUSTER))
     if count < 2:
         return rows[:0]
-    found = KMeans(count, n_init=1, random_state=0).fit(rows)
-    return found.cluster_centers_[np.bincount(found.labels_, minlength=count) >= FEWEST_IN_CLUSTER]
+    clustering = KMeans(count, n_init=1, random_state=0).fit(rows)
+    return clustering.cluster_centers_[np.bincount(clustering.labels_, minlength=count) >= FEWEST_IN_CLUSTER]
 
 
 class OodDetector(nn.Module):
@@ -117,9 +117,9 @@ class OodDetector(nn.Module):
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
-        stored, measures = under(PREFIX, tensors), list[_Mahalanobis]()
-        while own := under(f"{len(measures)}/", stored):
-            measures.append(_Mahalanobis(**own))
+        stored = under(PREFIX, tensors)
+        count = sum(name.endswith("/centre") for name in stored)
+        measures = [_Mahalanobis(**under(f"{place}/", stored)) for place in range(count)]
         return cls(measures, stored["scales"])
 
     def tensors(self) -> dict[str, Tensor]:
@@ -140,4 +140,4 @@ def _both_distances(measures: Iterable[nn.Module], seen: Sequence[Tensor]) -> Te
 
 
 def is_colourful(pixels: NDArray[Any]) -> bool:
-    return bool(np.ptp(pixels, axis=0).mean() > COLOURFUL)
+    return bool(np.ptp(pixels, axis=0).mean() > COLOURFUL * WHITE)

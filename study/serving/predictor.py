@@ -42,23 +42,23 @@ class Predictor:
     """What `study.load_predictor` returns. `card` is its model card, in Markdown."""
 
     def __init__(self, path: str | os.PathLike[str], device: str = "auto") -> None:
-        tensors, about = model_file.read(path)
-        self.card, self._about = about.card, about
-        for warning in about.warnings:
+        tensors, description = model_file.read(path)
+        self.card, self._description = description.card, description
+        for warning in description.warnings:
             warnings.warn(f"the study warned of this model: {warning}", ModelWarning, stacklevel=3)
-        mixture = FoldMixture.load(about.folds, tensors, choose_device(device))
+        mixture = FoldMixture.load(description.folds, tensors, choose_device(device))
         self_check.require_same_answer(mixture, tensors, path)
-        self._model = ServedModel(mixture, OodDetector.from_tensors(tensors), about)
+        self._model = ServedModel(mixture, OodDetector.from_tensors(tensors), description)
         self._lock = threading.Lock()  # the model is for one thread at a time
         self._geometry = self._model.geometry
-        self._task = analysis.tasks.TASKS[about.task](about.names)
-        self._reader = ExampleReader(about, self._geometry)
+        self._task = analysis.tasks.TASKS[description.task](description.names)
+        self._reader = ExampleReader(description, self._geometry)
         self._sources = Sources(
-            about.inputs,
-            about.image_column,
-            about.match_case,
-            about.case_column,
-            about.scale_column,
+            description.inputs,
+            description.image_column,
+            description.match_case,
+            description.case_column,
+            description.scale_column,
             self._geometry.is_volume,
         )
 
@@ -87,7 +87,7 @@ class Predictor:
         for given in inputs:
             sources += given if isinstance(given, list | tuple) else [given]
         columns, items = self._sources.items(sources, images)
-        watch = DriftWatch(self._about.drift, self._about.group_column, columns)
+        watch = DriftWatch(self._description.drift, self._description.group_column, columns)
         row_numbers = itertools.count()
         with ThreadPoolExecutor(cores()) as pool:
             while batch := list(itertools.islice(items, prediction_rows(self._geometry.shape))):
@@ -97,7 +97,8 @@ class Predictor:
                 if folder:
                     answers["explanation"] = [self._explain(example, next(row_numbers), folder) for example in examples]
                 yield answers.join(self._given_cells(list(answers), batch, columns))
-        if alarm := watch.alarm():
+        alarm = watch.alarm()
+        if alarm:
             warnings.warn(alarm, DriftWarning, stacklevel=3)
 
     def module(self) -> ServedModel:
@@ -106,7 +107,7 @@ class Predictor:
             return self._model.portable()
 
     def _answers(self, batch: Sequence[Example], watch: DriftWatch | None = None) -> pd.DataFrame:
-        rules = self._about.rules
+        rules = self._description.rules
         readable = [row for row, example in enumerate(batch) if not example.problem]
         # A stand-in row gives the columns their names and types when the batch has no readable image.
         pixels, inputs, sizes = self._reader.arguments([batch[row] for row in readable] or [self._reader.stand_in()])
@@ -134,31 +135,35 @@ class Predictor:
             return ""
         pixels, inputs, _ = self._reader.arguments([example])
         with self._lock:
-            maps = saliency(self._model.mixture, pixels[0], inputs, self._about.rules.confidence_function)
+            maps = saliency(self._model.mixture, pixels[0], inputs, self._description.rules.confidence_function)
         return folder.write(row, example.item.name, to_png(pixels[0], maps))
 
     def _given_cells(
         self, answer_columns: Sequence[str], batch: Sequence[Item], columns: Sequence[str]
     ) -> pd.DataFrame:
         """The input table's columns, which follow the answers. Its targets come again as y, for `study evaluate`."""
-        about = self._about
+        description = self._description
         taken = set(map(cells.column_key, (*answer_columns, *PREDICTED)))
         sources = {}  # the input column of each column that is written
         for name in columns:
             clashes = cells.column_key(name) in taken or name.lower().startswith("p_")
             sources[f"input_{name}" if clashes else name] = name
-        targets = about.target_columns or ([] if self._task.classes else about.names)
+        targets = description.target_columns or ([] if self._task.classes else description.names)
         by_key = {cells.column_key(name): name for name in columns}
         for target in targets:
             truth = "y" if len(targets) == 1 else f"{target}_y"
             if cells.column_key(target) in by_key and cells.column_key(truth) not in by_key:
                 sources[truth] = by_key[cells.column_key(target)]
         given = {name: [item.cells.get(source) for item in batch] for name, source in sources.items()}
-        if about.renamed and "y" in given:
-            renamed = {cells.name_key(code): name for code, name in about.renamed.items()}
+        if description.renamed and "y" in given:
+            renamed = {cells.name_key(code): name for code, name in description.renamed.items()}
             given["y"] = [renamed.get(cells.name_key(str(cell)), cell) for cell in given["y"]]
         table = Table.of({name: [item.cells.get(name, "?") for item in batch] for name in columns}, "the table")
-        truths = TASKS[about.task].reading(about.separator, about.unknown).truths(table, targets, about.names)
+        truths = (
+            TASKS[description.task]
+            .reading(description.separator, description.unknown)
+            .truths(table, targets, description.names)
+        )
         if truths:
             given.pop("y", None)
         return pd.DataFrame(given | truths)

@@ -141,7 +141,10 @@ class Rules(BaseModel):
             BLANK: outcome.blank,
             FAR_INPUT: self._has_far_input(outcome),
         }
-        return torch.stack([where.long() * REASONS.index(reason) for reason, where in holds.items()]).amax(0)
+        reasons = torch.zeros_like(outcome.blank, dtype=torch.long)
+        for reason, applies in holds.items():
+            reasons = reasons.masked_fill(applies, REASONS.index(reason))
+        return reasons
 
     def in_words(self, reasons: Tensor, outcome: Outcome) -> list[str]:
         """The texts of `reasons`. That of a far input names it."""

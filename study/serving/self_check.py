@@ -22,11 +22,11 @@ def _results(prediction: Prediction) -> dict[str, NDArray[Any]]:
     return {name: values for name, values in vars(prediction).items() if not name.startswith(_SIDE_RESULTS)}
 
 
-def _agree(found: Mapping[str, NDArray[Any]], expected: Mapping[str, NDArray[Any]]) -> bool:
+def _agree(computed: Mapping[str, NDArray[Any]], expected: Mapping[str, NDArray[Any]]) -> bool:
     # A mean is judged by the doubt in it too, as it may be near 0.
     slack = {"mean": float(np.linalg.norm(expected.get("std", 0))), "log_probabilities": 1.0, "log_odds": 1.0}
     return all(
-        np.linalg.norm(found[name] - values) <= TOLERANCE * (np.linalg.norm(values) + slack.get(name, 0))
+        np.linalg.norm(computed[name] - values) <= TOLERANCE * (np.linalg.norm(values) + slack.get(name, 0))
         for name, values in expected.items()
     )
 

@@ -22,14 +22,17 @@ class Placement(NamedTuple):
 
 
 class ServedModel(nn.Module):
-    """docs/onnx.md describes the arguments and the outputs of `forward`."""
+    """The folds' mixture, the OOD detector and the rules as one module.
+
+    docs/onnx.md describes the arguments and the outputs of `forward`.
+    """
 
     frame_size: Tensor
 
-    def __init__(self, mixture: FoldMixture, detector: OodDetector, about: ModelDescription) -> None:
+    def __init__(self, mixture: FoldMixture, detector: OodDetector, description: ModelDescription) -> None:
         super().__init__()
-        self.mixture, self.detector, self.about = mixture, detector, about
-        self.config, self.geometry, self.names = mixture.config, mixture.config.geometry, list(about.names)
+        self.mixture, self.detector, self.description = mixture, detector, description
+        self.config, self.geometry, self.names = mixture.config, mixture.config.geometry, list(description.names)
         self.input_width = self.config.inputs + self.geometry.size_columns
         self.needs_sizes = mixture.task.targets_move or self.geometry.scaled
         self.register_buffer("frame_size", torch.tensor([self.geometry.width, self.geometry.height]).double())
@@ -41,11 +44,11 @@ class ServedModel(nn.Module):
 
     def portable(self) -> "ServedModel":
         """A copy on the CPU, without the operations that ONNX lacks."""
-        return ServedModel(self.mixture.portable(), copy.deepcopy(self.detector), self.about)
+        return ServedModel(self.mixture.portable(), copy.deepcopy(self.detector), self.description)
 
     def answer(self, examples: Tensor, inputs: TensorInputs, sizes: Tensor) -> tuple[dict[str, Tensor], Outcome]:
         """The outputs for examples as a study stores them. `sizes` is (rows, 2): each file's own width and height."""
-        rules = self.about.rules
+        rules = self.description.rules
         outcome = Outcome.of(self.mixture, self.detector, examples, inputs)
         estimate = outcome.estimate
         if self.mixture.task.targets_move:  # from shares of the frame to the file's pixels
@@ -76,7 +79,7 @@ class ServedModel(nn.Module):
     def _placement(self, sizes: Tensor) -> Placement:
         sizes = sizes.double()
         inner = self.frame_size.expand_as(sizes)
-        if self.about.decoding.resize == "pad":
+        if self.description.decoding.resize == "pad":
             inner = (sizes * (self.frame_size / sizes).amin(1, keepdim=True)).round().clamp(min=1)
         return Placement(inner / sizes / self.frame_size, ((self.frame_size - inner) / 2).floor() / self.frame_size)
 

@@ -25,14 +25,17 @@ from study.data.tables import inputs
 from study.data.tables.inputs import InputColumn
 from study.data.tables.reading import TABLE_SUFFIXES, read_table
 from study.data.tables.selection import Selection
-from study.data.tables.table import Table, Texts
+from study.data.tables.table import Table, Texts, to_text
 
 _IMAGE_COLUMNS = ("image", "file", "filename", "path", "id")
 
 
 @dataclass(frozen=True)
 class Item:
-    """`content` is a file or an array. It is None if `problem` says why there is nothing to predict."""
+    """One input to predict, before it is decoded.
+
+    `content` is a file or an array. It is None if `problem` says why there is nothing to predict.
+    """
 
     name: str
     content: ImageFile | NDArray[Any] | None
@@ -64,6 +67,8 @@ class _RowByRow(Selection):
 
 @dataclass(frozen=True)
 class Sources:
+    """Lists the items in a user's files, folders, tables and arrays, for a model that takes these columns."""
+
     columns: Sequence[InputColumn]
     image_column: str | None
     match_case: bool
@@ -154,7 +159,9 @@ def _as_cases(items: Iterable[Item], names: Texts) -> Iterator[Item]:
             problem = f"too many images: the limit is {MAX_VIEWS}"
         elif not problem and any(not np.array_equal(view.inputs, views[0].inputs) for view in views):
             problem = "its rows disagree on an input"
-        shared = {key: cell for key, cell in views[0].cells.items() if all(view.cells[key] == cell for view in views)}
+        shared = {
+            key: cell for key, cell in views[0].cells.items() if len({to_text(view.cells[key]) for view in views}) == 1
+        }
         yield Item(name, None, views[0].inputs, problem, shared, views=() if problem else views)
 
 
@@ -175,11 +182,15 @@ def _plain(source: Any, volumes: bool) -> Iterator[Item]:
         yield from (Item(str(row), pixels, nothing) for row, pixels in enumerate(channels_first(source, "images")))
         return
     path = Path(source)
-    if not (path.is_dir() or any(each.suffix.lower() == ".zip" for each in (path, *path.parents) if each.is_file())):
+    if not (
+        path.is_dir()
+        or any(candidate.suffix.lower() == ".zip" for candidate in (path, *path.parents) if candidate.is_file())
+    ):
         yield Item(name_as_text(str(source)), ImageFile(path.name, str(path)), nothing)
         return
     contents = Contents([path])
-    if not (files := contents.images(volumes)):
+    files = contents.images(volumes)
+    if not files:
         raise InputError(f"{source}: there are no images in it.")
     for note in contents.notes:
         warnings.warn(f"{name_as_text(str(source))}: {note}", LeftOutWarning, stacklevel=2)

@@ -50,17 +50,17 @@ def frozen_backbone() -> str:
     return DINO if importlib.util.find_spec("transformers") else "resnet18"
 
 
-def batch_size(found: Guess) -> int:
+def batch_size(guessed: Guess) -> int:
     """In rows. A row may be a case of many images, of which a batch holds at most 128."""
-    if found.rows < 2000:
+    if guessed.rows < 2000:
         usual = 32
-    elif found.rows * found.images_in_case < 50_000:
+    elif guessed.rows * guessed.images_in_case < 50_000:
         usual = 64
     else:
         usual = 128
-    fitting = 2 ** int(math.log2(128 / found.images_in_case))
+    fitting = 2 ** int(math.log2(128 / guessed.images_in_case))
     return min(usual, max(fitting, 4))
 
 
-def is_crossed(found: Guess, study: Study) -> bool:
-    return found.rows < CROSSED_BELOW and not found.fixes_split and study.folds > 1
+def is_crossed(guessed: Guess, study: Study) -> bool:
+    return guessed.rows < CROSSED_BELOW and not guessed.fixes_split and study.folds > 1

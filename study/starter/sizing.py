@@ -36,47 +36,47 @@ CROSSED_TRIALS = 4  # the few validation rows of a small data set cannot tell mo
 DINO_IN_TIMM = "vit_small_patch14_dinov2"  # the same network, which is built without a download
 
 
-def choose(found: Guess, minutes: float) -> tuple[Study, float]:
+def choose(guessed: Guess, minutes: float) -> tuple[Study, float]:
     """The last study of the ladder that fits, or else the first, and its seconds."""
     studies = [
-        replace(study, trials=min(study.trials, CROSSED_TRIALS)) if is_crossed(found, study) else study
-        for study in (VECTORS if found.features else LADDER)
+        replace(study, trials=min(study.trials, CROSSED_TRIALS)) if is_crossed(guessed, study) else study
+        for study in (VECTORS if guessed.features else LADDER)
     ]
     timings: Timings = {}
 
     @functools.cache
     def seconds(study: Study) -> float:
-        return forecast(_rehearsal(found, study), timings).seconds
+        return forecast(_rehearsal(guessed, study), timings).seconds
 
     fitting = bisect.bisect_right(studies, 60 * minutes, key=seconds)
     chosen = studies[max(fitting - 1, 0)]
     return chosen, seconds(chosen)
 
 
-def _rehearsal(found: Guess, study: Study) -> Plan:
+def _rehearsal(guessed: Guess, study: Study) -> Plan:
     """The plan of the spec that would be written, on made-up data of the same size, and with no weights."""
-    text = spec_text(found, study, None, Path.cwd()).replace(DINO, DINO_IN_TIMM)
+    text = spec_text(guessed, study, None, Path.cwd()).replace(DINO, DINO_IN_TIMM)
     spec, known = load_spec(yaml_reader.read(text, "spec")), catalogue()
-    variants, prepared = enumerate_variants(spec, known), _made_up_data(found, study, spec)
+    variants, prepared = enumerate_variants(spec, known), _made_up_data(guessed, study, spec)
     networks = {(variant.backbone, variant.transfer) for variant in variants.kept}
     backbones = {network: sized_backbone(*network, prepared.data.geometry) for network in networks}
     labels = short_labels([variant.id for variant in variants.kept])
     return Plan(spec, known, variants, prepared, [], backbones, time.monotonic(), labels)
 
 
-def _geometry(found: Guess, study: Study) -> Geometry:
-    if found.features:
-        return Geometry("vector", found.features)
-    side, tiles = min(study.size, found.side), round(found.images_in_case)
-    return Geometry("views" if tiles > 1 else "image", found.channels, side, side, tiles)
+def _geometry(guessed: Guess, study: Study) -> Geometry:
+    if guessed.features:
+        return Geometry("vector", guessed.features)
+    side, tiles = min(study.size, guessed.side), round(guessed.images_in_case)
+    return Geometry("views" if tiles > 1 else "image", guessed.channels, side, side, tiles)
 
 
-def _made_up_data(found: Guess, study: Study, spec: Spec) -> Prepared:
-    geometry, rng = _geometry(found, study), np.random.default_rng(0)
-    rows = max(found.rows, 10 * spec.protocol.folds)  # enough to be split
+def _made_up_data(guessed: Guess, study: Study, spec: Spec) -> Prepared:
+    geometry, rng = _geometry(guessed, study), np.random.default_rng(0)
+    rows = max(guessed.rows, 10 * spec.protocol.folds)  # enough to be split
     targets: NDArray[Any]
     if TASKS[spec.data.task].has_classes:
-        width = max(len(found.classes), 2)
+        width = max(len(guessed.classes), 2)
         targets = np.arange(rows) % width
     else:
         width = len(spec.data.target) or 1

@@ -18,28 +18,27 @@ ASIDE = re.compile(
 )
 
 
-def settle_target(table: Table, rest: list[str], found: Guess, given: Given) -> None:
+def _flag_columns(table: Table, names: list[str], task: str) -> list[str]:
+    """The columns that could each be one of the task's several targets, as a finding's column of 0 and 1 is."""
+    return [
+        name
+        for name in names
+        if TASKS[task].as_written(table, [name, name], True) is not None and not ASIDE.match(cells.column_key(name))
+    ]
+
+
+def settle_target(table: Table, rest: list[str], guessed: Guess, given: Given) -> None:
     tasks = {given.task: TASKS[given.task]} if given.task else TASKS
     # The tasks whose columns are known by their names.
-    named = {name: each for name, task in tasks.items() if (each := task.columns_by_name(table))}
+    named = {name: task.columns_by_name(table) for name, task in tasks.items() if task.columns_by_name(table)}
+    flags = _flag_columns(table, rest, given.task) if given.task and not given.target else []
     if given.target:
-        found.settle("target", [table.find(name) for name in given.target], "as given")
+        guessed.settle("target", [table.find(name) for name in given.target], "as given")
     elif named:
         name, columns = next(iter(named.items()))
-        found.settle("target", columns, f"named as the columns of a {name} are")
-    elif (
-        given.task
-        and len(
-            flags := [
-                name
-                for name in rest
-                if TASKS[given.task].as_written(table, [name, name], True) is not None
-                and not ASIDE.match(cells.column_key(name))
-            ]
-        )
-        > 1
-    ):
-        found.settle("target", [name for name in flags if not NO_FINDING.fullmatch(name)], "the columns of 0 and 1")
+        guessed.settle("target", columns, f"named as the columns of a {name} are")
+    elif len(flags) > 1:
+        guessed.settle("target", [name for name in flags if not NO_FINDING.fullmatch(name)], "the columns of 0 and 1")
     else:
         for task in tasks.values():
             task.refuse_unnamed(table, asked=given.task is not None)
@@ -48,28 +47,33 @@ def settle_target(table: Table, rest: list[str], found: Guess, given: Given) -> 
         if not likely:
             raise InputError(f"{table.name}: no column is left that varies, so there is nothing to predict.")
         if len(likely) > 1:
-            found.settle("target", [ask("Which column is to be predicted?", rest, "--target")], "as answered")
+            guessed.settle("target", [ask("Which column is to be predicted?", rest, "--target")], "as answered")
         else:
-            found.settle("target", likely, "the one column that looks like a label")
-    targets = found.data["target"]
+            guessed.settle("target", likely, "the one column that looks like a label")
+    targets = guessed.data["target"]
     for name, task in tasks.items():
-        if (keys := task.as_written(table, targets, asked=given.task is not None)) is not None:
+        keys = task.as_written(table, targets, asked=given.task is not None)
+        if keys is not None:
             for key, value in keys.items():
-                found.settle(key, value, "as the cells suggest; check it")
-            return found.settle("task", name, "as given" if given.task else "an image may have several of these labels")
+                guessed.settle(key, value, "as the cells suggest; check it")
+            return guessed.settle(
+                "task", name, "as given" if given.task else "an image may have several of these labels"
+            )
     if given.task:
         TASKS[given.task].check_columns(targets)
-        return found.settle("task", given.task, "as given")
+        return guessed.settle("task", given.task, "as given")
     if len(targets) > 1:
         task_name = next((name for name, columns in named.items() if columns == targets), "regression")
-        return found.settle("task", task_name, f"{len(targets)} target columns")
+        return guessed.settle("task", task_name, f"{len(targets)} target columns")
     numbers, filled = table.numbers(targets[0]), ~table.blanks(targets[0])
     known, distinct = numbers[np.isfinite(numbers)], len(set(table.names(targets[0])[filled]))
     if 2 * len(known) <= filled.sum() or distinct == 2:
-        return found.settle("task", "classification", f"{distinct} classes")
+        return guessed.settle("task", "classification", f"{distinct} classes")
     if distinct > MOST_CLASSES or (known % 1).any() or np.ptp(known) > 2 * distinct:
-        return found.settle("task", "regression", f"{distinct:,} different numbers, {known.min():g} to {known.max():g}")
+        return guessed.settle(
+            "task", "regression", f"{distinct:,} different numbers, {known.min():g} to {known.max():g}"
+        )
     if re.search("label|class|categor|digit|type", targets[0].casefold()):
-        return found.settle("task", "classification", f"{distinct} numbered classes")
+        return guessed.settle("task", "classification", f"{distinct} numbered classes")
     question = f"'{targets[0]}' holds {distinct} whole numbers. Are they classes or measurements?"
-    return found.settle("task", ask(question, ["classification", "regression"], "--task"), "as answered")
+    return guessed.settle("task", ask(question, ["classification", "regression"], "--task"), "as answered")

@@ -41,7 +41,7 @@ def _written(value: Any, folder: Path) -> str:
     if isinstance(value, int):
         return str(value)
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_written(each, folder)}" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {_written(entry, folder)}" for key, entry in value.items()) + "}"
     if isinstance(value, list):
         return _written(value[0], folder) if len(value) == 1 else f"[{', '.join(_written(v, folder) for v in value)}]"
     if isinstance(value, Path):
@@ -55,30 +55,30 @@ def _noted(text: str, comment: str) -> str:
     return f"{text:<44} # {' '.join(comment.split())}" if comment else text
 
 
-def spec_text(found: Guess, study: Study, minutes: float | None, folder: Path) -> str:
+def spec_text(guessed: Guess, study: Study, minutes: float | None, folder: Path) -> str:
     """`minutes` is a limit that the user asked for."""
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"yaml": partial(_written, folder=folder), "noted": _noted}
-    data = {key: found.data[key] for key in _ORDER if key in found.data}
+    data = {key: guessed.data[key] for key in _ORDER if key in guessed.data}
     template = environment.from_string(TEMPLATE.read_text("utf-8"))
-    coded = found.classes if all(map(str.isdigit, found.classes)) and len(found.classes) <= MOST_CLASSES else []
+    coded = guessed.classes if all(map(str.isdigit, guessed.classes)) and len(guessed.classes) <= MOST_CLASSES else []
 
     return template.render(
-        name=found.name,
-        classes=found.classes,
+        name=guessed.name,
+        classes=guessed.classes,
         coded=coded,
-        crossed=is_crossed(found, study),
+        crossed=is_crossed(guessed, study),
         study=study,
         minutes=minutes,
-        side=found.side,
-        inputs=found.possible_inputs,
-        scale=found.possible_scale,
+        side=guessed.side,
+        inputs=guessed.possible_inputs,
+        scale=guessed.possible_scale,
         frozen=frozen_backbone(),
-        batch=batch_size(found),
+        batch=batch_size(guessed),
         outputs=search_spaces.tasks.TASKS[data["task"]].outputs,
-        fixes_split=found.fixes_split,
-        rows=found.rows,
+        fixes_split=guessed.fixes_split,
+        rows=guessed.rows,
         data=data,
-        why=found.why,
+        why=guessed.why,
         task=TASKS[data["task"]],
     )

@@ -31,12 +31,14 @@ Stamp = tuple[int, int]
 
 
 def _stamps(folder: Path, *parts: str) -> dict[str, Stamp]:
-    found = {}
+    listed = {}
     for path in (path for part in parts for path in _files_under(folder / part)):
         with suppress(FileNotFoundError):
-            if MIRRORED.fullmatch(name := path.relative_to(folder).as_posix()):
-                found[name] = (about := path.stat()).st_size, about.st_mtime_ns
-    return found
+            name = path.relative_to(folder).as_posix()
+            if MIRRORED.fullmatch(name):
+                status = path.stat()
+                listed[name] = status.st_size, status.st_mtime_ns
+    return listed
 
 
 def _files_under(path: Path) -> list[Path]:
@@ -48,7 +50,8 @@ class Mirror:
         self.remote, self.folder = Remote(url), folder
         self.ledger, self.writer, self._beaten = MirrorLedger(), "", 0.0
         self._gone: set[str] = set()
-        if there := self.remote.folder:
+        there = self.remote.folder
+        if there:
             there, here = there.resolve(), folder.path.resolve()
             if there.is_relative_to(here) or here.is_relative_to(there):
                 raise InputError(f"--mirror {url}: it overlaps the run folder. Choose a place on another disk.")
@@ -79,15 +82,16 @@ class Mirror:
             with self.folder.held():
                 ledger.sent = _stamps(Path(scratch), ".")
                 write_record(self.folder.path / LEDGER, ledger)
-                for each in sorted(Path(scratch).iterdir(), key=lambda path: path.name == "run.json"):
-                    each.rename(self.folder.path / each.name)
+                for entry in sorted(Path(scratch).iterdir(), key=lambda path: path.name == "run.json"):
+                    entry.rename(self.folder.path / entry.name)
 
     def _outwait(self, claim: MirrorClaim, say: Callable[[str], None]) -> None:
         """A writer that died could not say so. Two machines' clocks may differ, so this watches for a change."""
         say(f"Waiting {MISSED_BEATS * BEAT_SECONDS:.0f} s, to be sure that nothing still writes the mirror")
         for _ in range(MISSED_BEATS):
             time.sleep(BEAT_SECONDS)
-            if (now := self.remote.claim()) != claim and now and now.running:
+            now = self.remote.claim()
+            if now != claim and now and now.running:
                 raise self._refusal("another `study run` is writing it. Two studies cannot share one mirror.")
 
     def attach(self) -> None:
@@ -135,9 +139,11 @@ class Mirror:
         stamps: dict[str, Stamp] = {}
         records: list[dict[str, bytes]] = []
         for part in ("progress.json", "trials", "run.json"):
-            stamps |= (own := _stamps(path, part))
+            own = _stamps(path, part)
+            stamps |= own
             records.append({name: (path / name).read_bytes() for name in own if own[name] != sent.get(name)})
-        stamps |= (others := _stamps(path, "data", "in-memory-data", "stages", "sets"))
+        others = _stamps(path, "data", "in-memory-data", "stages", "sets")
+        stamps |= others
         changed = [name for name in others if others[name] != sent.get(name)]
         if "run.json" not in stamps:
             return

@@ -173,7 +173,9 @@ class RunReader:
             f"Fold 0 has {len(training):,} for training and "
             f"{len(validation):,} for validation; the test set has {len(self.test_rows):,}.",
             "Fingerprint": ", ".join(f"{key} {manifest.fingerprint[key][:8]}" for key in IDENTIFYING),
-            "Packages": "\n".join(", ".join(map(" ".join, each.items())) for each in manifest.environments),
+            "Packages": "\n".join(
+                ", ".join(map(" ".join, environment.items())) for environment in manifest.environments
+            ),
             "Command": "study run spec.yaml --data FOLDER",
             "Spec": yaml.safe_dump(
                 shareable_spec(self.spec), sort_keys=False, default_flow_style=None, allow_unicode=True

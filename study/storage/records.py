@@ -20,6 +20,7 @@ from trainables.configs import StageKind, StageParams
 from trainables.messages import StageResult
 
 # A variant that was `stopped` has fewer trials and folds than the others, and takes no part in the verdict.
+# A stopped variant has ended with fewer folds than the others, and takes no part in the verdict.
 VariantState = Literal["waiting", "searching", "fitting", "done", "stopped", "failed"]
 
 
@@ -161,13 +162,12 @@ class Progress(BaseModel):
         return state
 
     def totals(self, spec: Spec) -> str:
-        variants = self.variants
+        trials = sum(variant.ended_trials for variant in self.variants)
+        budget = sum(variant.budget for variant in self.variants)
+        folds = sum(len(variant.folds) for variant in self.variants)
+        folds_due = sum(variant.folds_due(spec) for variant in self.variants)
         left = f" so far, about {duration(self.seconds_left)} left" if self.seconds_left else ""
-        return (
-            f"{sum(each.ended_trials for each in variants)}/{sum(each.budget for each in variants)} trials, "
-            f"{sum(len(each.folds) for each in variants)}/{sum(each.folds_due(spec) for each in variants)} folds, "
-            f"{duration(self.seconds)}{left}"
-        )
+        return f"{trials}/{budget} trials, {folds}/{folds_due} folds, {duration(self.seconds)}{left}"
 
     def status(self, running: bool, spec: Spec) -> Status:
         state, now = self.state(running), self if running else self.at_rest()

@@ -53,8 +53,8 @@ class Remote:
 
     def sizes(self) -> dict[str, int]:
         with self._reaching():
-            found = self.fs.find(self.root, detail=True)
-        files = {path[len(self.root) + 1 :]: about["size"] for path, about in found.items() if about["type"] == "file"}
+            listed = self.fs.find(self.root, detail=True)
+        files = {path[len(self.root) + 1 :]: about["size"] for path, about in listed.items() if about["type"] == "file"}
         return {name: size for name, size in files.items() if not name.endswith(("/", ".part"))}
 
     def read(self, name: str) -> bytes | None:
@@ -66,7 +66,8 @@ class Remote:
 
     def claim(self) -> MirrorClaim | None:
         try:
-            claim = (stored := self.read(CLAIM)) and MirrorClaim.model_validate_json(stored)
+            stored = self.read(CLAIM)
+            claim = stored and MirrorClaim.model_validate_json(stored)
         except ValueError:
             raise InputError(f"{self.shown}: its {CLAIM} is not that of a mirror. Choose another place.") from None
         if claim and claim.format > MirrorClaim.model_fields["format"].default:
@@ -82,7 +83,8 @@ class Remote:
             if self.folder:
                 make_private(self.folder)
             self.fs.makedirs(target.rpartition("/")[0], exist_ok=True)
-            put(partial := f"{target}.{secrets.token_hex(4)}.part", content)
+            partial = f"{target}.{secrets.token_hex(4)}.part"
+            put(partial, content)
             self.fs.mv(partial, target)
 
     def remove(self, name: str) -> None:

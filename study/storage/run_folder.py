@@ -56,7 +56,7 @@ class RunFolder:
         """The manifest of the run to resume, or None for a new run. A folder of other things is refused."""
         if (self.path / "run.json").exists():
             return self.manifest()
-        if self.path.is_file() or any(not each.name.startswith(".") for each in self.path.glob("*")):
+        if self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
             raise InputError(f"{self.path}: this exists and is not a run folder. Choose another --out.")
         return None
 
@@ -120,10 +120,12 @@ class RunFolder:
             lock.release()
 
     def mirror_claim(self) -> MirrorClaim | None:
-        return read_record(path, MirrorClaim) if (path := self.path / CLAIM).exists() else None
+        path = self.path / CLAIM
+        return read_record(path, MirrorClaim) if path.exists() else None
 
     def is_running(self) -> bool:
-        if (claim := self.mirror_claim()) and claim.running and time.time() - claim.time < SILENCE_SECONDS:
+        claim = self.mirror_claim()
+        if claim and claim.running and time.time() - claim.time < SILENCE_SECONDS:
             return True
         if not (self.path / ".lock").exists():  # a reader makes no file
             return False

@@ -81,7 +81,8 @@ class StageStore:
             write_atomically(self.snapshot(key, SEAL), f"{_checksum(self.snapshot(key))} {self._kept(key)}".encode())
 
     def _kept(self, key: str) -> int:
-        return path.stat().st_size if (path := self.snapshot(key, KEPT)).exists() else 0
+        path = self.snapshot(key, KEPT)
+        return path.stat().st_size if path.exists() else 0
 
     def has_whole(self, key: str, name: str) -> bool:
         """Whether a finished stage's record can be read, and that file of it is as it was written."""

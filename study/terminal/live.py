@@ -26,7 +26,7 @@ DECODING_SECONDS = 15
 _PLAIN: dict[str, Any] = {"auto_refresh": False, "transient": True, "redirect_stdout": False, "redirect_stderr": False}
 
 
-class Display(Listener):
+class LiveView(Listener):
     _spec: Spec
 
     def __init__(self) -> None:
@@ -85,7 +85,7 @@ class Display(Listener):
             self._live.update(progress_table(progress, self._spec, max(self.console.height - 12, 3)), refresh=True)
             return
         for variant in progress.variants:
-            if variant.state in ("done", "stopped", "failed") and variant.id not in self._ended:
+            if variant.state in ("done", "failed") and variant.id not in self._ended:
                 self._ended.add(variant.id)
                 self.console.print(self._ending(variant), soft_wrap=True)
         if self._quiet_for(PLAIN_SECONDS):

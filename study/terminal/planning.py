@@ -81,7 +81,7 @@ def _show_variants(plan: Plan, console: Console) -> None:
     for variant in plan.variants.kept:
         space = plan.space(variant)
         searched = [f"the plug-in's space {space.conditional}"] if space.conditional else []
-        searched += [f"{name} {_shown(each)}" for name, each in space.searched.items()]
+        searched += [f"{name} {_shown(distribution)}" for name, distribution in space.searched.items()]
         trials = min(plan.spec.protocol.trials, space.size)
         rows.append([plan.labels[variant.id], ", ".join(searched) or "nothing", str(trials)])
     console.print()

@@ -13,22 +13,23 @@ _URGENCY = {"failed": 0, "searching": 1, "fitting": 1, "waiting": 2, "done": 3, 
 
 
 def progress_table(progress: Progress, spec: Spec, most: int | None = None, stopped: bool = False) -> Group:
-    shown = {each.id for each in sorted(progress.variants, key=lambda each: _URGENCY[each.state])[:most]}
+    shown = {variant.id for variant in sorted(progress.variants, key=lambda variant: _URGENCY[variant.state])[:most]}
     rows = [
         [
-            each.label,
-            state_in_words(each.state, at_rest=stopped),
-            f"{each.ended_trials}/{each.budget}",
-            str(each.trials.get("pruned", "")),
-            str(each.trials.get("failed", "")),
-            f"{len(each.folds)}/{each.folds_due(spec)}",
-            f"{each.best.value:.4g}" if each.best else "",
+            variant.label,
+            state_in_words(variant.state, at_rest=stopped),
+            f"{variant.ended_trials}/{variant.budget}",
+            str(variant.trials.get("pruned", "")),
+            str(variant.trials.get("failed", "")),
+            f"{len(variant.folds)}/{variant.folds_due(spec)}",
+            f"{variant.best.value:.4g}" if variant.best else "",
         ]
-        for each in progress.variants
-        if each.id in shown
+        for variant in progress.variants
+        if variant.id in shown
     ]
     header = ["Variant", "State", "Trials", "Pruned", "Failed", "Folds", f"Best {spec.objective} of its search"]
-    lines = [f"and {hidden} more variants"] if (hidden := len(progress.variants) - len(shown)) else []
+    hidden = len(progress.variants) - len(shown)
+    lines = [f"and {hidden} more variants"] if hidden else []
     lines += [f"  {stage.share:4.0%}  {stage.label}" for stage in progress.running[:MOST_STAGES]]
     if len(progress.running) > MOST_STAGES:
         lines.append(f"        and {len(progress.running) - MOST_STAGES} more")

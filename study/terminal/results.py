@@ -53,9 +53,9 @@ def _show_scores(comparison: Comparison, console: Console) -> None:
     console.print()
     console.print(table(text.header, text.rows, text.left))
     meanings = [
-        f"{each.label} ({'lower' if each.sign > 0 else 'higher'} is better) is {each.meaning}."
-        for each in map(columns.__getitem__, names)
-        if each.meaning
+        f"{column.label} ({'lower' if column.sign > 0 else 'higher'} is better) is {column.meaning}."
+        for column in map(columns.__getitem__, names)
+        if column.meaning
     ]
     console.print(" ".join([text.caption, *meanings]), style="dim")
     points = comparison.winner and paper_tables.operating(comparison, comparison.winner, ("sensitivity", "specificity"))
@@ -63,7 +63,9 @@ def _show_scores(comparison: Comparison, console: Console) -> None:
         kept = [0, 1, 4, 5]
         console.print()
         console.print(
-            table([points.header[each] for each in kept], [[row[each] for each in kept] for row in points.rows], 1)
+            table(
+                [points.header[column] for column in kept], [[row[column] for column in kept] for row in points.rows], 1
+            )
         )
         console.print(points.caption, style="dim")
 

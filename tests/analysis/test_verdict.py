@@ -15,12 +15,12 @@ from tests.support.simulated import simulate, simulate_study
 
 
 @pytest.mark.parametrize(
-    ("variants", "folds", "fit_constants", "group_size"),
+    ("variants", "folds", "fit_noise", "group_size"),
     [(2, 2, 0.2, 1), (2, 5, 0.05, 1), (2, 3, 0.0, 4), (4, 3, 0.1, 1)],
 )
-def test_equal_methods_are_called_different_at_no_more_than_the_stated_rate(variants, folds, fit_constants, group_size):
+def test_equal_methods_are_called_different_at_no_more_than_the_stated_rate(variants, folds, fit_noise, group_size):
     rng, equal, draws = np.random.default_rng(0), dict.fromkeys("abcd"[:variants], 1.0), 300
-    verdicts = (Comparison(simulate(equal, rng, folds, 80, fit_constants, group_size)).verdict for _ in range(draws))
+    verdicts = (Comparison(simulate(equal, rng, folds, 80, fit_noise, group_size)).verdict for _ in range(draws))
     alarms = sum(len(verdict.ties) < variants - 1 for verdict in verdicts)
     assert alarms / draws <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / draws)
 
@@ -67,7 +67,7 @@ def test_validation_chooses_the_winner_even_if_test_disagrees():
 
 
 def test_the_searched_fold_counts_only_when_it_is_alone():
-    experiment = replace(simulate({"a": 1}, np.random.default_rng(0), fit_constants=0.5), searched_folds=[0])
+    experiment = replace(simulate({"a": 1}, np.random.default_rng(0), fit_noise=0.5), searched_folds=[0])
     scores = [experiment.task.metrics["crps"](each) for each in experiment.variants[0].scored("validation").values()]
     assert experiment.validation_score(experiment.variants[0]) == pytest.approx(np.mean(scores[1:]))
 

@@ -6,6 +6,7 @@ import torch
 from search_spaces.geometry import Geometry, Inputs
 from search_spaces.loading import load_spec
 from search_spaces.space import ensemble_space, fit_space, pretraining_settings
+from tests.support import samples
 from tests.support.samples import squares
 from trainables.catalogue import catalogue
 from trainables.configs import StageParams
@@ -46,7 +47,11 @@ class Bench:
             "geometry": Geometry("image", 1, 16, 16),
         }
         network |= {"inputs": 1, "rows": self.rows, "backbone": backbone, "transfer": transfer, "output": output}
-        return {"network": network | {"settings": values}, "objective": self.spec.objective, "seed": seed}
+        return {
+            "network": network | {"settings": values},
+            "objective": self.spec.objective,
+            "seed": seed + samples.SEED,
+        }
 
     def ensemble_params(self, parent, method, layers, **values):
         defaults = ensemble_space(self.spec, catalogue(), method).defaults
@@ -60,7 +65,7 @@ class Bench:
     def context(self, params, monitor=None, kind="fit", **files):
         out = self.folder / f"out{len(list(self.folder.iterdir()))}"
         out.mkdir()
-        job = Job(kind, StageParams.model_validate(params or self.params()), noise=params.get("noise", []))
+        job = Job(kind, StageParams.model_validate(params or self.params()), constants=params.get("constants", []))
         return Context(job, self.files | files, out, self.device, monitor or Monitor())
 
     def run(self, kind, params, monitor=None, **files):

@@ -32,5 +32,5 @@ class Fickle(Linear):
 @study.register("output", "slow")
 class Slow(Linear):
     def loss(self, latent, targets):
-        time.sleep(0.08)
+        time.sleep(float(os.environ.get("SLOW_STEP_SECONDS", 0.08)))
         return super().loss(latent, targets)

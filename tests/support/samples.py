@@ -14,6 +14,7 @@ from tests.support.volume_files import dicom_slice
 
 STUDY = str(Path(sys.executable).with_name("study"))
 CHECKOUT = Path(__file__).parents[2]
+SEED = 0  # of training, which `pytest --seed` changes
 TARGETS = {"regression": "age", "box": ["x1", "y1", "x2", "y2"], "classification": "kind"}
 EVERY_METHOD = [
     {"backbone": "mlp", "output": ["linear", "gaussian", "svgp", "ppgp", "sngp"]},
@@ -140,7 +141,7 @@ def small_spec(data, **blocks):
         "data": data,
         "variants": {"backbone": "mlp", "output": "linear"},
         "search": {"epochs": 4, "batch_size": 16},
-        "protocol": {"trials": 1, "folds": 1, "test_share": 0.25, "validation_share": 0.2},
+        "protocol": {"trials": 1, "folds": 1, "test_share": 0.25, "validation_share": 0.2, "seed": SEED},
     }
     return spec | {k: spec[k] | v if isinstance(v, dict) and k in spec else v for k, v in blocks.items()}
 

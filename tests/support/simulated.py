@@ -9,8 +9,8 @@ from analysis.predictions import GaussianPrediction
 from analysis.tasks import TASKS
 
 
-def simulate(errors, rng, folds=3, rows=120, fit_constants=0.05, group_size=1, validation_errors=None):
-    """`errors` maps each variant to the scale of its errors. Each fit's own scale varies by `fit_constants`."""
+def simulate(errors, rng, folds=3, rows=120, fit_noise=0.05, group_size=1, validation_errors=None):
+    """`errors` maps each variant to the scale of its errors. Each fit's own scale varies by `fit_noise`."""
     groups = np.arange(rows) // group_size
     cases = Cases(np.array([f"case-{row}" for row in range(rows)], object), groups, rng.normal(50, 10, (rows, 1)))
     hardness, labels, entries = np.exp(rng.normal(0, 0.4, (rows, 1)))[groups], short_labels(list(errors)), []
@@ -19,7 +19,7 @@ def simulate(errors, rng, folds=3, rows=120, fit_constants=0.05, group_size=1, v
     for variant in errors:
         own, parts = rng.normal(size=(rows, 1))[groups], {}
         for fold in range(folds):
-            luck = np.exp(rng.normal(0, fit_constants))
+            luck = np.exp(rng.normal(0, fit_noise))
 
             def part(scale, noise, cases=cases, luck=luck):
                 error = scale * luck * hardness * (noise + 0.3 * rng.normal(size=(rows, 1)))

@@ -29,7 +29,7 @@ def assert_same(first, second):
 
 def check_model(bench, model):
     validation, test = (bench.context({}).split(name) for name in ("validation", "test"))
-    model.calibrate(validation)
+    model.fit_constants(validation)
     prediction = model.predict(test)
     assert bench.has_learned(prediction, "test")
     if bench.task == "classification":
@@ -51,7 +51,7 @@ def check_model(bench, model):
 def test_output(tmp_path, output, task):
     bench = Bench(tmp_path, task)
     params = bench.params(
-        output, "small_cnn", lr=3e-3, **{"passes": 8, "dropout_rate": 0.05} if output == "mc_dropout" else {}
+        output, "small_cnn", lr=3e-3, epochs=7, **{"passes": 8, "dropout_rate": 0.05} if output == "mc_dropout" else {}
     )
     torch.manual_seed(0)
     learner = start_fit(bench.context(params))
@@ -71,7 +71,8 @@ def parents(tmp_path_factory):
         if task not in trained:
             bench = Bench(tmp_path_factory.mktemp(task), task)
             fits = [bench.run("fit", bench.params(hidden=[16], seed=seed)) for seed in (0, 1)]
-            trained[task] = bench, bench.params(hidden=[16]) | {"noise": fits[0][0]["noise"]}, [out for _, out in fits]
+            params = bench.params(hidden=[16]) | {"constants": fits[0][0]["constants"]}
+            trained[task] = bench, params, [out for _, out in fits]
         return trained[task]
 
     return parent

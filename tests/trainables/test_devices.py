@@ -109,7 +109,7 @@ def test_each_output_learns_on_a_card_and_predicts_alike_on_the_cpu(tmp_path, ou
     assert not any("no gain" in warning for warning in record["warnings"])
     stored = []
     for bench.device in (torch.device("cuda"), torch.device("cpu")):
-        folder = bench.run("predict", params | {"noise": record["noise"]}, network=out / NETWORK)[1]
+        folder = bench.run("predict", params | {"constants": record["constants"]}, network=out / NETWORK)[1]
         stored.append(next(iter(np.load(folder / "predictions.npz").values())))
     np.testing.assert_allclose(*stored, rtol=1e-2, atol=1e-2)
 
@@ -120,6 +120,6 @@ def test_each_output_learns_on_a_card_and_predicts_alike_on_the_cpu(tmp_path, ou
 def test_each_ensemble_runs_on_a_card(tmp_path, name):
     bench = Bench(tmp_path, "classification", device="cuda")
     record, out = bench.run("fit", bench.params())
-    params = bench.ensemble_params(bench.params() | {"noise": []}, name, "1", samples=4, epochs=1)
+    params = bench.ensemble_params(bench.params() | {"constants": []}, name, "1", samples=4, epochs=1)
     features = bench.run("extract", params, network=out / NETWORK)[1] / "images.npy"
     assert bench.run("ensemble", params, network=out / NETWORK, images=features)[0]["value"] < record["value"] + 0.1

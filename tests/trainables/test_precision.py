@@ -42,7 +42,7 @@ def test_a_fit_learns_in_bfloat16_and_scores_in_float32(tmp_path, with_bfloat16,
     params = bench.params(output, "small_cnn", lr=3e-3)
     record, out = bench.run("fit", params, encoder=out / ENCODER)
     assert pretrained["precision"] == record["precision"] == "bfloat16"
-    context = bench.context(params | {"noise": record["noise"]}, network=out / NETWORK)
+    context = bench.context(params | {"constants": record["constants"]}, network=out / NETWORK)
     model = context.model()  # as export and prediction load it
     assert model.network.encoder.precision == torch.float32
     assert bench.has_learned(model.predict(context.split("test")), "test")

@@ -100,8 +100,8 @@ def test_stored_views_bring_their_boxes_along(tmp_path):
     bench = Bench(tmp_path, "box")
     params = bench.params(backbone="features", transfer="frozen") | {"augment": Augment(flip=True)}
     files = {
-        name: bench.run("extract", params | {"views": views})[1] / "images.npy"
-        for name, views in (("images", 0), ("views", 3))
+        name: bench.run("extract", params | {"copies": copies})[1] / "images.npy"
+        for name, copies in (("images", 0), ("copies", 3))
     }
     features, _, boxes = bench.context(params, **files).fold().augmented(np.arange(200), TASKS["box"](4))
     brightest = features.view(200, 16, 16).mean(1).topk(8).indices.min(1).values

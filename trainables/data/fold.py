@@ -22,7 +22,7 @@ class Fold:
     training: Batches
     validation: Batches
     augment: Augment
-    views: NDArray[np.float32] | None = None  # a frozen backbone's features of augmented copies, each with its map
+    copies: NDArray[np.float32] | None = None  # a frozen backbone's features of augmented copies, each with its map
 
     def augmented(self, positions: NDArray[np.int64], task: Task) -> tuple[Tensor, TensorInputs, Tensor]:
         """A training batch: images, inputs and targets, which are not yet standardised."""
@@ -30,12 +30,12 @@ class Fold:
         if self.augment.active and not are_features(images):
             images, maps = augment(images, self.augment)
             targets = self._moved(targets, maps, task)
-        elif self.views is not None:
-            copies = self.views.shape[1]
-            drawn = torch.randint(copies + 1, (len(positions),)).numpy()  # the last stands for the image itself
-            stored = upload(np.asarray(self.views[self.training.rows.index[positions], drawn % copies]), images.device)
+        elif self.copies is not None:
+            count = self.copies.shape[1]
+            drawn = torch.randint(count + 1, (len(positions),)).numpy()  # the last stands for the image itself
+            stored = upload(np.asarray(self.copies[self.training.rows.index[positions], drawn % count]), images.device)
             features, maps = stored[:, :-MAP_VALUES], stored[:, -MAP_VALUES:].view(-1, 2, 3)
-            plain = upload(drawn == copies, images.device)
+            plain = upload(drawn == count, images.device)
             images = torch.where(plain[:, None], images, features)
             plain_targets = plain if targets.ndim == 1 else plain[:, None]
             targets = torch.where(plain_targets, targets, self._moved(targets, maps, task))

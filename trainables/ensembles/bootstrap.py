@@ -20,7 +20,7 @@ GROUP_COUNTS = 2**28  # bytes of their resamples' counts
 def resample_counts(rows: int, members: range, seed: int) -> Tensor:
     """(members, rows): how often each row is drawn when a member draws `rows` rows with replacement."""
     draws = (np.random.default_rng([seed, member]).integers(rows, size=rows) for member in members)
-    return torch.from_numpy(np.stack([np.bincount(each, minlength=rows).astype(np.uint8) for each in draws]))
+    return torch.from_numpy(np.stack([np.bincount(draw, minlength=rows).astype(np.uint8) for draw in draws]))
 
 
 @register("ensemble", "bootstrap")
@@ -32,8 +32,8 @@ class Bootstrap(Ensemble):
     def members(self, problem: Problem) -> Iterator[Tensor]:
         varied, training = problem.varied, problem.fold.training
         start, samples, epochs = varied.flat(), self.values["samples"], self.values["epochs"]
-        each = max(len(start), varied.task.width * min(self.values["batch_size"], len(training)))
-        fitting = min(GROUP_VALUES[training.device.type] // each, GROUP_COUNTS // len(training))
+        floats_a_member = max(len(start), varied.task.width * min(self.values["batch_size"], len(training)))
+        fitting = min(GROUP_VALUES[training.device.type] // floats_a_member, GROUP_COUNTS // len(training))
         together = max(fitting, 1) if varied.last_layer else 1
         for first in range(problem.done, samples, together):
             group = range(first, min(first + together, samples))

@@ -29,7 +29,8 @@ class Chain(Ensemble):
         for sample in range(problem.done, samples):
             chain.run(thinning)
             problem.monitor.progress((sample + 1) / samples)
-            yield (member := chain.members())
+            member = chain.members()
+            yield member
             problem.reached(sample + 1, member[0])
 
 

@@ -53,7 +53,8 @@ class Descent(ABC):
     def run(self, steps: int) -> None:
         for _ in range(steps):
             next(self._steps)
-        if not (loss := self._probe_loss()) <= BLOW_UP * (self._start + 1):
+        loss = self._probe_loss()
+        if not loss <= BLOW_UP * (self._start + 1):
             raise TrainingError(f"the chain diverged: its loss went from {self._start:.3g} to {loss:.3g}; lower lr")
 
     @abstractmethod
@@ -82,8 +83,8 @@ class LastLayerDescent(Descent):
         super().__init__(problem, values, langevin, counts)
 
     def members(self) -> Tensor:
-        each = self.weights.view(self.task.width, self.size, -1).transpose(0, 1)
-        return torch.cat([each[:, :, :-1].flatten(1), each[:, :, -1]], dim=1)
+        by_member = self.weights.view(self.task.width, self.size, -1).transpose(0, 1)
+        return torch.cat([by_member[:, :, :-1].flatten(1), by_member[:, :, -1]], dim=1)
 
     def _take_steps(self) -> Iterator[None]:
         weights, width, size, residual = self.weights, self.task.width, self.batch_size, self.task.residual
@@ -106,7 +107,8 @@ class LastLayerDescent(Descent):
         """Everything that the block's steps read, each with the step on its first axis."""
         steps, positions = len(block), block.ravel()
         features, _, targets = self.problem.fold.training.take(positions)
-        if rate := self.problem.varied.dropout.rate:
+        rate = self.problem.varied.dropout.rate
+        if rate:
             features = functional.dropout(features, rate)
         x = functional.pad(features, (0, 1), value=1.0).view(steps, self.batch_size, -1)
         y = self.task.dense(self.task.encode(targets)).view(steps, self.batch_size, -1).mT.contiguous()

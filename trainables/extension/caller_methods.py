@@ -33,9 +33,13 @@ class CallerMethod:
     def pack(cls, kind: str, name: str) -> Self:
         method = registry.methods(kind)[name]
         # No worker could import the caller's own modules, so their code travels too.
-        local = {each for each in sys.modules if _is_local(each)} - cloudpickle.list_registry_pickle_by_value()
+        local = {
+            module_name for module_name in sys.modules if _is_local(module_name)
+        } - cloudpickle.list_registry_pickle_by_value()
         with ExitStack() as stack:
-            for module in (sys.modules[each] for each in local if sys.modules[each].__name__ == each):
+            for module in (
+                sys.modules[module_name] for module_name in local if sys.modules[module_name].__name__ == module_name
+            ):
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
             try:
@@ -67,9 +71,9 @@ def _code_of(value: Any, seen: set[int]) -> Any:
     if isinstance(value, str | bytes | int | float | None):
         return value
     if isinstance(value, list | tuple):
-        return [_code_of(each, seen) for each in value]
+        return [_code_of(entry, seen) for entry in value]
     if isinstance(value, dict):
-        return {str(key): _code_of(each, seen) for key, each in value.items()}
+        return {str(key): _code_of(entry, seen) for key, entry in value.items()}
     if isinstance(value, types.CodeType):
         return value.co_code, value.co_names, _code_of(value.co_consts, seen)
     if isinstance(value, partial):
@@ -87,13 +91,13 @@ def _code_of(value: Any, seen: set[int]) -> Any:
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         return _code_of([value.__code__, value.__defaults__, value.__kwdefaults__, used, cells], seen)
     members = {
-        name: each
-        for name, each in getattr(value, "__dict__", {}).items()
-        if callable(each) or not name.startswith("__")
+        name: entry
+        for name, entry in getattr(value, "__dict__", {}).items()
+        if callable(entry) or not name.startswith("__")
     }
     return _code_of([value.__bases__ if isinstance(value, type) else type(value), dict(sorted(members.items()))], seen)
 
 
 def _global_names(code: types.CodeType) -> set[str]:
-    inner = (_global_names(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    inner = (_global_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
     return {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}.union(*inner)

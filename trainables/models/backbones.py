@@ -101,8 +101,8 @@ class Timm(Backbone):
             self.statistics = described.get("statistics", (config.mean, config.std))
         # A configuration from elsewhere may shape the network, and may not name files to load.
         shaping = {
-            key: each
-            for key, each in described.get("options", {}).items()
+            key: option
+            for key, option in described.get("options", {}).items()
             if not re.search("pretrained|path|dir|classes", key)
         }
         self.body = timm.create_model(self.name, num_classes=0, **(shaping | self.options))
@@ -116,7 +116,7 @@ class Timm(Backbone):
         self.dropout_sites = dense_layers or [modules[name] for name in after_stem if name in modules]
         # Depthwise convolutions make a step of EfficientNet or MobileNet over twice as slow in bfloat16.
         self.gains_from_bfloat16 = not any(
-            isinstance(each, nn.Conv2d) and each.groups == each.in_channels > 1 for each in modules.values()
+            isinstance(module, nn.Conv2d) and module.groups == module.in_channels > 1 for module in modules.values()
         )
 
     def download(self) -> dict[str, Tensor]:
@@ -159,6 +159,8 @@ def _call(make: Callable[..., nn.Module], shape: Shape) -> nn.Module:
     parameters = inspect.signature(make).parameters
     given = {name: known[name] for name in parameters if name in known}
     required = [
-        each for each in parameters.values() if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
+        parameter
+        for parameter in parameters.values()
+        if parameter.default is parameter.empty and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
     ]
     return make(shape) if required and not given else make(**given)

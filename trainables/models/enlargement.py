@@ -18,13 +18,15 @@ def patch_sizes(backbone: Backbone) -> tuple[int, int]:
     A convolution whose stride is its whole kernel ignores what is left over at the right and the lower edge.
     """
     strides = [
-        each.stride[0]
-        for each in backbone.modules()
-        if isinstance(each, nn.Conv2d) and each.kernel_size == each.stride != (1, 1) and each.padding == (0, 0)
+        module.stride[0]
+        for module in backbone.modules()
+        if isinstance(module, nn.Conv2d) and module.kernel_size == module.stride != (1, 1) and module.padding == (0, 0)
     ]
     products = [math.prod(strides[: number + 1]) for number in range(len(strides))]
     return (
-        (products[0], max(each for each in products if each <= max(LARGEST_PATCH, products[0]))) if strides else (1, 1)
+        (products[0], max(product for product in products if product <= max(LARGEST_PATCH, products[0])))
+        if strides
+        else (1, 1)
     )
 
 

@@ -34,9 +34,11 @@ class FittedModel(nn.Module):
 
     members: Tensor  # (members, weights). They stay on the CPU or on disk, unless the whole module is moved.
 
-    def __init__(self, network: Network, ensemble: EnsembleConfig | None = None, noise: Sequence[float] = ()) -> None:
+    def __init__(
+        self, network: Network, ensemble: EnsembleConfig | None = None, constants: Sequence[float] = ()
+    ) -> None:
         super().__init__()
-        self.network, self.ensemble, self.noise = network.eval(), ensemble, list(noise)
+        self.network, self.ensemble, self.constants = network.eval(), ensemble, list(constants)
         self.passes = network.output.passes
         self.calibration: list[float] = []
         self.measures_distance = True  # if its network can
@@ -53,7 +55,7 @@ class FittedModel(nn.Module):
         """From what `config` and `tensors` gave."""
         network = Network(config.network)
         network.load_state_dict(weights.under("network/", tensors))
-        model = cls(network.place(device), config.ensemble, config.noise)
+        model = cls(network.place(device), config.ensemble, config.constants)
         model.calibration = config.calibration
         if "members" in tensors:
             model.members = tensors["members"]
@@ -78,7 +80,7 @@ class FittedModel(nn.Module):
     @property
     def config(self) -> FittedConfig:
         return FittedConfig(
-            network=self.network.config, noise=self.noise, ensemble=self.ensemble, calibration=self.calibration
+            network=self.network.config, constants=self.constants, ensemble=self.ensemble, calibration=self.calibration
         )
 
     def tensors(self) -> dict[str, Tensor]:
@@ -115,11 +117,11 @@ class FittedModel(nn.Module):
         return finite_prediction(self._finished(self._estimate_all(batches), batches.inputs))
 
     @predicting()
-    def calibrate(self, validation: Batches) -> Prediction:
+    def fit_constants(self, validation: Batches) -> Prediction:
         """Fits the constant noise of a model that learns none. Returns the validation prediction with it."""
         estimate = self._estimate_all(validation)
         if not self.network.output.learns_noise:
-            self.noise = self.task.fit_constants(finite_prediction(estimate), validation.rows.targets)
+            self.constants = self.task.fit_constants(finite_prediction(estimate), validation.rows.targets)
         return finite_prediction(self._finished(estimate, validation.inputs))
 
     def _estimate_all(self, batches: Batches) -> Estimate:
@@ -160,8 +162,8 @@ class FittedModel(nn.Module):
 
     def _finished(self, estimate: Estimate, inputs: TensorInputs) -> Estimate:
         """In the user's units, with the noise and the calibration that validation rows gave."""
-        if self.noise:
-            estimate = estimate.with_constants(self.noise)
+        if self.constants:
+            estimate = estimate.with_constants(self.constants)
         if self.network.config.geometry.scaled:
             estimate = estimate.moved(self.network.pixel_length(inputs).double())
         if self.calibration:

@@ -23,11 +23,12 @@ def training_bytes(config: ModelConfig, batch_size: int) -> float:
     """
     with torch.random.fork_rng(devices=[]):
         network = Network(replace(config, transfer="none")).train()
-        weights = {each.untyped_storage().data_ptr(): each.nbytes for each in network.state_dict().values()}
+        weights = {tensor.untyped_storage().data_ptr(): tensor.nbytes for tensor in network.state_dict().values()}
         kept: dict[int, int] = {}
 
         def keep(tensor: Tensor) -> Tensor:
-            if (storage := tensor.untyped_storage()).data_ptr() not in weights:
+            storage = tensor.untyped_storage()
+            if storage.data_ptr() not in weights:
                 kept[storage.data_ptr()] = storage.nbytes()
             return tensor
 

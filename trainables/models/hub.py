@@ -113,12 +113,13 @@ class Transformers(Backbone):
         self.body = model(config, **self.options)
         resizes = "interpolate_pos_encoding" in inspect.signature(self.body.forward).parameters
         self.arguments = {"interpolate_pos_encoding": True} if resizes else {}
-        stages = [each for each in self.body.modules() if isinstance(each, nn.ModuleList)]
+        stages = [module for module in self.body.modules() if isinstance(module, nn.ModuleList)]
         self.dropout_sites = list(stages[0]) if stages else []
 
     def forward(self, images: Tensor) -> Tensor:
         outputs = self.body(pixel_values=images, **self.arguments)
-        if (pooled := outputs.get("pooler_output")) is not None:
+        pooled = outputs.get("pooler_output")
+        if pooled is not None:
             return pooled.flatten(1)
         hidden = outputs.last_hidden_state
         if hidden.ndim == 4:
@@ -132,4 +133,4 @@ class Transformers(Backbone):
         loaded, about = type(body).from_pretrained(
             place, config=body.config, use_safetensors=True, output_loading_info=True, **self.options
         )
-        return {key: each for key, each in loaded.state_dict().items() if key not in about["missing_keys"]}
+        return {key: tensor for key, tensor in loaded.state_dict().items() if key not in about["missing_keys"]}

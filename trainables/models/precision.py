@@ -29,12 +29,12 @@ def computing_in(dtype: torch.dtype, device: torch.device) -> AbstractContextMan
 def predicting() -> Iterator[None]:
     """No gradients, and true float32. By default cuDNN rounds to TF32, which keeps 10 of its 23 bits."""
     kernels: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
-    before = [each.fp32_precision for each in kernels]
-    for each in kernels:
-        each.fp32_precision = "ieee"
+    before = [kernel.fp32_precision for kernel in kernels]
+    for kernel in kernels:
+        kernel.fp32_precision = "ieee"
     try:
         with torch.no_grad():
             yield
     finally:
-        for each, value in zip(kernels, before, strict=True):
-            each.fp32_precision = value
+        for kernel, value in zip(kernels, before, strict=True):
+            kernel.fp32_precision = value

@@ -20,7 +20,9 @@ def save(tensors: Mapping[str, Tensor], path: Path) -> None:
 
 
 def to_bytes(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    return safetensors.torch.save({name: each.detach().cpu().contiguous() for name, each in tensors.items()}, metadata)
+    return safetensors.torch.save(
+        {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, metadata
+    )
 
 
 def load(path: Path) -> dict[str, Tensor]:
@@ -40,26 +42,27 @@ def for_transfer(name: str, shape: Shape, file: Path | None, architecture: str =
     """Every tensor of the backbone, from the user's file or from a hub. Nothing is left at a random value."""
     backbone = backbones.build(name, shape, architecture)
     if isinstance(backbone, hub.Transformers):
-        found = _through_transformers(backbone, file)
+        tensors = _through_transformers(backbone, file)
     elif architecture:
-        found = _read(hub.model_file(name, file, "model.safetensors"), name)
+        tensors = _read(hub.model_file(name, file, "model.safetensors"), name)
     else:
-        found = _read(file, name) if file else _download(backbone, name)
+        tensors = _read(file, name) if file else _download(backbone, name)
     wanted = backbone.body.state_dict()
     needed = [key for key in wanted if not key.endswith("num_batches_tracked")]
 
     def lacking() -> list[str]:
-        return [key for key in needed if key not in found or found[key].shape != wanted[key].shape]
+        return [key for key in needed if key not in tensors or tensors[key].shape != wanted[key].shape]
 
     if lacking() and isinstance(backbone, backbones.Timm):
         with suppress(RuntimeError, LookupError, ValueError):  # another model's weights, as the error below says
-            found = backbone.adapted(dict(found))
-    if missing := lacking():
+            tensors = backbone.adapted(dict(tensors))
+    missing = lacking()
+    if missing:
         raise InputError(
             f"{file or 'the hub'}: these are not weights of {name}: {count(len(missing), 'tensor')} of its "
             f"{len(needed)} missing or of another shape ({some(missing, 3)})."
         )
-    return wanted | {key: found[key].to(wanted[key].dtype) for key in needed}
+    return wanted | {key: tensors[key].to(wanted[key].dtype) for key in needed}
 
 
 def _through_transformers(backbone: hub.Transformers, folder: Path | None) -> dict[str, Tensor]:

@@ -126,7 +126,7 @@ class SparseGp(Output):
             ) from None
         finally:
             strategy._clear_cache()
-        return result.float() if targets is not None else Gaussian(*(each.float() for each in result))
+        return result.float() if targets is not None else Gaussian(*(part.float() for part in result))
 
 
 @register("output", "svgp")

@@ -101,8 +101,8 @@ class FrozenProcesses(nn.Module):
             "centre": posterior.variational_mean[:, :, None],
             "root": posterior.chol_variational_covar.tril(),
         }
-        for name, each in values.items():
-            self.register_buffer(name, each.double().contiguous())
+        for name, value in values.items():
+            self.register_buffer(name, value.double().contiguous())
 
     def _correlation(self, squared: Tensor) -> Tensor:
         if self.smoothness is None:

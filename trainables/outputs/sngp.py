@@ -26,7 +26,7 @@ class SpectralBound(Constraint):
     """
 
     def __init__(self, weights: Sequence[Tensor], bound: float) -> None:
-        self.weights = [each.detach() for each in weights if each.requires_grad and each.ndim in (2, 4)]
+        self.weights = [weight.detach() for weight in weights if weight.requires_grad and weight.ndim in (2, 4)]
         self.restart()
         self.bounds = [self._norm(number).clamp(min=bound) for number in range(len(self.weights))]
 
@@ -37,7 +37,7 @@ class SpectralBound(Constraint):
         return stretched.norm()
 
     def restart(self) -> None:
-        self.vectors = [each.new_ones(len(each)) for each in self.weights]
+        self.vectors = [weight.new_ones(len(weight)) for weight in self.weights]
         for number in list(range(len(self.weights))) * FIRST_ITERATIONS:
             self._norm(number)
 
@@ -84,7 +84,8 @@ class Sngp(Output):
     def prepare(self, sample: Callable[[int], Tensor]) -> None:
         """The lengthscale is the median distance between images."""
         distances = torch.pdist(sample(128))
-        if len(distances := distances[distances > 1e-6]):
+        distances = distances[distances > 1e-6]
+        if len(distances):
             self.frequencies /= distances.median()
 
     def constraint(self, body: Sequence[Tensor]) -> Constraint:

@@ -52,11 +52,11 @@ class Context:
         return {name: self.split(name) for name in names}
 
     def fold(self) -> Fold:
-        views = np.load(self.files["views"], mmap_mode="r") if "views" in self.files else None
-        return Fold(self.split("train"), self.split("validation"), self.params.augment or Augment(), views)
+        copies = np.load(self.files["copies"], mmap_mode="r") if "copies" in self.files else None
+        return Fold(self.split("train"), self.split("validation"), self.params.augment or Augment(), copies)
 
     def model(self, network: str = "network") -> FittedModel:
-        config = self.params.fitted(self.job.noise)
+        config = self.params.fitted(self.job.constants)
         return FittedModel.read(config, self.files[network], self.files.get("members"), self.device)
 
     def start(self, encoder: Encoder) -> None:

@@ -27,7 +27,11 @@ def extract(context: Context) -> StageResult:
         encoder = Encoder.of(context.params.network)
         context.start(encoder)
         encoder.to(context.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-        forward = partial(_views, context, encoder) if context.params.views else lambda images, inputs: encoder(images)
+        forward = (
+            partial(_augmented_copies, context, encoder)
+            if context.params.copies
+            else lambda images, inputs: encoder(images)
+        )
     splits, stored = context.splits("train", "validation").values(), None
     began, done, total = time.perf_counter(), 0, sum(map(len, splits))
     for batches in splits:
@@ -43,15 +47,15 @@ def extract(context: Context) -> StageResult:
     return StageResult(seconds_per_image=(time.perf_counter() - began) / total)
 
 
-def _views(context: Context, encoder: Encoder, images: Tensor, inputs: TensorInputs) -> Tensor:
-    """(rows, views, features + 6): each augmented copy's features, and its affine map. They are only trained on."""
+def _augmented_copies(context: Context, encoder: Encoder, images: Tensor, inputs: TensorInputs) -> Tensor:
+    """(rows, copies, features + 6): each augmented copy's features, and its affine map. They are only trained on."""
     fastest = precision.fastest(context.device, encoder.backbone.gains_from_bfloat16)
-    views = []
-    for _ in range(context.params.views):
+    copies = []
+    for _ in range(context.params.copies):
         changed, maps = augment(images, context.params.augment or Augment())
         with precision.computing_in(fastest if context.job.precision == "auto" else torch.float32, context.device):
-            views.append(torch.cat([encoder(changed), maps.flatten(1)], dim=1))
-    return torch.stack(views, dim=1)
+            copies.append(torch.cat([encoder(changed), maps.flatten(1)], dim=1))
+    return torch.stack(copies, dim=1)
 
 
 def predict(context: Context) -> StageResult:
@@ -59,6 +63,8 @@ def predict(context: Context) -> StageResult:
     began = time.perf_counter()
     predictions = {name: model.predict(batches) for name, batches in splits.items()}
     seconds = time.perf_counter() - began
-    arrays = {f"{name}/{key}": values for name, each in predictions.items() for key, values in vars(each).items()}
+    arrays = {
+        f"{name}/{key}": values for name, prediction in predictions.items() for key, values in vars(prediction).items()
+    }
     np.savez(context.out / PREDICTIONS, **arrays)
     return StageResult(seconds_per_image=seconds / sum(map(len, splits.values())))

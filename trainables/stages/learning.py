@@ -68,7 +68,7 @@ def fit(context: Context) -> StageResult:
 
 def ensemble(context: Context) -> StageResult:
     model, fold, monitor, path = context.model(), context.fold(), context.monitor, context.out / MEMBERS
-    model.task.assume_noise(context.job.noise)
+    model.task.assume_noise(context.job.constants)
 
     def reached(done: int, flat: Tensor) -> None:
         file.flush()
@@ -80,14 +80,16 @@ def ensemble(context: Context) -> StageResult:
             if file.tell():
                 model.map_members(path)
                 made = len(model.members)
-                model.members = model.members[list(range(made - 1, -1, -math.ceil(made / INTERIM_MEMBERS)))]
+                newest_first = list(reversed(range(made)))
+                model.members = model.members[newest_first[:: math.ceil(made / INTERIM_MEMBERS)]]
             else:
                 model.members = flat[None]
             monitor.progress(0, assess(model, fold, context.params.objective).value)
 
     refits = (context.model(f"refit{number}").varied.flat() for number in range(model.method.refits))
     problem = Problem(model.varied, fold, context.params.seed, monitor, refits, reached)
-    if saved := monitor.last_snapshot():
+    saved = monitor.last_snapshot()
+    if saved:
         problem = replace(problem, done=int(saved["done"]))
         model.varied.load(saved["weights"])
         torch.manual_seed(problem.seed + problem.done)  # the same noise must not come twice
@@ -102,11 +104,11 @@ def ensemble(context: Context) -> StageResult:
 
 def assess(model: FittedModel, fold: Fold, objective: str) -> StageResult:
     """Calibrate the model on validation rows, and score it on them."""
-    prediction, targets = model.calibrate(fold.validation), fold.validation.rows.truths
+    prediction, targets = model.fit_constants(fold.validation), fold.validation.rows.truths
     scoring = analysis.tasks.TASKS[model.task.name]()
     return StageResult(
         value=scoring.validation_score(objective, targets, prediction),
-        noise=model.noise,
+        constants=model.constants,
         warnings=model.task.health_warnings(prediction, targets, fold.training.rows.truths, model.ranks_cases),
         members=len(model.members),
     )

@@ -15,7 +15,7 @@ PROGRESS_SECONDS = 1.0  # between reports that carry no score
 
 
 class Link(Monitor):
-    """`report` returns once the driver has read the parcel."""
+    """Sends a stage's progress and files to the driver. `report` returns once the driver has read the parcel."""
 
     def __init__(self, report: Callable[[Parcel], None], scratch: Path, snapshot_seconds: float) -> None:
         self.report, self.scratch, self.snapshot_seconds = report, scratch, snapshot_seconds

@@ -72,8 +72,10 @@ def run_job(
     try:
         link.send(Started(node.id))
         unusable = node.card_problem and f"node {node.address}: {node.card_problem}"
-        if problem := version_mismatch(versions, node.address) or unusable:
-            link.send(failed := Failed(problem.rstrip("."), "environment"))
+        problem = version_mismatch(versions, node.address) or unusable
+        if problem:
+            failed = Failed(problem.rstrip("."), "environment")
+            link.send(failed)
             return failed
         plugins.activate(job.plugins)
         copied: list[str] = []
@@ -82,7 +84,8 @@ def run_job(
             for name, file in job.files.items()
         }
         link.snapshot = files.pop(SNAPSHOT, None)
-        (out := scratch / "out").mkdir()
+        out = scratch / "out"
+        out.mkdir()
         result = run_stage(Context(job, files, out, node.device, link))
         result.seconds, result.copied = time.perf_counter() - link.began, copied
         result.node, result.device = node.id[:8], node.device.type
@@ -92,7 +95,8 @@ def run_job(
         return None
     except Exception as error:
         link.waiting = []
-        link.send(failed := _failure(error, node))
+        failed = _failure(error, node)
+        link.send(failed)
         return failed
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

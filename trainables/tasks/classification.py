@@ -60,9 +60,9 @@ class Classification(Task):
     def health_warnings(
         self, prediction: ClassPrediction, targets: Integers, training: Integers, ranks: bool
     ) -> list[str]:
-        found = []
+        warnings = []
         if len(set(prediction.predicted)) == 1 < len(set(targets)):
-            found.append("constant predictions: every validation image gets one class")
+            warnings.append("constant predictions: every validation image gets one class")
         if np.mean(prediction.predicted == targets) <= np.mean(np.bincount(training).argmax() == targets):
-            found.append("no gain on always answering the commonest class")
-        return found
+            warnings.append("no gain on always answering the commonest class")
+        return warnings

@@ -87,11 +87,11 @@ class Regression(Task):
     def health_warnings(
         self, prediction: GaussianPrediction, targets: Floats, training: Floats, ranks: bool
     ) -> list[str]:
-        found, std = [], np.sqrt(prediction.variance)
+        warnings, std = [], np.sqrt(prediction.variance)
         if len(targets) > 1 and (prediction.mean.std(axis=0) < 0.01 * training.std(axis=0)).any():
-            found.append("constant predictions: they vary by less than 1% of the target's spread")
+            warnings.append("constant predictions: they vary by less than 1% of the target's spread")
         if np.mean((prediction.mean - targets) ** 2) >= 0.98**2 * np.mean((training.mean(axis=0) - targets) ** 2):
-            found.append("no gain on the training mean: the validation RMSE is not even 2% lower")
+            warnings.append("no gain on the training mean: the validation RMSE is not even 2% lower")
         if ranks and len(std) > 1 and std.std() < FLAT_STD * std.mean():
-            found.append("the variance hardly varies: the predictive std differs by less than 1% between images")
-        return found
+            warnings.append("the variance hardly varies: the predictive std differs by less than 1% between images")
+        return warnings

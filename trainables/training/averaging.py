@@ -13,8 +13,8 @@ class Average:
     """Polynomial-decay averaging (Shamir and Zhang, 2013), which needs no horizon."""
 
     def __init__(self, parameters: Sequence[Tensor]) -> None:
-        self.parameters = [each.detach() for each in parameters]
-        self.means = [each.clone() for each in self.parameters]
+        self.parameters = [parameter.detach() for parameter in parameters]
+        self.means = [parameter.clone() for parameter in self.parameters]
 
     def update(self, steps: int) -> None:
         """After that many steps in all."""
@@ -23,7 +23,7 @@ class Average:
 
     @contextmanager
     def in_place_of_weights(self) -> Iterator[None]:
-        own = [each.clone() for each in self.parameters]
+        own = [parameter.clone() for parameter in self.parameters]
         self._load(self.means)
         try:
             yield

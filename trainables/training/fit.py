@@ -72,7 +72,7 @@ class Fit(Learner):
     def _scores(self, batches: Batches) -> tuple[float, float]:
         model = FittedModel(self.module)
         model.passes, model.measures_distance = min(model.passes, VALIDATION_PASSES), False
-        prediction, y = model.calibrate(batches), batches.rows.truths
+        prediction, y = model.fit_constants(batches), batches.rows.truths
         score = self.scoring.validation_score(self.objective, y, prediction)
         return score, self.scoring.validation_score("nll", y, prediction)
 

@@ -72,14 +72,19 @@ class _Training:
 
     def __init__(self, learner: Learner, monitor: Monitor, last_epoch: int) -> None:
         self.learner, self.module, self.monitor, settings = learner, learner.module, monitor, learner.settings
-        precision = next((each.precision for each in self.module.modules() if isinstance(each, Encoder)), torch.float32)
+        precision = next(
+            (module.precision for module in self.module.modules() if isinstance(module, Encoder)), torch.float32
+        )
         self.optimizers = make_optimizers(learner.parameter_groups(), settings.get("optimizer", "adam"), precision)
-        self.groups = [(group, group["lr"]) for each in self.optimizers for group in each.param_groups]
+        self.groups = [(group, group["lr"]) for optimizer in self.optimizers for group in optimizer.param_groups]
         self.scaler = torch.amp.GradScaler(enabled=precision == torch.float16)
         self.moments = [
-            (own, each.state) for each in self.optimizers for group in each.param_groups for own in group["params"]
+            (own, optimizer.state)
+            for optimizer in self.optimizers
+            for group in optimizer.param_groups
+            for own in group["params"]
         ]
-        self.average = Average([each for each, _ in self.moments] if settings.get("averaging") else [])
+        self.average = Average([moment for moment, _ in self.moments] if settings.get("averaging") else [])
         self.stopping = Stopping(settings, math.ceil(learner.rows / settings["batch_size"]), learner.sign, last_epoch)
         self.log: list[Epoch] = []
         self.glances: list[Step] = []
@@ -155,7 +160,7 @@ class _Training:
 
     def snapshot(self) -> dict[str, Tensor]:
         tensors = {"log": torch.tensor(self.log, dtype=torch.float64)}
-        tensors["glances"] = torch.tensor([astuple(each) for each in self.glances], dtype=torch.float64)
+        tensors["glances"] = torch.tensor([astuple(glance) for glance in self.glances], dtype=torch.float64)
         tensors |= prefixed("now/", self.module.state_dict()) | prefixed("best/", self.best)
         tensors |= {f"average/{number}": mean for number, mean in enumerate(self.average.means)}
         for number, (parameter, state) in enumerate(self.moments):
@@ -181,7 +186,8 @@ def train(learner: Learner, seed: int, monitor: Monitor, last_epoch: int = 0) ->
     Each epoch is seeded by its number, so a fit that resumes from a snapshot ends as one that was never stopped.
     """
     training = _Training(learner, monitor, last_epoch)
-    if tensors := monitor.last_snapshot():
+    tensors = monitor.last_snapshot()
+    if tensors:
         training.restore(tensors)
         monitor.recall([*training.glances, *map(training.report, range(1, len(training.log) + 1))])
     log, stopping = training.log, training.stopping
@@ -193,8 +199,8 @@ def train(learner: Learner, seed: int, monitor: Monitor, last_epoch: int = 0) ->
     learner.module.load_state_dict(training.best)
     learner.module.eval()
     learner.finish()
-    scores = [None if math.isnan(each.score) else each.score for each in log]
-    return History(loss=[each.loss for each in log], score=scores, best_epoch=stopping.best_epoch(log))
+    scores = [None if math.isnan(entry.score) else entry.score for entry in log]
+    return History(loss=[entry.loss for entry in log], score=scores, best_epoch=stopping.best_epoch(log))
 
 
 def _finite(name: str, value: float, epoch: int) -> float:
@@ -209,7 +215,7 @@ def _renew_statistics(learner: Learner, batches: list[NDArray[np.int64]], rows: 
     Its running means trail the weights by some ten steps. On little data that is most of an epoch, and a network that
     has learned can then give every image one answer. Averaged weights have no statistics of their own at all.
     """
-    norms = [each for each in learner.module.modules() if isinstance(each, _BatchNorm) and each.training]
+    norms = [module for module in learner.module.modules() if isinstance(module, _BatchNorm) and module.training]
     momenta = [norm.momentum for norm in norms]
     for number, positions in enumerate(batches[: max(round(rows / len(batches[0])), 1)] if norms else ()):
         for norm in norms:

@@ -36,7 +36,7 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for kernel in (each for each in group["params"] if each.grad is not None):
+            for kernel in (parameter for parameter in group["params"] if parameter.grad is not None):
                 gradient = kernel.grad.add_(kernel, alpha=group["weight_decay"])
                 state = self.state[kernel]
                 if not state:
@@ -63,24 +63,30 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 
 def make_optimizers(groups: Iterable[ParameterGroup], name: str, precision: torch.dtype) -> list[torch.optim.Optimizer]:
     """Under "muon", Adam takes all but the kernels. A dense layer's step would cost more than its whole batch."""
-    listed = [([each for each in group.parameters if each.requires_grad], group) for group in groups]
-
-    def chosen(for_muon: bool) -> list[dict[str, Any]]:
-        return [
-            {"params": own, "lr": group.lr, "weight_decay": group.weight_decay}
-            for parameters, group in listed
-            if (own := [each for each in parameters if (name == "muon" and _mixes_channels(each)) == for_muon])
-        ]
+    usual: list[dict[str, Any]] = []
+    for_muon: list[dict[str, Any]] = []
+    for group in groups:
+        kernels: list[Tensor] = []
+        others: list[Tensor] = []
+        for parameter in group.parameters:
+            if parameter.requires_grad:
+                (kernels if name == "muon" and _mixes_channels(parameter) else others).append(parameter)
+        rates = {"lr": group.lr, "weight_decay": group.weight_decay}
+        if others:
+            usual.append({"params": others, **rates})
+        if kernels:
+            for_muon.append({"params": kernels, **rates})
 
     if name == "sgd":
-        sgd = torch.optim.SGD(chosen(False), momentum=0.9, nesterov=True, fused=True)
+        sgd = torch.optim.SGD(usual, momentum=0.9, nesterov=True, fused=True)
         # The fused step leaves its momentum uninitialised if the first one is skipped, as float16 often does.
-        for parameter in (each for group in sgd.param_groups for each in group["params"]):
+        for parameter in (parameter for group in sgd.param_groups for parameter in group["params"]):
             sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         return [sgd]
-    adam = torch.optim.Adam(chosen(False), fused=True)
-    kernels = chosen(True)
-    return [adam, Muon(kernels, precision if precision == torch.bfloat16 else torch.float32)] if kernels else [adam]
+    adam = torch.optim.Adam(usual, fused=True)
+    if not for_muon:
+        return [adam]
+    return [adam, Muon(for_muon, precision if precision == torch.bfloat16 else torch.float32)]
 
 
 def _mixes_channels(parameter: Tensor) -> bool:

@@ -48,7 +48,8 @@ class Stopping:
     def is_over(self, log: Sequence[Epoch]) -> bool:
         if self.last_epoch or not log or len(log) >= self.horizon:
             return len(log) >= (self.last_epoch or self.horizon)
-        if patience := self.settings.get("patience", 0):
+        patience = self.settings.get("patience", 0)
+        if patience:
             return len(log) - self.best_epoch(log) >= patience
         return self.automatic and len(log) * self.steps_in_epoch >= LEAST_STEPS and not self._is_gaining(log)
 
@@ -56,7 +57,10 @@ class Stopping:
         window = max(round(WINDOW_SHARE * len(log)), LEAST_WINDOW)
         if len(log) <= window:
             return True
-        errors, nlls = [each.score if self.sign > 0 else 1 - each.score for each in log], [each.nll for each in log]
+        errors, nlls = (
+            [entry.score if self.sign > 0 else 1 - entry.score for entry in log],
+            [entry.nll for entry in log],
+        )
         before, now = min(errors[:-window]), min(errors[-window:])
         return now < before - LEAST_GAIN * abs(before) or min(nlls[-window:]) < min(nlls[:-window]) - LEAST_GAIN
 

@@ -11,19 +11,19 @@ from analysis.metrics.calibration import (
 from analysis.predictions import Scored
 from analysis.tasks import diagnostic_plots
 from analysis.tasks.display import CasePlot, Display, Figure, PageTexts, Plot
-from analysis.tasks.part import ClassTarget, Columns
+from analysis.tasks.part import ClassTaskInfo, Columns
 
 RELIABILITY_BINS = 10
 HISTOGRAM_EDGES = np.linspace(0, 1, 21)
 
 
 class ClassificationDisplay(Display):
-    target: ClassTarget
+    task: ClassTaskInfo
 
     @property
     def page_texts(self) -> PageTexts:
         small_bins = "Bins with fewer than three cases a fold are left out."
-        elsewhere = "Probability of the wrong classes" if self.target.probabilities else "Wrong (1) or right (0)"
+        elsewhere = "Probability of the wrong classes" if self.task.probabilities else "Wrong (1) or right (0)"
         return PageTexts(
             terms="",
             risk=Figure("Risk against coverage", "Most confident cases kept (%)", "Error rate (%)"),
@@ -42,7 +42,7 @@ class ClassificationDisplay(Display):
         )
 
     def calibration_curves(self, folds: list[Scored]) -> Columns:
-        if not self.target.probabilities:
+        if not self.task.probabilities:
             return {}
         probability = np.concatenate([scored.prediction.probability for scored in folds]).clip(0, 1)
         right = np.concatenate([scored.errors == 0 for scored in folds])
@@ -54,14 +54,14 @@ class ClassificationDisplay(Display):
         return {"calibration": {"x": x, "y": y, "binned": True}, "right": counts[0], "wrong": counts[1]}
 
     def plots(self, folds: list[Scored]) -> list[Plot]:
-        positive = self.target.positive
-        shown = range(len(self.target.labels)) if positive is None else [positive]
+        positive = self.task.positive
+        shown = range(len(self.task.labels)) if positive is None else [positive]
         classes = {
             self.names[index]: [(scored.y == index, scored.prediction.log_odds(index)) for scored in folds]
             for index in shown
             if len(set(folds[0].y == index)) == 2
         }
-        if not (classes and self.target.probabilities):
+        if not (classes and self.task.probabilities):
             return []
         plots = diagnostic_plots.ranking_plots(classes)
         if positive is not None:
@@ -73,10 +73,10 @@ class ClassificationDisplay(Display):
 
     def case_plot(self, scored: Scored) -> CasePlot:
         """Right or wrong alone would give two flat lines, so the plot shows the doubt in the true class."""
-        error = -np.expm1(-class_nll(scored)) if self.target.probabilities else scored.errors
+        error = -np.expm1(-class_nll(scored)) if self.task.probabilities else scored.errors
         return CasePlot.by_rank(scored, error, crosses=True)
 
     def case_words(self, scored: Scored) -> tuple[list[str], list[str]]:
         answers = zip(self.names[scored.prediction.predicted], scored.prediction.probability, strict=True)
-        said = [f"{name} ({probability:.1%})" if self.target.probabilities else name for name, probability in answers]
+        said = [f"{name} ({probability:.1%})" if self.task.probabilities else name for name, probability in answers]
         return list(self.names[scored.y]), said

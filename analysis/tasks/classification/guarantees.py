@@ -7,7 +7,7 @@ import numpy as np
 from analysis.metrics.calibration import (
     class_nll,
 )
-from analysis.predictions import ClassPrediction, Floats, Mask, Scored
+from analysis.predictions import Booleans, ClassPrediction, Floats, Scored
 from analysis.tasks.guarantees import Guarantees
 
 
@@ -15,12 +15,12 @@ class ClassificationGuarantees(Guarantees):
     def nonconformity(self, scored: Scored) -> Floats:
         return class_nll(scored)
 
-    def _sets(self, prediction: ClassPrediction, threshold: Any) -> Mask:
+    def _sets(self, prediction: ClassPrediction, threshold: Any) -> Booleans:
         """(rows, classes). The likeliest class is always in, which can only raise the coverage."""
         logs = prediction.log_probabilities
         return (-logs <= threshold) | (logs == logs.max(axis=1, keepdims=True))
 
-    def covers(self, scored: Scored, threshold: Any) -> Mask:
+    def covers(self, scored: Scored, threshold: Any) -> Booleans:
         return self._sets(scored.prediction, threshold)[np.arange(len(scored.y)), scored.y]
 
     def coverage_promise(self, prediction: ClassPrediction, threshold: Any, level: float) -> tuple[str, str]:

@@ -55,7 +55,8 @@ class Classification(Task):
 
     @classmethod
     def of_table(cls, table: pd.DataFrame, unit: str) -> Self | None:
-        if names := [column[2:] for column in table.columns if column.startswith("p_")]:
+        names = [column[2:] for column in table.columns if column.startswith("p_")]
+        if names:
             return cls(names)
         if "predicted" not in table or not {"confidence", *CONFIDENCES} & set(table.columns):
             return None

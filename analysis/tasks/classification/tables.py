@@ -5,7 +5,7 @@ import pandas as pd
 
 from analysis.columns import CONFIDENCES, numbers_in, require, text_of
 from analysis.predictions import ClassPrediction, Integers
-from analysis.tasks.part import Answers, ClassTarget, Columns
+from analysis.tasks.part import Answers, ClassTaskInfo, Columns
 from analysis.tasks.tables import Tables
 from search_spaces.common.errors import some
 
@@ -14,7 +14,7 @@ PROBABILITY_FLOOR = 1e-12  # other tools often round probabilities to 0
 
 
 class ClassificationTables(Tables):
-    target: ClassTarget
+    task: ClassTaskInfo
 
     def answer_columns(self, answers: Answers) -> Columns:
         """A set lists its likeliest class first."""
@@ -37,12 +37,12 @@ class ClassificationTables(Tables):
         return {"y": truth, "predicted": predicted} | {name: getattr(prediction, name) for name in CONFIDENCES}
 
     def _indices(self, rows: pd.DataFrame, column: str) -> Integers:
-        found = pd.Index(self.names).get_indexer(text_of(rows[column]))
-        require(found >= 0, rows, f"'{column}' is none of the classes ({some(self.target.names, 10)}).")
-        return found
+        indices = pd.Index(self.names).get_indexer(text_of(rows[column]))
+        require(indices >= 0, rows, f"'{column}' is none of the classes ({some(self.task.names, 10)}).")
+        return indices
 
     def read_rows(self, rows: pd.DataFrame, labelled: bool) -> tuple[Integers | None, ClassPrediction]:
-        if self.target.probabilities:
+        if self.task.probabilities:
             p = np.stack([numbers_in(rows, f"p_{name}") for name in self.names], axis=1)
         else:
             p = np.eye(len(self.names))[self._indices(rows, "predicted")]

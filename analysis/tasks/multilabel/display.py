@@ -36,7 +36,7 @@ class MultilabelDisplay(Display):
 
     def calibration_curves(self, folds: list[Scored]) -> Columns:
         pooled = Scored.pooled(folds)
-        probability, truth = (each[np.isfinite(pooled.y)] for each in (expit(pooled.prediction.log_odds), pooled.y))
+        probability, truth = (array[np.isfinite(pooled.y)] for array in (expit(pooled.prediction.log_odds), pooled.y))
         bins = probability_bins(probability, BINS)
         rows = np.bincount(bins, minlength=BINS)
         shown = rows >= MIN_ROWS * len(folds)
@@ -47,10 +47,10 @@ class MultilabelDisplay(Display):
         known, enough = np.isfinite(folds[0].y), findings.has_enough(folds[0].y)
         ranked = {
             name: [
-                (each.y[known[:, index], index] == 1, each.prediction.log_odds[known[:, index], index])
-                for each in folds
+                (fold.y[known[:, index], index] == 1, fold.prediction.log_odds[known[:, index], index])
+                for fold in folds
             ]
-            for index, name in enumerate(self.target.labels)
+            for index, name in enumerate(self.task.labels)
             if enough[index]
         }
         return diagnostic_plots.ranking_plots(ranked) if ranked else []

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from analysis.metrics import findings
-from analysis.predictions import FindingsPrediction, Floats, Mask, Scored
+from analysis.predictions import Booleans, FindingsPrediction, Floats, Scored
 from analysis.tasks.guarantees import Guarantees
 
 
@@ -15,7 +15,7 @@ class MultilabelGuarantees(Guarantees):
         """(rows, findings): how far each lies below its own threshold, so that rare ones are not always left out."""
         return scored.prediction.thresholds - scored.prediction.log_odds
 
-    def coverable(self, scored: Scored) -> Mask:
+    def coverable(self, scored: Scored) -> Booleans:
         return (scored.y == 1).any(axis=1)
 
     def conformal_threshold(self, scored: Scored, level: float) -> float:

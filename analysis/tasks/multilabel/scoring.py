@@ -14,7 +14,7 @@ from analysis.levels import Levels, by_name
 from analysis.metrics import findings
 from analysis.metrics.base import Metric
 from analysis.metrics.selective import AURC
-from analysis.predictions import FindingsPrediction, Floats, Mask, Scored
+from analysis.predictions import Booleans, FindingsPrediction, Floats, Scored
 from analysis.tasks.base import Task, UsualNoise
 from analysis.tasks.multilabel.display import MultilabelDisplay
 from analysis.tasks.multilabel.guarantees import MultilabelGuarantees
@@ -43,7 +43,7 @@ class Multilabel(Task):
     def labels(self) -> list[str]:
         return list(self.names) if len(self.names) <= MOST_BY_FINDING else []
 
-    def has_label(self, y: Floats, index: int) -> Mask:
+    def has_label(self, y: Floats, index: int) -> Booleans:
         return y[np.isfinite(y[:, index]), index] == 1
 
     @cached_property
@@ -53,8 +53,8 @@ class Multilabel(Task):
 
     @cached_property
     def clinical(self) -> dict[str, Metric]:
-        found = {key: findings.score(key, None) for key in findings.LABELS if key not in self.metrics}
-        return found | {
+        by_name = {key: findings.score(key, None) for key in findings.LABELS if key not in self.metrics}
+        return by_name | {
             f"{key}[{name}]": findings.score(key, index)
             for index, name in enumerate(self.labels)
             for key in findings.LABELS
@@ -69,11 +69,11 @@ class Multilabel(Task):
         return {"error": findings.WRONG_CALLS}
 
     def label_columns(self, folds: Sequence[Scored]) -> dict[str, list[str]]:
-        thresholds = np.mean([expit(each.prediction.thresholds).mean(axis=0) for each in folds], axis=0)
+        thresholds = np.mean([expit(fold.prediction.thresholds).mean(axis=0) for fold in folds], axis=0)
         pairs = zip((folds[0].y == 1).sum(axis=0), findings.has_enough(folds[0].y), strict=True)
         return {
             "Cases": [f"{size:,}" if enough else f"{size:,} (too few)" for size, enough in pairs],
-            "Threshold": [number(each, 3) for each in thresholds],
+            "Threshold": [number(threshold, 3) for threshold in thresholds],
         }
 
     def remarks(self, scores: Mapping[str, tuple[float, float, float]]) -> list[str]:

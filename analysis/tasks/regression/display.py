@@ -27,7 +27,7 @@ def _bands(x: Floats, y: Floats, folds: int) -> list[Line]:
 class RegressionDisplay(Display):
     @property
     def page_texts(self) -> PageTexts:
-        unit = f" ({self.target.error_unit})" if self.target.error_unit else ""
+        unit = f" ({self.task.error_unit})" if self.task.error_unit else ""
         ties = "Cases that tie in variance are kept together, so a model with one variance for all keeps all."
         error = "RMS error over the targets" if len(self.names) > 1 else "Absolute error"
         return PageTexts(
@@ -40,7 +40,7 @@ class RegressionDisplay(Display):
             cases=Figure("Error against uncertainty", f"Predictive standard deviation{unit}", error + unit),
             case_key="± is the predictive standard deviation.",
             subgroups={
-                "error": ("RMSE", self.target.error_unit),
+                "error": ("RMSE", self.task.error_unit),
                 "bias": ("Bias", "prediction less truth"),
                 "coverage90": ("Coverage of 90% intervals", "%"),
             },
@@ -56,7 +56,7 @@ class RegressionDisplay(Display):
 
     def plots(self, folds: list[Scored]) -> list[Plot]:
         y, mean, _ = Scored.pooled(folds).gaussian
-        found, unit = [], f" ({self.target.error_unit})" if self.target.error_unit else ""
+        figures, unit = [], f" ({self.task.error_unit})" if self.task.error_unit else ""
         note = (
             "Each point is the mean of a range of cases, and the lines around hold 90% of them. Single cases are not "
             "drawn."
@@ -64,7 +64,7 @@ class RegressionDisplay(Display):
         for name, true, said in list(zip(self.names, y.T, mean.T, strict=True))[:MOST_PLOTTED]:
             lines = _bands(true, said, len(folds))
             ends = [lines[0].x[0], lines[0].x[-1]]
-            found.append(
+            figures.append(
                 Plot(
                     Figure(f"Predicted against true {name}", f"Truth{unit}", f"Prediction{unit}", note),
                     [*lines, Line("perfect", ends, ends, "reference")],
@@ -74,7 +74,7 @@ class RegressionDisplay(Display):
             ends = [lines[0].x[0], lines[0].x[-1]]
             for label, deviations in (("bias", 0), ("upper limit", 1.96), ("lower limit", -1.96)):
                 lines.append(Line(label, ends, [errors.mean() + deviations * errors.std()] * 2, "reference"))
-            found.append(
+            figures.append(
                 Plot(
                     Figure(
                         f"Bland-Altman plot of {name}",
@@ -85,7 +85,7 @@ class RegressionDisplay(Display):
                     lines,
                 )
             )
-        return found
+        return figures
 
     def case_plot(self, scored: Scored) -> CasePlot:
         std, error = np.sqrt(scored.prediction.variance), np.sqrt(scored.errors)

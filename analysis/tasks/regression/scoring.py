@@ -52,10 +52,10 @@ class Regression(Task):
 
     @cached_property
     def clinical(self) -> dict[str, Metric]:
-        found = {"r2": R2}
+        by_name = {"r2": R2}
         for target, name in enumerate(self.names):
-            found |= agreement(target, name if len(self.names) > 1 else "")
-        return found
+            by_name |= agreement(target, name if len(self.names) > 1 else "")
+        return by_name
 
     @property
     def prominent(self) -> Sequence[str]:
@@ -80,7 +80,7 @@ class Regression(Task):
         return float(np.mean(prediction.std_model / prediction.std))
 
     def baseline(self, training: Floats, rows: int) -> GaussianPrediction:
-        mean, std = (np.tile(each, (rows, 1)) for each in (training.mean(axis=0), training.std(axis=0)))
+        mean, std = (np.tile(statistic, (rows, 1)) for statistic in (training.mean(axis=0), training.std(axis=0)))
         return GaussianPrediction(mean, np.maximum(std, 1e-12), np.zeros_like(std))
 
     def target_levels(self, y: Floats) -> dict[str, Levels]:

@@ -31,4 +31,4 @@ class RegressionTables(Tables):
         require(std > 0, rows, "'std' must be above 0.")
         model = numbers_in(rows, "std_model") if "std_model" in rows else np.zeros(len(rows))
         y = numbers_in(rows, "y").reshape(-1, width) if labelled else None
-        return y, GaussianPrediction(*(each.reshape(-1, width) for each in (mean, std, model)))
+        return y, GaussianPrediction(*(part.reshape(-1, width) for part in (mean, std, model)))

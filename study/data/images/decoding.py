@@ -90,7 +90,8 @@ def decode(raw: bytes, decoding: Decoding) -> tuple[Pixels, tuple[int, int]]:
         image = read_dicom(raw, decoding.window)
         return fit(image, decoding), image.size
     try:
-        if deep := read_deep(raw, decoding.window, decoding.offset):
+        deep = read_deep(raw, decoding.window, decoding.offset)
+        if deep:
             return fit(deep, decoding), deep.size
         image = Image.open(io.BytesIO(raw), formats=_FORMATS)
     except Image.UnidentifiedImageError:
@@ -159,7 +160,8 @@ def _keeps_to(low: float, high: float, top: float) -> bool:
 def decode_array(values: NDArray[Any], decoding: Decoding) -> tuple[NDArray[Any], tuple[int, int]]:
     """As `decode`, for one (C, H, W) image of any type, or one feature vector, which becomes (D, 1, 1)."""
     if values.ndim == 1:
-        if not np.isfinite(values := values.astype(np.float32)).all():
+        values = values.astype(np.float32)
+        if not np.isfinite(values).all():
             raise ValueError("it has values that are not finite numbers")
         return values[:, None, None], (1, 1)
     size = (values.shape[2], values.shape[1])

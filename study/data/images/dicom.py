@@ -11,7 +11,7 @@ from PIL import Image
 from pydicom import pixels
 from pydicom.multival import MultiValue
 
-from analysis.predictions import Mask
+from analysis.predictions import Booleans
 from search_spaces.geometry import WHITE
 from study.data.images.dicom_codecs import stored_values
 from study.data.images.pixels import check_frames, check_size, to_image, windowed
@@ -28,9 +28,9 @@ def pixel_spacing(header: Any, frame: int = 0) -> tuple[float, float] | None:
         return abs(float(spacing[1])), abs(float(spacing[0]))
     regions = header.get("SequenceOfUltrasoundRegions") or ()
     in_centimetres = {
-        (10 * abs(each.PhysicalDeltaX), 10 * abs(each.PhysicalDeltaY))
-        for each in regions
-        if each.get("PhysicalUnitsXDirection") == each.get("PhysicalUnitsYDirection") == 3
+        (10 * abs(region.PhysicalDeltaX), 10 * abs(region.PhysicalDeltaY))
+        for region in regions
+        if region.get("PhysicalUnitsXDirection") == region.get("PhysicalUnitsYDirection") == 3
     }
     return in_centimetres.pop() if len(in_centimetres) == 1 else None
 
@@ -39,9 +39,10 @@ def image_header(raw: bytes) -> Any:
     header = pydicom.dcmread(io.BytesIO(raw), force=True)
     if not any(header.get(name) for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise ValueError("this DICOM file holds no image")
-    if missing := [
+    missing = [
         name for name in ("Rows", "Columns", "BitsAllocated", "PhotometricInterpretation") if not header.get(name)
-    ]:
+    ]
+    if missing:
         raise ValueError(f"this DICOM file lacks its {missing[0]}")
     return header
 
@@ -103,7 +104,7 @@ def _as_signed(value: int) -> int:
     return value - 2**16 if value >= 2**15 else value
 
 
-def _is_padding(stored: NDArray[Any], header: Any) -> Mask:
+def _is_padding(stored: NDArray[Any], header: Any) -> Booleans:
     prefix = {"float32": "Float", "float64": "DoubleFloat"}.get(stored.dtype.name, "")
     ends = [_number(header, f"{prefix}PixelPadding{name}") for name in ("Value", "RangeLimit")]
     given = [_as_signed(int(end)) if stored.dtype == np.int16 else end for end in ends if end is not None]
@@ -134,7 +135,8 @@ def _look_up(values: NDArray[Any], table: Any, header: Any, signed: bool) -> tup
 def rescaled(stored: NDArray[Any], header: Any, frame: int = 0) -> NDArray[Any]:
     """C.11.1: a table, or a slope and an intercept."""
     macro = macro_of(header, "PixelValueTransformationSequence", frame)
-    if tables := macro.get("ModalityLUTSequence"):
+    tables = macro.get("ModalityLUTSequence")
+    if tables:
         return _look_up(stored, tables[0], header, signed=stored.dtype.kind == "i")[0]
     slope, intercept = _number(macro, "RescaleSlope"), _number(macro, "RescaleIntercept")
     if slope is None and intercept is None:
@@ -156,7 +158,8 @@ def _voi(values: NDArray[Any], header: Any, rescaled: bool) -> NDArray[Any]:
         if width == 1:
             return WHITE * (values > centre - 0.5)
         return windowed(values, (centre - width / 2, centre + width / 2 - 1))
-    if tables := macro.get("VOILUTSequence"):
+    tables = macro.get("VOILUTSequence")
+    if tables:
         intercept = _number(macro_of(header, "PixelValueTransformationSequence"), "RescaleIntercept") or 0
         output, top = _look_up(
             values,

@@ -15,7 +15,8 @@ def stored_values(header: Any) -> NDArray[Any]:
         header.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
     syntax, bits = header.file_meta.TransferSyntaxUID, header.get("BitsStored")
     unused = header.HighBit + 1 - bits if bits and header.get("HighBit") else 0
-    if shift := unused if 0 < unused <= header.BitsAllocated - bits else 0:  # old files may keep their bits at the top
+    shift = unused if 0 < unused <= header.BitsAllocated - bits else 0
+    if shift:  # old files may keep their bits at the top
         header.BitsStored += shift
     try:
         stored = header.pixel_array

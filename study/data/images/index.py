@@ -70,7 +70,7 @@ class ImageFile:
     def stamp(self) -> str:
         """Changes when the content does."""
         if self.slices:
-            return " ".join(each.stamp() for each in self.slices)
+            return " ".join(slice_file.stamp() for slice_file in self.slices)
         if self.archive:
             member = self.archive.getinfo(self.path)
             return f"{self.location} {member.file_size} {member.CRC}"
@@ -83,26 +83,26 @@ class ImageFile:
 
 def without_extension(name: str, extensions: tuple[str, ...] = (*EXTENSIONS, *NIFTI)) -> str:
     """Only image extensions count, as DICOM files are often named by a dotted number."""
-    return next((name[: -len(each)] for each in extensions if name.lower().endswith(each)), name)
+    return next((name[: -len(extension)] for extension in extensions if name.lower().endswith(extension)), name)
 
 
 def volumes_among(files: Sequence[ImageFile]) -> list[ImageFile]:
     """The single-frame DICOM files of a folder become one series. Any other file stays, as it may hold a volume."""
     from study.data.images.dicom import frames_in
 
-    found: list[ImageFile] = []
+    listed: list[ImageFile] = []
     by_folder: dict[str, list[ImageFile]] = defaultdict(list)
     for file in files:
         plain = file.name.lower().endswith(tuple(set(EXTENSIONS) - {".dcm", ".dicom", ".ima"})) or not file.is_image()
-        (found if plain else by_folder[posixpath.dirname(file.location)]).append(file)
+        (listed if plain else by_folder[posixpath.dirname(file.location)]).append(file)
     for location, inside in by_folder.items():
         with suppress(Exception):  # decoding names a file that cannot be read
             if frames_in(inside[0].read()) > 1:
-                found += inside
+                listed += inside
                 continue
         name = posixpath.dirname(inside[0].name) or posixpath.basename(location)
-        found.append(ImageFile(name, os.path.dirname(inside[0].path), slices=tuple(inside)))
-    return sorted(found, key=lambda file: file.name)
+        listed.append(ImageFile(name, os.path.dirname(inside[0].path), slices=tuple(inside)))
+    return sorted(listed, key=lambda file: file.name)
 
 
 def _member_name(member: zipfile.ZipInfo) -> str:
@@ -139,10 +139,10 @@ class Contents:
                 f"{count(len(self.unreadable), 'folder')} cannot be read: {some(self.unreadable)}. Mend the "
                 "permissions, or move them away."
             )
-        found = []
+        listed = []
         for file in self.files:
             if file.is_image() or (volumes and file.is_nifti):
-                found.append(file)
+                listed.append(file)
             else:
                 reason = (
                     "NIfTI, which needs data.slices"
@@ -150,7 +150,7 @@ class Contents:
                     else "not PNG, JPEG, TIFF, BMP, GIF, WebP or DICOM"
                 )
                 self.skipped[reason].append(file.name)
-        return volumes_among(found) if volumes else found
+        return volumes_among(listed) if volumes else listed
 
     @property
     def notes(self) -> list[Note]:
@@ -180,7 +180,8 @@ class Contents:
             raise InputError(f"{root}: no such folder or zip.")
         archive, inside = open_zip(outer), "" if outer == root else root.relative_to(outer).as_posix() + "/"
         members = [
-            (_member_name(each), each.filename) for each in sorted(archive.infolist(), key=lambda each: each.filename)
+            (_member_name(member), member.filename)
+            for member in sorted(archive.infolist(), key=lambda member: member.filename)
         ]
         if inside and not any(name.startswith(inside) for name, _ in members):
             raise InputError(f"{outer}: there is no folder {inside} in it.")
@@ -208,7 +209,7 @@ class ImageIndex:
         self.files = (
             volumes_among(self.contents.files)
             if volumes
-            else [each for each in self.contents.files if not each.is_nifti]
+            else [file for file in self.contents.files if not file.is_nifti]
         )
         # By the last name and the last two, as a thousand folders may each hold a 001.png.
         self._by_ending: dict[str, list[ImageFile]] = defaultdict(list)
@@ -221,8 +222,8 @@ class ImageIndex:
         """The closest matches. More than one means that the id is ambiguous."""
         key = _key(name)
         candidates = self._by_ending.get("/".join(key.split("/")[-2:]), [])
-        found = [file for file in candidates if f"/{_key(file.location)}".endswith(f"/{key}")]
-        if not found and re.fullmatch(r"[0-9]+[.,]0", name):  # a spreadsheet made the id a real number
+        matching = [file for file in candidates if f"/{_key(file.location)}".endswith(f"/{key}")]
+        if not matching and re.fullmatch(r"[0-9]+[.,]0", name):  # a spreadsheet made the id a real number
             return self.find(name[:-2])
         written = "/".join(_parts(name, fold=False))
         for closer in (
@@ -230,9 +231,9 @@ class ImageIndex:
             lambda file: "/" in key and _key(file.name) == key,  # the whole path
             lambda file: without_extension(file.location).endswith(without_extension(written)),  # the letter case
         ):
-            if len(found) > 1:
-                found = [file for file in found if closer(file)] or found
-        return found
+            if len(matching) > 1:
+                matching = [file for file in matching if closer(file)] or matching
+        return matching
 
     def hint(self, missing: str) -> str:
         """Why an id may have found no file."""

@@ -50,7 +50,9 @@ def to_image(values: NDArray[Any]) -> Image.Image:
 def flattened(image: Image.Image) -> Image.Image:
     """Grey or RGB. Transparency is black, except under a dark drawing, which would vanish."""
     if not image.has_transparency_data:
-        return image if image.mode in ("L", "RGB") else image.convert("L" if image.mode == "1" else "RGB")
+        if image.mode in ("L", "RGB"):
+            return image
+        return image.convert("L" if image.mode == "1" else "RGB")
     layers = image.convert("RGBA")
     values = np.asarray(layers)
     dark = values[..., :3].max(axis=2)[values[..., 3] > 0] < DARK

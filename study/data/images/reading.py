@@ -12,11 +12,13 @@ def decode_file(file: ImageFile, decoding: Decoding) -> Decoded:
         from study.data.images.volumes import decode_volume
 
         return decode_volume(file, decoding)
-    pixels, size = decode(raw := file.read(), decoding)
+    raw = file.read()
+    pixels, size = decode(raw, decoding)
     if not decoding.reads_spacing:
         return Decoded(pixels, size)
     from study.data.images import dicom
 
-    if not (spacing := is_dicom(raw) and dicom.pixel_spacing(dicom.image_header(raw))):
+    spacing = is_dicom(raw) and dicom.pixel_spacing(dicom.image_header(raw))
+    if not spacing:
         raise ValueError("it states no pixel spacing, which `scale: dicom` needs")
     return Decoded(pixels, size, (size[0] * spacing[0], size[1] * spacing[1], math.nan))

@@ -71,7 +71,7 @@ def _tiff(raw: bytes) -> Volume:
     with tifffile.TiffFile(io.BytesIO(raw)) as file:
         first = file.pages.first
         _check_voxels((len(file.pages), *first.shape))
-        if any(len(each.axes.replace("S", "")) > 3 for each in file.series):
+        if any(len(member.axes.replace("S", "")) > 3 for member in file.series):
             raise ValueError(
                 f"it has the axes {file.series[0].axes}; save the one volume that you mean as a file of its own"
             )
@@ -85,21 +85,25 @@ def _dicom(files: Sequence[ImageFile]) -> Volume:
     headers, voxels = [], 0
     for file in files:
         try:
-            headers.append(header := dicom.image_header(file.read()))
+            header = dicom.image_header(file.read())
         except Exception as error:  # pydicom has errors of many kinds
             raise ValueError(f"{file.name}: {error}") from None
-        _check_voxels([voxels := voxels + header.Rows * header.Columns * int(header.get("NumberOfFrames") or 1)])
-    if len(series := {each.get("SeriesInstanceUID") for each in headers}) > 1:
+        headers.append(header)
+        voxels += header.Rows * header.Columns * int(header.get("NumberOfFrames") or 1)
+        _check_voxels([voxels])
+    series = {header.get("SeriesInstanceUID") for header in headers}
+    if len(series) > 1:
         raise ValueError(f"the folder mixes {len(series)} series; give each a folder of its own")
-    frames = [(each, number) for each in headers for number in range(int(each.get("NumberOfFrames") or 1))]
-    if len(frames) < 2 or len({(each.Rows, each.Columns) for each in headers}) > 1:
+    frames = [(header, number) for header in headers for number in range(int(header.get("NumberOfFrames") or 1))]
+    if len(frames) < 2 or len({(header.Rows, header.Columns) for header in headers}) > 1:
         raise ValueError("it has one slice only" if len(frames) < 2 else "its slices differ in size")
     stored = {
-        id(each): stored_values(each)[None if int(each.get("NumberOfFrames") or 1) == 1 else ...] for each in headers
+        id(header): stored_values(header)[None if int(header.get("NumberOfFrames") or 1) == 1 else ...]
+        for header in headers
     }
-    values = np.stack([dicom.frame_values(stored[id(each)][number], each, number) for each, number in frames])
+    values = np.stack([dicom.frame_values(stored[id(header)][number], header, number) for header, number in frames])
     places, directions = (
-        [dicom.macro_of(each, sequence, number).get(name) for each, number in frames]
+        [dicom.macro_of(header, sequence, number).get(name) for header, number in frames]
         for sequence, name in (
             ("PlanePositionSequence", "ImagePositionPatient"),
             ("PlaneOrientationSequence", "ImageOrientationPatient"),
@@ -124,13 +128,15 @@ def _geometry(places: Floats, directions: Floats, spacing: tuple[float, float]) 
     if np.abs(directions - directions[0]).max() > 0.01:
         raise ValueError("its slices face different ways, as a localiser among them would")
     along_row, along_column = directions[0].reshape(2, 3)
-    depths = places @ (normal := np.cross(along_row, along_column))
+    normal = np.cross(along_row, along_column)
+    depths = places @ normal
     order = np.argsort(depths)
     steps = np.diff(depths[order])
     if steps.min() < 1e-3:
         raise ValueError("two of its slices lie in one place, as copies, echoes or phases would")
     usual = np.quantile(steps, 0.5, method="lower")
-    if abs(steps[worst := np.abs(steps - usual).argmax()] - usual) > UNEVEN * usual:
+    worst = np.abs(steps - usual).argmax()
+    if abs(steps[worst] - usual) > UNEVEN * usual:
         raise ValueError(
             f"the series has a gap: its slices are {usual:.3g} mm apart, but {steps[worst]:.3g} mm after slice "
             f"{worst + 1}"
@@ -175,15 +181,19 @@ def slice_shape(file: ImageFile) -> tuple[int, ...]:
 
 def decode_volume(file: ImageFile, decoding: Decoding) -> Decoded:
     """The slices are stacked along the height axis, as the cache holds them."""
-    values, (width, height, depth) = _upright(volume := _read(file))
+    volume = _read(file)
+    values, (width, height, depth) = _upright(volume)
     outside = np.isnan(values)  # a scanner's padding, or a mask's
     if outside.all():
         raise ValueError("it has no voxel with a value")
-    window = decoding.window or tuple(np.percentile(inside := values[~outside], [CLIPPED, 100 - CLIPPED]))
-    window = window if window[0] < window[1] else (inside.min(), inside.max())
+    window = decoding.window
+    if window is None:
+        inside = values[~outside]
+        low, high = np.percentile(inside, [CLIPPED, 100 - CLIPPED])
+        window = (low, high) if low < high else (inside.min(), inside.max())
     shown = windowed(np.where(outside, window[0], values), window)
     shown = np.ascontiguousarray(np.where(outside, 0, WHITE - shown if volume.inverted else shown), np.float32)
     resampled = np.tensordot(_depth_weights(len(shown), decoding.slices), shown, 1)
     size = (round(1000 * width / max(width, height)) or 1, round(1000 * height / max(width, height)) or 1)
-    slices = np.broadcast_arrays(*(fit(to_image(each.clip(0, WHITE)), decoding, size) for each in resampled))
+    slices = np.broadcast_arrays(*(fit(to_image(plane.clip(0, WHITE)), decoding, size) for plane in resampled))
     return Decoded(np.concatenate(slices, axis=1), size, (width, height, depth))

@@ -12,8 +12,14 @@ from study.data.tables.table import Table
 from trainables.extension import registry
 
 
+def _usual_reader(source: Source) -> str:
+    if source.arrays:
+        return "arrays"
+    return "table" if source.labels else "folders"
+
+
 def read_listing(source: Source) -> Listing:
-    name = source.reader or ("arrays" if source.arrays else "table" if source.labels else "folders")
+    name = source.reader or _usual_reader(source)
     readers = registry.methods("reader")
     if name not in readers:
         raise InputError(f"data.reader: '{name}' is unknown. {suggest(name, readers)}")

@@ -41,8 +41,8 @@ def read(source: Source) -> Listing:
         keys = (key.strip("_") for kind in kinds for part in spellings for key in (f"{kind}_{part}", f"{part}_{kind}"))
         return next((arrays[key] for key in keys if key in arrays), None)
 
-    found = {part: (pick(_IMAGES, spellings), pick(_LABELS, spellings)) for part, spellings in _PARTS.items()}
-    parts = {part: (images, labels) for part, (images, labels) in found.items() if images is not None}
+    arrays_by_part = {part: (pick(_IMAGES, spellings), pick(_LABELS, spellings)) for part, spellings in _PARTS.items()}
+    parts = {part: (images, labels) for part, (images, labels) in arrays_by_part.items() if images is not None}
     if not parts or ("" in parts and len(parts) > 1):
         raise InputError(
             f"{path}: expected x_train, y_train, x_test, y_test, or train_images, train_labels and so on, "
@@ -81,10 +81,10 @@ def listing_of(parts: Parts, source: Source, name: str, classes: Sequence[str] =
 
 
 def _targets(parts: Parts, task: str, name: str, classes: Sequence[str]) -> dict[str, list[str]]:
-    each = [labels.reshape(len(labels), -1) for _, labels in parts.values() if labels is not None]
-    if len({labels.shape[1] for labels in each}) > 1:
+    flat_labels = [labels.reshape(len(labels), -1) for _, labels in parts.values() if labels is not None]
+    if len({labels.shape[1] for labels in flat_labels}) > 1:
         raise InputError(f"{name}: the parts hold labels of different shapes.")
-    labels = TASKS[task].array_labels(np.concatenate(each), classes, name)
+    labels = TASKS[task].array_labels(np.concatenate(flat_labels), classes, name)
     names = TASKS[task].array_columns(labels.shape[1], classes, name)
     return {column: values.tolist() for column, values in zip(names, labels.T, strict=True)}
 

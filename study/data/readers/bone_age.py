@@ -24,10 +24,12 @@ _COLUMNS = ("id", "boneage", "male")
 @register("reader", "bone-age")
 def read(source: Source) -> Listing:
     folders = [root for root in source.images if root.is_dir()]
-    found = sorted(path for folder in folders for kind in ("csv", "xlsx") for path in folder.rglob(f"[!.~]*.{kind}"))
+    table_paths = sorted(
+        path for folder in folders for kind in ("csv", "xlsx") for path in folder.rglob(f"[!.~]*.{kind}")
+    )
     tables: list[Table] = []
     warnings = []
-    for path in source.labels or found:
+    for path in source.labels or table_paths:
         try:
             table = read_table(path, _COLUMNS, source.model_copy(update={"rename": _RENAME | source.rename}))
             for name in _COLUMNS:

@@ -42,7 +42,9 @@ def read(source: Source) -> Listing:
         keep &= ~marked
     table = table.take(keep)
     corners = [[part.strip() for part in f"{cell},,,".split(",")[:4]] for cell in table["Bounding_boxes"]]
-    boxes = cells.to_numbers((part for each in corners for part in each), ".").reshape(-1, 4) - 1  # they are 1-based
+    boxes = (
+        cells.to_numbers((part for corner in corners for part in corner), ".").reshape(-1, 4) - 1
+    )  # they are 1-based
     table = table.with_columns(
         slice=["/".join(name.rsplit("_", 1)) for name in table["File_name"]],
         **dict(zip(("x1", "y1", "x2", "y2"), boxes.T, strict=True)),

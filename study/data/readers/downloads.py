@@ -65,7 +65,7 @@ def _cifar(name: str) -> Callable[[Source], Listing]:
             # torchvision compares every file with its official MD5 before it unpickles any.
             with suppress(RuntimeError):
                 sets = {"train": kind(folder, train=True), "test": kind(folder, train=False)}
-                parts = {part: (each.data, np.array(each.targets)) for part, each in sets.items()}
+                parts = {part: (members.data, np.array(members.targets)) for part, members in sets.items()}
                 return arrays.listing_of(parts, source, name, sets["train"].classes)
         raise InputError(
             f"{root}: {kind.filename} or {kind.base_folder} is not there with the official checksums. "

@@ -27,18 +27,18 @@ def read(source: Source) -> Listing:
     parts, columns = _parts(folders, labelled=not isinstance(source, Outliers)), {}
     if parts:
         for top in parts:  # an unpacked download often doubles its folder
-            rows = [row for row, each in enumerate(folders) if each[:1] == [top]]
+            rows = [row for row, names in enumerate(folders) if names[:1] == [top]]
             if all(folders[row][1:2] == [top] and len(folders[row]) > 2 for row in rows):
                 for row in rows:
                     del folders[row][1]
-        kept = [len(each) > 1 and each[0] in parts for each in folders]
-        for file in itertools.compress(files, (not each for each in kept)):
+        kept = [len(names) > 1 and names[0] in parts for names in folders]
+        for file in itertools.compress(files, (not name for name in kept)):
             contents.skipped["in no class's folder"].append(file.name)
         files, folders = list(itertools.compress(files, kept)), list(itertools.compress(folders, kept))
-        columns["split"], folders = [parts[each[0]] for each in folders], [each[1:] for each in folders]
+        columns["split"], folders = [parts[names[0]] for names in folders], [names[1:] for names in folders]
     columns["file"] = [file.name for file in files]
-    columns["class"] = [each[0] if each else "" for each in folders]
-    columns["subfolder"] = [each[1] if len(each) > 1 else "" for each in folders]  # often the patient
+    columns["class"] = [names[0] if names else "" for names in folders]
+    columns["subfolder"] = [names[1] if len(names) > 1 else "" for names in folders]  # often the patient
     table = replace(Table.of(columns, "the list of files"), literal=True)
     doubts = _doubts(table) if isinstance(source, Data) and not (source.target or source.split == "subfolder") else []
     split = "split" if parts else None
@@ -49,25 +49,25 @@ def read(source: Source) -> Listing:
 
 def _without_outer(folders: list[Folders]) -> list[Folders]:
     """A zip often has one folder around everything."""
-    while all(len(each) > 1 and each[0] == folders[0][0] for each in folders):
-        folders = [each[1:] for each in folders]
+    while all(len(names) > 1 and names[0] == folders[0][0] for names in folders):
+        folders = [names[1:] for names in folders]
     return folders
 
 
 def part_of(folder: str) -> str | None:
     """train, validation or test, from a name such as seg_train, TestSet or val2017."""
     words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", folder).casefold())
-    found = {cells.PART_NAMES.get(re.sub("(set|data|images)$", "", word)) for word in words} - {None}
-    return found.pop() if len(found) == 1 else None
+    parts = {cells.PART_NAMES.get(re.sub("(set|data|images)$", "", word)) for word in words} - {None}
+    return parts.pop() if len(parts) == 1 else None
 
 
 def _parts(folders: list[Folders], labelled: bool) -> dict[str, str]:
     """The top folders that are parts of a split and hold classes, each with its part. Empty if they are classes."""
-    tops = {each[0]: part_of(each[0]) for each in folders if each}
+    tops = {names[0]: part_of(names[0]) for names in folders if names}
     if not labelled:
-        plain = all(len(each) > 1 and each[0].casefold() in cells.PART_NAMES for each in folders)
+        plain = all(len(names) > 1 and names[0].casefold() in cells.PART_NAMES for names in folders)
         return {top: str(part) for top, part in tops.items()} if plain else {}
-    with_classes = {each[0] for each in folders if len(set(each)) > 1}
+    with_classes = {names[0] for names in folders if len(set(names)) > 1}
     if "train" in map(tops.get, with_classes) and all(map(tops.get, with_classes)):
         return {top: str(tops[top]) for top in with_classes}
     if len(set(tops.values()) - {None}) > 1 and "train" in tops.values():
@@ -84,12 +84,13 @@ def shared_subfolders(table: Table) -> list[str]:
     for name, subfolder in zip(table["class"], table["subfolder"], strict=True):
         inside[name].add(subfolder)
     shared = sorted(set.intersection(*inside.values()) - {""})
-    alike = len(inside) > 1 and len(shared) > 1 and all(len(each) <= 2 * len(shared) for each in inside.values())
+    alike = len(inside) > 1 and len(shared) > 1 and all(len(names) <= 2 * len(shared) for names in inside.values())
     return shared if alike else []
 
 
 def _doubts(table: Table) -> list[Note]:
-    if not (shared := shared_subfolders(table)):
+    shared = shared_subfolders(table)
+    if not shared:
         return []
     key = "split" if all(name.casefold() in cells.PART_NAMES for name in shared) else "target"
     remedy = f"If those are the {'split' if key == 'split' else 'classes'}, set data.{key} to subfolder."

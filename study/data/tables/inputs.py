@@ -44,8 +44,8 @@ def encode(selection: Selection, columns: Sequence[InputColumn]) -> NDArray[np.f
         index = {cells.name_key(name, selection.match_case): i for i, name in enumerate(column.categories)}
         names = selection.names(column.name)
         keys = [cells.name_key(name, selection.match_case) for name in names]
-        found = np.array([index.get(key, index.get(cells.truth_key(key), -1)) for key in keys], dtype=np.int64)
-        unknown = (found < 0) & ~selection.table.blanks(column.name)
+        places = np.array([index.get(key, index.get(cells.truth_key(key), -1)) for key in keys], dtype=np.int64)
+        unknown = (places < 0) & ~selection.table.blanks(column.name)
         selection.refuse(unknown, f"an unknown '{column.name}'", names, f"Use {some(column.categories, 10)}.")
-        encoded.append((found[:, None] == np.arange(len(column.categories)))[:, -column.width :])
+        encoded.append((places[:, None] == np.arange(len(column.categories)))[:, -column.width :])
     return np.concatenate(encoded, axis=1).astype(np.float32)

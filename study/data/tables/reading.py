@@ -57,7 +57,8 @@ def read_table(path: Path, wanted: Sequence[str] = (), source: Source | None = N
         raise InputError(f"{path}: there is no header with rows under it.")
     header = rows[start][1]
     body = [(line, row) for line, row in rows[start + 1 :] if row != header]  # pasted tables repeat their header
-    if long := [line for line, row in body if len(row) > len(header)] or _shifted(rows[start], body, widths):
+    long = [line for line, row in body if len(row) > len(header)] or _shifted(rows[start], body, widths)
+    if long:
         raise InputError(
             f"{path}: {count(len(long), 'row')} with more cells than the header's {len(header)}: row {some(long)}. "
             "Name every column, and put quotes around values that hold the separator, such as 1,5."
@@ -79,7 +80,10 @@ def _shifted(header: Row, body: Sequence[Row], widths: Mapping[int, int]) -> lis
 
 def _origin(path: Path, columns: Sequence[NDArray[Any]], decimal: str | None, usual: str | None) -> Origin:
     proven = cells.decimal_marks(cell for column in columns[:50] for cell in map(to_text, column[:1000]))
-    mark = decimal or (proven.pop() if len(proven) == 1 else None if proven else usual)
+    if decimal or not proven:
+        mark = decimal or usual
+    else:
+        mark = proven.pop() if len(proven) == 1 else None
     return Origin(name_as_text(path.name), mark, forced=decimal is not None)
 
 
@@ -136,7 +140,11 @@ def _delimited(content: str, path: Path, keys: set[str]) -> tuple[list[Row], str
 
     def fit(delimiter: str) -> tuple[int, bool, int, int]:
         """The true separator gives the header and the rows one width, counting their empty cells."""
-        head = list(itertools.islice((each for each in parse(delimiter, strict=False) if any(each[1])), HEAD_ROWS))
+        head = list(
+            itertools.islice(
+                (cells_of_row for cells_of_row in parse(delimiter, strict=False) if any(cells_of_row[1])), HEAD_ROWS
+            )
+        )
         width, rows = _usual_width(head)
         return max((_hits(row, keys) for _, row in head), default=0), width > 1, rows, width
 
@@ -159,10 +167,10 @@ def _workbook(path: Path, sheet: str | None, keys: set[str]) -> list[Row]:
     try:
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
             sheets = {}
-            for each in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                each.reset_dimensions()  # some programs write wrong ones, which would cut the table short
-                numbered = ((line, [shown(cell) for cell in row]) for line, row in enumerate(each.iter_rows(), 1))
-                sheets[each.title] = list(_trimmed(numbered))
+            for worksheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                worksheet.reset_dimensions()  # some programs write wrong ones, which would cut the table short
+                numbered = ((line, [shown(cell) for cell in row]) for line, row in enumerate(worksheet.iter_rows(), 1))
+                sheets[worksheet.title] = list(_trimmed(numbered))
     except Exception as error:  # openpyxl passes on whatever its XML and zip layers raise
         raise InputError(f"{path}: this is no readable .xlsx file ({error}). Save it as .xlsx or CSV.") from None
     if sheet is not None:
@@ -185,7 +193,7 @@ def _parquet(path: Path, renames: Mapping[str, str], decimal: str | None) -> Tab
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path}: this is no readable Parquet file ({error}).") from None
     typed = (column.to_numpy(zero_copy_only=False) for column in table.columns)
-    columns = [each if each.dtype.kind in "iuf" else texts(map(to_text, each)) for each in typed]
+    columns = [value if value.dtype.kind in "iuf" else texts(map(to_text, value)) for value in typed]
     filled = np.zeros(table.num_rows, bool)
     for column in columns:
         filled |= column != "" if column.dtype == object else ~np.isnan(column)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from analysis.predictions import Mask
+from analysis.predictions import Booleans
 from search_spaces.common import cells
 from search_spaces.common.errors import count, some
 from study.data.inspection import Inspection
@@ -22,8 +22,9 @@ class Selection:
         self.inspection.bad_rows(what, self.table.places(rows, shown), remedy, kind, int((rows & self.good).sum()))
         self.good &= ~rows
 
-    def warn(self, rows: Mask, what: str, shown: Texts | None = None, remedy: str = "") -> None:
-        if places := self.table.places(rows, shown):
+    def warn(self, rows: Booleans, what: str, shown: Texts | None = None, remedy: str = "") -> None:
+        places = self.table.places(rows, shown)
+        if places:
             self.inspection.warn(f"{count(len(places), 'row')} {what}", f"{some(places)}. {remedy}".rstrip())
 
     def numbers(self, column: str) -> NDArray[np.float64]:

@@ -72,16 +72,18 @@ class Table:
     def find(self, name: str) -> str | None:
         """The column's name as this table spells it."""
         key = cells.column_key(name)
-        matches = [name] if name in self.columns else [each for each in self.columns if cells.column_key(each) == key]
+        matches = (
+            [name] if name in self.columns else [column for column in self.columns if cells.column_key(column) == key]
+        )
         if len(matches) > 1 or key in self.repeated:
             raise InputError(f"{self.name}: several columns are called '{name}'. Rename all but one.")
         return matches[0] if matches else None
 
     def __getitem__(self, name: str) -> Texts:
-        found = self.find(name)
-        if found is None:
+        column_name = self.find(name)
+        if column_name is None:
             raise InputError(f"{self.name}: there is no column '{name}'. {suggest(name, self.columns)}")
-        column = self.columns[found]
+        column = self.columns[column_name]
         return column if column.dtype == object else texts(map(to_text, column))
 
     def take(self, rows: NDArray[Any]) -> "Table":
@@ -107,7 +109,8 @@ class Table:
     def numbers(self, name: str) -> NDArray[np.float64]:
         """NaN where a cell is no number. Each file has its own decimal mark, which is never guessed."""
         # A float32 goes through its text, as 0.1 is to be the same number from any kind of file.
-        if (found := self.find(name)) and (typed := self.columns[found]).dtype not in (object, np.float32, np.float16):
+        column_name = self.find(name)
+        if column_name and (typed := self.columns[column_name]).dtype not in (object, np.float32, np.float16):
             return np.where(np.isfinite(typed), typed.astype(np.float64), np.nan)
         values, numbers = self[name], np.full(len(self), np.nan)
         if all(origin.mark == "." for origin in self.origins) and re.fullmatch("[-+.0-9eE]*", "".join(values)):

@@ -36,9 +36,11 @@ class Box(Regression):
     def check_columns(self, columns: Sequence[str]) -> None:
         if len(columns) != 4:
             raise InputError("data.target: a box takes four columns, in the order [x1, y1, x2, y2].")
-        if (corners := corners_among(columns)) and corners != list(columns):
+        corners = corners_among(columns)
+        if corners and corners != list(columns):
             raise InputError(f"data.target: a box is [x1, y1, x2, y2], so write the columns as [{', '.join(corners)}].")
-        if sides := [name for name in columns if re.fullmatch("(b?box)?(w|h|width|height)", cells.column_key(name))]:
+        sides = [name for name in columns if re.fullmatch("(b?box)?(w|h|width|height)", cells.column_key(name))]
+        if sides:
             raise InputError(
                 f"data.target: a box takes two corners, and '{sides[0]}' is named like a side. Add x2 = x + width and "
                 "y2 = y + height."

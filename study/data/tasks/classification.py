@@ -55,7 +55,8 @@ class Classification(Task):
 
     def matched(self, new: Targets, names: Sequence[str], match_case: bool) -> Integers:
         index = {cells.name_key(name, match_case): number for number, name in enumerate(names)}
-        if unknown := [name for name in new.names if cells.name_key(name, match_case) not in index]:
+        unknown = [name for name in new.names if cells.name_key(name, match_case) not in index]
+        if unknown:
             raise InputError(
                 f"the model does not know the class {some(unknown)}. It knows {some(names, 10)}. In a spec for these "
                 "rows, data.classes can rename theirs, and data.where can leave them out."
@@ -73,7 +74,8 @@ class Classification(Task):
         units = range(len(targets.values)) if groups is None else groups
         sizes = np.bincount([label for label, _ in set(zip(targets.values.tolist(), units, strict=True))])
         needed, unit = max(folds, 2) + 1, "row" if groups is None else "group"
-        if few := [f"'{name}' ({count(n, unit)})" for name, n in zip(targets.names, sizes, strict=True) if n < needed]:
+        few = [f"'{name}' ({count(n, unit)})" for name, n in zip(targets.names, sizes, strict=True) if n < needed]
+        if few:
             inspection.problems.append(
                 f"{count(len(few), 'class')} with fewer than the {needed} {unit}s that a test set and "
                 f"{count(folds, 'fold')} need: {some(few)}. Mend any slip of spelling, "

@@ -43,7 +43,7 @@ class Multilabel(Task):
 
     def _is_open(self, cell: str) -> bool:
         """In a list, an empty cell means no finding, so only the word blank declares it unknown."""
-        declared = [each for each in self.unknown if each == "blank" or cell or not self.separator]
+        declared = [marker for marker in self.unknown if marker == "blank" or cell or not self.separator]
         return _key(cell) in map(_key, declared)
 
     def as_written(self, table: Table, columns: Sequence[str], asked: bool) -> dict[str, Any] | None:
@@ -68,17 +68,17 @@ class Multilabel(Task):
         return list(classes) or [f"label_{column:0{len(str(width - 1))}}" for column in range(width)]
 
     def read(self, selection: Selection, columns: Sequence[str], classes: Sequence[str]) -> Targets:
-        found = (
+        by_finding = (
             self._listed(selection, columns[0])
             if self.separator
             else {name: self._column(selection, name) for name in columns}
         )
-        if not 0 < len(found) <= MAX_FINDINGS:
+        if not 0 < len(by_finding) <= MAX_FINDINGS:
             raise InputError(
-                f"data.target: there are {len(found):,} findings, and a study takes 1 to {MAX_FINDINGS:,}."
+                f"data.target: there are {len(by_finding):,} findings, and a study takes 1 to {MAX_FINDINGS:,}."
             )
-        names = sorted(found, key=str.casefold)
-        return Targets(np.stack([found[name] for name in names], axis=1), names)
+        names = sorted(by_finding, key=str.casefold)
+        return Targets(np.stack([by_finding[name] for name in names], axis=1), names)
 
     def _column(self, selection: Selection, column: str) -> Floats:
         written = selection.table[column]
@@ -107,17 +107,23 @@ class Multilabel(Task):
             [] if skipped else [part.strip() for part in cell.split(self.separator)]
             for cell, skipped in zip(written, open_, strict=True)
         ]
-        lists = [[part for part in each if not (cells.is_blank(part) or NO_FINDING.fullmatch(part))] for each in lists]
-        spelled = cells.commonest_spellings(Counter(part for each in lists for part in each), selection.match_case)
-        if len(names := set(spelled.values())) > MAX_FINDINGS:
+        lists = [
+            [part for part in listed_names if not (cells.is_blank(part) or NO_FINDING.fullmatch(part))]
+            for listed_names in lists
+        ]
+        spelled = cells.commonest_spellings(
+            Counter(part for listed_names in lists for part in listed_names), selection.match_case
+        )
+        names = set(spelled.values())
+        if len(names) > MAX_FINDINGS:
             raise InputError(
                 f"data.target: '{column}' lists {len(names):,} findings, and the limit is {MAX_FINDINGS:,}."
             )
-        found = {name: np.where(open_, np.nan, 0.0) for name in names}
-        for row, each in enumerate(lists):
-            for part in each:
-                found[spelled[part]][row] = 1
-        return found
+        by_finding = {name: np.where(open_, np.nan, 0.0) for name in names}
+        for row, listed_names in enumerate(lists):
+            for part in listed_names:
+                by_finding[spelled[part]][row] = 1
+        return by_finding
 
     def finish(
         self, read: Targets, selection: Selection, rows: Integers, sizes: Integers, decoding: Decoding
@@ -127,7 +133,8 @@ class Multilabel(Task):
     def matched(self, new: Targets, names: Sequence[str], match_case: bool) -> Floats:
         """A finding that a list never names is absent. One that has no column is unknown."""
         index = {cells.column_key(name): number for number, name in enumerate(names)}
-        if unknown := [name for name in new.names if cells.column_key(name) not in index]:
+        unknown = [name for name in new.names if cells.column_key(name) not in index]
+        if unknown:
             raise InputError(f"the model does not know the finding {some(unknown)}. It knows {some(names, 10)}.")
         values = np.full((len(new.values), len(names)), np.nan)
         values[~np.isnan(new.values).all(axis=1) & bool(self.separator)] = 0
@@ -142,11 +149,11 @@ class Multilabel(Task):
             return {}
         if not self.separator:
             return {f"{name}_y": self._column(selection, name) for name in present}
-        found = {cells.name_key(name): each for name, each in self._listed(selection, present[0]).items()}
+        by_finding = {cells.name_key(name): column for name, column in self._listed(selection, present[0]).items()}
         absent = np.array(
             [np.nan if self._is_open(cell) or (cell and cells.is_blank(cell)) else 0.0 for cell in table[present[0]]]
         )
-        return {f"{name}_y": found.get(cells.name_key(name), 0) + absent for name in names}
+        return {f"{name}_y": by_finding.get(cells.name_key(name), 0) + absent for name in names}
 
     def strata(self, values: Floats) -> Integers:
         return rarest_finding(values, (values == 1).sum(axis=0))
@@ -159,9 +166,8 @@ class Multilabel(Task):
             inspection.warn(
                 f"'{name}' counts as a finding, in the averages and the guarantees too. Take it out of data.target"
             )
-        if few := [
-            f"{name} ({size})" for name, size in zip(targets.names, sizes, strict=True) if size < 5 * FEWEST_CASES
-        ]:
+        few = [f"{name} ({size})" for name, size in zip(targets.names, sizes, strict=True) if size < 5 * FEWEST_CASES]
+        if few:
             inspection.warn(
                 f"Too few cases to learn or to judge {some(few, 20)}. A finding with fewer than {FEWEST_CASES} test "
                 "cases is left out of the averages"
@@ -171,7 +177,8 @@ class Multilabel(Task):
         sizes = [
             f"{name} ({size:,})" for name, size in zip(targets.names, (targets.values == 1).sum(axis=0), strict=True)
         ]
-        unknown = f"; {open_:,} cells are unknown" if (open_ := np.isnan(targets.values).sum()) else ""
+        open_ = np.isnan(targets.values).sum()
+        unknown = f"; {open_:,} cells are unknown" if open_ else ""
         return f"{count(len(sizes), 'finding')}: {some(sizes, 20)}{unknown}"
 
     def annotate(self, picture: Image.Image, target: NDArray[Any], names: Sequence[str]) -> str:

@@ -32,6 +32,7 @@ def test_failing_trials_are_recorded_and_nothing_but_loopback_is_reached(tmp_pat
         variants={"output": ["fickle", "broken"]},
         search=search,
         protocol={"trials": 6},
+        resources={"max_concurrent": 1},
         plugins=FAULTS,
     )
     write_spec(tmp_path / "s.yaml", spec)

@@ -24,12 +24,14 @@ from trainables.extension import registry
 from trainables.models.backbones import SmallCnn
 
 ALONE_AND_TOGETHER = """
-import sys, pathlib, study
+import gc, sys, pathlib, study
+gc.disable()  # which spares seconds of imports
 for model in pathlib.Path(sys.argv[1]).glob("*.model"):
     predictor = study.load_predictor(model)
     predictor.predict(sys.argv[2]).to_parquet(model.with_suffix(".all"))
     predictor.predict(sys.argv[3]).to_parquet(model.with_suffix(".one"))
 assert "ray" not in sys.modules
+gc.freeze()
 """
 
 
@@ -50,10 +52,11 @@ def test_every_method_gives_its_stored_predictions_in_a_new_process_and_for_one_
     for number, variant in enumerate(summary["variant"]):
         export(tmp_path / "run", tmp_path / f"{number}.model", ExportOptions(variant=variant, fold=0))
     (tmp_path / "run").rename(tmp_path / "gone")
-    pd.read_csv(data["labels"], dtype=str)[7:8].to_csv(tmp_path / "one.csv", index=False)
-    subprocess.run(
-        [sys.executable, "-c", ALONE_AND_TOGETHER, tmp_path, data["labels"], tmp_path / "one.csv"], check=True
-    )
+    table = pd.read_csv(data["labels"], dtype=str)
+    tested = table[table["id"].isin(stored["id"])]
+    tested.to_csv(tmp_path / "all.csv", index=False)
+    tested[7:8].to_csv(tmp_path / "one.csv", index=False)
+    subprocess.run([sys.executable, "-c", ALONE_AND_TOGETHER, tmp_path, "all.csv", "one.csv"], cwd=tmp_path, check=True)
 
     for number, variant in enumerate(summary["variant"]):
         together, alone = (pd.read_parquet(tmp_path / f"{number}.{kind}").set_index("image") for kind in ("all", "one"))

@@ -110,7 +110,7 @@ def test_every_method_gives_the_answers_of_predict(tmp_path, task, form):
         )
         answers = predictor.predict(table, images=data["images"])
         outputs = run_graph(graph, arguments)[0] if graph else run_module(predictor, arguments)
-        assert_agree(outputs, answers, predictor._about.names)
+        assert_agree(outputs, answers, predictor._description.names)
         reasons |= set(answers["reason"])
     assert reasons >= {"", "blank image", "unlike the training images", "too uncertain"}
 

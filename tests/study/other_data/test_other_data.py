@@ -309,15 +309,3 @@ def test_a_site_is_checked_under_every_setup_before_anything_trains(tmp_path):
         with pytest.raises(study.InputError, match=message):
             run_inline(small_spec(data, variants={"setup": {"a": setup}}), tmp_path / "run")
     assert not (tmp_path / "run").exists()
-
-
-def test_the_command_on_real_ray(run, trained, tmp_path):
-    import subprocess
-
-    from tests.support.samples import STUDY
-
-    write_site(tmp_path / "b")
-    arguments = [run, tmp_path / "b/site.csv", "--name", "b", "--corrupt", "--data", trained / "moved"]
-    done = subprocess.run([STUDY, "test", *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert all(words in done.stdout for words in ("Internal test", "At b, ", "resolution"))

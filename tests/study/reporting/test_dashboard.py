@@ -71,8 +71,8 @@ def test_the_dashboard_serves_its_page_and_data_alone(dashboard):
 
 def test_without_its_token_the_dashboard_shows_no_image_and_no_id(dashboard, visit):
     address, _, token = dashboard[0].url.partition("?")
-    page = visit(address)
-    assert "open the whole address" in page.inner_text("body")
+    page = visit(address, ready=False)
+    expect(page.locator("body")).to_contain_text("open the whole address")
     assert page.request.get(f"{address}data").json()["pictures"] is None
     assert token.partition("=")[2] not in page.content()
     assert page.request.get(f"{address}data?{token}").json()["pictures"]

@@ -34,6 +34,12 @@ def grid(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def page(visit_once, grid):
+    """The grid's page, for the tests that leave its filters and its focus as they are."""
+    return visit_once(grid[1])
+
+
+@pytest.fixture(scope="module")
 def many(tmp_path_factory):
     names = {f"a rather long name, number {number}": 1 + number / 10 for number in range(14)}
     table = to_table(simulate(names, np.random.default_rng(0), rows=40))
@@ -46,8 +52,8 @@ def downloaded(page, panel):
     return Path(download.value.path())
 
 
-def test_the_first_screen_names_the_model_its_usual_score_and_what_to_beware_of(visit, grid):
-    results, page = grid[0], visit(grid[1])
+def test_the_first_screen_names_the_model_its_usual_score_and_what_to_beware_of(page, grid):
+    results = grid[0]
     score = results.scores().set_index(["variant", "metric"]).loc[results.verdict().winner, "rmse"]
     model, good, sure, _ = page.locator("#answers strong").all_inner_texts()
     assert (model, good) == (first_column(page)[0], f"RMSE {score['value']:.0f} g")
@@ -62,7 +68,7 @@ def test_the_first_screen_names_the_model_its_usual_score_and_what_to_beware_of(
 
 
 def test_keys_pass_through_a_tables_header_and_enter_sorts(visit, grid):
-    page = visit(grid[1])
+    page = visit(grid[1], ready=False)  # the tables do not wait for the figures
     page.focus("#results th >> nth=0")
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
@@ -80,19 +86,20 @@ def test_all_follows_the_filters_and_a_reload_keeps_them(visit, grid):
     assert all("gaussian" in page.text_content(part) for part in ("#effects", "#grids", "#notes"))
     page.click("#filters button[value='output=gaussian']")
     page.click("nav a >> nth=2")
-    for _ in range(2):
+    for reloaded in (False, True):
+        if reloaded:
+            page.reload()
         assert not any("gaussian" in settled(page).text_content(part) for part in ("#effects", "#grids", "#notes"))
         cells = page.locator("#effects tr:has-text('RMSE') td").all_inner_texts()
         assert float(cells[4]) == pytest.approx(rmse["cae", "linear"] - rmse["none", "linear"], abs=0.51)
         assert cells[5:7] == ["", ""]
-        page.reload()
     page.evaluate("history.replaceState({hidden: ['backbone=mlp']}, '')")  # as an earlier, larger study left it
     page.reload()
-    assert len(first_column(settled(page))) == 4
+    assert len(first_column(page)) == 4
 
 
-def test_whole_numbers_keep_their_digits_and_the_worst_case_comes_first(visit, grid):
-    results, page = grid[0], visit(grid[1])
+def test_whole_numbers_keep_their_digits_and_the_worst_case_comes_first(page, grid):
+    results = grid[0]
     assert "batch_size 1024" in page.text_content("#about")
     cases = results.predictions().query(f"split == 'test' and fold == 0 and variant == '{results.verdict().winner}'")
     worst = cases.loc[(cases["y"] - cases["mean"]).abs().idxmax()]
@@ -113,8 +120,7 @@ def test_among_thousands_of_cases_the_largest_error_is_plotted(visit, tmp_path):
     assert page.inner_text("#case-list tbody td >> nth=0") == "4566"
 
 
-def test_at_1280_px_no_column_is_cut_no_row_is_half_empty_and_all_downloads(visit, grid):
-    page = visit(grid[1])
+def test_at_1280_px_no_column_is_cut_no_row_is_half_empty_and_all_downloads(page):
     assert page.evaluate(OVERFLOWING) == 0
     gaps = """[...document.querySelectorAll('.panels')].flatMap(row => {
         const boxes = [...row.children].map(each => each.getBoundingClientRect()).filter(box => box.width);
@@ -154,8 +160,9 @@ def test_on_a_phone_a_swipe_scrolls_the_page_and_names_stay(visit, grid):
 def test_a_saved_figure_has_a_whole_legend_and_distinct_colours_also_from_the_dark_theme(visit, many):
     page = visit(many, color_scheme="dark")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 29)"
-    while (unticked := page.locator("#results input:not(:checked)")).count():
-        unticked.first.click()
+    page.evaluate("""() => {
+        for (let box; (box = document.querySelector("#results input:not(:checked)")); ) box.click();
+    }""")
     svg = downloaded(settled(page), "#risk").read_text()
     assert "rgb(20, 24, 29)" not in svg
     saved = page.context.new_page()

@@ -48,7 +48,7 @@ def model(request, tmp_path_factory):
 
 def maps_of(predictor, seeds):
     cases = [planted(seed, 230) for seed in seeds]
-    function = predictor._about.rules.confidence_function
+    function = predictor._description.rules.confidence_function
     return [(saliency(predictor._model.mixture, image[None], NO_INPUTS, function), mask) for image, mask in cases]
 
 
@@ -58,7 +58,7 @@ def test_a_planted_patch_is_found_by_both_maps(model):
     assert all(mask.flat[each.prediction.argmax()] for each, mask in zip(maps, masks, strict=True))
     doubt, inside = np.array([each.uncertainty for each in maps]), np.array(masks)
     assert np.abs(doubt[inside]).mean() > 3 * np.abs(doubt[~inside]).mean()
-    if predictor._about.task == "regression":
+    if predictor._description.task == "regression":
         std_without, std_with = predictor.predict(np.stack([planted(1000, each)[0] for each in (0, 230)]))["std"]
         assert std_with > 1.5 * std_without  # the model has learned that a patch brings noise
         assert doubt[inside].mean() > 0.1 * (std_with**2 - std_without**2)

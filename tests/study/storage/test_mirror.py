@@ -72,6 +72,7 @@ def results_in(folder):
 def test_a_head_is_killed_and_its_folder_deleted_and_no_mirrored_trial_is_lost(store, tmp_path, command, monkeypatch):
     protocol, plugins = {"trials": 8, "pruning": False}, str(CHECKOUT / "tests/support/faults.py")
     spec = small_spec(write_data(tmp_path), variants={"output": "slow"}, protocol=protocol, plugins=plugins)
+    spec |= {"search": spec["search"] | {"epochs": 3}, "resources": {"max_concurrent": 1}}
     path, there = write_spec(tmp_path / "s.yaml", spec), store.folder / BUCKET / "first"
 
     def in_the_store():
@@ -86,8 +87,10 @@ def test_a_head_is_killed_and_its_folder_deleted_and_no_mirrored_trial_is_lost(s
     kept = finished_trials(there)
     assert 2 <= len(kept) < 8
 
+    monkeypatch.setenv("SLOW_STEP_SECONDS", "0")
     started, behind = mirrored(path, tmp_path / "fresh", URL)
-    assert (behind, study.load(tmp_path / "fresh").complete) == ("", True)
+    assert behind == ""
+    assert study.load(tmp_path / "fresh").complete
     assert kept.items() <= finished_trials(tmp_path / "fresh").items()
     assert not {json.loads(text)["stage"] for text in kept.values()} & {stage.key for stage in started}
     assert results_in(tmp_path / "fresh").items() <= results_in(there).items()

@@ -1,4 +1,4 @@
-"""study.trainable and study.search_space in a user's own Tuner, on a real Ray."""
+"""On a real Ray that the caller has started: a user's own Tuner, and `study test`."""
 
 import shutil
 from pathlib import Path
@@ -46,10 +46,15 @@ class HideStorage(tune.Callback):
             marker.unlink()
 
 
-@pytest.fixture
-def private_ray(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("STUDY_CACHE", str(tmp_path / "cache"))
-    with (tmp_path / "ray.log").open("w") as log, ray_session(None, log), pytest.MonkeyPatch.context() as patch:
+
+
+@pytest.fixture(scope="module")
+def private_ray(tmp_path_factory):
+    log_path = tmp_path_factory.mktemp("ray") / "ray.log"
+    with log_path.open("w") as log, ray_session(None, log), pytest.MonkeyPatch.context() as patch:
         patch.delenv("TUNE_DISABLE_AUTO_CALLBACK_LOGGERS")
         yield
 
@@ -93,6 +98,16 @@ def test_an_ensemble_is_searched_with_no_file_of_the_driver_at_hand(tmp_path, pr
     assert grid[0].metrics["training_iteration"] == 4 + 1  # each member, and the whole
     assert len({result.config["lr"] for result in grid}) == 4
     assert {result.checkpoint for result in grid} == {None}
+
+
+def test_study_test_predicts_a_site_and_the_corruptions(tmp_path, private_ray, command):
+    data = write_data(tmp_path / "data", "classification")
+    run_inline(small_spec(data, variants={"ensemble": "sgd"}, resources={"max_concurrent": 1}), tmp_path / "run")
+    moved = (tmp_path / "data").rename(tmp_path / "moved")
+    site = write_data(tmp_path / "b", "classification", rows=40, seed=1)["labels"]
+    code, out, errors = command("test", tmp_path / "run", site, "--name", "b", "--corrupt", "--data", moved)
+    assert code == 0, errors
+    assert all(words in out for words in ("Internal test", "At b, ", "resolution"))
 
 
 def test_the_space_is_the_specs():
