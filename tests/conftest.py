@@ -11,6 +11,8 @@ settings.load_profile("quick")
 
 # Two processes run the tests, so threads would only wait for each other. Their child processes inherit this.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+# As in Ray's workers, large arrays are not handed back to the system.
+os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**30), MALLOC_TRIM_THRESHOLD_=str(2**31 - 1))
 gc.set_threshold(50_000)  # as the `study` command does
 atexit.register(gc.freeze)
 

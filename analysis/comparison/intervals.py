@@ -1,5 +1,6 @@
 """95% intervals that allow for the test sample and for chance in training. docs/report.md has the rule in words."""
 
+import bisect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -92,8 +93,13 @@ def range_factor(freedom: float, variants: int) -> float:
     ranges, below = _range_distribution(variants)
     scales = np.sqrt(chdtri(freedom, (np.arange(1000) + 0.5) / 1000) / freedom)
     candidates = np.geomspace(t_factor(freedom), t_factor(freedom, math.comb(variants, 2)), 200)
-    levels = np.interp(math.sqrt(2) * np.outer(candidates, scales), ranges, below).mean(axis=1)
-    return float(np.interp(LEVEL, levels, candidates))
+
+    def level(factor: float) -> float:
+        return float(np.interp(math.sqrt(2) * factor * scales, ranges, below).mean())
+
+    above = bisect.bisect(range(len(candidates)), LEVEL, key=lambda place: level(candidates[place]))
+    nearest = candidates[max(above - 1, 0) : above + 1]
+    return float(np.interp(LEVEL, [level(factor) for factor in nearest], nearest))
 
 
 @cache

@@ -1,9 +1,9 @@
-"""Runs a dispatcher's stages on Ray, and starts a private Ray again if it dies."""
+"""Runs a dispatcher's stages on Ray, and starts a private Ray again if its node dies."""
 
 from collections.abc import Callable
 
 from study.cluster.ray_session import cluster_address, passed_over, ray_is_running, ray_session, refuse_windows
-from study.cluster.watchdog import RayFailed
+from study.cluster.watchdog import HeadDied, RayFailed
 from study.engine.dispatch import Backend, Dispatcher
 from study.engine.manifest import package_versions
 
@@ -29,7 +29,7 @@ def on_ray(address: str | None) -> Backend:
                         return tuning.run_trials(schedule, session, package_versions(), local, tick)
                 except RayFailed as error:
                     failures = 1 if schedule.finished > finished else failures + 1
-                    if not local or failures == RAY_ATTEMPTS:
+                    if not local or isinstance(error, HeadDied) or failures == RAY_ATTEMPTS:
                         raise
                     schedule.listener.alert(f"{error}; starting Ray again")
                     schedule.running.clear()  # each goes on from its last snapshot

@@ -18,6 +18,10 @@ class RayFailed(StudyStopped):
     """Ray did not start, or died."""
 
 
+class HeadDied(RayFailed):
+    """The driver may now be stuck inside Ray, so this is never tried again in the same process."""
+
+
 class Watchdog(threading.Thread):
     """Knocks at the ports of the driver's own node and of the head. `death` says which has stopped."""
 
@@ -55,7 +59,9 @@ class Watchdog(threading.Thread):
             try:
                 socket.create_connection(address, timeout=2).close()
             except ConnectionRefusedError:
-                self.death = RayFailed(f"Ray's {part} has died. {CAUSE}")
+                kind = HeadDied if part == "head" else RayFailed
+                self.death = kind(f"Ray's {part} has died. {CAUSE}")
+                break
             except OSError:
                 silent.append(part)
         return silent

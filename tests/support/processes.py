@@ -4,14 +4,26 @@ import json
 import os
 import re
 import subprocess
+import sys
 import time
 import uuid
 
 import psutil
 
-from tests.support.samples import STUDY
+from tests.support.samples import CHECKOUT, STUDY
 
 STRACE = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto", "-e", "signal=none", "-o", "calls"]
+# The command, with its stages in its own process.
+WITHOUT_RAY = [
+    sys.executable,
+    "-c",
+    f"""import sys; sys.path.append({str(CHECKOUT)!r})
+from study import cli
+from study.cluster import backend
+from tests.support.inline import inline_backend
+backend.on_ray = lambda address: inline_backend([])
+cli.main()""",
+]
 
 
 def outside_addresses(folder):
@@ -42,10 +54,10 @@ def finished_trials(run):
 class Driver:
     """`study run`, with a mark in its environment by which its descendants are known."""
 
-    def __init__(self, *arguments, cwd=None, under=(), environment=None):
+    def __init__(self, *arguments, cwd=None, under=(), environment=None, program=(STUDY,)):
         self.mark = uuid.uuid4().hex
         self.process = subprocess.Popen(
-            [*under, STUDY, "run", *map(str, arguments)],
+            [*under, *program, "run", *map(str, arguments)],
             cwd=cwd,
             # Ray's process titles would overwrite the mark.
             env=os.environ | {"TEST_MARK": self.mark, "SPT_NOENV": "1"} | (environment or {}),

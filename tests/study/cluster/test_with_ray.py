@@ -36,9 +36,8 @@ def test_failing_trials_are_recorded_and_nothing_but_loopback_is_reached(tmp_pat
         plugins=FAULTS,
     )
     write_spec(tmp_path / "s.yaml", spec)
-    with Driver(
-        "s.yaml", "--out", "run", cwd=tmp_path, under=STRACE, environment={"CRASH_MARK": str(tmp_path / "crashed")}
-    ) as driver:
+    arguments, mark = ("s.yaml", "--out", "run", "--mirror", "copy"), {"CRASH_MARK": str(tmp_path / "crashed")}
+    with Driver(*arguments, cwd=tmp_path, under=STRACE, environment=mark) as driver:
         code, out, errors = driver.finish()
     assert (code, errors) == (1, "")
     assert out.splitlines()[-1] == "Report: run/report.html"
@@ -46,7 +45,7 @@ def test_failing_trials_are_recorded_and_nothing_but_loopback_is_reached(tmp_pat
     assert "worker was lost; it will run again" in out
 
     assert outside_addresses(tmp_path) == set()
-
+    assert finished_trials(tmp_path / "copy") == finished_trials(tmp_path / "run")
     results = study.load(tmp_path / "run")
     fickle, broken = (results.trials().query(f"variant.str.contains('{name}')") for name in ("fickle", "broken"))
     assert {row.settings["mood"]: row.state for row in fickle.itertuples()} == {

@@ -45,6 +45,6 @@ def test_init_times_pretrained_backbones_without_their_weights(tmp_path, command
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setattr(timing, "TIMED_PIXELS", {"cpu": 1})
     labels, path = write_data(tmp_path)["labels"], tmp_path / "s.yaml"
-    code, _, errors = command("init", labels, "--target", "age", "--minutes", 10**6, "-o", path)
+    code, _, errors = command("init", labels, "--target", "age", "--minutes", 10_000, "-o", path)
     assert code == 0, errors
     assert [grid.transfer for grid in load_spec(path).variants] == [["none"], ["frozen"], ["finetune"]]

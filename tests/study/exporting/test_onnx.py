@@ -128,7 +128,8 @@ def test_every_method_gives_the_answers_of_predict(tmp_path, task, form):
 def test_the_documented_example_needs_nothing_of_ours(tmp_path, command, task, variant, options):
     data = data_of(task, tmp_path) | ({"positive": "medium"} if task == "classification" else {})
     search = QUICK_SEARCH | {"ppgp": {"inducing_points": 16, "kernel": "matern52"}}
-    run_inline(small_spec(data, variants=variant, search=search, protocol=TWO_FOLDS), run := tmp_path / "run")
+    protocol = TWO_FOLDS | {"folds": 1} if task == "box" else TWO_FOLDS  # boxes mix as regression does
+    run_inline(small_spec(data, variants=variant, search=search, protocol=protocol), run := tmp_path / "run")
     graph, name = tmp_path / "m.onnx", study.load(run).summary()["variant"].iloc[-1]
     code, out, err = command("export", run, "-o", tmp_path / "m", "--onnx", graph, "--variant", name, *options)
     assert (code, err, f"ONNX: {graph}" in out) == (0, "", True)

@@ -1,4 +1,5 @@
 import shutil
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -24,35 +25,41 @@ def browser():
         yield playwright.chromium.launch(executable_path=program, args=quiet + plain)
 
 
+def new_tab(browser, **options):
+    context = browser.new_context(**{"viewport": {"width": 1280, "height": 900}} | options)
+    context.add_init_script(POLL_OFTEN)
+    return context.new_page()
+
+
+@pytest.fixture(scope="session")
+def usual_tab(browser):
+    """Tests share it, as a new one would compile Plotly again."""
+    return new_tab(browser)
+
+
 @pytest.fixture
-def visit(browser):
-    yield from _visits(browser)
-
-
-@pytest.fixture(scope="module")
-def visit_once(browser):
-    """For a page that several tests read."""
-    yield from _visits(browser)
-
-
-def _visits(browser):
+def visit(browser, usual_tab):
     """Opens a page, and afterwards checks that it logged no error and asked for nothing outside itself.
 
     `outages` allows for a server that is away for a while.
     """
-    contexts, trouble = [], []
+    trouble = []
+    with ExitStack() as leaving:
 
-    def go(address, ready=True, outages=False, **options):
-        contexts.append(browser.new_context(**{"viewport": {"width": 1280, "height": 900}} | options))
-        contexts[-1].add_init_script(POLL_OFTEN)
-        page, allowed = contexts[-1].new_page(), ("data:", "blob:", address.partition("?")[0])
-        page.on("console", lambda said: said.type == "error" and not outages and trouble.append(said.text))
-        page.on("pageerror", trouble.append)
-        page.on("request", lambda request: request.url.startswith(allowed) or trouble.append(request.url))
-        page.goto(address)
-        return settled(page) if ready else page
+        def go(address, ready=True, outages=False, **options):
+            page = new_tab(browser, **options) if options else usual_tab
+            leaving.callback(page.context.close if options else lambda: page.goto("about:blank"))
+            allowed = ("data:", "blob:", address.partition("?")[0])
+            listeners = {
+                "console": lambda said: said.type == "error" and not outages and trouble.append(said.text),
+                "pageerror": lambda error: trouble.append(error),
+                "request": lambda request: request.url.startswith(allowed) or trouble.append(request.url),
+            }
+            for event, listener in listeners.items():
+                page.on(event, listener)
+                leaving.callback(page.remove_listener, event, listener)
+            page.goto(address)
+            return settled(page) if ready else page
 
-    yield go
-    for context in contexts:
-        context.close()
+        yield go
     assert trouble == []

@@ -33,10 +33,9 @@ def grid(tmp_path_factory):
     return results, results.report(include_images=True).as_uri()
 
 
-@pytest.fixture(scope="module")
-def page(visit_once, grid):
-    """The grid's page, for the tests that leave its filters and its focus as they are."""
-    return visit_once(grid[1])
+@pytest.fixture
+def page(visit, grid):
+    return visit(grid[1])
 
 
 @pytest.fixture(scope="module")
@@ -67,8 +66,7 @@ def test_the_first_screen_names_the_model_its_usual_score_and_what_to_beware_of(
     assert "Scores on an external set (study test" in page.inner_text("#shift")
 
 
-def test_keys_pass_through_a_tables_header_and_enter_sorts(visit, grid):
-    page = visit(grid[1], ready=False)  # the tables do not wait for the figures
+def test_keys_pass_through_a_tables_header_and_enter_sorts(page):
     page.focus("#results th >> nth=0")
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")

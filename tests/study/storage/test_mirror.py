@@ -20,7 +20,7 @@ from study.storage.remote import Remote, Unreachable
 from study.storage.run_folder import RunFolder
 from tests.support.inline import execute, inline_backend, run_inline
 from tests.support.object_store import BUCKET, ObjectStore
-from tests.support.processes import STRACE, Driver, finished_trials, outside_addresses, wait_for
+from tests.support.processes import STRACE, WITHOUT_RAY, Driver, finished_trials, outside_addresses, wait_for
 from tests.support.samples import CHECKOUT, small_spec, write_data, write_spec
 
 URL = f"s3://{BUCKET}/first"
@@ -72,7 +72,6 @@ def results_in(folder):
 def test_a_head_is_killed_and_its_folder_deleted_and_no_mirrored_trial_is_lost(store, tmp_path, command, monkeypatch):
     protocol, plugins = {"trials": 8, "pruning": False}, str(CHECKOUT / "tests/support/faults.py")
     spec = small_spec(write_data(tmp_path), variants={"output": "slow"}, protocol=protocol, plugins=plugins)
-    spec |= {"search": spec["search"] | {"epochs": 3}, "resources": {"max_concurrent": 1}}
     path, there = write_spec(tmp_path / "s.yaml", spec), store.folder / BUCKET / "first"
 
     def in_the_store():
@@ -80,7 +79,8 @@ def test_a_head_is_killed_and_its_folder_deleted_and_no_mirrored_trial_is_lost(s
             return finished_trials(there)
         return {}
 
-    with Driver(path, "--out", tmp_path / "head", "--mirror", URL, cwd=tmp_path, under=STRACE) as driver:
+    arguments = (path, "--out", tmp_path / "head", "--mirror", URL)
+    with Driver(*arguments, cwd=tmp_path, under=STRACE, program=WITHOUT_RAY) as driver:
         driver.until(lambda: len(in_the_store()) >= 2)
     assert outside_addresses(tmp_path) == set()
     shutil.rmtree(tmp_path / "head")
