@@ -133,7 +133,7 @@ def _meaningless(variant: Variant, spec: Spec, catalogue: Catalogue) -> str | No
         return "layers: all would change a frozen backbone" if frozen else None
     hidden = fit_space(spec, catalogue, variant.transfer, "linear").distributions["hidden"]
     widths = hidden.values if isinstance(hidden, Choice) else (hidden.low,)
-    dense = 1 + min(len(width) if isinstance(width, list) else 1 for width in widths)
+    dense = 1 + min(len(hidden) if isinstance(hidden, list) else 1 for hidden in widths)
     if int(variant.layers) > dense:
         return f"layers: {variant.layers} is more than the {dense} after the backbone (see search.hidden)"
     return None

@@ -328,7 +328,7 @@ class Spec(Block):
 
     @model_validator(mode="after")
     def _setups_agree(self) -> Self:
-        for name, setup in (name_and_setup for grid in self.variants for name_and_setup in grid.setup.items()):
+        for name, setup in (named for grid in self.variants for named in grid.setup.items()):
             if setup != self.setups[name]:
                 raise ValueError(f"variants.setup: '{name}' means two different things. Rename one")
             if setup.window and setup.window[0] >= setup.window[1]:

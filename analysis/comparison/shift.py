@@ -31,13 +31,16 @@ class Judged(Scored):
 
 
 def judged(task: Task, result: VariantResult) -> list[Judged]:
-    """The test rows, as `VariantResult.scored` gives them. Empty without validation rows or guarantees."""
+    """The test rows, as `VariantResult.scored` gives them. Empty without validation rows."""
     validation, tested, covered, accepted = result.by_fold("validation"), result.by_fold("test"), [], []
-    if set(tested) - set(validation) or task.guarantees_type is None:
+    if set(tested) - set(validation):
         return []
     for fold, scored in tested.items():
         seen = validation[fold]
-        covered.append(task.guarantees.covers(scored, task.guarantees.conformal_threshold(seen, LEVEL)))
+        if task.guarantees_type is None:
+            covered.append(np.full(len(scored.y), np.nan))
+        else:
+            covered.append(task.guarantees.covers(scored, task.guarantees.conformal_threshold(seen, LEVEL)))
         accepted.append(scored.confidence >= np.quantile(seen.confidence, REFERRED, method="lower"))
     if result.crossed:
         covered, accepted = [np.concatenate(covered)], [np.concatenate(accepted)]
@@ -65,8 +68,11 @@ def decision_metrics(task: Task) -> dict[str, Metric]:
         return Metric(label, resampled, size, sign=0, bounds=(0, 1))
 
     support = (lambda scored, counts: counts @ scored.accepted) if error.support else None
-    return {
-        "covered": share(f"Coverage, for {LEVEL:.0%}", lambda scored: scored.covered, task.guarantees.coverable),
+    coverage = {}
+    if task.guarantees_type:
+        label = f"Coverage, for {LEVEL:.0%}"
+        coverage["covered"] = share(label, lambda scored: scored.covered, task.guarantees.coverable)
+    return coverage | {
         "referred": share("Referred", lambda scored: ~scored.accepted, lambda scored: np.ones(len(scored.y), bool)),
         "accepted_error": replace(
             error, label=f"{error.label} when accepted", resampled=among_accepted, support=support
@@ -118,7 +124,7 @@ class Shift:
     def standings(self) -> dict[str, Mapping[str, str]]:
         """For each set, how each other variant stands to the winner there: tie, worse or better."""
         every = {"test": self.internal} | dict(self.sites)
-        decisions = {name: decide(metric.experiment, metric) for name, metric in every.items()} if self.sites else {}
+        decisions = {name: decide(scores.experiment, scores) for name, scores in every.items()} if self.sites else {}
         return {name: decided.standing if decided.winner == self.winner else {} for name, decided in decisions.items()}
 
     @cached_property

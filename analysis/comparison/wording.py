@@ -124,9 +124,7 @@ class _Words:
         if not ties:
             return
         plain = [
-            other_id
-            for other_id in ties
-            if other_id.axes.get("ensemble") == "none" and other_id.id == point_estimate(self.winner)
+            tied for tied in ties if tied.axes.get("ensemble") == "none" and tied.id == point_estimate(self.winner)
         ]
         choice = f"Go on with {self.winner.label}, which validation chose"
         if plain and self.winner.axes["ensemble"] != "none":

@@ -67,7 +67,7 @@ def read_columns(table: pd.DataFrame, group: str | None, subgroups: Sequence[str
 
 def _column_name(given: object) -> str:
     name = cells.clean(str(given))
-    reserved = {cells.column_key(reserved): reserved for reserved in RESERVED}
+    reserved = {cells.column_key(name): name for name in RESERVED}
     return f"p_{name[2:].strip()}" if name[:2].lower() == "p_" else reserved.get(cells.column_key(name), name)
 
 
@@ -234,7 +234,7 @@ def _take_classes(foreign: ForeignColumns) -> None:
     if "predicted" in given:
         require(~given["predicted"].isin(blank), table, "'predicted' is blank.")
     plain = {cells.name_key(label) for label in (*counts.index.drop(list(blank)), *names)}
-    binary = {cells.truth_key(column) for column in plain} <= {"true", "false"}
+    binary = {cells.truth_key(key) for key in plain} <= {"true", "false"}
 
     def key(name: str) -> str:
         return cells.truth_key(cells.name_key(name)) if binary else cells.name_key(name)

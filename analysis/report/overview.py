@@ -26,7 +26,7 @@ class Answer:
 def terms(task: Task, is_run: bool) -> dict[str, str]:
     """Another tool's variants may be named like our methods, and be something else."""
     metrics = (task.every_metric | OOD_METRICS).values()
-    own = {key.label: key.meaning for key in metrics if key.label and key.meaning}
+    own = {metric.label: metric.meaning for metric in metrics if metric.label and metric.meaning}
     return glossary.SCORES | own | glossary.STUDY | (glossary.METHODS if is_run else {})
 
 

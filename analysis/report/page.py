@@ -113,7 +113,7 @@ def _filters(experiment: Experiment, result: VariantResult) -> dict[str, str]:
 def _axes(experiment: Experiment) -> dict[str, list[str]]:
     """The values of each axis in which variants differ."""
     every = [_filters(experiment, result) for result in experiment.variants]
-    values = {axis: [result.get(axis, "") for result in every] for own in every for axis in own}
+    values = {axis: [filters.get(axis, "") for filters in every] for own in every for axis in own}
     if len(set(values.get("layers", ())) - {"none"}) < 2:  # then it only says whether there is an ensemble
         values.pop("layers", None)
     return {axis: list(filter(None, dict.fromkeys(levels))) for axis, levels in values.items() if len(set(levels)) > 1}

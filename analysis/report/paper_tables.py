@@ -127,7 +127,7 @@ def operating(comparison: Comparison, result: VariantResult, rates: Sequence[str
         [
             point.name,
             number(point.threshold, 3),
-            *(number(interval, 3) for interval in point.validation.values()),
+            *(number(rate, 3) for rate in point.validation.values()),
             *(with_interval(point.test[name], 3) for name in rates),
         ]
         for point in points
@@ -161,7 +161,7 @@ def by_class(comparison: Comparison, result: VariantResult) -> TextTable | None:
     rows = [
         [
             name,
-            *(interval[index] for interval in first.values()),
+            *(column[index] for column in first.values()),
             *(with_interval(scores[f"{key}[{name}]"], 3) for key in keys),
         ]
         for index, name in enumerate(task.labels)

@@ -24,8 +24,8 @@ def winner_by_set(comparison: Comparison) -> TextTable | None:
         return None
     cases = [comparison.on(name).resampled.variants[winner.id].test_cases() for name in sets]
     rows = [
-        [f"{comparison.experiment.row_kind.capitalize()}s", *(f"{len(case):,}" for case in cases)],
-        ["Groups", *(f"{len(set(case.groups)):,}" for case in cases)],
+        [f"{comparison.experiment.row_kind.capitalize()}s", *(f"{len(tested):,}" for tested in cases)],
+        ["Groups", *(f"{len(set(tested.groups)):,}" for tested in cases)],
     ]
     for key, metric in shift.metrics.items():
         if key in shift.scores["test", winner.id]:

@@ -47,7 +47,7 @@ class Task(ABC):
     prediction_type: ClassVar[type[Prediction]]
     baseline_label: ClassVar[str]
     default_objective: ClassVar[str]
-    calibration_scores: ClassVar[tuple[str, ...]]  # among `metrics`
+    calibration_scores: ClassVar[tuple[str, ...]]  # among `metrics`; at least one
     calibrated_by: ClassVar[Literal["scale", "temperature"]] = "scale"
     usual_noise: ClassVar[UsualNoise]
     usual_scores: ClassVar[tuple[str, ...]] = ()  # that its field quotes first, if they are not the first of `metrics`

@@ -40,10 +40,17 @@ def cause_of(error: Exception) -> str:
     return getattr(error, "strerror", None) or " ".join(str(error).split())[:300] or type(error).__name__
 
 
+class ListedProblems(InputError):
+    problems: Sequence[str] = ()
+
+
 def raise_all(source: object, problems: Sequence[str]) -> None:
     """Raise one error that lists every problem, if there is any."""
     unique = list(dict.fromkeys(problems))
-    if len(unique) == 1:
-        raise InputError(f"{source}: {unique[0]}")
-    if unique:
-        raise InputError(f"{source}: {len(unique)} problems\n" + "\n".join(f"  - {problem}" for problem in unique))
+    if not unique:
+        return
+    listed = "".join(f"\n  - {problem}" for problem in unique)
+    text = unique[0] if len(unique) == 1 else f"{len(unique)} problems{listed}"
+    error = ListedProblems(f"{source}: {text}")
+    error.problems = unique
+    raise error

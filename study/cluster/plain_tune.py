@@ -139,7 +139,7 @@ def make_trainable(plan: Plan, variant: Variant, fold: int) -> Callable[[Setting
     contents |= {
         file.key: np.asarray(np.memmap(file.path, np.uint8, "r")) for file in (files.images, *files.imagenet.values())
     }
-    spaces = {kept: plan.space(kept) for kept in plan.variants.kept}
+    spaces = {cell: plan.space(cell) for cell in plan.variants.kept}
     trainer = _Trainer(variant, fold, spaces, Graph(plan), files, plan.sign)
 
     def uq_study(config: Settings, contents: Mapping[str, NDArray[np.uint8]]) -> None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from analysis.records import Note
-from search_spaces.common.errors import InputError, count, some
+from search_spaces.common.errors import InputError, ListedProblems, count, some
 
 
 def left_out_notes(dropped: Mapping[str, int]) -> list[Note]:
@@ -51,4 +51,7 @@ class Inspection:
         try:
             yield
         except InputError as error:
-            self.problems.append(str(error))
+            if isinstance(error, ListedProblems) and set(error.problems) & set(self.problems):  # it stopped at ours
+                self.problems[:] = dict.fromkeys([*self.problems, *error.problems])
+            else:
+                self.problems.append(str(error))

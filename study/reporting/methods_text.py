@@ -169,7 +169,7 @@ class _Writer:
         ended = [
             [trial.state for trial in trials if trial.state not in ("running", "interrupted")] for trials in searches
         ]
-        states = Counter(trial for own in ended for trial in own)
+        states = Counter(state for own in ended for state in own)
         fewest, most = min(map(len, ended)), max(map(len, ended))
         label = self.experiment.task.metrics[self.experiment.objective].label
         objective = self.cite(*OBJECTIVES.get(self.experiment.objective, (label,)))

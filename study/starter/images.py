@@ -45,7 +45,7 @@ def look_at_files(listing: Listing, guessed: Guess, given: Given) -> None:
             volumes.append(slice_shape(file))
     if len(volumes) > len(sides):
         guessed.settle("slices", SLICES, VOLUMES)
-        sides, guessed.images_in_case = [math.sqrt(math.prod(volume)) for volume in volumes], SLICES
+        sides, guessed.images_in_case = [math.sqrt(math.prod(shape)) for shape in volumes], SLICES
     guessed.side = max(round(statistics.median(sides or [DEFAULT_SIZE])), 4)
     labels = listing.table[(guessed.data.get("target") or listing.target)[0]]
     ungrouped = given.group is None and not {"group", "case"} & set(guessed.data)

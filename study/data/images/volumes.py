@@ -71,7 +71,7 @@ def _tiff(raw: bytes) -> Volume:
     with tifffile.TiffFile(io.BytesIO(raw)) as file:
         first = file.pages.first
         _check_voxels((len(file.pages), *first.shape))
-        if any(len(member.axes.replace("S", "")) > 3 for member in file.series):
+        if any(len(series.axes.replace("S", "")) > 3 for series in file.series):
             raise ValueError(
                 f"it has the axes {file.series[0].axes}; save the one volume that you mean as a file of its own"
             )

@@ -32,7 +32,7 @@ def read(source: Source) -> Listing:
                 for row in rows:
                     del folders[row][1]
         kept = [len(names) > 1 and names[0] in parts for names in folders]
-        for file in itertools.compress(files, (not name for name in kept)):
+        for file in itertools.compress(files, (not is_kept for is_kept in kept)):
             contents.skipped["in no class's folder"].append(file.name)
         files, folders = list(itertools.compress(files, kept)), list(itertools.compress(folders, kept))
         columns["split"], folders = [parts[names[0]] for names in folders], [names[1:] for names in folders]

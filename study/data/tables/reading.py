@@ -142,7 +142,7 @@ def _delimited(content: str, path: Path, keys: set[str]) -> tuple[list[Row], str
         """The true separator gives the header and the rows one width, counting their empty cells."""
         head = list(
             itertools.islice(
-                (cells_of_row for cells_of_row in parse(delimiter, strict=False) if any(cells_of_row[1])), HEAD_ROWS
+                (numbered_row for numbered_row in parse(delimiter, strict=False) if any(numbered_row[1])), HEAD_ROWS
             )
         )
         width, rows = _usual_width(head)
@@ -193,7 +193,7 @@ def _parquet(path: Path, renames: Mapping[str, str], decimal: str | None) -> Tab
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path}: this is no readable Parquet file ({error}).") from None
     typed = (column.to_numpy(zero_copy_only=False) for column in table.columns)
-    columns = [value if value.dtype.kind in "iuf" else texts(map(to_text, value)) for value in typed]
+    columns = [column if column.dtype.kind in "iuf" else texts(map(to_text, column)) for column in typed]
     filled = np.zeros(table.num_rows, bool)
     for column in columns:
         filled |= column != "" if column.dtype == object else ~np.isnan(column)

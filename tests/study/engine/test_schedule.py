@@ -12,9 +12,10 @@ from study.engine.schedule import Schedule
 from study.planning.graph import Graph
 from study.planning.plan import make_plan
 from study.storage.run_folder import RunFolder
-from tests.support.inline import pretend, run_inline
+from tests.support.inline import execute, pretend, run_inline
 from tests.support.samples import small_spec, write_data, write_spec
 from trainables.messages import Chunk, Failed, Started
+from trainables.models import backbones, weights
 
 
 @pytest.fixture(scope="module")
@@ -246,3 +247,18 @@ def test_one_driver_holds_a_folder_and_other_folders_are_left_alone(data, tmp_pa
     (tmp_path / "run.json").write_text('{"format": 99}')
     with pytest.raises(study.InputError, match="Upgrade"):
         study.load(tmp_path)
+
+
+def test_a_search_whose_trials_need_a_failed_stage_ends_as_failed(tmp_path):
+    weights.save(backbones.build("mlp", (1, 16, 16)).body.state_dict(), tmp_path / "w")
+    data = write_data(tmp_path) | {"augment": {"flip": True}}
+    spec = small_spec(data, variants={"transfer": "frozen"}, weights={"mlp": tmp_path / "w"}, protocol={"trials": 6})
+
+    def without_augmented_copies(schedule, work, job):
+        if job.params.copies:
+            schedule.handle(work, Failed("no copies", "settings"))
+        else:
+            execute(schedule, work, job)
+
+    run_inline(spec, tmp_path / "run", without_augmented_copies)
+    assert list(study.load(tmp_path / "run").summary()["state"]) == ["failed"]

@@ -209,3 +209,16 @@ def test_the_products_of_matrices_are_pooling_and_the_fourier_transform(height, 
     power = np.abs(np.fft.rfft2((grey - grey.mean((1, 2), keepdim=True)).numpy() * window, norm="ortho")) ** 2
     lowest = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width)) < 1 / 16
     np.testing.assert_allclose(image_statistics._band_powers(grey)[:, 0], power[:, lowest].mean(axis=1))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_module_refers_a_block_of_ties_as_predict_does(tmp_path):
+    """A linear output has one variance for all cases, so every confidence lies on the threshold."""
+    data = data_of("regression", tmp_path)
+    run_inline(small_spec(data, protocol={"folds": 1}), tmp_path / "run")
+    table, arguments = arguments_of(data)
+    del arguments["sizes"]
+    for share in (0.1, 0.9):
+        predictor = study.load_predictor(study.export(tmp_path / "run", tmp_path / "m", refer=share, level=0.7))
+        answers = predictor.predict(table, images=data["images"])
+        assert run_module(predictor, arguments)["refer"].tolist() == list(answers["refer"])

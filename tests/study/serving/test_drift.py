@@ -11,6 +11,7 @@ from scipy import stats
 
 import study
 from analysis.metrics.drift import Reference, differences, largest_gap
+from study.serving.drift_alarm import DriftWarning
 from tests.support.inline import run_inline
 from tests.support.samples import small_spec, squares, write_data
 from trainables.data.corruptions import degrade
@@ -76,3 +77,14 @@ def test_predict_says_so_first_and_calibrating_mends_it(tmp_path, command, test)
     _, _, errors = command("predict", model, tmp_path / "dark.npy", "-o", tmp_path / "out.csv")
     assert "guarantees" not in errors
     assert pd.read_csv(tmp_path / "out.csv")["refer"].mean() < 0.2
+
+
+def test_the_reference_of_a_large_sorted_table_has_all_of_its_kinds(tmp_path, monkeypatch):
+    monkeypatch.setattr("study.exporting.exporter.FAMILIAR_ROWS", 60)
+    data = write_data(tmp_path, rows=600)
+    table = pd.read_csv(data["labels"], dtype={"id": str})
+    table.sort_values("age").to_csv(data["labels"], index=False)
+    run_inline(small_spec(data, protocol={"test_share": 0.6}), tmp_path / "run")
+    predictor = study.load_predictor(study.export(tmp_path / "run", tmp_path / "m", level=0.7))
+    with warnings.catch_warnings(action="error", category=DriftWarning):
+        assert len(predictor.predict(squares(300, seed=1)[0])) == 300
