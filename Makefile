@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/study run digit-angles --out runs/digit-angles --set search.epochs=15
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: install
 	$(BIN)/pytest -m slow

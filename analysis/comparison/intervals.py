@@ -97,7 +97,7 @@ def range_factor(freedom: float, variants: int) -> float:
     def level(factor: float) -> float:
         return float(np.interp(math.sqrt(2) * factor * scales, ranges, below).mean())
 
-    above = bisect.bisect(range(len(candidates)), LEVEL, key=lambda place: level(candidates[place]))
+    above = bisect.bisect(candidates.tolist(), LEVEL, key=level)
     nearest = candidates[max(above - 1, 0) : above + 1]
     return float(np.interp(LEVEL, [level(factor) for factor in nearest], nearest))
 

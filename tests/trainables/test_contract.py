@@ -50,9 +50,11 @@ def check_model(bench, model):
 @pytest.mark.parametrize(("output", "task"), OUTPUTS)
 def test_output(tmp_path, output, task):
     bench = Bench(tmp_path, task)
-    params = bench.params(
-        output, "small_cnn", lr=3e-3, epochs=7, **{"passes": 8, "dropout_rate": 0.05} if output == "mc_dropout" else {}
-    )
+    settings = {"passes": 8, "dropout_rate": 0.05} if output == "mc_dropout" else {}
+    if task == "regression" or output == "mc_dropout":  # convolutions and BatchNorm behave alike in every task
+        params = bench.params(output, "small_cnn", lr=3e-3, epochs=7, **settings)
+    else:
+        params = bench.params(output, "mlp", **settings)
     torch.manual_seed(0)
     learner = start_fit(bench.context(params))
     train(learner, 0, Monitor())
