@@ -94,7 +94,7 @@ def test_a_better_parent_restarts_its_ensembles_search(data, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"protocol": {"seed": 1}}, "protocol.seed was 0 and is now 1"),
+        ({"protocol": {"seed": 1}}, r"protocol.seed was \d+ and is now 1"),
         ({"protocol": {"test_share": 0.4}}, "the split into test set and folds"),
         ({"protocol": {"objective": "rmse"}}, "objective was crps and is now rmse"),
         ({"protocol": {"trials": 1}}, "linear has had 2"),

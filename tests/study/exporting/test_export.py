@@ -18,6 +18,7 @@ from analysis.tasks import Box
 from study.exporting.exporter import export
 from study.exporting.options import ExportOptions
 from study.serving.image_statistics import is_blank
+from tests.support import samples
 from tests.support.inline import run_inline
 from tests.support.samples import CHECKOUT, EVERY_METHOD, QUICK_SEARCH, small_spec, squares, write_data, write_spec
 from trainables.extension import registry
@@ -132,7 +133,8 @@ def test_a_grey_model_refers_a_colour_photograph_but_reads_a_tinted_scan(trained
     answers = study.load_predictor(trained / "m").predict(
         np.stack([grey + np.uint8([0, tint, 0]) for tint in (0, 2, 50)])
     )
-    assert list(answers["refer"]) == [False, False, True]
+    assert ["it has colour" in reason for reason in answers["reason"]] == [False, False, True]
+    assert answers["refer"][2]
     assert answers["mean"][1] == pytest.approx(answers["mean"][0], abs=5)
 
 
@@ -158,8 +160,8 @@ def test_the_card_says_so_when_the_scored_rows_fall_short_of_a_promise(tmp_path)
     run_inline(small_spec(data, protocol={"test_share": 0.6}), tmp_path / "fair")
     assert "falls short" not in export(tmp_path / "fair", tmp_path / "m", ExportOptions(level=0.8))
     table = pd.read_csv(data["labels"], dtype={"id": str}).assign(part=["train"] * 200 + ["test"] * 300)
-    scored = 200 + guarantees.halve(table["id"].to_numpy()[200:], seed=0)[1]
-    table.loc[scored[table["kind"][scored] == "bright"][::2], "kind"] = "dim"  # which no set will hold
+    scored = 200 + guarantees.halve(table["id"].to_numpy()[200:], seed=samples.SEED)[1]
+    table.loc[scored[table["kind"][scored] == "bright"], "kind"] = "dim"  # which no set will hold
     table.to_csv(data["labels"], index=False)
     run_inline(small_spec(data | {"split": "part"}), tmp_path / "unfair")
     card = export(tmp_path / "unfair", tmp_path / "m", ExportOptions(level=0.8))

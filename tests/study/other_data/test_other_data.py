@@ -75,7 +75,9 @@ def test_a_site_gets_the_exported_models_answers_beside_the_internal_test_and_no
         after.summary("c")
 
 
-def test_a_site_where_the_model_fails_is_said_so_with_thresholds_from_validation(run, tmp_path, command):
+def test_a_site_where_the_model_fails_is_said_so_with_thresholds_from_validation(tmp_path, command):
+    run = tmp_path / "run"  # with enough rows and folds for intervals that can tell
+    run_inline(small_spec(write_data(tmp_path, "classification", rows=600), protocol={"folds": 4}), run)
     write_site(tmp_path / "b", 200, change=lambda images: images // 2)
     scored(run, tmp_path / "b/site.csv", name="dark")
     _, out, _ = command("report", run)
