@@ -59,4 +59,5 @@ def test_every_package_has_every_task():
     assert list(TASKS) == list(analysis.tasks.TASKS) == list(study.data.tasks.TASKS) == list(trainables.tasks.TASKS)
     for name, defaults in TASKS.items():
         task = analysis.tasks.TASKS[name]()
-        assert (set(defaults.objectives) <= set(task.metrics), defaults.objectives[0]) == (True, task.default_objective)
+        assert set(defaults.objectives) <= set(task.metrics)
+        assert defaults.objectives[0] == task.default_objective

@@ -22,7 +22,8 @@ def test_a_label_that_shows_in_one_view_is_learned_whatever_the_order_and_the_nu
     code, out, _ = command(
         "plan", tmp_path / "s.yaml", "--set", "variants.backbone=small_cnn", "--preview", tmp_path / "p.png"
     )
-    assert (code, "240 cases of up to 4 images" in out) == (0, True)
+    assert code == 0
+    assert "240 cases of up to 4 images" in out
     run_inline(small_spec(data, variants={"backbone": "small_cnn"}), run := tmp_path / "run")
     results = study.load(run)
     assert results.summary()["accuracy"][0] > 0.9
@@ -35,7 +36,8 @@ def test_a_label_that_shows_in_one_view_is_learned_whatever_the_order_and_the_nu
         model.predict(each, images=new["images"]).set_index("image").sort_index() for each in (table, table[::-1])
     )
     pd.testing.assert_frame_equal(first, second, rtol=1e-4)
-    assert (len(first), (first["predicted"] == first["y"]).mean() > 0.85) == (40, True)
+    assert len(first) == 40
+    assert (first["predicted"] == first["y"]).mean() > 0.85
     score_sets(run, Request(new["labels"], corrupt=True), Listener(), inline_backend([]))
     assert study.load(run).summary("new")["accuracy"][0] == pytest.approx((first["predicted"] == first["y"]).mean())
     table.loc[0, "file"] = "gone.png"

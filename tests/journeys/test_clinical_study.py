@@ -127,7 +127,8 @@ def test_cross_tests_every_row_once_by_a_model_that_never_saw_its_group(tmp_path
     run_inline(spec, tmp_path / "run", watched)
     assert run_inline(spec, tmp_path / "run") == []
     results = study.load(tmp_path / "run")
-    assert (results.complete, len(results.trials())) == (True, 2 * 3 * 2)
+    assert results.complete
+    assert len(results.trials()) == 2 * 3 * 2
     assert [each.ended_trials for each in RunFolder(tmp_path / "run").progress().variants] == [6, 6]
     tested = results.predictions().query("split == 'test' and variant.str.contains('sgd')")
     assert sorted(tested["id"]) == [f"{row:04d}" for row in range(120)]
@@ -182,11 +183,9 @@ def test_init_proposes_the_positive_class_calibration_and_cross_for_small_data(t
     monkeypatch.chdir(tmp_path)
     assert command("init", "labels.csv", "--images", "images")[0] == 0
     spec = yaml.safe_load((tmp_path / "spec.yaml").read_text())
-    assert (spec["data"]["positive"], spec["protocol"]["test"], spec["protocol"]["calibrate"]) == (
-        "lesion",
-        "cross",
-        True,
-    )
+    assert spec["data"]["positive"] == "lesion"
+    assert spec["protocol"]["test"] == "cross"
+    assert spec["protocol"]["calibrate"]
     said = " ".join(command("plan", "spec.yaml", "--set", "variants.backbone=small_cnn")[1].split())
     assert "20 fits a variant" in said
     assert "Smallest difference between variants that this study can detect: about" in said

@@ -62,7 +62,8 @@ def test_an_output_replaces_only_its_own_kind(finished, command, tmp_path):
 
     (tmp_path / "link.csv").symlink_to(tmp_path / "a.csv")
     assert [command(*predict, tmp_path / "link.csv")[0] for _ in range(2)] == [0, 0]
-    assert ((tmp_path / "link.csv").is_symlink(), mode(tmp_path / "a.csv")) == (True, 0o600)
+    assert (tmp_path / "link.csv").is_symlink()
+    assert mode(tmp_path / "a.csv") == 0o600
     os.mkfifo(tmp_path / "pipe")
     with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
         command(*predict, tmp_path / "pipe")
@@ -75,7 +76,8 @@ def test_evaluate_takes_the_answers_of_predict(finished, command, tmp_path):
     answers, labels = pd.read_csv(tmp_path / "a.csv"), pd.read_csv(folder / "labels.csv")
     pd.testing.assert_frame_equal(answers[labels.columns], labels)
     code, out, _ = command("evaluate", tmp_path / "a.csv", "-o", tmp_path / "out")
-    assert (code, "Group: patient." in " ".join(out.split())) == (0, True)
+    assert code == 0
+    assert "Group: patient." in " ".join(out.split())
     rmse = np.sqrt(np.mean((answers["mean"] - labels["age"]) ** 2))
     assert pd.read_csv(tmp_path / "out/tables/summary.csv")["rmse"][0] == pytest.approx(rmse)
     assert "study report" in command("evaluate", folder / "run")[2]

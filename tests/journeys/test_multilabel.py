@@ -94,7 +94,8 @@ def test_a_list_that_is_missing_is_not_taken_for_no_finding(tmp_path):
     with pytest.raises(study.InputError, match="1 row with no list of findings"):
         study.load_dataset({"data": data})
     targets = study.load_dataset({"data": data | {"unknown": "n/a"}}).targets
-    assert (np.isnan(targets[5]).all(), targets[6].sum()) == (True, 0)
+    assert np.isnan(targets[5]).all()
+    assert targets[6].sum() == 0
 
 
 def test_from_init_to_evaluate(tmp_path, command):
@@ -109,7 +110,9 @@ def test_from_init_to_evaluate(tmp_path, command):
     run_inline(spec, run := tmp_path / "run")
     score_sets(run, Request(site["labels"], name="b", corrupt=True), Listener(), inline_backend([]))
     code, out, _ = command("report", run, "--include-images")
-    assert (code, "averaged over the findings" in " ".join(out.split()), "learned nothing" in out) == (0, True, False)
+    assert code == 0
+    assert "averaged over the findings" in " ".join(out.split())
+    assert "learned nothing" not in out
     results = study.load(run)
     for split in ("test", "b"):
         assert (results.summary(split)["roc_auc"] > 0.9).all()
@@ -119,7 +122,8 @@ def test_from_init_to_evaluate(tmp_path, command):
     assert "too few" in pd.read_csv(run / "tables/winner-classes.csv", index_col=0)["Cases"]["Rare"]
 
     code, out, _ = command("export", run, "-o", tmp_path / "m", "--refer", 0.2, "--level", 0.8)
-    assert (code, "its set misses at most 20%" in out) == (0, True)
+    assert code == 0
+    assert "its set misses at most 20%" in out
     assert command("predict", tmp_path / "m", site["labels"], "-o", tmp_path / "answers.csv")[0] == 0
     answers = pd.read_csv(tmp_path / "answers.csv", keep_default_na=False)
     assert list(answers["Bright_y"]) == list(answers["Bright"])

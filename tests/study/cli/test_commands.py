@@ -61,7 +61,8 @@ def test_init_guesses_a_spec_that_plans(tmp_path, command, task):
     table.rename(columns={"id": "file: #1"}).to_csv(data["labels"], sep=";", index=False)
     shutil.copytree(tmp_path / "images", tmp_path / "masks")
     code, out, _ = command("init", data["labels"], "--images", tmp_path, "-o", tmp_path / "specs/s.yaml")
-    assert (code, "group: patient (its name suggests" in out) == (0, True)
+    assert code == 0
+    assert "group: patient (its name suggests" in out
     written = yaml.safe_load((tmp_path / "specs/s.yaml").read_text())["data"]
     expected = {"task": task, "image": "file: #1", "target": TARGETS[task], "images": "../images", "subgroups": "sex"}
     assert expected.items() <= written.items()
@@ -77,7 +78,9 @@ def test_init_guesses_a_spec_that_plans(tmp_path, command, task):
         "--preview",
         tmp_path / "s.png",
     )
-    assert (code, "120 images in 60 groups" in out, "Time: about" in out) == (0, True, True)
+    assert code == 0
+    assert "120 images in 60 groups" in out
+    assert "Time: about" in out
     assert (np.asarray(Image.open(tmp_path / "s.png")) == (0, 255, 0)).all(axis=2).any() == (task == "box")
     assert command("init", data["labels"], "--images", tmp_path, "-o", tmp_path / "specs/s.yaml")[0] == 2
 
@@ -200,7 +203,9 @@ def test_init_does_not_take_a_box_with_a_width_for_one_number(tmp_path, command,
     table = pd.read_csv(data["labels"], dtype=str)[["id", *TARGETS["box"]]]
     table.set_axis(["id", "x", "y", "w", "h"], axis=1).to_csv(data["labels"], index=False)
     code, _, errors = command("init", data["labels"], "-o", tmp_path / "s.yaml", *more)
-    assert (code, "not a width and a height" in errors, (tmp_path / "s.yaml").exists()) == (2, True, False)
+    assert code == 2
+    assert "not a width and a height" in errors
+    assert not (tmp_path / "s.yaml").exists()
 
 
 @pytest.mark.parametrize(("value", "warned"), [(-999, True), (-1, True), (9999, True), (99, False)])

@@ -166,4 +166,5 @@ def test_a_booting_nodes_set_up_waits_for_the_lock_of_apt(tmp_path):
     for command in AWS["setup_commands"][:2]:
         subprocess.run(command, shell=True, check=True, cwd=tmp_path, env={"PATH": f"{tmp_path}:/usr/bin:/bin"})
     calls = (tmp_path / "calls").read_text().splitlines()
-    assert (calls[:3], "install" in calls[3]) == (["update -q"] * 3, True)
+    assert calls[:3] == ["update -q"] * 3
+    assert "install" in calls[3]

@@ -28,7 +28,8 @@ def test_a_device_that_computes_wrongly_fails_its_check(monkeypatch):
     loss = Linear.loss
     monkeypatch.setattr(Linear, "loss", lambda self, latent, targets: loss(self, latent, 1 - targets))
     works, text = checkup.try_devices()[0]
-    assert (works, "did not learn" in text) == (False, True)
+    assert not works
+    assert "did not learn" in text
 
 
 @pytest.mark.parametrize("name", ["run", "test", "doctor"])

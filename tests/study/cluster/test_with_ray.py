@@ -159,6 +159,8 @@ def test_a_full_disk_stops_the_study_and_the_run_resumes(tmp_path):
         shutil.copytree(disk / "run", tmp_path / "run")
     finally:
         subprocess.run(["umount", disk], check=True)
-    assert (code, errors.count("\n"), "the disk is full" in errors) == (1, 1, True)
+    assert code == 1
+    assert errors.count("\n") == 1
+    assert "the disk is full" in errors
     assert study.run(spec, tmp_path / "run").complete
     assert kept.items() <= finished_trials(tmp_path / "run").items()

@@ -130,4 +130,5 @@ def test_the_cache_is_private_mends_itself_and_can_be_cleared(tmp_path, monkeypa
     stored.write_bytes(stored.read_bytes()[:2000])
     np.testing.assert_array_equal(prepared(data)[0].images, whole)
     assert "40 images of 1 x 16 x 16" in command("cache")[1]
-    assert (command("cache", "--clear")[0], stored.exists()) == (0, False)
+    assert command("cache", "--clear")[0] == 0
+    assert not stored.exists()

@@ -59,7 +59,9 @@ def test_a_run_keeps_its_recipe_and_named_settings_win(data, tmp_path):
     spec = small_spec(data, search={"optimizer": "sgd"})
     run_inline(spec, tmp_path / "new", pretend)
     settings = searches(tmp_path / "new")["linear"][0].settings
-    assert (settings["optimizer"], settings["epochs"], settings["averaging"]) == ("sgd", 4, True)
+    assert settings["optimizer"] == "sgd"
+    assert settings["epochs"] == 4
+    assert settings["averaging"]
     run_inline(spec | {"recipe": "classic"}, tmp_path / "old", pretend)
     assert run_inline(spec, tmp_path / "old", pretend) == []
     with pytest.raises(study.InputError, match="recipe was classic and is now fast"):

@@ -132,7 +132,9 @@ def test_the_documented_example_needs_nothing_of_ours(tmp_path, command, task, v
     run_inline(small_spec(data, variants=variant, search=search, protocol=protocol), run := tmp_path / "run")
     graph, name = tmp_path / "m.onnx", study.load(run).summary()["variant"].iloc[-1]
     code, out, err = command("export", run, "-o", tmp_path / "m", "--onnx", graph, "--variant", name, *options)
-    assert (code, err, f"ONNX: {graph}" in out) == (0, "", True)
+    assert code == 0
+    assert err == ""
+    assert f"ONNX: {graph}" in out
     assert str(CHECKOUT).encode() not in graph.read_bytes()
     table, arguments = arguments_of(data := data_of(task, tmp_path / "new", seed=1))
     predictor = study.load_predictor(tmp_path / "m")
@@ -185,7 +187,8 @@ def test_what_cannot_be_exported_is_refused_by_name_and_nothing_is_written(tmp_p
     unportable, deep = (next(each for each in ids if word in each) for word in ("unportable", "deep"))
     files = ["-o", tmp_path / "m", "--onnx", tmp_path / "m.onnx"]
     code, _, err = command("export", run, *files, "--variant", unportable)
-    assert (code, "the backbone unportable with the output linear cannot" in " ".join(err.split())) == (2, True)
+    assert code == 2
+    assert "the backbone unportable with the output linear cannot" in " ".join(err.split())
     monkeypatch.setattr(onnx_file, "MOST_NETWORKS", 1)
     assert "2 separate networks" in command("export", run, *files, "--variant", deep)[2]
     assert "name the file to write" in command("export", run)[2]
@@ -195,7 +198,8 @@ def test_what_cannot_be_exported_is_refused_by_name_and_nothing_is_written(tmp_p
     module = study.load_predictor(study.export(run, tmp_path / "m", variant=deep)).module().train()
     images = torch.rand(2, 1, 16, 16, requires_grad=True)
     module(images)["mean"].sum().backward()
-    assert (module.training, bool(images.grad.abs().sum() > 0)) == (False, True)
+    assert not module.training
+    assert bool(images.grad.abs().sum() > 0)
     with pytest.raises(ValueError, match=r"shape \(rows, 1, 16, 16\)"):
         module(torch.rand(2, 3, 16, 16))
 

@@ -98,11 +98,15 @@ def test_a_study_without_a_search_claims_none_and_a_users_own_methods_are_kept(t
     run_inline(small_spec(write_data(tmp_path)), run := tmp_path / "run")
     assert command("report", run)[0] == 0
     text = (run / "methods.md").read_text()
-    assert ("not searched" in text, "Optuna [" in text, "was chosen." in text) == (True, False, False)
+    assert "not searched" in text
+    assert "Optuna [" not in text
+    assert "was chosen." not in text
     (run / "methods.md").write_text("# My own")
     (run / "report.html").unlink()
     code, out, _ = command("report", run)
-    assert (code, (run / "methods.md").read_text(), (run / "report.html").exists()) == (0, "# My own", True)
+    assert code == 0
+    assert (run / "methods.md").read_text() == "# My own"
+    assert (run / "report.html").exists()
     assert "methods.md is your own file" in out
 
 
@@ -116,7 +120,9 @@ def test_feature_vectors_are_not_said_to_be_augmented_and_many_classes_get_a_tem
     np.savez(tmp_path / "x.npz", x=np.eye(25, dtype=np.float32)[classes], y=classes)
     data = {"task": "classification", "arrays": tmp_path / "x.npz", "augment": "auto"}
     text = methods_of(small_spec(data, protocol={"calibrate": True}), tmp_path / "run")
-    assert ("400 feature vectors" in text, "augment" in text, "by a temperature" in text) == (True, False, True)
+    assert "400 feature vectors" in text
+    assert "augment" not in text
+    assert "by a temperature" in text
 
 
 def test_a_frozen_backbone_is_said_to_see_enlarged_images_and_no_augmentation(tmp_path):

@@ -97,7 +97,9 @@ def test_a_head_is_killed_and_its_folder_deleted_and_no_mirrored_trial_is_lost(s
 
     monkeypatch.chdir(tmp_path)
     code, out, _ = command("status", URL)
-    assert (code, "s: complete" in out, "8/8" in out) == (0, True, True)
+    assert code == 0
+    assert "s: complete" in out
+    assert "8/8" in out
     assert command("report", URL)[1].endswith("Report: first-report/report.html\n")
     local = study.load(tmp_path / "fresh").report().parent
     assert (tmp_path / "first-report/tables/scores.csv").read_text() == (local / "tables/scores.csv").read_text()
@@ -124,7 +126,9 @@ def test_a_study_that_ends_with_its_mirror_behind_says_so_and_the_same_command_c
     run_inline(path := write_spec(tmp_path / "s.yaml", spec), tmp_path / "run")
     (disk := tmp_path / "disk").write_text("not mounted")
     code, out, errors = command("run", path, "--out", tmp_path / "run", "--mirror", disk / "copy")
-    assert (code, "Report:" in out, "keep this machine" in errors) == (1, True, True)
+    assert code == 1
+    assert "Report:" in out
+    assert "keep this machine" in errors
     assert "may hold a run to resume" in command("run", path, "--out", tmp_path / "new", "--mirror", disk / "copy")[2]
     disk.unlink()
     assert command("run", path, "--out", tmp_path / "run", "--mirror", disk / "copy")[0] == 0
