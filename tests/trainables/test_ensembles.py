@@ -50,7 +50,7 @@ def assert_draws_match(draws, mean, covariance, tolerance):
     assert np.abs(np.cov(white.T) - np.eye(len(mean))).max() < tolerance
 
 
-@pytest.mark.parametrize(("rows", "layers", "samples"), [(20, "1", 3000), (200, "1", 3000), (20, "all", 600)])
+@pytest.mark.parametrize(("rows", "layers", "samples"), [(20, "1", 3000), (200, "1", 3000), (20, "all", 1000)])
 def test_sgld_samples_a_posterior_that_is_known_in_closed_form(rows, layers, samples):
     own, x, y = problem("regression", rows, layers=layers)
     values = {
