@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from analysis.predictions import Prediction
 from analysis.tasks.part import Answers, Columns, Part
 
+PROBABILITY_FLOOR = 1e-12  # other tools often round probabilities to 0
+
 
 class Tables(Part, ABC):
     @abstractmethod

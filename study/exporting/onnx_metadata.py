@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from search_spaces.geometry import WHITE
+from search_spaces.geometry import EXTENT_SIDES, WHITE
 from study.serving.model_file import ModelDescription
 from study.serving.rules import REASONS
 from study.serving.served_model import ServedModel
@@ -87,7 +87,7 @@ def _inputs(module: ServedModel, description: ModelDescription) -> list[str]:
         else:
             names += [f"{column.name}: 1 for {category}, else 0" for category in column.categories] or [column.name]
     if module.geometry.is_volume:
-        names += [f"the volume's {side} in mm" for side in ("width", "height", "depth")]
+        names += [f"the volume's {side} in mm" for side in EXTENT_SIDES]
     elif module.geometry.scaled:
         names += [f"the length of one of the file's pixels, in {description.unit or 'the unit of the target'}"]
     return names

@@ -22,7 +22,8 @@ _ANSWERS = re.compile(
 
 def _frame(table: Table) -> pd.DataFrame:
     """Numbers as numbers, by the table's own decimal mark. The index holds each row's line."""
-    names = {table.find(name): name for name in RESERVED if table.find(name)}
+    spelled = {name: table.find(name) for name in RESERVED}
+    names = {column: name for name, column in spelled.items() if column}
     gaussian, answers = {"mean", "std"} <= set(names.values()), table.find("refer") and table.find("distance")
     columns = {}
     for column, typed in table.columns.items():

@@ -12,15 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from analysis.predictions import Floats
+from trainables.estimates.base import constant
 
 BANDS = 8  # of the spectrum
 PATCHES = 6  # along each side
 JPEG_BLOCK = 8
 FLOOR = 0.01  # grey levels, under every logarithm
-
-
-def _like(matrix: Floats, other: Tensor) -> Tensor:
-    return torch.tensor(matrix, dtype=other.dtype, device=other.device)
 
 
 def _steps(grey: Tensor) -> tuple[Tensor, Tensor]:
@@ -34,7 +31,7 @@ def _patch_means(values: Tensor) -> Tensor:
     def averaging(side: int) -> Tensor:
         edges, places = np.arange(PATCHES + 1) * side / PATCHES, np.arange(side)[:, None]
         inside = (places >= np.floor(edges[:-1])) & (places < np.ceil(edges[1:]))
-        return _like(inside / inside.sum(axis=0), values)
+        return constant(inside / inside.sum(axis=0), values)
 
     return (averaging(values.shape[-2]).T @ values @ averaging(values.shape[-1])).flatten(1)
 
@@ -76,7 +73,7 @@ def _band_powers(grey: Tensor) -> Tensor:
 
     def waves(frequencies: NDArray[Any], side: int) -> tuple[Tensor, Tensor]:
         angles, window = 2 * np.pi * np.outer(frequencies, np.arange(side)), np.hanning(side) / np.sqrt(side)
-        return _like(np.cos(angles) * window, grey), _like(np.sin(angles) * window, grey)
+        return constant(np.cos(angles) * window, grey), constant(np.sin(angles) * window, grey)
 
     centred = grey - grey.mean((1, 2), keepdim=True)
     real, imaginary = (centred @ wave.T for wave in waves(across, width))
@@ -84,7 +81,7 @@ def _band_powers(grey: Tensor) -> Tensor:
     power = (cosines @ real - sines @ imaginary).square() + (sines @ real + cosines @ imaginary).square()
     rings = (2 * BANDS * np.hypot(down[:, None], across).astype(np.float32)).astype(int).clip(max=BANDS)
     bands = np.eye(BANDS + 1)[rings.ravel()]
-    return power.flatten(1) @ _like(bands / bands.sum(axis=0).clip(min=1), grey)
+    return power.flatten(1) @ constant(bands / bands.sum(axis=0).clip(min=1), grey)
 
 
 def texture(images: Tensor) -> Tensor:

@@ -30,7 +30,8 @@ def _flag_columns(table: Table, names: list[str], task: str) -> list[str]:
 def settle_target(table: Table, rest: list[str], guessed: Guess, given: Given) -> None:
     tasks = {given.task: TASKS[given.task]} if given.task else TASKS
     # The tasks whose columns are known by their names.
-    named = {name: task.columns_by_name(table) for name, task in tasks.items() if task.columns_by_name(table)}
+    by_task = {name: task.columns_by_name(table) for name, task in tasks.items()}
+    named = {name: columns for name, columns in by_task.items() if columns}
     flags = _flag_columns(table, rest, given.task) if given.task and not given.target else []
     if given.target:
         guessed.settle("target", [table.find(name) for name in given.target], "as given")

@@ -6,11 +6,10 @@ import pandas as pd
 from analysis.columns import CONFIDENCES, numbers_in, require, text_of
 from analysis.predictions import ClassPrediction, Integers
 from analysis.tasks.part import Answers, ClassTaskInfo, Columns
-from analysis.tasks.tables import Tables
+from analysis.tasks.tables import PROBABILITY_FLOOR, Tables
 from search_spaces.common.errors import some
 
 MOST_PROBABILITIES = 100  # classes, past which an answer has no p_ columns
-PROBABILITY_FLOOR = 1e-12  # other tools often round probabilities to 0
 
 
 class ClassificationTables(Tables):

@@ -7,10 +7,8 @@ from scipy.special import expit, logit
 from analysis.columns import numbers_in, require, text_of
 from analysis.predictions import FindingsPrediction, Floats
 from analysis.tasks.part import Answers, Columns
-from analysis.tasks.tables import Tables
+from analysis.tasks.tables import PROBABILITY_FLOOR, Tables
 from search_spaces.common import cells
-
-PROBABILITY_FLOOR = 1e-12
 
 
 class MultilabelTables(Tables):
