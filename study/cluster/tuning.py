@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import ray
 from ray import tune
+from ray.air.execution._internal.actor_manager import RayActorManager
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -164,6 +166,24 @@ class _Ticker(tune.Callback):
         self.driver.tick()
 
 
+@contextmanager
+def _surviving_lost_reports() -> Iterator[None]:
+    """A large report waits on its node until it is fetched. If that node dies first, Tune would end all trials.
+
+    Here it ends that one, as it does when the trial's worker has died.
+    """
+    usual = RayActorManager._actor_task_failed
+
+    def task_failed(manager: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
+        if isinstance(exception, ray.exceptions.ObjectLostError):
+            exception = ray.exceptions.RayActorError(error_msg=str(exception))
+        usual(manager, tracked_actor_task, exception)
+
+    with mock.patch.object(RayActorManager, "_actor_task_failed", task_failed):
+        yield
+
+
+@_surviving_lost_reports()
 def run_trials(
     schedule: Dispatcher, session: Session, versions: Mapping[str, str], local: bool, tick: Callable[[], None]
 ) -> None:

@@ -5,6 +5,7 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import time
 import tomllib
 from collections import Counter
 
@@ -34,6 +35,7 @@ def cluster():
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
         environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0"}
+        environment["RAY_max_direct_call_object_size"] = "2048"  # a report stays on its node until it is fetched
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen(
             [sys.executable, CHECKOUT / "tests/study/cluster/nodes.py"], env=os.environ | environment, cwd=home, **pipes
@@ -44,6 +46,20 @@ def cluster():
                 return process.stdout.readline().strip()
 
             yield environment | {"RAY_ADDRESS": process.stdout.readline().strip()}, steer
+
+
+# The command, whose loop stands still while a file named `hold` exists. The nodes' reports wait meanwhile.
+HELD_BY_A_FILE = """import pathlib, time
+from study import cli
+from study.cluster.watchdog import Watchdog
+check = Watchdog.check
+def hold_and_check(watchdog):
+    while pathlib.Path("hold").exists():
+        pathlib.Path("held").touch()
+        time.sleep(0.05)
+    check(watchdog)
+Watchdog.check = hold_and_check
+cli.main()"""
 
 
 @pytest.mark.slow
@@ -66,14 +82,21 @@ def test_a_study_outlives_a_node_and_uses_one_that_joins(cluster, tmp_path):
         "--out",
         run,
         environment=environment,
+        cwd=tmp_path,
+        program=(sys.executable, "-c", HELD_BY_A_FILE),
     ) as driver:
         driver.until(lambda: {first, second} <= {each["node"] for each in records()})
         plugin.unlink()  # it travels with each job, so no node needs the file
         driver.until(lambda: len(list(run.glob("snapshots/*.snapshot"))) == 2)
+        (tmp_path / "hold").touch()
+        driver.until((tmp_path / "held").exists)
+        time.sleep(3)  # several epochs: the node dies with a report that the driver knows of, and has not fetched
         steer(f"kill {first}")
+        (tmp_path / "hold").unlink()
         third, kept = steer("add"), finished_trials(run)
         code, out, errors = driver.finish()
-    assert (code, errors) == (0, "")
+    assert [line for line in errors.splitlines() if "Attempting to recover" not in line] == []  # Ray's C++ says that
+    assert code == 0
     assert "was lost; it will run again" in out
     assert kept.items() <= finished_trials(run).items()
     trials = study.load(run).trials()
