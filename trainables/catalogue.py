@@ -14,7 +14,7 @@ from trainables.recipes import RECIPES, TRANSFERS, fit_settings
 _GENTLE = {"lr": Setting(Positive, 3e-5, Range(3e-6, 3e-4, log=True))}
 _NEEDS_GENTLE = re.compile("vit|dino|swin|deit|beit|eva|clip|siglip|convnext|mixer|xcit|cait|former")
 _HAS_BATCH_NORM = re.compile("resnet|regnet|efficientnet|mobilenet")
-_ON_THE_HUB = re.compile(rf"({TRANSFORMERS}|{TIMM_HUB})[\w. -]+(/[\w.-]+)?")
+_ON_THE_HUB = re.compile(rf"({TRANSFORMERS}|{TIMM_HUB})[\w. -]+(/[\w.-]+)?(@[\w.-]+)?")
 
 
 def _traits(name: str, transferable: bool) -> BackboneTraits:

@@ -16,6 +16,7 @@ from study.planning.plan import make_plan
 from tests.support.inline import run_inline
 from tests.support.samples import small_spec, write_data
 from trainables.models import backbones, hub, weights
+from trainables.models.dropout import Dropout
 from trainables.models.encoder import Encoder
 from trainables.models.enlargement import enlarged_size, patch_sizes
 
@@ -161,3 +162,85 @@ def test_real_weights_from_the_hub_tell_cifars_classes_apart(tmp_path, real_data
     summary = study.load(tmp_path).summary()
     assert (summary["backbone"][0], summary["variant"][0].count("/")) == (name, 5)
     assert summary["accuracy"][0] > 0.7
+
+
+def family(model, processor, **options):
+    def make():
+        config = getattr(transformers, f"{model}Config")(**options)
+        return getattr(transformers, f"{model}Model")(config), getattr(transformers, f"{processor}ImageProcessor")()
+
+    return make
+
+
+FAMILIES = {
+    "blue first": family("MobileViT", "MobileViT", hidden_sizes=[8] * 3, neck_hidden_sizes=[8] * 7),
+    "scaled twice": family(
+        "EfficientNet", "EfficientNet", width_coefficient=0.1, depth_coefficient=0.1, hidden_dim=128
+    ),
+    "masked": family("ViTMAE", "ViT", **TINY, image_size=64, patch_size=16),
+    "blocks give tuples": family("Swin", "ViT", image_size=64, embed_dim=8, depths=[1, 1], num_heads=[2, 2]),
+    "nested tuples": family("PvtV2", "Pvt", depths=[1] * 4, hidden_sizes=[8] * 4, num_attention_heads=[1] * 4),
+}
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_a_family_gets_its_own_processors_pixels_sees_all_of_them_and_dropout_drops(tmp_path, kind):
+    model, processor = FAMILIES[kind]()
+    for parameter in model.parameters():  # as they are drawn, a deep network's features vanish
+        torch.nn.init.normal_(parameter, std=0.3)
+    model.save_pretrained(tmp_path)
+    processor.save_pretrained(tmp_path)
+    images, seen = torch.randint(255, (1, 3, 64, 64), dtype=torch.uint8), []
+    encoder = encoder_of("hf:mine", tmp_path, (3, 64, 64))
+    encoder.backbone.body.register_forward_hook(
+        lambda _, __, given, result: seen.append((given["pixel_values"], result)), with_kwargs=True
+    )
+    features = encoder(images)
+    expected = processor(list(images), do_resize=False, do_center_crop=False, return_tensors="pt")["pixel_values"]
+    torch.testing.assert_close(seen[0][0], expected, atol=1e-3, rtol=1e-3)
+    assert not seen[0][1].get("mask", torch.zeros(1)).any()
+    assert torch.equal(encoder(images), features)
+    Dropout(0.5, after=encoder.backbone.dropout_sites, before=[]).draw = 0
+    assert not torch.equal(encoder(images), features)
+
+
+def test_a_whole_processors_file_serves(tmp_path):
+    MODELS["clip"]().save_pretrained(tmp_path)
+    pixels = transformers.CLIPImageProcessor()
+    transformers.CLIPProcessor(pixels, transformers.CLIPTokenizer()).save_pretrained(tmp_path)
+    statistics = json.loads(hub.read_architecture("hf:mine", tmp_path))["statistics"]
+    np.testing.assert_allclose(statistics, [pixels.image_mean, pixels.image_std], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"num_hidden_layers": 10**6}, "num_hidden_layers: 1000000"),
+        ({"hidden_size": 2**18}, "weights, past"),
+        ({"hidden_size": "wide"}, "configuration is damaged"),
+        ({"patch_size": 0}, "configuration is damaged"),
+    ],
+)
+def test_an_absurd_config_is_refused_before_it_is_built(tmp_path, change, message):
+    saved(tmp_path, "vit")
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(study.InputError, match=message):
+        hub.read_architecture("hf:mine", tmp_path)
+
+
+def test_a_revision_is_fetched_and_its_commit_is_recorded(tmp_path, monkeypatch):
+    saved(snapshot := tmp_path / "snapshots/0123abc", "resnet")
+    asked = set()
+
+    def download(repository, file, revision):
+        asked.add((repository, revision))
+        return snapshot / file
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    variants = {"backbone": "hf:lab/net@v1.0", "transfer": "frozen", "setup": {"plain": {}}}
+    run_inline(small_spec(write_data(tmp_path), variants=variants), tmp_path / "run")
+    results = study.load(tmp_path / "run")
+    assert asked == {("lab/net", "v1.0")}
+    assert list(results.summary()[["backbone", "setup"]].iloc[0]) == ["hf:lab/net@v1.0", "plain"]
+    assert "commit 0123abc" in results.report().with_name("methods.md").read_text()

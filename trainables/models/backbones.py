@@ -15,7 +15,7 @@ from search_spaces.common.errors import InputError
 from search_spaces.grid import TRANSFORMERS
 from trainables.extension import registry
 from trainables.models.backbone import Backbone, Shape
-from trainables.models.hub import Transformers
+from trainables.models.transformers_backbone import Transformers
 
 
 @registry.register("backbone", "features")

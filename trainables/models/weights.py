@@ -41,7 +41,7 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def for_transfer(name: str, shape: Shape, file: Path | None, architecture: str = "") -> dict[str, Tensor]:
     """Every tensor of the backbone, from the user's file or from a hub. Nothing is left at a random value."""
     backbone = backbones.build(name, shape, architecture)
-    if isinstance(backbone, hub.Transformers):
+    if isinstance(backbone, backbones.Transformers):
         tensors = _through_transformers(backbone, file)
     elif architecture:
         tensors = _read(hub.model_file(name, file, "model.safetensors"), name)
@@ -65,7 +65,7 @@ def for_transfer(name: str, shape: Shape, file: Path | None, architecture: str =
     return wanted | {key: tensors[key].to(wanted[key].dtype) for key in needed}
 
 
-def _through_transformers(backbone: hub.Transformers, folder: Path | None) -> dict[str, Tensor]:
+def _through_transformers(backbone: backbones.Transformers, folder: Path | None) -> dict[str, Tensor]:
     try:
         return backbone.pretrained(folder)
     except (OSError, RuntimeError, safetensors.SafetensorError) as error:
