@@ -2,6 +2,7 @@
 
 import argparse
 import dis
+import enum
 import hashlib
 import os
 import site
@@ -14,6 +15,8 @@ from functools import partial
 from typing import Any, Self
 
 import cloudpickle
+import numpy as np
+import pandas as pd
 
 from search_spaces.common.errors import InputError
 from trainables.extension import registry
@@ -67,15 +70,20 @@ def _is_local(module: str) -> bool:
 
 
 def _code_of(value: Any, seen: set[int]) -> Any:
-    """The caller's own bytecode and constants that `value` uses. Unlike a pickle, it is the same in each process."""
+    """The caller's code, constants and arrays that `value` uses. Unlike a pickle, it is the same in each process."""
     if isinstance(value, str | bytes | int | float | None):
         return value
     if isinstance(value, list | tuple):
         return [_code_of(entry, seen) for entry in value]
     if isinstance(value, dict):
         return {str(key): _code_of(entry, seen) for key, entry in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(repr(_code_of(entry, seen)) for entry in value)
     if isinstance(value, types.CodeType):
         return value.co_code, value.co_names, _code_of(value.co_consts, seen)
+    content = _content_of(value)
+    if content is not None:
+        return type(value).__name__, content
     if isinstance(value, partial):
         return _code_of([value.func, value.args, value.keywords], seen)
     if isinstance(value, staticmethod | classmethod | types.MethodType):
@@ -88,6 +96,9 @@ def _code_of(value: Any, seen: set[int]) -> Any:
     seen.add(id(value))
     if isinstance(value, types.FunctionType):
         used = {name: value.__globals__.get(name) for name in sorted(_global_names(value.__code__))}
+        for name, module in list(used.items()):
+            if isinstance(module, types.ModuleType) and _is_local(module.__name__):  # as in helpers.WEIGHTS
+                used[name] = {key: vars(module).get(key) for key in sorted(_attribute_names(value.__code__))}
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         return _code_of([value.__code__, value.__defaults__, value.__kwdefaults__, used, cells], seen)
     members = {
@@ -96,6 +107,29 @@ def _code_of(value: Any, seen: set[int]) -> Any:
         if callable(entry) or not name.startswith("__")
     }
     return _code_of([value.__bases__ if isinstance(value, type) else type(value), dict(sorted(members.items()))], seen)
+
+
+def _content_of(value: Any) -> Any:
+    """A digest of the numbers in an array, a tensor, a table or a network. None for anything else."""
+    import torch  # deferred, as reports are written without it
+
+    if isinstance(value, torch.nn.Module) and not _is_local(registry.module_of(value)):
+        return repr(value), [_content_of(tensor) for tensor in value.state_dict().values()]
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu().to_dense().to(torch.complex128 if value.is_complex() else torch.float64).numpy()
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return hashlib.sha256(value.to_csv().encode(errors="replace")).hexdigest()
+    if isinstance(value, np.ndarray | np.generic):
+        content = repr(value.tolist()).encode() if value.dtype == object else value.tobytes()
+        return value.shape, str(value.dtype), hashlib.sha256(content).hexdigest()
+    if isinstance(value, os.PathLike | range | slice | complex | enum.Enum | torch.dtype):
+        return repr(value)
+    return None
+
+
+def _attribute_names(code: types.CodeType) -> set[str]:
+    inner = (_attribute_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return set(code.co_names).union(*inner)
 
 
 def _global_names(code: types.CodeType) -> set[str]:

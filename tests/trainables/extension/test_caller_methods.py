@@ -8,12 +8,14 @@ from trainables.models.backbones import SmallCnn, build
 
 CELL = """
 import types
+import numpy, torch
 from torch import nn
+PRIOR, MASK, KINDS = numpy.array([0.25]), torch.tensor([7]), {8}
 WIDTH, config, size = 4, types.SimpleNamespace(depth=2), 10
 class Net(nn.Sequential):
     def __init__(self, *, rate=0.1):
         super().__init__(*(nn.Linear(WIDTH, WIDTH) for _ in range(config.depth)))
-        self.size = 3
+        self.size, self.read = 3, (PRIOR, MASK, KINDS)
     @staticmethod
     def gain():
         return 5
@@ -29,7 +31,7 @@ def digest(monkeypatch, cell):
     return CallerMethod.pack("backbone", "mine").digest
 
 
-@pytest.mark.parametrize("old", ["= 4", "depth=2", "rate=0.1", "return 5", "return 6", ", 10"])
+@pytest.mark.parametrize("old", ["= 4", "depth=2", "rate=0.1", "return 5", "return 6", "0.25", "[7", "{8", ", 10"])
 def test_the_digest_changes_with_the_code_and_with_nothing_else(monkeypatch, old):
     changed = digest(monkeypatch, CELL) != digest(monkeypatch, CELL.replace(old, f"{old}1"))
     assert changed == (old != ", 10")
