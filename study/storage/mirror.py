@@ -27,7 +27,15 @@ _NAME = r"[^/\\.][^/\\]*"  # neither hidden, nor a way out of the folder
 # Not the snapshots, which are large and soon stale, nor the report, which may hold images.
 MIRRORED = re.compile(rf"run\.json|progress\.json|(data|trials|sets|stages(?!/test-)|in-memory-data)(/{_NAME})+")
 
+_RESULT = re.compile(r"stages/(?!test-)[^/]+/stage\.json|trials/[^/]+/[0-9]+\.json|sets/[^/]+/set\.json")
+_MAIN_RECORDS = ("run.json", "progress.json")
+
 Stamp = tuple[int, int]
+UNKNOWN = (-1, -1)  # as the stamp of a file in the mirror, which is then sent again or removed
+
+
+def _is_of_a_removed_set(name: str, folder: RunFolder) -> bool:
+    return name.startswith("sets/") and bool(MIRRORED.fullmatch(name)) and not (folder.path / name).exists()
 
 
 def _stamps(folder: Path, *parts: str) -> dict[str, Stamp]:
@@ -43,6 +51,20 @@ def _stamps(folder: Path, *parts: str) -> dict[str, Stamp]:
 
 def _files_under(path: Path) -> list[Path]:
     return [path] if path.is_file() else [Path(folder, name) for folder, _, names in os.walk(path) for name in names]
+
+
+@contextmanager
+def _blaming(remote: Remote, copy: Path) -> Iterator[None]:
+    """A fault in a passing copy is the mirror's, and only a folder that has the run can mend it."""
+    try:
+        yield
+    except InputError as error:
+        if str(copy) not in str(error):
+            raise
+        fault = re.sub(r"(?<=[.)]) (Restore it|`study (run|test)` makes|Delete ).*", "", str(error))
+        remedy = "`study run --mirror` writes it again, in the folder that wrote this mirror."
+        named = fault.replace(str(copy), remote.shown)
+        raise InputError(f"{named} {remedy}" if fault != str(error) else named) from None
 
 
 class Mirror:
@@ -78,7 +100,8 @@ class Mirror:
             if names:
                 say(f"Fetching the run from {self.remote.shown}: {sum(map(sizes.__getitem__, names)) / 2**20:,.0f} MiB")
                 self.remote.fetch(names, Path(scratch))
-            yield RunFolder(scratch) if names else None
+            with _blaming(self.remote, Path(scratch)):
+                yield RunFolder(scratch) if names else None
             with self.folder.held():
                 ledger.sent = _stamps(Path(scratch), ".")
                 write_record(self.folder.path / LEDGER, ledger)
@@ -104,12 +127,24 @@ class Mirror:
                 "it holds another study, or this one as it went on elsewhere. Two cannot share one mirror. Choose "
                 "another place, or resume from the mirror with a new --out."
             )
+        newer = [name for name in sizes if _RESULT.fullmatch(name) and name not in self.ledger.sent]
+        newer = [name for name in newer if not (self.folder.path / name).exists()]
+        if newer and "run.json" in sizes:  # else it is the start of a copy, from which nothing can resume
+            raise self._refusal(
+                f"it has work that this folder lacks ({some(newer, 2)}), so this folder is an older copy. Resume from "
+                "the mirror with a new --out, or choose another place."
+            )
         known = self.ledger.sent if claim and claim.writer == writers[-1] else {}
         self.ledger.sent = {name: stamp for name, stamp in known.items() if sizes.get(name) == stamp[0]}
+        # The records are small, and one that was damaged without a change of its size would stop every reader.
+        self.ledger.sent |= {
+            name: UNKNOWN for name in sizes if name in _MAIN_RECORDS or _is_of_a_removed_set(name, self.folder)
+        }
         writers.append(secrets.token_hex(16))
         write_record(self.folder.path / LEDGER, self.ledger)
         self._sign(writers[-1], running=True)
         self.writer = writers[-1]
+        self.remote.remove_leftovers()
 
     def _sign(self, writer: str, running: bool) -> None:
         self._beaten = time.monotonic()
@@ -162,13 +197,15 @@ class Mirror:
             self.remote.for_each(lambda name: send(name, path / name), names)
         for contents in reversed(records):
             self.remote.for_each(lambda name: send(name, contents[name]), contents)  # noqa: B023
-        # Only beaten weights are ever removed, so a folder that is being deleted takes nothing with it. They wait
-        # for one more round, which brings the record of the trial that beat them.
-        gone = {name for name in sent if name not in stamps and Path(name).name in (NETWORK, MEMBERS)}
-        for name in gone & self._gone:
-            if (path / name).with_name("stage.json").exists():
+        # Only beaten weights and removed sets are ever removed. They wait for one more round, which brings the record
+        # of the trial that beat them, and by which a folder that is being deleted has lost its run.json.
+        gone = {name for name in sent if name not in stamps}
+        for name in sorted(gone & self._gone, key=lambda name: not name.endswith(".json")):
+            is_beaten = Path(name).name in (NETWORK, MEMBERS) and (path / name).with_name("stage.json").exists()
+            if is_beaten or _is_of_a_removed_set(name, self.folder):
                 self.remote.remove(name)
                 del sent[name]
+                changed.append(name)
         self._gone = gone
         if changed or any(records):
             write_record(path / LEDGER, self.ledger)
@@ -192,4 +229,5 @@ def readable(place: str, predictions: bool) -> Iterator[Path]:
             remote.fetch([name for name in names if Path(name).name not in large], Path(scratch))
         except Unreachable as error:
             raise InputError(f"{remote.shown}: it cannot be read ({error}).") from None
-        yield Path(scratch)
+        with _blaming(remote, Path(scratch)):
+            yield Path(scratch)

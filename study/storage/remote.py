@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -17,6 +18,9 @@ from study.storage.records import MirrorClaim
 from study.storage.run_folder import CLAIM
 
 TRANSFERS = 8  # at once
+SSH_SECONDS = 30  # to connect
+_EXTRAS = {"s3": "s3", "sftp": "sftp", "ssh": "sftp"}
+_PARTIAL = re.compile(r".*\.[0-9a-f]{8}\.part")
 
 
 class Unreachable(Exception):
@@ -27,16 +31,38 @@ def is_url(place: str) -> bool:
     return "://" in place
 
 
+def _options(url: str) -> dict[str, Any]:
+    """fsspec hands all options of an SSH store on to paramiko, and would by itself trust any host."""
+    if _EXTRAS.get(url.partition(":")[0]) != "sftp":
+        return {"use_listings_cache": False}
+    import paramiko
+
+    class KnownHosts(paramiko.MissingHostKeyPolicy):
+        def missing_host_key(self, client: Any, hostname: str, key: Any) -> None:
+            file = Path.home() / ".ssh/known_hosts"
+            is_known = file.is_file() and paramiko.HostKeys(str(file)).check(hostname, key)
+            if not (is_known or urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")):
+                raise InputError(
+                    f"{hostname}: its {key.get_name()} key is not the one in {file}, or none is there. Connect to it "
+                    "once with ssh, which shows the key and stores it."
+                )
+
+    return {"host_key_policy": KnownHosts(), "timeout": SSH_SECONDS}
+
+
 class Remote:
     """Files by their names within the run folder. Each appears whole or not at all."""
 
     def __init__(self, url: str) -> None:
         self.shown = re.sub(r"(?<=://)[^/]*@", "", url)  # without any password
         try:
-            self.fs, root = fsspec.url_to_fs(url, skip_instance_cache=True, use_listings_cache=False)
+            self.fs, root = fsspec.url_to_fs(url, skip_instance_cache=True, **_options(url))
         except ImportError as error:
-            remedy = "Install the extra: pip install '.[s3]'" if url.startswith("s3") else cause_of(error)
+            extra = _EXTRAS.get(url.partition(":")[0])
+            remedy = f"Install the extra: pip install '.[{extra}]'" if extra else cause_of(error)
             raise InputError(f"{self.shown}: this store needs another package. {remedy}.") from None
+        except InputError:
+            raise
         except Exception as error:  # an unknown protocol, or a store that connects at once
             raise InputError(f"{self.shown}: {cause_of(error)}. Give a folder, or a URL as s3://BUCKET/RUN.") from None
         self.root = root.rstrip("/")
@@ -51,11 +77,19 @@ class Remote:
         except Exception as error:  # each store's client has errors of its own
             raise Unreachable(cause_of(error).rstrip(".")) from error
 
-    def sizes(self) -> dict[str, int]:
+    def _every_size(self) -> dict[str, int]:
         with self._reaching():
             listed = self.fs.find(self.root, detail=True)
-        files = {path[len(self.root) + 1 :]: about["size"] for path, about in listed.items() if about["type"] == "file"}
-        return {name: size for name, size in files.items() if not name.endswith(("/", ".part"))}
+        return {path[len(self.root) + 1 :]: about["size"] for path, about in listed.items() if about["type"] == "file"}
+
+    def sizes(self) -> dict[str, int]:
+        return {name: size for name, size in self._every_size().items() if not name.endswith(("/", ".part"))}
+
+    def remove_leftovers(self) -> None:
+        """The partly written files of a writer that was killed. Only the one writer may call it."""
+        if not self.fs.async_impl:
+            for name in filter(_PARTIAL.fullmatch, self._every_size()):
+                self.remove(name)
 
     def read(self, name: str) -> bytes | None:
         with self._reaching():
@@ -69,7 +103,9 @@ class Remote:
             stored = self.read(CLAIM)
             claim = stored and MirrorClaim.model_validate_json(stored)
         except ValueError:
-            raise InputError(f"{self.shown}: its {CLAIM} is not that of a mirror. Choose another place.") from None
+            raise InputError(
+                f"{self.shown}: its {CLAIM} is damaged, or not that of a mirror. Choose another place."
+            ) from None
         if claim and claim.format > MirrorClaim.model_fields["format"].default:
             raise InputError(f"{self.shown}: the mirror has format {claim.format}. Upgrade uq-study.")
         return claim or None
@@ -82,6 +118,8 @@ class Remote:
                 return put(target, content)
             if self.folder:
                 make_private(self.folder)
+            elif "sftp" in self.fs.protocol:
+                self.fs.makedirs(self.root, exist_ok=True, mode=0o700)
             self.fs.makedirs(target.rpartition("/")[0], exist_ok=True)
             partial = f"{target}.{secrets.token_hex(4)}.part"
             put(partial, content)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from analysis.records import Note
+from search_spaces.common.errors import InputError
 from search_spaces.common.files import write_atomically
 from study.migrations.run_folder import sets_outside_their_folder
 from study.storage.records import FoldStages, read_record, write_record
@@ -34,6 +35,16 @@ class SetRecord(BaseModel):
     files: dict[str, str] = {}  # the predictions of each model, by its key, if they have other than the usual names
 
 
+def _read(path: Path) -> SetRecord:
+    try:
+        return read_record(path, SetRecord)
+    except InputError:
+        raise InputError(
+            f"{path}: this file is damaged. Delete the folder {path.parent}; `study test` then adds the set again, "
+            "and `study run` does if the spec names it."
+        ) from None
+
+
 class SetStore:
     def __init__(self, path: Path, stages: StageStore) -> None:
         self.path, self.stages = path / "sets", stages
@@ -41,8 +52,17 @@ class SetStore:
     def records(self) -> list[SetRecord]:
         outside = [SetRecord.model_validate(record) for record in sets_outside_their_folder(self.path.parent)]
         taken = {record.name for record in outside}
-        inside = [read_record(path, SetRecord) for path in sorted(self.path.glob("*/set.json"))]
+        inside = [_read(path) for path in sorted(self.path.glob("*/set.json"))]
         return [*outside, *(record for record in inside if record.name not in taken)]
+
+    def discard_if_damaged(self, name: str) -> None:
+        """For a set that is about to be saved again."""
+        path = self.path / name / "set.json"
+        try:
+            if path.exists():
+                _read(path)
+        except InputError:
+            path.unlink()
 
     def file(self, record: SetRecord, name: str) -> Path:
         return Path(os.path.normpath(self.path / record.name / name))
@@ -56,6 +76,9 @@ class SetStore:
         for suffix, content in files.items():
             write_atomically(self.path / record.name / f"{record.rows}.{suffix}", content)
         write_record(self.path / record.name / "set.json", record)
+        for path in (self.path / record.name).glob("rows-*"):  # those of a set that it replaces hold ids
+            if path.stem != record.rows:
+                path.unlink()
 
     def predictions(self, record: SetRecord, setup: str, fold: FoldStages) -> Path:
         """Where one model's predictions are, if they have been made.

@@ -1,4 +1,4 @@
-"""A real S3 server on loopback, with keys of its own."""
+"""Real S3 and SFTP servers on loopback, with keys of their own."""
 
 import secrets
 import shutil
@@ -50,3 +50,17 @@ class ObjectStore:
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+
+class SftpServer(ObjectStore):
+    @property
+    def url(self):
+        return "sftp://{}:{}@127.0.0.1:{}/{}/first".format(*self.keys, self.port, BUCKET)
+
+    def start(self):
+        options = ["--addr", f"127.0.0.1:{self.port}", "--user", self.keys[0], "--pass", self.keys[1]]
+        options += ["--config", "/dev/null", "--cache-dir", self.folder.with_name("keys"), "--authorized-keys", ""]
+        self.process = subprocess.Popen(
+            [self.program, "serve", "sftp", self.folder, *options], stderr=subprocess.DEVNULL
+        )
+        wait_for(self._answers, 60)

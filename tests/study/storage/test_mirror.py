@@ -7,19 +7,21 @@ from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
+import paramiko
 import pytest
 
 import study
 from search_spaces.loading import load_spec
 from study.engine import mirroring
 from study.engine.listener import Listener
+from study.other_data.request import Request, score_sets
 from study.runner import run_study
 from study.storage import mirror
 from study.storage.mirror import Mirror
-from study.storage.remote import Remote, Unreachable
+from study.storage.remote import Remote, Unreachable, _options
 from study.storage.run_folder import RunFolder
 from tests.support.inline import execute, inline_backend, run_inline
-from tests.support.object_store import BUCKET, ObjectStore
+from tests.support.object_store import BUCKET, ObjectStore, SftpServer
 from tests.support.processes import STRACE, WITHOUT_RAY, Driver, finished_trials, outside_addresses, wait_for
 from tests.support.samples import CHECKOUT, small_spec, write_data, write_spec
 
@@ -214,3 +216,63 @@ def test_a_place_that_cannot_be_a_mirror_is_refused(spec, tmp_path, monkeypatch,
     monkeypatch.chdir(tmp_path)
     with pytest.raises(study.InputError, match=message):
         mirrored(spec, tmp_path / "run", place)
+
+
+def test_a_removed_set_leaves_the_mirror(spec, tmp_path):
+    run, copy = tmp_path / "run", tmp_path / "copy"
+    run_inline(spec, run)
+    other = write_data(tmp_path / "b", rows=20, seed=5)
+    score_sets(run, Request(other["labels"], other["images"], "withdrawn"), Listener(), inline_backend([]))
+    mirrored(spec, run, copy)
+    assert (copy / "sets/withdrawn/set.json").exists()
+    shutil.rmtree(run / "sets/withdrawn")
+    mirrored(spec, run, copy)
+    assert results_in(copy) == results_in(run)
+
+
+def test_a_copy_of_the_folder_from_midway_never_overwrites_the_mirror(spec, tmp_path):
+    run, copy = tmp_path / "run", tmp_path / "copy"
+
+    def backed_up_early(*job):
+        if not (tmp_path / "backup").exists():
+            shutil.copytree(run, tmp_path / "backup", ignore=shutil.ignore_patterns("*.part"))
+        execute(*job)
+
+    mirrored(spec, run, copy, backed_up_early)
+    with pytest.raises(study.InputError, match="it has work that this folder lacks"):
+        mirrored(spec, tmp_path / "backup", copy)
+    assert results_in(copy) == results_in(run)
+
+
+def test_damage_is_blamed_on_the_mirror_and_its_remedy_works(spec, tmp_path):
+    run, copy = tmp_path / "run", tmp_path / "copy"
+    mirrored(spec, run, copy)
+    (copy / "run.json").write_bytes(b"x" * (copy / "run.json").stat().st_size)
+    (copy / "progress.json.0123abcd.part").write_text("half")
+    with pytest.raises(study.InputError, match=r"copy/run.json: this file is damaged. `study run --mirror` writes it"):
+        mirrored(spec, tmp_path / "fresh", copy)
+    mirrored(spec, run, copy)
+    assert mirrored(spec, tmp_path / "fresh", copy) == ([], "")
+    assert not list(copy.glob("*.part"))
+
+
+def test_a_real_sftp_server(spec, tmp_path):
+    server = SftpServer(tmp_path / "store")
+    server.start()
+    try:
+        assert mirrored(spec, tmp_path / "run", server.url)[1] == ""
+        assert mirrored(spec, tmp_path / "fresh", server.url) == ([], "")
+    finally:
+        server.stop()
+    pd.testing.assert_frame_equal(*(study.load(tmp_path / name).predictions() for name in ("run", "fresh")))
+
+
+def test_an_sftp_host_must_have_the_key_that_ssh_knows(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    policy = _options("sftp://lab.example/runs")["host_key_policy"]
+    known, other = paramiko.ECDSAKey.generate(), paramiko.ECDSAKey.generate()
+    (tmp_path / ".ssh").mkdir()
+    (tmp_path / ".ssh/known_hosts").write_text(f"lab.example {known.get_name()} {known.get_base64()}\n")
+    assert policy.missing_host_key(None, "lab.example", known) is None
+    with pytest.raises(study.InputError, match="Connect to it once with ssh"):
+        policy.missing_host_key(None, "lab.example", other)
