@@ -13,6 +13,7 @@ from analysis.experiment import Experiment
 from analysis.imported.table import from_table
 from analysis.report import tables
 from analysis.report.writing import write_report
+from search_spaces.values import as_list
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,16 @@ def evaluate(
     ordered: bool | Sequence[Any] = False,
     group: str | None = None,
     subgroups: Sequence[str] | None = None,
+    unknown: Any = (),
+    real: Any = (),
 ) -> Evaluation:
     """Analyse any tool's predictions, given in the columns of a study's `predictions()`.
 
     Regression needs y, mean and std. Classification needs y and either p_<class> for each class, or predicted and
-    confidence. variant, fold, split, id, group and target are optional, and any other column is a subgroup, unless
-    `subgroups` lists them. `group` names the column of patients, if its own name does not say so.
+    confidence. variant, fold, split, id, group and target are optional. `subgroups` lists the columns to break the
+    scores down by; by default those that plainly identify nobody. `group` names the column of patients, if its own
+    name does not say so, or is "none". `unknown` lists the values of y that stand for a missing one, and `real` those
+    that only look so.
     `task` need be given only for "box". `positive` is the class that sensitivity speaks of. `ordered` is true for
     numbered grades, or lists the classes from the lowest.
     """
@@ -97,5 +102,7 @@ def evaluate(
             ordered=ordered,
             group=group,
             subgroups=[subgroups] if isinstance(subgroups, str) else subgroups,
+            unknown=list(map(str, as_list(unknown))),
+            real=list(map(str, as_list(real))),
         )
     )

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.metrics.selective import choose_confidence
@@ -15,13 +16,14 @@ from analysis.tasks.base import Task
 from search_spaces.common.errors import InputError, suggest
 from search_spaces.grid import TIMM_HUB, TRANSFORMERS
 
+WITHOUT_COPIES = "test without copies"
 AXES = ("backbone", "transfer", "pretraining", "output", "ensemble", "layers")
 
 
 def axes_of(variant: str) -> dict[str, str]:
     """The six values in a variant's id, and its setup if it has one. Another tool's names have none."""
-    cell, _, setup = variant.partition("@")
-    values = cell.split("/")
+    values = variant.split("/")
+    values[-1], _, setup = values[-1].partition("@")  # a backbone's own @ names a revision on the hub
     if values[0].startswith((TRANSFORMERS, TIMM_HUB)):
         values[0] = values[0].replace("--", "/")
     if len(values) != len(AXES):
@@ -62,6 +64,10 @@ class Cases:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def __getitem__(self, rows: Any) -> "Cases":
+        subgroups = {name: levels[rows] for name, levels in self.subgroups.items()}
+        return Cases(self.ids[rows], self.groups[rows], None if self.y is None else self.y[rows], subgroups)
 
     @classmethod
     def pooled(cls, parts: Sequence["Cases"]) -> "Cases":
@@ -156,6 +162,14 @@ class VariantResult:
             self, folds=folds, crossed=crossed, uncalibrated=before, fixed_confidence=self.confidence_function
         )
 
+    def without(self, ids: Sequence[str]) -> "VariantResult":
+        """The same fits, with these rows taken out of the test set."""
+        folds = {fold: dict(parts) for fold, parts in self.folds.items()}
+        for fold, part in self.parts("test").items():
+            kept = ~pd.Index(part.cases.ids).isin(ids)
+            folds[fold]["test"] = SplitPrediction(part.cases[kept], part.prediction[kept])
+        return replace(self, folds=folds, uncalibrated=self.uncalibrated and self.uncalibrated.without(ids))
+
     def test_cases(self) -> Cases:
         """The rows of `scored`."""
         parts = [part.cases for part in self.parts("test").values()]
@@ -190,6 +204,13 @@ class Experiment:
     left_out: Mapping[str, int] = field(default_factory=dict)  # rows, by the reason
     sites: Sequence[str] = ()  # the splits that are external test sets
     degraded: Mapping[tuple[str, int], str] = field(default_factory=dict)  # the split of each corruption and severity
+    twins: Sequence[str] = ()  # the ids of the test rows that have a copy among the training or validation rows
+
+    @property
+    def test_sets(self) -> list[str]:
+        """Those that every score is given for."""
+        has_fresh_rows = self.twins and self.test_cases and len(self.test_cases) - len(self.twins) >= 2
+        return ["test", *([WITHOUT_COPIES] if has_fresh_rows else []), *self.sites]
 
     @property
     def axes(self) -> tuple[str, ...]:
@@ -199,13 +220,17 @@ class Experiment:
         """With an external or a degraded set as the test set. All that validation chose stays."""
         if split == "test":
             return self
-        known = [*self.sites, *self.degraded.values()]
+        known = [*self.test_sets, *self.degraded.values()]
         if split not in known:
-            raise InputError(f"there is no test set '{split}'. {suggest(split, ['test', *known])}")
+            raise InputError(f"there is no test set '{split}'. {suggest(split, known)}")
+        if split == WITHOUT_COPIES:
+            variants = [result.without(self.twins) for result in self.variants]
+            baseline = self.baseline and self.baseline.without(self.twins)
+            return replace(self, variants=variants, baseline=baseline, sites=(), degraded={}, twins=())
         crossed = self.crossed and split not in self.sites  # every fold predicts all of an external set
         variants = [result.tested_on(split, crossed) for result in self.variants]
         baseline = self.baseline and self.baseline.tested_on(split, crossed)
-        moved = replace(self, variants=variants, baseline=baseline, sites=(), degraded={})
+        moved = replace(self, variants=variants, baseline=baseline, sites=(), degraded={}, twins=())
         cases = moved.test_cases
         return replace(moved, grouped=bool(cases and len(set(cases.groups)) < len(cases)))
 

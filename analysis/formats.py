@@ -1,7 +1,7 @@
 """Numbers and names as people read them."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 
 def decimals(values: Iterable[float], digits: int = 3) -> int:
@@ -34,9 +34,9 @@ def duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h" if seconds < 172800 else f"{seconds / 86400:.1f} days"
 
 
-def listing(names: list[str], most: int = 6) -> str:
+def listing(names: Sequence[str], most: int = 6) -> str:
     """'a, b and c'."""
-    names = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} others"]
+    names = list(names) if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} others"]
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 

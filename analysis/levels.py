@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.predictions import Booleans, Floats
-from search_spaces.common.cells import identifies
+from search_spaces.common.cells import are_blank, column_key, to_numbers
+from search_spaces.common.patients import identifies
 
 RANGES = 5
 FEW = 12  # distinct values, up to which even numbers are names
@@ -19,6 +20,12 @@ MIN_ROWS = 5  # smaller levels are pooled: their scores say little, and their na
 POOLED = "(small groups)"
 
 _CODES = re.compile(r"(?<![a-z])(code|scanner|site|cent(re|er)|hospital|device)(?![a-z])", re.IGNORECASE)
+_TRAITS = re.compile(
+    "(patient|subgroup)?(sex|gender|male|female|age.*|race|ethnicity|skin(tone|type)|site|hospital|cent(re|er)|cohort|"
+    "arm|scanner|device|manufacturer|vendor|modality|view(position)?|laterality|side|grade|stage|density|smok.*|quality|"
+    "(acquisition)?year)"
+)
+_PLACES_AND_DATES = re.compile("zip|post|address|street|room|bed|phone|^lat$|^lon|latitude|date|^day$|time$")
 _MONTHS = {
     name.lower(): f"{place}"
     for month_names in (calendar.month_name, calendar.month_abbr)
@@ -35,6 +42,18 @@ def holds_ids(name: str, values: NDArray[Any]) -> bool:
     numbered = len(distinct) > FEW and len(shapes) == 1 and bool(re.search(r"[^\W\d].*0", min(shapes)))
     long = sum(bool(re.search(r"(?<![.,0-9])[0-9]{6}|[^\W\d][-_ ]?[0-9]{4}", value)) for value in distinct)
     return identifies(name) or numbered or 2 * long > len(distinct)
+
+
+def is_plainly_safe(name: str, values: NDArray[Any]) -> bool:
+    """Whether a column's levels may be published unasked: a usual trait, a yes or no, or amounts, which are binned."""
+    distinct = np.array(sorted(set(map(str, values))), dtype=object)
+    distinct = distinct[~are_blank(distinct)]
+    if holds_ids(name, distinct) or _PLACES_AND_DATES.search(column_key(name)):
+        return False
+    numbers = to_numbers((cell.replace(",", ".").lstrip("<>") for cell in distinct), ".")
+    are_amounts = (np.abs(numbers) < 1000).all()
+    is_flag = {cell.casefold() for cell in distinct} <= {"true", "false", "yes", "no", "y", "n", "m", "f"}
+    return bool(are_amounts or is_flag or (_TRAITS.fullmatch(column_key(name)) and len(distinct) <= MAX_LEVELS))
 
 
 def _rounded(cuts: Floats) -> Floats:

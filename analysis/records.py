@@ -93,6 +93,7 @@ class Note(BaseModel):
 
     text: str
     details: str = ""
+    is_warning: bool = True  # else it only says which safe reading of the data was taken
 
     def __str__(self) -> str:
         return f"{self.text}: {self.details}" if self.details else f"{self.text}."

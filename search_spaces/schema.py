@@ -17,9 +17,11 @@ from pydantic import (
 )
 
 from search_spaces.augmentation import MODERATE, Augment
+from search_spaces.common.patients import INDEPENDENT
 from search_spaces.tasks import TASKS
 from search_spaces.values import (
     Augmentation,
+    Columns,
     Many,
     Names,
     Size,
@@ -53,6 +55,9 @@ _INHERITED = (
     "encoding",
     "separator",
     "unknown",
+    "absent",
+    "real",
+    "orientation",
     "case",
     "slices",
     "scale",
@@ -80,11 +85,22 @@ class Pattern(Block):
 
 
 def _as_group(value: Any) -> Any:
-    return Pattern.model_validate(value) if isinstance(value, dict | Pattern) else number_as_text(value)
+    if isinstance(value, dict | Pattern):
+        return Pattern.model_validate(value)
+    return INDEPENDENT if value is False or str(value).lower() == INDEPENDENT else number_as_text(value)
 
 
 Group = Annotated[str | Pattern, BeforeValidator(_as_group)]
 Unknown = Many[Annotated[Text, BeforeValidator(lambda value: "blank" if value in (None, "") else value)]]
+
+
+class CellCodes(Block):
+    """What a spec says of its table's cells."""
+
+    separator: str | None = None
+    unknown: list[str] = []
+    absent: list[str] = []
+    real: list[str] = []
 
 
 class Source(Block):
@@ -95,7 +111,7 @@ class Source(Block):
     labels: Many[Path] = []
     images: Many[Path] = []
     arrays: Path | None = None
-    image: Text | None = None
+    image: Columns | None = None
     sheet: Text | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
@@ -106,6 +122,7 @@ class Source(Block):
     limit: int | None = Field(default=None, ge=1)
     slices: int | None = Field(default=None, ge=1, le=MAX_SLICES)
     window: tuple[float, float] | None = None
+    orientation: Literal["sform", "qform"] | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -141,9 +158,11 @@ class External(Source):
     classes: Annotated[dict[Text, Text], BeforeValidator(as_mapping)] = {}  # from its own classes to the study's
     separator: str | None = Field(default=None, min_length=1)
     unknown: Unknown = []
+    absent: Unknown = []
+    real: Many[Text] = []
     split: Text | None = None
     group: Group | None = None
-    case: Text | None = None
+    case: Columns | None = None
     scale: Text | None = None
     subgroups: Many[Text] = []
 
@@ -184,9 +203,10 @@ class Data(Source):
     split: Text | None = None
     group: Group | None = None
     separator: str | None = Field(default=None, min_length=1)  # between the findings in one column
-    unknown: Unknown = []  # the cells that leave a finding open
-    case: Text | None = None
-
+    unknown: Unknown = []  # the cells that leave a finding open, or that stand for a missing number
+    absent: Unknown = []  # the cells that say that a finding is not there
+    real: Many[Text] = []  # numbers, or their columns, that only look like codes or slips
+    case: Columns | None = None
     scale: Text | None = None
     inputs: Many[Text] = []
     subgroups: Many[Text] = []
@@ -199,7 +219,9 @@ class Data(Source):
             raise ValueError("say where the images are: images (a folder or a zip) or arrays")
         if self.ood and self.ood.classes and not TASKS[self.task].has_classes:
             raise ValueError("ood.classes needs task: classification. Name a second data set instead")
-        given = [key for key in ("case", "slices", "scale", "separator", "unknown") if getattr(self, key)]
+        given = [key for key in ("case", "slices", "scale", "separator", "absent") if getattr(self, key)]
+        if self.has_cases and not self.case:
+            given.append("case")
         for key in (key for key in given if key not in TASKS[self.task].own_keys):
             raise ValueError(
                 f"{key} needs task: {' or '.join(name for name, task in TASKS.items() if key in task.own_keys)}"
@@ -213,7 +235,17 @@ class Data(Source):
 
     @property
     def group_column(self) -> str | None:
+        if self.group == INDEPENDENT:
+            return None
         return self.group.column if isinstance(self.group, Pattern) else self.group
+
+    @property
+    def has_cases(self) -> bool:
+        return bool(self.case) or isinstance(self.image, list)
+
+    @property
+    def codes(self) -> "CellCodes":
+        return CellCodes(separator=self.separator, unknown=self.unknown, absent=self.absent, real=self.real)
 
     @property
     def scale_column(self) -> str | None:

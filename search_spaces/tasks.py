@@ -29,7 +29,7 @@ TASKS = {
         ("nll", "roc_auc", "average_precision", "brier", "aurc"),
         ("linear",),
         (),
-        own_keys=("case", "slices", "separator", "unknown"),
+        own_keys=("case", "slices", "separator", "absent"),
     ),
 }
 EVERY_TASK = tuple(TASKS)

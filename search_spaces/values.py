@@ -74,6 +74,19 @@ def _as_size(value: Any) -> Any:
     return checked if len(checked) == 2 else checked[0]
 
 
+def _as_columns(value: Any) -> Any:
+    names = [number_as_text(name) for name in as_list(value)]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ValueError("name a column, or list several")
+    return names if len(names) > 1 else names[0]
+
+
+def listed(columns: str | list[str] | None) -> list[str]:
+    """A key of the type `Columns` as a list."""
+    return as_list(columns) if columns else []
+
+
+Columns = Annotated[str | list[str], BeforeValidator(_as_columns)]
 Size = Annotated[int | tuple[int, int], BeforeValidator(_as_size)]
 Augmentation = Annotated[Augment | Literal["auto"], PlainValidator(_as_augment), PlainSerializer(_augment_as_written)]
 Many = Annotated[list[T], BeforeValidator(as_list)]

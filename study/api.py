@@ -117,7 +117,8 @@ def load_dataset(spec: SpecLike, *, data: PathLike | None = None) -> LabelledIma
 
     with _loaded(spec, data) as loaded:
         blocks = of_spec(loaded, describe(spec))
-    return LabelledImages(blocks.ids, blocks.geometry.stacked(blocks.images), blocks.targets, list(blocks.names))
+    images = blocks.images[:] if blocks.geometry.has_views else blocks.images
+    return LabelledImages(blocks.ids, blocks.geometry.stacked(images), blocks.targets, list(blocks.names))
 
 
 def export(

@@ -43,8 +43,8 @@ class Comparison:
 
     @cached_property
     def every_score(self) -> pd.DataFrame:
-        """On the test set and on each external one."""
-        tables = [self.on(split).scores.assign(split=split) for split in ("test", *self.experiment.sites)]
+        """On the test set, on that set without its copies, and on each external one."""
+        tables = [self.on(split).scores.assign(split=split) for split in self.experiment.test_sets]
         return pd.concat([table for table in tables if len(table)] or tables[:1], ignore_index=True)
 
     def intervals(self, variant: str) -> dict[str, Interval]:

@@ -1,54 +1,27 @@
 """The columns of another tool's predictions: what each one is, and its cells as a study would read them."""
 
 import difflib
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
-from analysis.columns import FINDINGS, GAUSSIAN, KEYS, PREDICTED, RESERVED, numbers_in, require, text_of
-from analysis.levels import holds_ids
+from analysis.columns import FINDINGS, GAUSSIAN, KEYS, RESERVED, numbers_in, require, text_of
+from analysis.imported.foreign import ForeignColumns
+from analysis.imported.groups import refuse_leaks, take_groups
+from analysis.predictions import Floats
 from analysis.records import Note
 from search_spaces.common import cells
-from search_spaces.common.errors import InputError, count, some, suggest
+from search_spaces.common.errors import InputError, some
+from search_spaces.common.wild_numbers import are_listed, in_doubt
 
 SPLITS = ("validation", "test", "ood")
-FEWEST_GROUPS = 5
 _TOTALS = ("total", "sum", "mean", "average", "grand total")
 
 
-@dataclass
-class ForeignColumns:
-    """`table` has the long table's columns, and those of `subgroups`."""
-
-    table: pd.DataFrame
-    subgroups: list[str] = field(default_factory=list)
-    named: bool = False  # the table gave ids, which are else the rows' positions
-    notes: list[Note] = field(default_factory=list)
-    roles: dict[str, str] = field(default_factory=dict)  # how each column that is no prediction was taken
-
-    def find(self, name: str, option: str) -> str:
-        for column in self.table:
-            if cells.column_key(column) == cells.column_key(name):
-                return str(column)
-        raise InputError(f"{option}: there is no column '{name}'. {suggest(name, list(self.table))}")
-
-    def described(self) -> str:
-        predicted = [name for name in self.table if name in PREDICTED or name.startswith("p_")]
-        by_role: dict[str, list[str]] = {"truth": ["y"], "prediction": predicted}
-        for column, role in self.roles.items():
-            by_role.setdefault(role, []).append(column)
-        by_role.setdefault("group", ["none, so each row counts as one patient"])
-        return " ".join(f"{role.capitalize()}: {some(names, 8)}." for role, names in by_role.items())
-
-    def leave_out(self, rows: pd.Series, why: str) -> None:
-        if rows.any():
-            self.notes.append(Note(text=f"{count(int(rows.sum()), 'row')} left out ({why})"))
-            self.table = self.table[~rows]
-
-
-def read_columns(table: pd.DataFrame, group: str | None, subgroups: Sequence[str] | None) -> ForeignColumns:
+def read_columns(
+    table: pd.DataFrame, group: str | None, subgroups: Sequence[str] | None, unknown: Sequence[str], real: Sequence[str]
+) -> ForeignColumns:
     table = table.rename(columns=_column_name)
     if table.columns.has_duplicates:
         raise InputError(f"two columns are called '{table.columns[table.columns.duplicated()][0]}'. Rename one.")
@@ -59,8 +32,9 @@ def read_columns(table: pd.DataFrame, group: str | None, subgroups: Sequence[str
     foreign.roles |= {
         name: name for name in (*KEYS[:-1], "target") if name in foreign.table and name not in foreign.roles.values()
     }
-    _take_groups(foreign, group, subgroups)
+    take_groups(foreign, group, subgroups)
     _take_keys(foreign)
+    _settle_wild_truths(foreign, unknown, real)
     _take_classes(foreign)
     return foreign
 
@@ -69,11 +43,6 @@ def _column_name(given: object) -> str:
     name = cells.clean(str(given))
     reserved = {cells.column_key(name): name for name in RESERVED}
     return f"p_{name[2:].strip()}" if name[:2].lower() == "p_" else reserved.get(cells.column_key(name), name)
-
-
-def _one_spelling(column: pd.Series) -> pd.Series:
-    text = text_of(column)
-    return text.map(cells.commonest_spellings(Counter(text)))
 
 
 def _tells_the_same(column: pd.Series, truth: pd.Series) -> bool:
@@ -103,8 +72,10 @@ def _from_answers(foreign: ForeignColumns) -> None:
         foreign.table,
         foreign.table.drop(columns=unused + [truth for truth in truths if truth not in RESERVED], errors="ignore"),
     )
-    rest = rest.drop(columns="image") if "id" in rest else rest.rename(columns={"image": "id"})
-    foreign.roles |= {} if "id" in table else {"image": "id"}
+    if "id" in rest and (text_of(rest["id"]) != "").all():
+        rest = rest.drop(columns="image")
+    else:  # a case has no one id, if that column names its views
+        rest, foreign.roles["image"] = rest.drop(columns="id", errors="ignore").rename(columns={"image": "id"}), "id"
     pieces = [
         rest.assign(
             target=target,
@@ -117,55 +88,6 @@ def _from_answers(foreign: ForeignColumns) -> None:
         raise InputError(
             "these answers have no truth beside them. Give `study predict` a table that has the target's column, or "
             "add it as y."
-        )
-
-
-def _take_groups(foreign: ForeignColumns, group: str | None, subgroups: Sequence[str] | None) -> None:
-    table = foreign.table
-    others = [name for name in table if name not in RESERVED and not name.startswith("p_")]
-    asked = None if subgroups is None else [foreign.find(name, "--subgroups") for name in subgroups]
-    chosen = foreign.find(group, "--group") if group else _likely_group(table, others, asked or [])
-    columns = {
-        name: _one_spelling(table[name]) for name in [*(others if asked is None else asked), *filter(None, [chosen])]
-    }
-    for name, values in columns.items():
-        parts = {cells.PART_NAMES.get(cell.casefold()) for cell in values.unique()} - {None}
-        if "test" in parts and len(parts) > 1 and "split" not in table:
-            raise InputError(f"'{name}' seems to tell test rows from others. Call it 'split', or all count as test.")
-    foreign.table = table = table.drop(columns=[*others, "group"], errors="ignore")
-    for name in dict.fromkeys([*others, *columns]):
-        if name == chosen:
-            table["group"], foreign.roles[name] = columns[name], "group"
-        elif name in columns and not holds_ids(name, columns[name].unique()):
-            renamed = f"subgroup_{name}" if name in RESERVED else name
-            foreign.subgroups.append(renamed)
-            table[renamed], foreign.roles[name] = columns[name], "subgroup"
-        else:
-            foreign.roles[name] = "not used, as it may identify someone" if name in columns else "not used"
-    if chosen:
-        _check_groups(foreign, chosen, insisted=group is not None)
-
-
-def _likely_group(table: pd.DataFrame, others: Sequence[str], subgroups: Sequence[str]) -> str | None:
-    if "group" in table and "group" not in subgroups:
-        return "group"
-    patients = [name for name in others if cells.names_patients(name) and name not in subgroups]
-    if len(patients) > 1:
-        raise InputError(f"the columns {some(patients)} could each name the patient. Choose one with --group.")
-    return patients[0] if patients else None
-
-
-def _check_groups(foreign: ForeignColumns, column: str, insisted: bool) -> None:
-    groups = foreign.table["group"]
-    require(~cells.are_blank(groups.to_numpy()), foreign.table, f"'{column}' is blank.")
-    for what, rows in cells.spelling_doubts(groups.to_numpy()).items():
-        foreign.notes.append(Note(text=f"'{column}' {what}", details=f"row {some(list(groups.index[rows]))}."))
-    cases = foreign.table["id"].nunique() if foreign.named else len(groups)
-    distinct = groups.nunique()
-    if distinct < min(FEWEST_GROUPS, cases) and not insisted:
-        raise InputError(
-            f"'{column}' has only {count(distinct, 'value')}, and a group is what intervals resample: a patient, say. "
-            f"If it is a site or a trial's arm, give --subgroups {column}. To keep it, give --group {column}."
         )
 
 
@@ -186,8 +108,7 @@ def _take_keys(foreign: ForeignColumns) -> None:
     table["split"] = known.where(~is_site, written)
     if not foreign.named:
         table["id"] = table.groupby(["variant", "fold", "split", "target"], dropna=False).cumcount().to_numpy()
-    grouped = "group" in table
-    if not grouped:
+    if "group" not in table:
         table["group"] = table["id"]
     for column in ("variant", "id", "group", "target"):
         table[column] = text_of(table[column])
@@ -204,20 +125,39 @@ def _take_keys(foreign: ForeignColumns) -> None:
     require(
         ~repeated, table, "this id comes twice for one variant, fold and split. Add the column that tells them apart."
     )
-    if grouped and not table["group"].equals(table["id"]):
-        # A site that names no groups has its ids in their place, which may look like the study's groups.
-        at_a_site = ~table["split"].isin((*SPLITS, "train")) & (table["group"] != table["id"])
-        tested = ((table["split"] == "test") | at_a_site).groupby([table["fold"], table["group"]]).transform("any")
-        leaked = tested & table["split"].isin(("train", "validation"))
-        require(
-            ~leaked,
-            table,
-            "this row's group is in the test set too, which flatters the scores. Keep each group on one side.",
-        )
+    refuse_leaks(table, foreign.named)
     if len(table) and (table["split"] == "train").all():
         raise InputError("no row has the split 'test'.")
     foreign.table = table
     foreign.leave_out(table["split"] == "train", "of the training set")
+
+
+def _settle_wild_truths(foreign: ForeignColumns, unknown: Sequence[str], real: Sequence[str]) -> None:
+    """Leaves out the cases whose truth is a code for unknown, and stops at any other that may be one."""
+    table = foreign.table
+    if not {"y", "mean"} <= set(table):
+        if unknown and "y" in table:
+            foreign.leave_out(text_of(table["y"]).isin(unknown), "whose truth is unknown")
+        return
+    is_unknown = pd.Series(are_listed(_truths(table), unknown), table.index)
+    by_case = is_unknown.groupby([table[key].to_numpy() for key in KEYS[:-1]]).transform("any")
+    foreign.leave_out(by_case, "whose truth is unknown")
+    for target, rows in foreign.table[foreign.table["split"] != "ood"].groupby("target"):
+        truths = _truths(rows.drop_duplicates(["split", "id"]))
+        doubtful = np.unique(truths[in_doubt(truths, str(target), real)])
+        is_foreseen = np.isclose(pd.to_numeric(rows["mean"], errors="coerce"), _truths(rows), rtol=0.2, atol=0)
+        doubtful = np.setdiff1d(doubtful, _truths(rows)[is_foreseen])  # no model foresees a code
+        shown = ",".join(f"{value:.12g}" for value in doubtful[:8])
+        require(
+            ~np.isin(_truths(rows), doubtful),
+            rows,
+            f"'y' is {shown}, which lies apart from all others, as a code for a missing value or a slip does. To leave "
+            f"such rows out, give --unknown={shown}. If they are right, give --real={shown}.",
+        )
+
+
+def _truths(table: pd.DataFrame) -> Floats:
+    return pd.to_numeric(table["y"], errors="coerce").to_numpy(dtype=np.float64)
 
 
 def _take_classes(foreign: ForeignColumns) -> None:

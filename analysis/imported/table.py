@@ -110,8 +110,10 @@ def from_table(
     ordered: bool | Sequence[Any] = False,
     group: str | None = None,
     subgroups: Sequence[str] | None = None,
+    unknown: Sequence[str] = (),
+    real: Sequence[str] = (),
 ) -> Experiment:
-    columns = read_columns(given, group, subgroups)
+    columns = read_columns(given, group, subgroups, unknown, real)
     table = columns.table
     task = _task_of(table, task_name, unit, list(map(str, given.columns)))
     order = {} if isinstance(ordered, bool) else {str(label): str(label) for label in ordered}

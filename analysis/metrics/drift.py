@@ -28,6 +28,10 @@ def _points(values: Floats, weights: Floats) -> list[float]:
     return np.quantile(values, shares, method="inverted_cdf", weights=weights).tolist()
 
 
+def _rounded(measures: Mapping[str, Floats], steps: Mapping[str, float]) -> Mapping[str, Floats]:
+    return {**measures, **{name: np.rint(measures[name] / step) * step for name, step in steps.items()}}
+
+
 class Reference(BaseModel):
     """The distribution of each measure in the calibration groups, with all images or all groups weighed alike."""
 
@@ -35,11 +39,13 @@ class Reference(BaseModel):
     group_size: float  # of the group that an image is in, on average
     by_image: dict[str, list[float]]
     by_group: dict[str, list[float]]
+    steps: dict[str, float] = {}  # to which these measures are rounded, here and in every batch
 
     @classmethod
-    def of(cls, measures: Mapping[str, Floats], groups: NDArray[Any]) -> "Reference":
-        weights = _group_weights(groups)
+    def of(cls, measures: Mapping[str, Floats], groups: NDArray[Any], steps: Mapping[str, float] = {}) -> "Reference":
+        weights, measures = _group_weights(groups), _rounded(measures, steps)
         return cls(
+            steps=dict(steps),
             groups=len(set(groups)),
             group_size=float(np.mean(1 / weights)),
             by_image={name: _points(values, np.ones(len(values))) for name, values in measures.items()},
@@ -78,7 +84,7 @@ def differences(reference: Reference, measures: Mapping[str, Floats], groups: ND
     The bound is the two-sample one of Dvoretzky, Kiefer and Wolfowitz, shared among the measures by Bonferroni's rule.
     Each group counts once. If the batch names none, it is taken to have at least as many images a group as the study.
     """
-    differing = []
+    differing, measures = [], _rounded(measures, reference.steps)
     for name, points in (reference.by_image if groups is None else reference.by_group).items():
         known = ~np.isnan(measures[name])
         values = measures[name][known]

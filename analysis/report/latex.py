@@ -4,6 +4,8 @@ import re
 import textwrap
 from collections.abc import Sequence
 
+from search_spaces.common.text import printable
+
 TEXT_WIDTH = 345  # points, in the article class at 10 pt
 WORDS_WIDTH = 170  # that the columns of words may take together
 PADDING = 8  # of a column
@@ -27,7 +29,8 @@ _WIDTHS = ((" .,:;()il'", 3.6), ("0123456789", 4.65), ("MW", 9.6), ("mw%±-+@&#<
 
 
 def _escaped(text: str) -> str:
-    return "".join(_ESCAPES.get(character, character) for character in " ".join(text.split())).replace("--", "-{}-")
+    line = printable(" ".join(text.split()))
+    return "".join(_ESCAPES.get(character, character) for character in line).replace("--", "-{}-")
 
 
 def _width(text: str) -> float:

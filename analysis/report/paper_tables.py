@@ -12,10 +12,12 @@ from analysis.comparison.operating_points import RATES, operating_points
 from analysis.comparison.summary import OOD_METRICS
 from analysis.experiment import Cases, VariantResult
 from analysis.formats import decimals, number
+from analysis.metrics import diagnostic
 from analysis.metrics.base import Metric
 from analysis.predictions import Scored
 from analysis.report import tables
 from analysis.report.text_table import TextTable
+from analysis.tasks.base import Task
 from analysis.tasks.classification.scoring import MOST_BY_CLASS
 
 MOST_COLUMNS = 6  # variants, side by side
@@ -167,8 +169,14 @@ def by_class(comparison: Comparison, result: VariantResult) -> TextTable | None:
         for index, name in enumerate(task.labels)
     ]
     caption = f"{result.label}: each label against its absence, on test. {_note(comparison)}"
-    header = ["Class" if task.classes else "Finding", *first, *(task.every_metric[key].label for key in keys)]
+    header = ["Class" if task.classes else "Finding", *first, *(_plain_label(task, key) for key in keys)]
     return TextTable(caption, header, rows) if keys else None
+
+
+def _plain_label(task: Task, key: str) -> str:
+    """A score's label without any class. Two classes with no positive one have no such score of their own."""
+    of_any_class = diagnostic.rates(None) | {"average_precision": diagnostic.average_precision(None)}
+    return (of_any_class | task.every_metric)[key].label
 
 
 def confusion(comparison: Comparison, result: VariantResult) -> TextTable | None:

@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.shift import LEVEL, REFERRED
+from analysis.experiment import WITHOUT_COPIES
 from analysis.formats import number
 from analysis.report.paper_tables import score_cell
 from analysis.report.tables import ranked
@@ -84,7 +85,27 @@ def winner_degraded(comparison: Comparison) -> TextTable | None:
     return TextTable(caption, ["Corruption", "Unchanged", *map(str, sorted(set(own["severity"]))[1:])], rows)
 
 
-TABLES = {"winner-external": winner_by_set, "external": variants_by_set, "winner-corruptions": winner_degraded}
+def winner_without_copies(comparison: Comparison) -> TextTable | None:
+    experiment, winner = comparison.experiment, comparison.winner
+    if winner is None or WITHOUT_COPIES not in experiment.test_sets:
+        return None
+    both = [comparison, comparison.on(WITHOUT_COPIES)]
+    rows = [[f"{experiment.row_kind.capitalize()}s", *(f"{len(own.experiment.test_cases or ()):,}" for own in both)]]
+    for key, metric in experiment.task.metrics.items():
+        rows.append([metric.label, *(score_cell(own.intervals(winner.id)[key], metric) for own in both)])
+    caption = (
+        f"{winner.label}, with 95% intervals. The second column leaves out the test rows that have a copy or near "
+        "copy in training or validation. scores.csv has every variant."
+    )
+    return TextTable(caption, ["", "All test rows", "Without copies"], rows)
+
+
+TABLES = {
+    "winner-copies": winner_without_copies,
+    "winner-external": winner_by_set,
+    "external": variants_by_set,
+    "winner-corruptions": winner_degraded,
+}
 
 
 def tables(comparison: Comparison) -> dict[str, TextTable]:

@@ -9,11 +9,12 @@ import pandas as pd
 
 from analysis.report.latex import to_latex
 from search_spaces.common.cells import as_text
+from search_spaces.common.text import printable
 
 
 def markdown_text(text: str) -> str:
     """An underscore inside a word is no markup, and nor are brackets that make no link."""
-    return re.sub(r"([\\`*<>|&~$]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*<>|&~$]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(" ".join(text.split())))
 
 
 def without_escapes(markdown: str) -> str:

@@ -1,8 +1,7 @@
-"""What the text of a cell means, a blank, a name or a number, and what a column's name says of it."""
+"""What the text of a cell means: a blank, a name or a number."""
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,21 +10,14 @@ from numpy.typing import NDArray
 
 _BLANKS = frozenset(("", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "--", "?", "\u2014", "\u2013", "\\n"))
 _MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
-_TRUTH = {"1": "true", "yes": "true", "0": "false", "no": "false"}
+_TRUTH = dict.fromkeys(("1", "yes", "y"), "true") | dict.fromkeys(("0", "no", "n"), "false")
 _FORMULA = re.compile(r"'*\s*(?:[=@]|[-+](?![0-9.]+(?:[eE][-+]?[0-9]+)?(?: ± [0-9.]+)?$)(?=.*\w))", re.DOTALL)
-_PATIENT = re.compile(
-    "patient|subject|participant|person|donor|^pid$|^mrn|^(pat|pt|subj|case|lesion|group)(id|no|nr|num|number)$|^case$|^group$"
+_HEALTHY = re.compile(
+    r"(normal|benign|healthy|negative|control|absent|uninfected|other).*|0|-1?|false|no?|neg|none|good|ok"
 )
-_RECORD = re.compile(
-    "^(file|image)$|uid$|^accession|^(study|exam|series|visit|scan|record|sample|slide|image|file)?(id|no|nr|number|name|path)$|^(first|last|sur|full)name$|birth|^dob$|^ssn$|^nhs"
-)
-_TRAIT = re.compile(
-    "age$|^age|age(years|months|at)|sex|gender|weight|height|race|ethnic|position|orientation|type$|class|status|size"
-)
-_NEGATIVE = re.compile(
-    r"0|-|false|neg|good|ok|(no|not|non)\b.*|no[nt]?_.*|none|(normal|benign|healthy|negative|control|absent|uninfected|other).*"
-)
-_POSITIVE = re.compile(r"\+|abnormal|malign|cancer|disease|tumou?r|melanoma|pos|case|defect|sick")
+_ILL = re.compile(r"\+|true|y(es)?|pos|case|(abnormal|malign|cancer|disease|tumou?r|melanoma|positive|defect|sick).*")
+_DESIRED = re.compile("surviv|respon|viable|gradable|intact|stable|alive")
+_NEGATION = re.compile(r"(?:no|non|not|without)[ _-](.+)|(?:No|Non|no|non)([A-Z].*)|(.+)[ _-]free", re.DOTALL)
 PART_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
@@ -91,35 +83,38 @@ def truth_key(key: str) -> str:
     return _TRUTH.get(key, key)
 
 
-def likely_positive(names: Sequence[str]) -> int:
-    """Of two classes, the one that is not named as health or absence is. If the names do not tell, the second."""
-    first, second = map(column_key, names)
-    if re.fullmatch(f"(no|non|not|un){re.escape(first)}", second):
-        return 0
-    absent = [bool(_NEGATIVE.fullmatch(name_key(name)) or re.match("Non?[A-Z]|non?[A-Z]", name)) for name in names]
-    present = [bool(_POSITIVE.match(name_key(name))) for name in names]
-    return 0 if absent == [False, True] or (not any(absent) and present == [True, False]) else 1
+def likely_positive(names: Sequence[str]) -> int | None:
+    """Of two classes, the one that is named as an illness, or whose other is named as health. None if neither is."""
+    keys = list(map(column_key, names))
+    for place, key in enumerate(keys):
+        other = keys[1 - place]
+        if key and re.fullmatch(f"(no|non|not|un|without){re.escape(key)}|{re.escape(key)}free", other):
+            if _HEALTHY.fullmatch(key):
+                return 1 - place
+            is_plain = _HEALTHY.fullmatch(other) or not (_DESIRED.match(key) or other.startswith("un"))
+            return place if is_plain else None
+    signs = list(map(_sign_of_illness, names))
+    return None if signs[0] == signs[1] else int(signs[1] > signs[0])
 
 
-def names_patients(column: str) -> bool:
-    key = column_key(column)
-    return bool(_PATIENT.search(key)) and not _TRAIT.search(key)
-
-
-def identifies(column: str) -> bool:
-    """Whether a column's name says that its cells may identify someone. A plain "group" is often a trial's arm."""
-    key = column_key(column)
-    return (names_patients(column) and key != "group") or bool(_RECORD.search(key) and not _TRAIT.search(key))
+def _sign_of_illness(name: str) -> int:
+    """1 for the name of an illness, -1 for health or absence, and else 0."""
+    key = name_key(name)
+    negated = _NEGATION.fullmatch(name) or _NEGATION.fullmatch(key)
+    if negated:
+        subject = name_key(next(filter(None, negated.groups())))
+        if _DESIRED.match(subject):
+            return 0
+        return 1 if _HEALTHY.fullmatch(subject) else -1
+    if _HEALTHY.fullmatch(key):
+        return -1
+    return 1 if _ILL.fullmatch(key) else 0
 
 
 def spelling_doubts(cells: NDArray[Any]) -> dict[str, NDArray[np.bool_]]:
     """What a spreadsheet may have done to a column of ids, and the rows that show it."""
     distinct = set(cells)
-    by_number = Counter(cell.lstrip("0") for cell in distinct if cell.isdigit())
     readings = {
-        "is written with and without leading zeros, which count as different": {
-            cell for cell in distinct if cell.isdigit() and by_number[cell.lstrip("0")] > 1
-        },
         "seems to have lost digits in a spreadsheet, so that different ids may count as one": {
             cell for cell in distinct if re.fullmatch(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]+|[1-9][0-9]{14}0+", cell)
         },

@@ -4,10 +4,14 @@ import errno
 import os
 import secrets
 import stat
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
+
+LEFTOVER_SECONDS = 60  # on a disk without locks, a younger file may still have its writer
 
 
 def make_private(folder: Path) -> Path:
@@ -31,6 +35,35 @@ def blaming(path: Path) -> Iterator[None]:
         raise
 
 
+def to_disk(file: IO[bytes]) -> None:
+    file.flush()
+    if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        os.fsync(file.fileno())
+
+
+def try_lock(file: IO[bytes], exclusive: bool) -> bool:
+    """Whether no other lock is in the way. Windows has none, and refuses to remove a file in use."""
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(file, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+    return True
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Removes the hidden files that `atomic_file` left in a folder when its process was killed."""
+    for path in folder.glob(f".*.{'[0-9a-f]' * 8}.part"):
+        with suppress(OSError):
+            if path.is_file() and time.time() - path.stat().st_mtime > LEFTOVER_SECONDS:
+                with path.open("rb") as file:
+                    is_abandoned = try_lock(file, exclusive=False)
+                if is_abandoned:
+                    path.unlink()
+
+
 @contextmanager
 def atomic_file(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
     """A hidden file to write, which takes the place of `path` if the block ends without an error.
@@ -44,9 +77,9 @@ def atomic_file(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
             with suppress(FileNotFoundError, PermissionError):
                 earlier = stat.S_IMODE(path.stat().st_mode)
                 partial.chmod(earlier if mode & 0o077 else earlier & ~0o077)
+            try_lock(file, exclusive=True)  # which tells `remove_leftovers` that its writer lives
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            to_disk(file)
         os.replace(partial, path)
     except OSError as error:
         if error.filename == str(partial):

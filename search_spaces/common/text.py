@@ -38,3 +38,9 @@ def name_as_text(name: str) -> str:
         os.fsencode(part).decode("cp1252", "backslashreplace") if re.search("[\udc80-\udcff]", part) else part
         for part in parts
     )
+
+
+def printable(text: str) -> str:
+    """With the codes spelt out that would steer a terminal, break LaTeX or turn the direction of the text."""
+    steering = "[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    return re.sub(steering, lambda match: ascii(match[0])[1:-1], name_as_text(text))

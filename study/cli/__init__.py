@@ -8,6 +8,7 @@ import sys
 import typer
 
 from search_spaces.common.errors import InputError, StudyStopped
+from search_spaces.common.text import printable
 from study.cli import (
     cache,
     dashboard,
@@ -23,7 +24,6 @@ from study.cli import (
     status,
     test,
 )
-from study.terminal.text import printable
 
 BAD_INPUT, INTERRUPTED = 2, 130
 

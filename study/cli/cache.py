@@ -1,9 +1,11 @@
 import os
+import shutil
 import time
 from pathlib import Path
 from typing import Annotated
 
 from search_spaces.common.errors import count
+from search_spaces.common.files import remove_leftovers
 from study.cli.options import option
 from study.terminal.text import make_console, table
 
@@ -12,7 +14,7 @@ def cache(clear: Annotated[bool, option("Remove all that no running study uses."
     """List the decoded images that studies share, or remove them."""
     import numpy as np
 
-    from study.data.cache import image_folder, remove_entry
+    from study.data.cache import cache_folder, image_folder, remove_entry
 
     console, rows, total = make_console(), [], 0
     for folder in sorted(filter(Path.is_dir, image_folder().iterdir()), key=os.path.getmtime):
@@ -28,6 +30,9 @@ def cache(clear: Annotated[bool, option("Remove all that no running study uses."
             state = "removed" if remove_entry(folder) else "kept, as a study uses it"
         rows.append([time.strftime("%Y-%m-%d %H:%M", time.localtime(used)), content, state, f"{size / 1e6:,.1f} MB"])
         total += 0 if clear and folder.exists() else size
+    if clear:
+        shutil.rmtree(cache_folder() / "surveys", ignore_errors=True)
+        remove_leftovers(cache_folder() / "weights")
     if rows:
         console.print(table(["Last used", "Content", "", "Size"], rows, left=3))
     summary = "were removed from" if clear else "of decoded images are in"

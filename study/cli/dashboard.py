@@ -1,7 +1,7 @@
 from typing import Annotated
 
+from search_spaces.common.text import printable
 from study.cli.options import MovedOption, PluginOption, RunArgument, load_plugins, option
-from study.terminal.text import printable
 
 
 def dashboard(

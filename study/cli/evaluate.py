@@ -21,11 +21,14 @@ def evaluate(
     ordered: Annotated[str | None, option("The grades from the lowest, for quadratic kappa.", metavar="A,B,C")] = None,
     encoding: Annotated[str | None, option("Such as cp1251, if not UTF-8 or Windows-1252.", metavar="NAME")] = None,
     group: Annotated[
-        str | None, option("The column of patients, if its name does not say so.", metavar="COLUMN")
+        str | None, option("The column of patients, if its name does not say so; or none.", metavar="COLUMN")
     ] = None,
     subgroups: Annotated[
-        list[str] | None, option("Columns to break the scores down by; all others by default.", metavar="A,B")
+        list[str] | None,
+        option("Columns to break the scores down by; by default those that are plainly safe.", metavar="A,B"),
     ] = None,
+    unknown: Annotated[str, option("Values of y that stand for a missing one.", metavar="999,-1")] = "",
+    real: Annotated[str, option("Values of y that look like such codes, and are right.", metavar="999,-1")] = "",
 ) -> None:
     """Analyse the predictions of any other tool."""
     from analysis.report.writing import write_report
@@ -46,6 +49,8 @@ def evaluate(
         ordered=[name.strip() for name in ordered.split(",")] if ordered else False,
         group=group,
         subgroups=listed if subgroups else None,
+        unknown=unknown.replace(",", " ").split(),
+        real=real.replace(",", " ").split(),
     )
     page = write_report(comparison, out or Path(f"{table.stem}-report"), inputs=[table])
     console = make_console()

@@ -1,9 +1,9 @@
 from pathlib import Path
 from typing import Annotated
 
+from search_spaces.common.text import printable
 from study.cli.options import DeviceOption, MovedOption, PluginOption, RunArgument, load_plugins, option
 from study.exporting.options import ExportOptions
-from study.terminal.text import printable
 
 
 def export(

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from search_spaces.common.errors import InputError, count, some
-from search_spaces.common.files import write_atomically
+from search_spaces.common.files import remove_leftovers, write_atomically
 from study.cli.options import option
 from study.terminal.text import make_console
 
@@ -20,6 +20,7 @@ def init(
         str | None, option("regression, box, classification or multilabel.", "--task", metavar="TASK")
     ] = None,
     group: Annotated[str | None, option("The patient column, or none.", metavar="COLUMN")] = None,
+    positive: Annotated[str | None, option("The class that sensitivity speaks of.", metavar="CLASS")] = None,
     minutes: Annotated[
         float | None, option("The time that the study may take here; about 60 by default.", metavar="N")
     ] = None,
@@ -34,10 +35,11 @@ def init(
 
     if minutes is not None and not 0 < minutes < math.inf:
         raise InputError(f"--minutes {minutes:g}: give a number above 0.")
-    guessed, console = guess(labels, images, Given(image, target or [], task, group)), make_console()
+    guessed, console = guess(labels, images, Given(image, target or [], task, group, positive)), make_console()
     if out.exists():
         raise InputError(f"{out} exists already. Remove it, or name another file with --out.")
     study, seconds = sizing.choose(guessed, minutes or sizing.USUAL_MINUTES)
+    remove_leftovers(out.absolute().parent)
     write_atomically(out, spec_text(guessed, study, minutes, out.absolute().parent).encode())
     for key, why in guessed.why.items():
         value = guessed.data[key]
@@ -60,7 +62,10 @@ def init(
     if seconds > 60 * (minutes or math.inf):
         guessed.warnings.append("Even the smallest study takes longer than --minutes. data.limit uses fewer rows.")
     if "group" not in guessed.data:
-        guessed.warnings.append("No patient column was found. If one patient has several images, set data.group.")
+        guessed.warnings.append(
+            "No column of patients was found. `study plan` says whether the headers or the paths show them. If not, "
+            "and one patient has several images, set data.group."
+        )
     for warning in guessed.warnings:
         console.print(f"Note: {warning}", style="yellow")
     console.print(f"Wrote {out}. Next: study plan {out}", soft_wrap=True)

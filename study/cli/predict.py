@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
+from search_spaces.common.text import printable
 from study.cli.options import DeviceOption, PluginOption, load_plugins, option
-from study.terminal.text import printable
 
 
 def predict(

@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import shutil
-import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,25 +12,28 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import PIL
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
-from analysis.predictions import Booleans, Floats, Integers
-from search_spaces.common.errors import StudyStopped, cause_of
-from search_spaces.common.files import make_private, write_atomically
+from analysis.predictions import Booleans, Floats
+from search_spaces.common.errors import StudyStopped
+from search_spaces.common.files import make_private, try_lock, write_atomically
 from search_spaces.geometry import PIXEL_TYPE, Geometry
+from study.data.file_decoding import decode_file, why_unreadable
 from study.data.images.decoding import READING, Decoded, Decoding, decode_array
-from study.data.images.index import ImageFile
+from study.data.images.files import ImageFile
+from study.data.images.owner import Owner
 from study.data.images.pixels import LOW_CONTRAST, contrast
-from study.data.images.reading import decode_file
+from study.data.survey import PROBED, SURVEYED, FileValues, spread, survey
 
 WINDOW_BYTES = 2**24  # of decoded images in memory at once
 _HEADER_BYTES = 128
-
+_SURVEY = TypeAdapter(list[FileValues])
 OnProgress = Callable[[int, int], None]
 Decoder = Callable[[int], Decoded]
 
@@ -67,12 +69,20 @@ def cores() -> int:
 class DecodedRows:
     """`images` is empty if any file is unreadable; `errors` then gives the reason for each such row."""
 
-    images: NDArray[Any]  # (rows, channels, height, width), with views or slices stacked along the height axis
+    images: NDArray[Any]  # (rows, channels, height, width), with any slices stacked along the height axis
     sizes: NDArray[np.int64]  # (rows, 2): each image's own width and height
     digests: NDArray[np.uint64]  # of each image's decoded pixels
     flat: Booleans  # the images that have almost no contrast
     extents: Floats  # (rows, 3): width, height and depth in millimetres, as far as they were read
+    owners: NDArray[np.str_]  # (rows, 3): each header's `Owner`
+    doubts: NDArray[np.str_]  # about each volume's orientation
     errors: dict[int, str]
+
+    def of_each_row(self) -> dict[str, Any]:
+        return {name: values for name, values in vars(self).items() if name not in ("images", "errors")}
+
+    def only(self, rows: Booleans) -> "DecodedRows":
+        return replace(self, **{name: values[rows] for name, values in self.of_each_row().items()})
 
     @property
     def channels(self) -> int:
@@ -85,24 +95,19 @@ def from_files(files: Sequence[ImageFile], decoding: Decoding, progress: OnProgr
     return _cached(decoding, stamps, shape, PIXEL_TYPE, lambda row: decode_file(files[row], decoding), progress)
 
 
-def from_views(
-    views: NDArray[Any], digests: NDArray[np.uint64], cases: Sequence[Integers], geometry: Geometry, decoding: Decoding
-) -> DecodedRows:
-    """Each case's rows of `views`, as one example of that geometry."""
-    content = [str(geometry).encode(), *(digests[rows].tobytes() + b"\0" for rows in cases)]
-
-    def decoder(case: int) -> Decoded:
-        example = arranged_views(views[cases[case]], geometry.tiles)
-        return Decoded(geometry.stacked(example[None])[0], (geometry.width, geometry.height))
-
-    return _cached(decoding, content, (len(cases), *geometry.stacked_shape), PIXEL_TYPE, decoder, None, threads=1)
-
-
-def arranged_views(views: Sequence[NDArray[Any]] | NDArray[Any], places: int) -> NDArray[Any]:
-    """(places, channels, height, width): the views in an order that their pixels fix, and then black ones."""
-    ordered = sorted(views, key=lambda view: hashlib.sha256(view.tobytes()).digest())
-    absent = [np.zeros_like(ordered[0])] * (places - len(ordered))
-    return np.stack([*ordered, *absent])
+def surveyed(files: Sequence[ImageFile], volumes: bool) -> list[FileValues]:
+    """What some of these files hold. It is kept, as volumes and deep images are slow to read."""
+    stamps = " ".join(file.stamp() for size in (PROBED, SURVEYED) for file in spread(files, size))
+    key = hashlib.sha256(f"{READING} {volumes} {stamps}".encode(errors="surrogatepass")).hexdigest()[:24]
+    with writing_to_cache():
+        path = make_private(cache_folder() / "surveys") / f"{key}.json"
+        with suppress(OSError, ValueError):
+            return _SURVEY.validate_json(path.read_bytes())
+        with warnings.catch_warnings(action="ignore"):
+            values = survey(files, volumes)
+        if any(own.kind != "picture" for own in values):
+            write_atomically(path, _SURVEY.dump_json(values))
+    return values
 
 
 def from_array(array: NDArray[Any], rows: NDArray[np.int64], decoding: Decoding) -> DecodedRows:
@@ -143,13 +148,7 @@ def _cached(
             filled = _fill(_Writer(folder / "images.npy", shape, dtype), decoder, decoding, progress, threads)
             if filled.errors:  # not kept: the cause may be a permission or a missing decoder
                 return filled
-            np.savez(
-                folder / "rows.npz",
-                sizes=filled.sizes,
-                digests=filled.digests,
-                flat=filled.flat,
-                extents=filled.extents,
-            )
+            np.savez(folder / "rows.npz", **filled.of_each_row())
             write_atomically(
                 folder / "whole.json", json.dumps({"bytes": (folder / "images.npy").stat().st_size}).encode()
             )
@@ -165,20 +164,8 @@ def _open(folder: Path) -> NDArray[Any]:
     images = np.load(folder / "images.npy", mmap_mode="r")
     file = (folder / "images.npy").open("rb")
     weakref.finalize(images, file.close)
-    _lock(file, exclusive=False)
+    try_lock(file, exclusive=False)
     return images
-
-
-def _lock(file: IO[bytes], exclusive: bool) -> bool:
-    """Whether no other process's lock is in the way. Windows has none, and refuses to remove a file in use."""
-    if sys.platform != "win32":
-        import fcntl
-
-        try:
-            fcntl.flock(file, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-        except OSError as error:
-            return not isinstance(error, BlockingIOError)
-    return True
 
 
 def _read(folder: Path) -> DecodedRows | None:
@@ -186,7 +173,7 @@ def _read(folder: Path) -> DecodedRows | None:
         if json.loads((folder / "whole.json").read_text())["bytes"] != (folder / "images.npy").stat().st_size:
             return None
         with np.load(folder / "rows.npz") as rows:
-            return DecodedRows(_open(folder), rows["sizes"], rows["digests"], rows["flat"], rows["extents"], {})
+            return DecodedRows(_open(folder), errors={}, **rows)
     except Exception:  # whatever is wrong with an entry, decoding again mends it
         return None
 
@@ -195,7 +182,7 @@ def remove_entry(folder: Path) -> bool:
     """Unless a study is decoding it or using it."""
     with suppress(Timeout, PermissionError), FileLock(f"{folder}.lock", timeout=0):
         with (folder / "images.npy").open("ab") as file:
-            unused = _lock(file, exclusive=True)
+            unused = try_lock(file, exclusive=True)
         if unused:  # Windows removes no file that is open, even here
             (folder / "images.npy").unlink()
             shutil.rmtree(folder)
@@ -244,15 +231,15 @@ def _fill(
     total, threads = writer.shape[0], threads or cores()
     sizes, digests, flat, errors = np.ones((total, 2), np.int64), np.zeros(total, np.uint64), np.zeros(total, bool), {}
 
-    extents = np.full((total, 3), np.nan)
+    extents, owners, doubts = np.full((total, 3), np.nan), [Owner()] * total, [""] * total
 
     def work(rows: range) -> list[NDArray[Any]]:
         done = []
         for row in rows:
             try:
-                pixels, sizes[row], extents[row] = decoder(row)
+                pixels, sizes[row], extents[row], owners[row], doubts[row] = decoder(row)
             except Exception as error:  # each format's decoder has errors of its own
-                errors[row] = cause_of(error)
+                errors[row] = why_unreadable(error)
                 continue
             # A grey image is the same image in one channel and in three.
             content = pixels[:1] if len(pixels) == 3 and (pixels == pixels[:1]).all() else pixels
@@ -281,4 +268,5 @@ def _fill(
         finally:
             pool.shutdown(cancel_futures=True)
             writer.close()
-    return DecodedRows(np.empty((0, *writer.shape[1:]), writer.dtype), sizes, digests, flat, extents, errors)
+    no_images = np.empty((0, *writer.shape[1:]), writer.dtype)
+    return DecodedRows(no_images, sizes, digests, flat, extents, np.array(owners), np.array(doubts), errors)

@@ -9,10 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from search_spaces.geometry import ArrayInputs, Geometry
+from study.data.copies import Pictures
+from study.data.groups import Patients
 from study.data.images.decoding import Decoding
 from study.data.tables.inputs import InputColumn
 from study.data.tables.table import Texts
 from study.data.tasks.base import Targets
+from trainables.data.views import CaseImages, Images
 
 
 @dataclass(frozen=True)
@@ -33,17 +36,18 @@ class Dataset:
     """
 
     ids: Texts
-    images: NDArray[Any]
+    images: Images
     digests: NDArray[np.uint64]
     intake: Intake
     inputs: ArrayInputs
     targets: NDArray[Any] = field(default_factory=lambda: np.empty(0))
     names: Sequence[str] = ()
-    groups: Texts | None = None
+    patients: Patients = field(default_factory=Patients)
     parts: Texts | None = None  # train, validation or test, where the data fixes them
     subgroups: Mapping[str, Texts] = field(default_factory=dict)
     view_digests: NDArray[np.uint64] | None = None  # of each image, if rows were gathered into cases
     view_cases: NDArray[np.intp] | None = None  # the case of each
+    has_twin: NDArray[np.bool_] | None = None  # the test rows of a fixed split that have a copy on the other side
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -51,7 +55,20 @@ class Dataset:
     def described(self) -> pd.DataFrame:
         """Each row's id, group and subgroups."""
         subgroups = {f"subgroup:{name}": levels for name, levels in self.subgroups.items()}
-        return pd.DataFrame({"id": self.ids, "group": self.units} | subgroups)
+        twins = {} if self.has_twin is None else {"has_twin": self.has_twin}
+        return pd.DataFrame({"id": self.ids, "group": self.units} | twins | subgroups)
+
+    @property
+    def groups(self) -> Texts | None:
+        return self.patients.groups
+
+    @property
+    def pictures(self) -> Pictures:
+        """Every image file, in the order of `every_image`. A volume's middle slice stands for it."""
+        if isinstance(self.images, CaseImages):
+            return Pictures(self.images.views, self.every_image[1])
+        middle = self.images[:, self.geometry.tiles // 2] if self.geometry.is_volume else self.images
+        return Pictures(middle, self.digests)
 
     @property
     def geometry(self) -> Geometry:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from search_spaces.common import cells
+from search_spaces.common.patients import INDEPENDENT
 from search_spaces.schema import Data, External, Pattern
+from search_spaces.values import Columns, listed
 from study.data.images.index import ImageIndex
 from study.data.readers.listing import Listing
-from study.data.suspicions import patient_columns
 from study.data.tables.table import Table
 from study.data.tasks import TASKS
 
@@ -27,16 +28,21 @@ def with_its_own_columns(data: Data, listing: Listing, named: set[str], study_na
     """
     table = listing.table
     changes: dict[str, object] = {"subgroups": [name for name in data.subgroups if table.find(name)]}
-    if not _has(table, [data.image]):
-        changes["image"] = None if listing.image else _column_of_files(listing, bool(data.slices)) or data.image
+    changes["image"] = image_column(data, listing)
     targets = data.target if _has(table, data.target) else _target_columns(data, listing, study_names)
     changes["target"] = targets
     changes["separator"] = data.separator if len(targets) == 1 else None
     grouped_by_path = isinstance(data.group, Pattern) and not data.group_column
-    if not (grouped_by_path or _has(table, [data.group_column])):
-        patients = patient_columns(table)
-        changes["group"] = patients[0] if len(patients) == 1 else None
+    if not (grouped_by_path or data.group == INDEPENDENT or _has(table, [data.group_column])):
+        changes["group"] = None  # any column of patients is found as the study's own would be
     return data.model_copy(update={key: value for key, value in changes.items() if key not in named})
+
+
+def image_column(study: Data, listing: Listing) -> Columns | None:
+    """The study's, or else the one that plainly names the set's files."""
+    if _has(listing.table, listed(study.image)):
+        return study.image
+    return None if listing.image else _column_of_files(listing, bool(study.slices)) or study.image
 
 
 def _target_columns(data: Data, listing: Listing, study_names: Sequence[str]) -> list[str]:

@@ -1,37 +1,36 @@
 """Outliers and external sets, read as the study's own images are: with its window, its cases and its filters."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from analysis.predictions import Booleans, Integers
 from analysis.records import Note
 from search_spaces.common import cells
-from search_spaces.common.errors import InputError, count, raise_all, some
-from search_spaces.geometry import PIXEL_TYPE, WHITE, Inputs
+from search_spaces.common.errors import InputError, raise_all, some
+from search_spaces.common.patients import INDEPENDENT
+from search_spaces.geometry import Inputs
 from search_spaces.schema import FROM_DICOM, Data, External, Outliers, Source, Spec
+from search_spaces.values import listed
 from study.data import cache, loading
 from study.data.cases import as_cases
 from study.data.dataset import Dataset, Intake
-from study.data.external_columns import class_in_the_study, with_its_own_columns
+from study.data.decodings import decoding_of_a_set
+from study.data.external_columns import class_in_the_study, image_column, with_its_own_columns
 from study.data.fingerprints import digest_of
-from study.data.images.decoding import PLAIN_RANGES, Decoding, array_range, stores_bytes
-from study.data.images.index import ImageIndex
+from study.data.images.decoding import PLAIN_RANGES, array_range
 from study.data.inspection import Inspection
 from study.data.readers import read_listing
 from study.data.readers.listing import Listing
 from study.data.row_loader import RowLoader, rows_where
+from study.data.seen import Seen
 from study.data.tables import inputs
-from study.data.tables.table import Texts
 from study.data.tasks import TASKS
 from study.data.tasks.base import Targets
 
 OUTLIERS = "ood"  # the name of that set
-PROBED_FILES = 8
 
 
 @dataclass(frozen=True)
@@ -50,19 +49,6 @@ class HeldOutRows:
     def fingerprint(self) -> str:
         """Of what the models are given."""
         return digest_of([self.data.digests[self.rows].tobytes(), self.data.inputs[self.rows].joined().tobytes()])
-
-
-@dataclass(frozen=True)
-class Seen:
-    """What a study knows of its own rows. None of it is an image."""
-
-    names: Sequence[str]  # of the targets or classes
-    groups: Texts | None
-    digests: NDArray[np.uint64] | None  # None if they cannot be had
-
-    @classmethod
-    def of(cls, data: Dataset) -> "Seen":
-        return cls(data.names, data.groups, data.every_image[1])
 
 
 def load_external(
@@ -85,17 +71,17 @@ def load_external(
         study_targets, listing = data.target, read_listing(data)
         data = with_its_own_columns(data, listing, block.model_fields_set, seen.names)
         if data.labels and data.target != study_targets:
-            inspection.warn(f"{some(data.target, 20)} is taken for the study's {some(study_targets, 20) or 'target'}")
+            inspection.say(f"{some(data.target, 20)} is taken for the study's {some(study_targets, 20) or 'target'}")
         if not every_part:
             listing = _official_test_part(listing, data.split or listing.split, block, inspection)
         listing = _within_the_studys_filters(listing, block, spec.data, inspection)
-        like = replace(intake, decoding=_decoding_of_a_set(intake, block, listing))
-        loaded = loading.load(data, spec.protocol.seed, inspection, progress, like, listing)
-        _refuse_seen(loaded, seen, data.match_case, inspection)
+        loaded = loading.load(data, spec.protocol.seed, inspection, progress, intake, listing)
+        seen.refuse(loaded, inspection, is_independent="group" in block.model_fields_set and block.group == INDEPENDENT)
         renamed = Targets(
             loaded.targets, [class_in_the_study(name, block, spec.data, seen.names) for name in loaded.names]
         )
-        task = TASKS[data.task].reading(data.separator, data.unknown)
+        task = TASKS[data.task].reading(data.codes)
+        task.check_matched(renamed, seen.names, inspection)
         loaded = replace(loaded, targets=task.matched(renamed, seen.names, data.match_case), names=seen.names)
     raise_all(source, inspection.problems)
     return HeldOutRows.whole(loaded, inspection)
@@ -107,17 +93,22 @@ def load_outliers(
     """A set without targets. Its rows get the training mean of any input that it lacks."""
     geometry, inspection = intake.geometry, Inspection(block.drop)
     with inspection.gathering():
+        if block.labels and not (block.images or block.arrays or block.reader):
+            block = block.model_copy(update={"images": [block.labels[0].parent]})
         listing = read_listing(block.model_copy(update={"slices": intake.decoding.slices or None}))
         listing = _official_test_part(listing, listing.split, block, inspection)
         listing = _within_the_studys_filters(listing, block, spec.data, inspection)
-        loader = RowLoader(block, listing, inspection, geometry.is_volume)
+        if not (block.image or listing.image):
+            block = block.model_copy(update={"image": image_column(spec.data, listing)})
+        case = spec.data.case if all(map(listing.table.find, listed(spec.data.case))) else None
+        loader = RowLoader(block, listing, inspection, geometry.is_volume, case)
         table, selection = loader.table, loader.selection
         given = Inputs.unknown(len(table), sum(column.width for column in intake.columns), geometry)
         if all(table.find(column.name) for column in intake.columns):
             given = replace(given, columns=inputs.encode(selection, intake.columns))
-        cases = selection.names(spec.data.case) if spec.data.case and table.find(spec.data.case) else None
+        cases = selection.names(loader.case_column) if loader.case_column else None
 
-        decoding = replace(_decoding_of_a_set(intake, block, listing), reads_spacing=False)
+        decoding = replace(decoding_of_a_set(intake.decoding, block, loader, is_foreign=True), reads_spacing=False)
         if isinstance(listing.images, np.ndarray) and decoding.array_range in (None, *PLAIN_RANGES):
             # The study's values have no unit, so noise of any range may stand in for outliers.
             decoding = replace(decoding, array_range=array_range(listing.images))
@@ -150,7 +141,7 @@ def _check_keys(data: Data, block: External, spec: Spec, intake: Intake) -> None
     own_window = "window" in block.model_fields_set and data.window != spec.data.window
     if own_window and any(setup.window for setup in spec.setups.values()):
         raise InputError("the study's setups differ in their window, so the set cannot have its own. Remove it.")
-    if bool(data.case) != intake.geometry.has_views or bool(data.scale) != intake.geometry.scaled:
+    if data.has_cases != intake.geometry.has_views or bool(data.scale) != intake.geometry.scaled:
         raise InputError("it must have case and scale if the study has them, and not otherwise.")
     if (data.scale == FROM_DICOM) != (spec.data.scale == FROM_DICOM) and not data.unit:
         raise InputError(
@@ -178,7 +169,7 @@ def _within_the_studys_filters(listing: Listing, block: Source, study: Data, ins
             if meets.any():
                 listing = _only(listing, meets, f"outside the study's data.where, by {column}", inspection)
             else:
-                inspection.warn(f"None of its rows has a {column} that the study's data.where names, so all are used")
+                inspection.say(f"None of its rows has a {column} that the study's data.where names, so all are used")
     return listing
 
 
@@ -190,57 +181,3 @@ def _only(listing: Listing, kept: Booleans, reason: str, inspection: Inspection)
     before = np.zeros_like(kept) if listing.left_out is None else listing.left_out
     inspection.drop(reason, int((~kept & ~before).sum()))
     return replace(listing, left_out=before | ~kept)
-
-
-def _decoding_of_a_set(intake: Intake, block: Source, listing: Listing) -> Decoding:
-    """The study's decoding, with the set's own window and units if it has any."""
-    study = intake.decoding
-    if block.window not in (None, study.window):
-        return replace(study, window=block.window, offset=listing.offset)
-    if study.window and block.window is None and not listing.offset:
-        low, high = (end - study.offset for end in study.window)
-        if (low < 0 or high > WHITE) and _holds_pictures(listing):
-            raise InputError(
-                f"its images have 8 bits, which the study's window of {study.window[0]:g} to {study.window[1]:g} does "
-                "not fit. Give the originals. To test on images that are windowed already, describe the set in a "
-                f"spec, with window: [0, {WHITE}]."
-            )
-    return replace(study, offset=listing.offset or study.offset)
-
-
-def _holds_pictures(listing: Listing) -> bool:
-    """Whether a set's first few images all have 8 bits."""
-    if isinstance(listing.images, np.ndarray):
-        return listing.images.dtype == PIXEL_TYPE
-    files = listing.files or [file for file in ImageIndex(listing.images).files if file.is_image()]
-    with suppress(Exception):  # decoding names the files that cannot be read
-        return bool(files) and all(stores_bytes(file.read()) for file in files[:PROBED_FILES])
-    return False
-
-
-def _refuse_seen(new: Dataset, seen: Seen, match_case: bool, inspection: Inspection) -> None:
-    """Refuses the study's own images and patients, which would flatter it without any sign."""
-    if seen.digests is None:
-        text = "Its images could not be compared with the study's own, which are gone"
-        inspection.warn(text, "--data FOLDER finds them.")
-    else:
-        rows, digests = new.every_image
-        copies = list(new.ids[np.unique(rows[np.isin(digests, seen.digests)])])
-        if copies:
-            inspection.problems.append(
-                f"{count(len(copies), 'image')} that the study has seen: {some(copies)}. Use new ones."
-            )
-    if seen.groups is None:
-        return
-    if new.groups is None:
-        inspection.warn(
-            "It names no patients, so none could be compared with the study's, and its rows count as independent"
-        )
-        return
-    known = {cells.name_key(group, match_case) for group in set(seen.groups)}
-    shared = sorted(group for group in set(new.groups) if cells.name_key(group, match_case) in known)
-    if shared:
-        inspection.problems.append(
-            f"{count(len(shared), 'group')} that the study has seen: {some(shared)}. Use new ones. If only the numbers "
-            "coincide, put the site's name before its ids."
-        )

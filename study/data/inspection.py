@@ -15,9 +15,13 @@ def left_out_notes(dropped: Mapping[str, int]) -> list[Note]:
 
 @dataclass
 class Inspection:
-    """Problems stop the study. Warnings do not. `dropped` counts the rows left out, by reason."""
+    """Problems stop the study. Warnings do not. `dropped` counts the rows left out, by reason.
+
+    The data of a finished run is `settled`: it is read as it was, and no question is asked of it.
+    """
 
     may_drop: Sequence[str] = ()
+    settled: bool = False
     problems: list[str] = field(default_factory=list)
     warnings: list[Note] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
@@ -25,6 +29,15 @@ class Inspection:
     def warn(self, text: str, details: str = "") -> None:
         """Only `details` may name a row, a file or a patient."""
         self.warnings.append(Note(text=text, details=details))
+
+    def say(self, text: str, details: str = "") -> None:
+        """A reading that is plainly meant, or safe either way, has been taken."""
+        self.warnings.append(Note(text=text, details=details, is_warning=False))
+
+    def ask(self, question: str) -> None:
+        """Two readings would give different figures. The text names the cause, and the key that settles it."""
+        if not self.settled:
+            self.problems.append(question)
 
     def drop(self, reason: str, rows: int) -> None:
         if rows:

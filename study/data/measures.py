@@ -1,5 +1,7 @@
 """The physical length of the model's pixels, for a target that is a length."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from analysis.predictions import Floats, Integers
@@ -9,7 +11,7 @@ from study.data.tables.selection import Selection
 
 # In each unit.
 MILLIMETRES = {"": 1.0, "mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 1e-3, "\u00b5m": 1e-3, "\u03bcm": 1e-3}
-DISTORTION = 1.1  # the ratio of a pixel's sides, past which a length depends too much on its direction
+SCALE_GAP = 5  # a ratio between two scales with none between them, which only another unit explains
 
 
 def scales_in(selection: Selection, column: str) -> Floats:
@@ -18,6 +20,20 @@ def scales_in(selection: Selection, column: str) -> Floats:
         scales <= 0, f"a '{column}' that is not above 0", selection.table[column], "Give the length of one pixel."
     )
     return scales
+
+
+def check_pixel_lengths(selection: Selection, rows: Integers, lengths: Floats, real: Sequence[str]) -> None:
+    if np.isnan(lengths).all():
+        if not selection.inspection.problems:
+            raise InputError("data.scale: arrays state no pixel spacing. Name a column that has it.")
+        return
+    ordered = np.sort(lengths)
+    ratios = ordered[1:] / ordered[:-1]
+    if len(ratios) and ratios.max() > SCALE_GAP and "scale" not in real:
+        above = lengths > ordered[ratios.argmax()]
+        odd = np.isin(np.arange(len(selection.table)), rows[above if above.mean() < 0.5 else ~above])
+        what = f"whose scale is {ratios.max():.2g} times or more from all others, as one in another unit is"
+        selection.ask(odd, what, None, "Give all in the target's unit. If they are right, add scale to data.real.")
 
 
 def pixel_sides(decoding: Decoding, sizes: Integers, extents: Floats, scales: Floats | None, unit: str) -> Floats:

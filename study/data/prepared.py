@@ -6,17 +6,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import analysis.tasks
+from analysis.formats import listing
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, count, raise_all, some, suggest
+from search_spaces.common.patients import FEW_GROUPS
 from search_spaces.schema import Data, Spec
 from study.data import cache, loading
 from study.data.dataset import Dataset
 from study.data.fingerprints import digest_of, fingerprint_of
-from study.data.held_out import OUTLIERS, HeldOutRows, Seen, load_external, load_outliers, require_same_rows
+from study.data.groups import OPT_OUT
+from study.data.held_out import OUTLIERS, HeldOutRows, load_external, load_outliers, require_same_rows
 from study.data.inspection import Inspection
 from study.data.row_loader import id_order
+from study.data.seen import Seen
 from study.data.splits import Split, make_split
 from study.data.tasks import TASKS, Task
+from study.data.twins import COPIES, with_copies_together
 
 MIN_ROWS = 2  # in each part of a split
 
@@ -43,19 +48,27 @@ class Prepared:
         }
 
 
-def prepare(spec: Spec, source: str = "spec", progress: cache.OnProgress | None = None) -> Prepared:
-    """Loads, splits and checks the data. Raises one error that lists all that is wrong with it."""
+def prepare(
+    spec: Spec, source: str = "spec", progress: cache.OnProgress | None = None, plain: Dataset | None = None
+) -> Prepared:
+    """Loads, splits and checks the data. Raises one error that lists all that is wrong with it.
+
+    A setup takes the groups of the `plain` data, as other pixels might show other copies.
+    """
     inspection, protocol, ood = Inspection(spec.data.drop), spec.protocol, spec.data.ood
     data = loading.load(spec.data, protocol.seed, inspection, progress)
+    if plain is not None and np.array_equal(data.ids, plain.ids):
+        data = replace(data, patients=plain.patients, has_twin=plain.has_twin)
+    elif not inspection.problems:
+        data = with_copies_together(data, inspection)
     task, sets = TASKS[spec.data.task], {}
     if ood and not ood.classes:
         with inspection.gathering():
             sets[OUTLIERS] = load_outliers(spec, ood, data.intake, "data.ood", progress)
     if protocol.test == "cross" and not protocol.crossed:
-        inspection.warn("One fold cannot test every row, so protocol.test_share of them are held out")
+        inspection.say("One fold cannot test every row, so protocol.test_share of them are held out")
     with inspection.gathering():
-        task.check_counts(data.named_targets, data.groups, protocol.folds if data.parts is None else None, inspection)
-        split = make_split(id_order(data.ids), data.groups, task.strata(data.targets), data.parts, protocol)
+        split = _split(data, task, spec, inspection)
         known = set(map(cells.name_key, data.names))
         for code in spec.data.classes:
             if cells.name_key(code) not in known:
@@ -72,9 +85,35 @@ def prepare(spec: Spec, source: str = "spec", progress: cache.OnProgress | None 
         if spec.objective not in scoring_task(spec.data, data.names).metrics:
             raise InputError(f"protocol.objective: {spec.objective} is not computed for {len(data.names):,} classes.")
     raise_all(source, inspection.problems)
+    seen = Seen.of(data) if plain is None else replace(Seen.of(data), data=None)  # near copies are looked for once
     for name, block in spec.data.external.items():
-        sets[name] = load_external(spec, block, data.intake, Seen.of(data), f"{source}: data.external.{name}", progress)
+        sets[name] = load_external(spec, block, data.intake, seen, f"{source}: data.external.{name}", progress)
     return Prepared(data, split, sets, inspection)
+
+
+def _split(data: Dataset, task: Task, spec: Spec, inspection: Inspection) -> Split:
+    protocol, problems = spec.protocol, len(inspection.problems)
+    try:
+        task.check_counts(data.named_targets, data.groups, protocol.folds if data.parts is None else None, inspection)
+        split = make_split(id_order(data.ids), data.groups, task.strata(data.targets), data.parts, protocol)
+    except InputError as error:
+        raise InputError(f"{error}{_whence_the_groups(data, spec)}") from None
+    if len(inspection.problems) > problems:
+        inspection.problems[-1] += _whence_the_groups(data, spec)
+    groups = len(set(data.units))
+    if data.groups is not None and groups < FEW_GROUPS:
+        inspection.warn(
+            f"The rows are only {count(groups, 'group')}, by {listing(data.patients.sources)}, so intervals will be "
+            "very wide. A group should be a patient; for a site or a sex, use data.subgroups"
+        )
+    return split
+
+
+def _whence_the_groups(data: Dataset, spec: Spec) -> str:
+    if data.groups is None or (spec.data.group and len(data.patients.sources) == 1):
+        return ""
+    remedy = "Remove the copies." if list(data.patients.sources) == [COPIES] else OPT_OUT
+    return f" The rows are grouped by {listing(data.patients.sources)}. {remedy}"
 
 
 def prepare_setup(
@@ -82,14 +121,19 @@ def prepare_setup(
 ) -> Prepared:
     """The data under one of the spec's setups. Its variants are compared with all others, on the same rows."""
     place = f"{source}: variants.setup.{name}"
-    own = prepare(spec.under(spec.setups[name]), place, progress)
+    own = prepare(spec.under(spec.setups[name]), place, progress, plain.data)
     if not np.array_equal(own.data.ids, plain.data.ids):
         raise InputError(
             f"{place}: it leaves out other rows than the plain data does "
             f"({some(sorted(set(plain.data.ids) ^ set(own.data.ids)))}). Fill in their cells, or remove them from the "
             "table."
         )
-    if not np.array_equal(own.data.targets, plain.data.targets, equal_nan=True):
+    decodings = (own.data.intake.decoding, plain.data.intake.decoding)
+    # Padding is centred on whole pixels, so a box's shares differ a little with the size.
+    rounding = 0.0
+    if all(decoding.resize == "pad" for decoding in decodings):
+        rounding = sum(1 / min(decoding.height, decoding.width) for decoding in decodings)
+    if not np.allclose(own.data.targets, plain.data.targets, rtol=0, atol=rounding, equal_nan=True):
         raise InputError(
             f"{place}: it puts the targets in another frame, where their errors cannot be compared with the others'. "
             "Give it a study of its own."
@@ -100,10 +144,14 @@ def prepare_setup(
     return own
 
 
-def scoring_task(data: Data, names: Sequence[str]) -> analysis.tasks.Task:
+def scoring_task(data: Data, names: Sequence[str], default_positive: str | None = None) -> analysis.tasks.Task:
     """The task of the analysis, with what the spec says of the classes. None of that enters training."""
     try:
-        return analysis.tasks.TASKS[data.task](names, data.unit).described(data.classes, data.positive, data.ordered)
+        task = analysis.tasks.TASKS[data.task](names, data.unit)
+        described = task.described(data.classes, data.positive, data.ordered)
+        if default_positive is not None and described.positive_index is None:
+            return task.described(data.classes, default_positive, data.ordered)
+        return described
     except InputError as error:
         raise InputError(f"data.{error}") from None
 
@@ -136,21 +184,3 @@ def _check_split(data: Dataset, split: Split, task: Task, inspection: Inspection
         absent = task.missing_from(data.named_targets, rows)
         if absent:
             inspection.warn(f"No row of class {some(absent)} is in {part}")
-    side = np.full(len(data), -1)  # rows that are only ever trained on keep 0
-    side[split.folds[0][0]] = 0
-    for number, (_, validation) in enumerate(split.folds, start=1):
-        side[validation] = number
-    for number, test in enumerate(split.own_tests or [split.test], start=len(split.folds) + 1):
-        side[test] = number
-    first: dict[int, int] = {}
-    twins = []
-    rows, digests = data.every_image
-    for row, digest in zip(rows[side[rows] >= 0].tolist(), digests[side[rows] >= 0].tolist(), strict=True):
-        other = first.setdefault(digest, row)
-        if side[other] != side[row]:
-            twins.append(f"{data.ids[other]} = {data.ids[row]}")
-    if twins:
-        inspection.warn(
-            f"{count(len(twins), 'image')} identical to one on another side of a split, which flatters the scores",
-            f"{some(twins)}. Remove the copies, or give them one data.group.",
-        )

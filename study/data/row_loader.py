@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.predictions import Booleans, Integers
@@ -11,12 +12,16 @@ from search_spaces.common import cells
 from search_spaces.common.cells import PART_NAMES
 from search_spaces.common.errors import InputError, count, raise_all, some
 from search_spaces.schema import Source
+from search_spaces.values import Columns
 from study.data import cache
+from study.data.cases import in_long_form
 from study.data.images.decoding import Decoding
-from study.data.images.index import ID_EXTENSIONS, ImageFile, ImageIndex, without_extension
+from study.data.images.files import ID_EXTENSIONS, ImageFile, without_extension
+from study.data.images.index import ImageIndex
 from study.data.inspection import Inspection
 from study.data.readers.listing import Listing
 from study.data.readers.table import named_columns
+from study.data.survey import FileValues
 from study.data.tables.selection import Selection
 from study.data.tables.table import Table, Texts, texts
 
@@ -36,9 +41,13 @@ def rows_where(table: Table, column: str, values: list[str]) -> Booleans:
 class RowLoader:
     """Filters a listing's rows, finds their files and decodes them, for a study's data and for held-out sets alike."""
 
-    def __init__(self, source: Source, listing: Listing, inspection: Inspection, volumes: bool) -> None:
-        self.source, self.listing, self.inspection = source, listing, inspection
+    def __init__(
+        self, source: Source, listing: Listing, inspection: Inspection, volumes: bool, case: Columns | None = None
+    ) -> None:
+        self.source, self.inspection = source, inspection
         inspection.warnings += listing.warnings
+        for question in listing.questions:
+            inspection.ask(question)
         for reason, rows in listing.dropped.items():
             inspection.drop(reason, rows)
         for name in named_columns(source):
@@ -49,6 +58,9 @@ class RowLoader:
             columns = some(list(listing.table.columns))
             inspection.problems.append(f"data.image: name the column of image ids: {columns}.")
         raise_all("data", inspection.problems)
+        table, image, self.case_column, origins = in_long_form(listing.table, image, case)
+        left_out = None if listing.left_out is None else listing.left_out[origins]
+        self.listing = listing = replace(listing, table=table, left_out=left_out)
         kept = self._selected_by_where()
         self.positions, self.table = np.flatnonzero(kept), listing.table.take(kept)
         self.selection = Selection(self.table, inspection, source.match_case)
@@ -76,7 +88,8 @@ class RowLoader:
     def _match(self, index: ImageIndex, filtered_ids: Texts) -> list[list[ImageFile]]:
         files = [index.find(name) if name else [] for name in self.ids]
         filtered_out = [index.find(name) for name in filtered_ids if name]
-        named = {id(file) for matching in files + filtered_out for file in matching}
+        distinct = {id(matching): matching for matching in files + filtered_out}  # a repeated id may fit very many
+        named = {id(file) for matching in distinct.values() for file in matching}
         unnamed = [file.name for file in index.files if id(file) not in named and file.is_image()]
         if unnamed:
             self.inspection.warn(f"{count(len(unnamed), 'image file')} left out (named by no row)", f"{some(unnamed)}.")
@@ -99,9 +112,17 @@ class RowLoader:
         self.selection.refuse(repeated, "a repeated id", self.ids, "Keep one row for each image.", "repeated_ids")
 
     def decode(
-        self, decoding: Decoding, seed: int, progress: cache.OnProgress | None, cases: Texts | None = None
+        self,
+        decoding: Decoding,
+        seed: int,
+        progress: cache.OnProgress | None,
+        cases: Texts | None = None,
+        only: Texts | None = None,
     ) -> tuple[NDArray[np.int64], cache.DecodedRows]:
-        """The rows that remain, and their images. A limit keeps `cases` whole, and counts them."""
+        """The rows that remain, and their images. A limit keeps `cases` whole, and counts them.
+
+        `only` has the ids of a finished run, which may have dropped files that can be read today.
+        """
         good = self.selection.good
         if self.source.limit and cases is not None:
             kept = np.random.default_rng([seed, 1]).permutation(np.unique(cases[good]))[: self.source.limit]
@@ -112,6 +133,8 @@ class RowLoader:
             beyond = np.random.default_rng([seed, 1]).permutation(order[good[order]])[self.source.limit :]
             good[beyond] = False
             self.inspection.drop("beyond data.limit", len(beyond))
+        if only is not None and {"missing_images", "unreadable_images"} & set(self.source.drop):
+            good &= pd.Series(self.ids if cases is None else cases).isin(only).to_numpy()
         while True:
             rows = np.flatnonzero(good)
             if not len(rows):
@@ -126,23 +149,24 @@ class RowLoader:
             self.selection.refuse(reasons != "", "an unreadable image", reasons, "Replace them.", "unreadable_images")
             if not decoded.errors or (self.inspection.problems and good.any()):
                 # With problems the study stops, and the rest of the checks need only sizes and digests.
-                readable = good[rows]
-                self._warn_of_flat_images(rows[decoded.flat], decoding)
-                return rows[readable], replace(
-                    decoded,
-                    sizes=decoded.sizes[readable],
-                    digests=decoded.digests[readable],
-                    extents=decoded.extents[readable],
-                )
+                self._check_contrast(rows[decoded.flat], len(rows), decoding)
+                return rows[good[rows]], decoded.only(good[rows])
 
-    def _warn_of_flat_images(self, rows: Integers, decoding: Decoding) -> None:
+    def survey(self, volumes: bool, among: Booleans | bool = True) -> list[FileValues]:
+        """What the files of the usable rows hold."""
+        rows = np.flatnonzero(self.selection.good & among).tolist()
+        return cache.surveyed([self.files[row][0] for row in rows], volumes) if self.files and rows else []
+
+    def _check_contrast(self, flat_rows: Integers, rows: int, decoding: Decoding) -> None:
+        flat, what = np.isin(np.arange(len(self.ids)), flat_rows), "whose image is nearly all of one colour"
+        window = decoding.window or decoding.measured_window
+        if window and len(flat_rows) > max(rows / 2, 2):
+            remedy = "The window of {:g} to {:g} misses their values. Give another in data.window.".format(*window)
+            return self.selection.ask(flat, what, self.ids, remedy)
         cause = "They may be blank. Or a DICOM file's own window, or one extreme pixel, hides them: set data.window"
-        if decoding.window:
-            cause = "data.window may miss their values"
-        flat = np.isin(np.arange(len(self.ids)), rows)
-        self.selection.warn(
-            flat, "whose image is nearly all of one colour", self.ids, f"{cause}. `study plan --preview` shows images."
-        )
+        if window:
+            cause = "They may be blank, or lie outside the window, which data.window sets"
+        self.selection.warn(flat, what, self.ids, f"{cause}. `study plan --preview` shows images.")
 
     @property
     def paths(self) -> Texts:

@@ -32,11 +32,14 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
     for variant in plan.variants.kept:
         if variant.id not in variants or variants[variant.id].definition != plan.definition(variant):
             variants[variant.id] = VariantRecord(definition=plan.definition(variant))
+    backbones = (entry for own in (plan, *plan.setups.values()) for entry in own.backbones.items())
+    commits = {name: backbone.commit for (name, _), backbone in backbones if backbone.commit}
     manifest = Manifest(
         spec=plan.spec.model_copy(update={"data": in_memory.within(plan.spec.data, folder.path)}),
         fingerprint=prepared.fingerprint(),
         ensembles_fold=ensembles_fold(plan),
         environments=environments if environment in environments else [*environments, environment],
+        hub_commits=(earlier.hub_commits if earlier else {}) | commits,
         variants=variants,
         setups={
             name: SetupRecord(
@@ -52,6 +55,7 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
             names=list(data.names),
             intake=data.intake,
             grouped=data.groups is not None,
+            grouped_by=list(data.patients.sources),
             repeats=prepared.split.repeats,
             dropped=prepared.inspection.dropped,
             warnings=prepared.inspection.warnings,
@@ -60,7 +64,8 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
     write_record(folder.path / "run.json", manifest)  # first, so that the folder is never taken for someone else's
     in_memory.keep(plan.spec.data, folder.path)
     write_atomically(folder.path / "data/rows.parquet", data.described().to_parquet())
-    for name, values in (("targets", data.targets), ("digests", data.every_image[1])):
+    arrays = {"targets": data.targets, "digests": data.every_image[1], "patients": data.patients.digests()}
+    for name, values in arrays.items():
         with atomic_file(folder.path / f"data/{name}.npy") as file:
             np.save(file, values)
     return manifest

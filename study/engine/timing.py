@@ -120,7 +120,9 @@ class Probe:
         else:
             images = geometry.stacked(data.images[rows])
         files = {"images": self.folder / "images.npy", "rows": self.folder / "rows.npz"}
-        rows_file(files["rows"], sample, with_targets=True, train=everything, validation=everything)
+        rows_file(
+            files["rows"], replace(sample, images=images), with_targets=True, train=everything, validation=everything
+        )
         np.save(files["images"], images)
         params = stage.params.model_copy(update={"network": network, "objective": self.plan.spec.objective})
         job = Job(stage.kind, params, precision=self.plan.spec.resources.precision)

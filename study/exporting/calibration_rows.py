@@ -35,6 +35,8 @@ def choose_rows(data: Dataset, split: Split, fold: int | None, new: Dataset | No
     owners, digests = data.every_image
     learned = digests[np.isin(owners, np.concatenate([rows for parts in folds for rows in parts]))]
     fresh = ~np.isin(test, owners[np.isin(digests, learned)])
+    if data.has_twin is not None:
+        fresh &= ~data.has_twin[test]
     if new is not None:
         return CalibrationRows(new, one_row_a_group(new.units, seed), test[fresh] if fresh.any() else test)
     calibration, scored = (half[fresh[half]] for half in guarantees.halve(data.units[test], seed))

@@ -63,8 +63,9 @@ def _takes(intake: Intake) -> str:
     text = f"{kinds.get(geometry.kind, 'images')}, resized ({decoding.resize}) to {decoding.width} x {decoding.height}"
     if geometry.is_vector:
         text = f"vectors of {count(geometry.channels, 'feature')}"
-    if decoding.window:
-        text += ", window {:g} to {:g}".format(*decoding.window)
+    window = decoding.window or decoding.measured_window
+    if window:
+        text += ", window {:g} to {:g}".format(*window)
     return "; ".join([text, *(column.name for column in intake.columns)])
 
 

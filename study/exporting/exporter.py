@@ -17,7 +17,7 @@ from analysis.metrics import guarantees
 from analysis.metrics.drift import Reference
 from analysis.predictions import Floats, Integers, Scored
 from search_spaces.common.errors import InputError, suggest
-from search_spaces.common.outputs import check_output
+from search_spaces.common.outputs import check_output, write_together
 from study.data.dataset import Dataset
 from study.exporting import onnx_file
 from study.exporting.calibration_rows import CalibrationRows, choose_rows, one_row_a_group
@@ -49,14 +49,18 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None, opti
     options.check(reader.task)
     exported = _Export(reader, options)
     description, data = exported.description(), exported.data
-    if options.onnx:
-        rows = np.resize(exported.training, CHECKED_ROWS // 2)
-        served = ServedModel(exported.mixture, exported.detector, description)
-        onnx_file.write(options.onnx.absolute(), onnx_file.build(served, data.images[rows], data.inputs[rows]))
+    files = []
     if out:
         probe = self_check.probe(exported.mixture, data.images[_batches(data, exported.familiar_rows)[0]])
         tensors = exported.mixture.tensors() | exported.detector.tensors() | probe
-        model_file.write(Path(out).absolute(), tensors, description)
+        files.append((Path(out).absolute(), model_file.MODEL, model_file.to_bytes(tensors, description)))
+    if options.onnx:
+        rows = np.resize(exported.training, CHECKED_ROWS // 2)
+        served = ServedModel(exported.mixture, exported.detector, description)
+        files.append(
+            (options.onnx.absolute(), onnx_file.ONNX, onnx_file.build(served, data.images[rows], data.inputs[rows]))
+        )
+    write_together(files)
     return description.card
 
 
@@ -149,7 +153,7 @@ class _Export:
             for outcome, examples in self._by_batch(source, rows)
         ]
         measures = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
-        return Reference.of(measures, source.units[rows])
+        return Reference.of(measures, source.units[rows], drift_alarm.rounding_steps(rules))
 
     def description(self) -> model_file.ModelDescription:
         """Sets the thresholds, and writes the card."""
@@ -224,11 +228,10 @@ class _Export:
             card=card,
             warnings=list(self.result.notes),
             target_columns=list(block.target),
-            group_column=block.group if isinstance(block.group, str) else None,
+            group_column=block.group_column if isinstance(block.group, str) else None,
             case_column=block.case,
             scale_column=block.scale_column,
-            separator=block.separator,
-            unknown=block.unknown,
+            codes=block.codes,
             drift=drift,
         )
 

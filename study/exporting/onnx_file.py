@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from search_spaces.common.errors import InputError, cause_of
-from search_spaces.common.outputs import OutputKind, check_output, head_of, output_file
+from search_spaces.common.outputs import OutputKind, check_output, head_of
 from search_spaces.geometry import WHITE, ArrayInputs
 from study.exporting.onnx_metadata import describe
 from study.serving.fold_mixture import FoldMixture
@@ -86,11 +86,6 @@ def build(served: ServedModel, examples: NDArray[Any], inputs: ArrayInputs) -> b
         if not np.linalg.norm(computed[name] - expected) <= TOLERANCE * np.linalg.norm(expected):
             raise InputError(f"--onnx: the graph of {_parts(module)} gives another {name} than the model does.")
     return content
-
-
-def write(path: Path, content: bytes) -> None:
-    with output_file(path, ONNX) as file:
-        file.write(content)
 
 
 def _parts(module: ServedModel) -> str:

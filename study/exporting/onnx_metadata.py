@@ -27,6 +27,9 @@ def describe(module: ServedModel) -> dict[str, Any]:
         "mode": "RGB" if module.geometry.channels == 3 else "L",
         "resize": decoding.resize,
         "window": decoding.window,
+        "measured_window": decoding.measured_window,
+        "kind": module.geometry.kind,
+        "all_grey": description.all_grey,
         "offset": decoding.offset,
         "prepare": _steps(module, description),
         "inputs": _inputs(module, description),
@@ -50,6 +53,9 @@ def _steps(module: ServedModel, description: ModelDescription) -> list[str]:
     if decoding.window:
         low, high = decoding.window
         steps += [f"Add {decoding.offset:g} to the values, spread {low:g} to {high:g} over 0 to {WHITE}, and round."]
+    elif decoding.measured_window:
+        low, high = (end - decoding.offset for end in decoding.measured_window)
+        steps += [f"Of a CT or an image of over 8 bits, spread {low:g} to {high:g} over 0 to {WHITE}, and round."]
     elif decoding.array_range:
         steps += ["Spread {:g} to {:g} over 0 to {}, and round.".format(*decoding.array_range, WHITE)]
     else:

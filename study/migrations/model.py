@@ -4,7 +4,7 @@ from typing import Any
 
 from search_spaces.common.errors import InputError
 from study.migrations import FORMAT
-from study.migrations.network import Json, renamed, with_todays_network
+from study.migrations.network import Json, renamed, with_its_own_reading, with_todays_network
 
 INPUT_SPREAD = 8  # standard deviations, which stand for the range of an input that format 1 did not store
 OUT_OF_REACH = 1e30  # as the median of a distance, which then never counts
@@ -29,7 +29,19 @@ def migrate_model(version: int, description: Json, tensors: dict[str, Any]) -> t
         description["rules"]["min_confidence"] = description["rules"].pop("min_sureness")
         tensors = {name.replace("familiarity/", "ood_detector/", 1): tensor for name, tensor in tensors.items()}
         tensors.pop("probe/inputs", None)  # they were never anything but NaN
+        description["decoding"] = with_its_own_reading(description["decoding"])
+        description["codes"] = {key: description.pop(key) for key in ("separator", "unknown") if key in description}
+        if description.get("case_column"):
+            tensors["ood_detector/sees_absent_views"] = tensors["ood_detector/scales"].new_ones(())
+            _forget_looks(description.get("drift"))
     return description, tensors
+
+
+def _forget_looks(drift: Json | None) -> None:
+    """Before format 4, those of a case counted its absent views, so they cannot be compared with today's."""
+    for distributions in (drift["by_image"], drift["by_group"]) if drift else ():
+        for name in ("brightness", "contrast", "sharpness"):
+            distributions.pop(name, None)
 
 
 def _with_plain_detector(tensors: dict[str, Any]) -> dict[str, Any]:

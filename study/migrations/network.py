@@ -1,12 +1,19 @@
-"""The description of a network, which stage records and model files share."""
+"""The description of a network and of its pixels, which stage records and model files share."""
 
 from typing import Any
+
+from study.data.images.decoding import NO_DATA, SPACING_CORRECTIONS, STACK_TAGS
 
 Json = dict[str, Any]
 
 
 def renamed(record: Json, **new_names: str) -> Json:
     return {new_names.get(key, key): value for key, value in record.items()}
+
+
+def with_its_own_reading(decoding: Json) -> Json:
+    """Before format 4, some of what a file states was not read, and a NIfTI header's sform always held."""
+    return decoding | {"ignores": [NO_DATA, STACK_TAGS, SPACING_CORRECTIONS], "orientation": "sform"}
 
 
 def geometry_json(channels: int, height: int, width: int, views: int, slices: int, scaled: bool) -> Json:

@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 
 from search_spaces.common.errors import InputError
+from search_spaces.tasks import TASKS
 from study.migrations import FORMAT
-from study.migrations.network import Json, geometry_json, renamed, with_todays_network
+from study.migrations.network import Json, geometry_json, renamed, with_its_own_reading, with_todays_network
 
 
 def migrate_manifest(stored: Json, folder: Path) -> Json:
@@ -27,9 +28,13 @@ def migrate_manifest(stored: Json, folder: Path) -> Json:
     if version < 4:
         spec["protocol"].pop("racing", None)
         stored["began_near_defaults"] = spec["recipe"] == "fast"
+        if TASKS[spec["data"]["task"]].has_classes and len(data["names"]) == 2:
+            data["default_positive"] = data["names"][1]
+        group = spec["data"].get("group")
+        data["grouped_by"] = [f"'{group}'"] if isinstance(group, str) else []
         views, scaled = data.pop("views", 0), bool(spec["data"].get("scale"))
         for record in (data, *stored.get("setups", {}).values()):
-            decoding = record.pop("decoding")
+            decoding = with_its_own_reading(record.pop("decoding"))
             sides = decoding["channels"], decoding["height"], decoding["width"]
             geometry = geometry_json(*sides, views, decoding.get("slices", 0), scaled)
             record["intake"] = {"geometry": geometry, "decoding": decoding, "columns": record.pop("inputs")}

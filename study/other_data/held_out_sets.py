@@ -1,7 +1,7 @@
 """The sets that finished models are tested on: those of the spec, and those that `study test` adds to a run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +9,12 @@ import numpy as np
 from analysis.predictions import Integers
 from analysis.records import SEVERITIES, Note
 from search_spaces.common.errors import InputError
+from search_spaces.common.patients import id_key
 from search_spaces.schema import External, Outliers
 from study.data import cache
-from study.data.held_out import OUTLIERS, HeldOutRows, Seen, load_external, load_outliers, require_same_rows
+from study.data.groups import key_digests
+from study.data.held_out import OUTLIERS, HeldOutRows, load_external, load_outliers, require_same_rows
+from study.data.seen import Seen
 from study.planning.graph import digest
 from study.planning.plan import Plan
 from study.storage.records import Manifest
@@ -39,7 +42,7 @@ class HeldOutSet:
             kind="ood" if name == OUTLIERS else "external",
             splits=[name],
             fingerprints={setup: own.fingerprint for setup, own in by_setup.items()},
-            notes=[Note(text=f"{name}: {note.text}", details=note.details) for note in plain.notes],
+            notes=[note.model_copy(update={"text": f"{name}: {note.text}"}) for note in plain.notes],
             in_spec=in_spec,
         )
         return cls(record, by_setup, np.full(len(plain.rows), EVERY_FOLD))
@@ -63,16 +66,21 @@ def _setups(manifest: Manifest) -> dict[str, Manifest]:
 
 
 def _seen(folder: RunFolder, moved: Path | None) -> Seen:
-    """The digests of the study's images come from the folder, or if it has none, from the data itself."""
-    names, groups = folder.manifest().data.names, folder.groups()
-    if (folder.path / "data/digests.npy").exists():
-        return Seen(names, groups, folder.load("data/digests.npy"))
+    """With the study's data if it is still there, and else from the digests that the folder keeps."""
     try:
         return Seen.of(data_of_run(folder, moved))
     except InputError:
         if moved:
             raise
-        return Seen(names, groups, None)
+    manifest, groups = folder.manifest(), folder.groups()
+    if (folder.path / "data/patients.npy").exists():
+        patients = folder.load("data/patients.npy")
+    else:
+        patients = key_digests(
+            {id_key(group, manifest.spec.data.match_case) for group in (() if groups is None else groups)}
+        )
+    has_digests = (folder.path / "data/digests.npy").exists()
+    return Seen(manifest.data.names, patients, folder.load("data/digests.npy") if has_digests else None)
 
 
 def external_set(
@@ -80,7 +88,9 @@ def external_set(
 ) -> HeldOutSet:
     seen = _seen(folder, moved)
     by_setup = {
-        setup: load_external(manifest.spec, block, manifest.data.intake, seen, name, progress)
+        setup: load_external(
+            manifest.spec, block, manifest.data.intake, replace(seen, data=None) if setup else seen, name, progress
+        )
         for setup, manifest in _setups(folder.manifest()).items()
     }
     return HeldOutSet.for_every_fold(name, by_setup)

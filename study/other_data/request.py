@@ -120,6 +120,7 @@ def _name_of(path: Path) -> str:
 
 def _set(folder: RunFolder, name: str, block: dict[str, Any], request: Request, listener: Listener) -> HeldOutSet:
     if name == OUTLIERS:
+        folder.sets.discard_if_damaged(name)
         return outlier_set(folder, validated(Outliers, block, name), listener.decoding)
     try:
         as_set_name(name)
@@ -127,6 +128,7 @@ def _set(folder: RunFolder, name: str, block: dict[str, Any], request: Request, 
         raise InputError(f"{error} with --name.") from None
     own = block_of_spec(block, folder.manifest().spec.data, name)
     tested = external_set(folder, name, own, request.data, listener.decoding)
+    folder.sets.discard_if_damaged(name)
     earlier = next((record for record in folder.sets.records() if record.name == name), tested.record)
     if earlier.fingerprints[""] != tested.record.fingerprints[""] and request.name is None:
         raise InputError(f"the run has another set called '{name}'. Give this one a --name; the same name replaces it.")

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from search_spaces.common.errors import InputError, raise_all
-from search_spaces.common.files import write_atomically
+from search_spaces.common.files import remove_leftovers, write_atomically
 from search_spaces.geometry import Geometry
 from search_spaces.grid import TRANSFORMERS, Variant
 from search_spaces.schema import Spec
@@ -28,6 +28,7 @@ USUAL_SHAPE = (3, 224, 224)  # which every timm and hub model takes
 class ReadyBackbone:
     enlarged: tuple[int, ...]
     architecture: str
+    commit: str = ""  # on the hub
     weights: Path | None = None  # in the form that trials load
     digest: str = ""  # of that file
 
@@ -70,7 +71,7 @@ def sized_backbone(name: str, transfer: str, geometry: Geometry, folder: Path | 
         size = " x ".join(map(str, geometry.tile_shape))
         remedy = "Change data.size or data.channels."
         raise InputError(f"{name} cannot take images of {size} ({str(error)[:200]}). {remedy}") from None
-    return ReadyBackbone(enlarged, architecture)
+    return ReadyBackbone(enlarged, architecture, hub.commit_of(name, folder))
 
 
 def _with_weights(backbone: ReadyBackbone, name: str, shape: tuple[int, ...], file: Path | None) -> ReadyBackbone:
@@ -83,11 +84,13 @@ def _with_weights(backbone: ReadyBackbone, name: str, shape: tuple[int, ...], fi
     code = plugins.origin(method)
     if method and not (code or is_built_in(method)):
         code = CallerMethod.pack("backbone", name).digest
-    key = hashlib.sha256(repr((name, shape, file, stamp, library, code, backbone.architecture)).encode()).hexdigest()
+    about = (name, shape, file, stamp, library, code, backbone.architecture, backbone.commit)
+    key = hashlib.sha256(repr(about).encode()).hexdigest()
     path = cache.cache_folder() / "weights" / f"{key[:24]}.safetensors"
     if not path.exists():
         try:
             with cache.writing_to_cache():
+                remove_leftovers(path.parent)
                 write_atomically(path, weights.to_bytes(weights.for_transfer(name, shape, file, backbone.architecture)))
         except InputError as error:
             raise InputError(f"variants.transfer: {error}") from None

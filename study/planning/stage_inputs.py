@@ -13,6 +13,7 @@ from study.data.dataset import Dataset
 from study.planning.graph import Stage
 from study.planning.plan import Plan
 from study.storage.stages import StageStore
+from trainables.data.views import CaseImages
 from trainables.messages import KEPT, SNAPSHOT, DriverFile, Job
 
 
@@ -21,7 +22,8 @@ def driver_file(path: Path, key: str) -> DriverFile:
 
 
 def images_of(data: Dataset) -> DriverFile:
-    path = Path(data.images.filename)  # type: ignore[attr-defined]
+    stored: Any = data.images.views if isinstance(data.images, CaseImages) else data.images
+    path = Path(stored.filename)
     return driver_file(path, path.parent.name)
 
 
@@ -37,6 +39,8 @@ def stage_file(stages: StageStore, key: str, name: str) -> DriverFile:
 def rows_file(path: Path, data: Dataset, with_targets: bool, **splits: Integers) -> DriverFile:
     """Writes each split's row numbers and inputs, and perhaps its targets."""
     arrays: dict[str, NDArray[Any]] = {}
+    if isinstance(data.images, CaseImages):
+        arrays["views"] = data.images.places
     for name, rows in splits.items():
         arrays[f"{name}_index"] = rows
         arrays |= data.inputs[rows].to_arrays(f"{name}_")

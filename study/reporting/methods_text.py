@@ -13,7 +13,7 @@ from search_spaces.common.errors import count
 from study.reporting.references import METHODS, OBJECTIVES, Citations
 from study.storage.reader import RunReader
 
-WRITTEN_ANEW = "<!-- `study report` writes this file anew. Copy it before you edit it. -->"
+WRITTEN_ANEW = "<!-- `study report` wrote this file. Once you edit it, the next one goes beside it. -->"
 EVERY = 1000  # a list in a paper leaves nothing out
 
 
@@ -56,8 +56,9 @@ class _Writer:
             yield f"Rows were selected by {listing(list(data.where), EVERY)}."
         if decoding.slices:
             yield f"{decoding.slices} slices were taken from each volume."
-        if decoding.window:
-            yield "Values from {:g} to {:g} were mapped to 8 bits.".format(*decoding.window)
+        window = decoding.window or decoding.measured_window
+        if window:
+            yield "Values from {:g} to {:g} were mapped to 8 bits.".format(*window)
         if not vectors:
             how = "scaled and padded" if decoding.resize == "pad" else "resized"
             yield f"Images were {how} to {decoding.width} x {decoding.height} pixels."
@@ -98,8 +99,12 @@ class _Writer:
         if not experiment.grouped:
             yield "Rows were not grouped by patient."
         elif training and not set(first["test"].cases.groups) & {*training.groups, *validation.groups}:
-            by = f" (by {self.spec.data.group_column})" if self.spec.data.group_column else ""
+            sources = [source.strip("'") for source in self.record.grouped_by]
+            by = f" (by {listing(sources, EVERY)})" if self.record.grouped_by else ""
             yield f"No group{by} that a model was tested on was among its training or validation rows."
+        if experiment.twins:
+            rows = count(len(experiment.twins), "test row")
+            yield f"Scores are given with and without the {rows} that had a copy or near copy among the other rows."
         for name in experiment.sites:
             there = experiment.tested_on(name)
             if there.test_cases:
@@ -144,6 +149,8 @@ class _Writer:
         if others:
             yield f"A further {others} failed, stopped early or had not finished, and took no part in the comparison."
         yield f"Backbones: {self._named('backbone')}, starting from {self._named('transfer')}."
+        for name, commit in self.reader.manifest.hub_commits.items():
+            yield f"{name} was that of commit {commit} on the Hugging Face hub."
         sizes = list(dict.fromkeys(self._enlargements()))
         if sizes:
             yield f"Images were enlarged to {listing(sizes, EVERY)}."

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import tempfile
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,6 @@ from analysis.comparison.comparison import Comparison
 from analysis.experiment import Experiment
 from analysis.report.cases import Pictures
 from analysis.report.writing import warn_of_kept_file, write_report
-from search_spaces.common.files import atomic_file
 from study.data.images.contact import picture_of
 from study.reporting.checklist import checklist
 from study.reporting.methods_text import methods_text
@@ -49,12 +49,14 @@ def write_run_report(
 ) -> Path:
     pictures = Pictures(partial(_inline, held_out_images(reader, data))) if include_images else None
 
-    def documents(tables: Collection[str]) -> dict[str, str]:
-        return {"methods.md": methods_text(reader, comparison), "checklist.md": checklist(reader, comparison, tables)}
+    def documents(tables: Collection[str]) -> dict[str, bytes]:
+        return {
+            "methods.md": methods_text(reader, comparison).encode(),
+            "checklist.md": checklist(reader, comparison, tables).encode(),
+            "optuna.log": _optuna_journal(comparison.experiment),
+        }
 
-    page = write_report(comparison, folder, pictures, documents=documents, on_kept=on_kept)
-    _write_optuna_journal(comparison.experiment, folder / "optuna.log")
-    return page
+    return write_report(comparison, folder, pictures, documents=documents, on_kept=on_kept)
 
 
 def _inline(encoded: Callable[[int, int], tuple[bytes, str]], position: int) -> str:
@@ -62,16 +64,17 @@ def _inline(encoded: Callable[[int, int], tuple[bytes, str]], position: int) -> 
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _write_optuna_journal(experiment: Experiment, path: Path) -> None:
+def _optuna_journal(experiment: Experiment) -> bytes:
     """A copy for optuna-dashboard. Nothing reads it back, so whatever that tool writes cannot harm the run."""
     import optuna
     from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 
     from study.engine.search import optuna_direction
 
-    with atomic_file(path) as file:
+    with tempfile.TemporaryDirectory() as scratch:
+        path = str(Path(scratch, "optuna.log"))
         # Optuna's usual lock is a symbolic link, which Windows and some shared disks do not allow.
-        storage = optuna.storages.JournalStorage(JournalFileBackend(file.name, JournalFileOpenLock(file.name)))
+        storage = optuna.storages.JournalStorage(JournalFileBackend(path, JournalFileOpenLock(path)))
         for result in experiment.variants:
             study = optuna.create_study(
                 storage=storage, study_name=result.id, direction=optuna_direction(experiment.sign)
@@ -79,3 +82,4 @@ def _write_optuna_journal(experiment: Experiment, path: Path) -> None:
             study.add_trials(
                 trial.for_optuna() for trial in result.trials if trial.state not in ("running", "interrupted")
             )
+        return Path(path).read_bytes()

@@ -12,6 +12,7 @@ from pathlib import Path
 from analysis.report.text_table import to_csv
 from search_spaces.common.errors import InputError, count
 from search_spaces.common.outputs import OutputKind, check_output, head_of, output_file
+from search_spaces.common.text import printable
 from study.serving.drift_alarm import DriftWarning
 from study.serving.predictor import ModelWarning, Predictor
 from study.serving.sources import LeftOutWarning
@@ -51,6 +52,8 @@ def write_answers(
     with warnings.catch_warnings(record=True, action="always") as heard:
         if out:
             _write(texts(), out)
+        elif sys.stdout.isatty():
+            sys.stdout.writelines(map(printable, texts()))
         else:
             sys.stdout.buffer.writelines(text.encode() for text in texts())
     lines = [f"Warning: {warning.message}" for warning in heard or () if warning.category is DriftWarning]

@@ -11,12 +11,15 @@ from analysis.metrics.drift import Difference, Reference, differences
 from analysis.predictions import Floats
 from analysis.tasks import Task
 from search_spaces.common import cells
+from search_spaces.common.patients import names_patients
 from search_spaces.geometry import Geometry
 from study.data.tables.table import to_text
 from study.serving.image_statistics import looks
 from study.serving.rules import Outcome, Rules
+from trainables.data import tiles
 
-DISTANCE = "distance"
+DISTANCE, _INPUT = "distance", "input "
+DRIFTED = "drift: the batch differs from the calibration data, so the guarantees do not hold"
 # What the batch is, where a measure is lower and where it is higher.
 _WORDS = {
     DISTANCE: ("lie nearer to the training images", "lie further from the training images"),
@@ -39,11 +42,25 @@ def measures(outcome: Outcome, examples: Tensor, geometry: Geometry, rules: Rule
     """
     return {
         DISTANCE: outcome.distance.numpy(),
-        **({} if geometry.is_vector else looks(geometry.stacked(examples))),
+        **({} if geometry.is_vector else _looks(examples, geometry)),
         "confidence": outcome.of_first_fold.confidence(rules.confidence_function).numpy(),
         "answer": task.guarantees.answer_as_number(outcome.of_first_fold.to_prediction()),
-        **{f"input {known.name}": outcome.inputs[:, known.position].double().numpy() for known in rules.input_ranges},
+        **{_INPUT + known.name: outcome.inputs[:, known.position].double().numpy() for known in rules.input_ranges},
     }
+
+
+def rounding_steps(rules: Rules) -> dict[str, float]:
+    """Of the measures that are a patient's own values, which a model file must not hold."""
+    return {_INPUT + known.name: known.step for known in rules.input_ranges}
+
+
+def _looks(examples: Tensor, geometry: Geometry) -> dict[str, Floats]:
+    """A case has the mean of the views that it has."""
+    if not geometry.has_views:
+        return looks(geometry.stacked(examples))
+    present = tiles.present(examples)
+    cases = present.nonzero()[:, 0].numpy()
+    return {name: np.bincount(cases, values) / np.bincount(cases) for name, values in looks(examples[present]).items()}
 
 
 class DriftWatch:
@@ -52,7 +69,7 @@ class DriftWatch:
     def __init__(self, reference: Reference | None, group_column: str | None, columns: Sequence[str]) -> None:
         self.reference = reference
         named = [name for name in columns if group_column and cells.column_key(name) == cells.column_key(group_column)]
-        patients = named or [name for name in columns if cells.names_patients(name)]
+        patients = named or [name for name in columns if names_patients(name)]
         self._column = patients[0] if patients else None
         self._values: dict[str, list[Floats]] = {}
         if reference:
@@ -80,13 +97,13 @@ class DriftWatch:
 
 def _in_words(differing: Sequence[Difference]) -> str:
     def words(difference: Difference) -> str:
-        name = difference.measure.removeprefix("input ")
+        name = difference.measure.removeprefix(_INPUT).partition(",")[0]
         lower, higher = _WORDS.get(difference.measure, (f"have a lower {name}", f"have a higher {name}"))
         return higher if difference.gap > 0 else lower
 
     ways = listing([words(difference) for difference in differing[:4]])
     return (
         "These cases differ from the data that the model was calibrated on, so its guarantees do not hold for this "
-        f"batch. They {ways}. To mend that, label some cases like these and "
-        "give them to `study export --calibrate`."
+        f"batch, and all of it is referred. They {ways}. To mend that, label some cases like these and give them "
+        "to `study export --calibrate`."
     )

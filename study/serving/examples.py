@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.predictions import Integers
-from search_spaces.common.errors import cause_of
 from search_spaces.geometry import ArrayInputs, Geometry, Inputs
-from study.data.cache import arranged_views
+from study.data.cases import view_order
+from study.data.file_decoding import decode_file, why_unreadable
 from study.data.images.decoding import Decoded, Decoding, decode_array
-from study.data.images.reading import decode_file
 from study.data.measures import pixel_length, pixel_sides
 from study.serving.model_file import ModelDescription
 from study.serving.ood_detector import is_colourful
@@ -43,24 +42,26 @@ class ExampleReader:
             for view in views:
                 if view.problem:
                     return Example(item, problem=f"{view.problem} ({view.item.name})")
-            return Example(item, arranged_views([view.pixels for view in views], self.geometry.tiles))
+            return Example(item, np.stack(sorted((view.pixels for view in views), key=view_order)))
         if item.content is None:
             return Example(item, problem=item.problem)
         try:
             return self._decoded(item)
         except Exception as error:  # each format's decoder has errors of its own
-            return Example(item, problem=f"unreadable: {cause_of(error)}")
+            return Example(item, problem=f"unreadable: {why_unreadable(error)}")
 
     def _decoded(self, item: Item) -> Example:
         geometry, decoding = self.geometry, self.description.decoding
         if self.description.all_grey:
             decoding = replace(decoding, channels=None)  # so that colour shows
         if not isinstance(item.content, np.ndarray):
-            pixels, size, extent = decode_file(item.content, decoding)  # type: ignore[arg-type]
+            pixels, size, extent, _, doubt = decode_file(item.content, decoding)  # type: ignore[arg-type]
+            if doubt:
+                return Example(item, problem=f"it may be mirrored or turned: {doubt}")
         elif decoding.slices or decoding.reads_spacing:
             raise ValueError("an array has no physical size, so give the file")
         else:
-            pixels, size, extent = Decoded(*decode_array(item.content, decoding))
+            pixels, size, extent, *_ = Decoded(*decode_array(item.content, decoding))
         if self.description.all_grey and len(pixels) == 3:
             if is_colourful(pixels):
                 return Example(item, problem=f"{UNFAMILIAR}: it has colour, and they had none")
@@ -81,7 +82,7 @@ class ExampleReader:
         """The pixels, the inputs and the files' own sizes. A case may have more views than any of the study's."""
         geometry, decoding = self.geometry, self.description.decoding
         if geometry.has_views:
-            geometry = replace(geometry, tiles=max(len(example.pixels) for example in batch))
+            geometry = replace(geometry, tiles=max(geometry.tiles, *(len(example.pixels) for example in batch)))
         pixels: NDArray[Any] = np.zeros((len(batch), *geometry.shape), geometry.dtype)
         for row, example in enumerate(batch):
             pixels[row, : len(example.pixels)] = example.pixels

@@ -14,7 +14,9 @@ from torch import Tensor
 
 from analysis.metrics.drift import Reference
 from search_spaces.common.errors import InputError
-from search_spaces.common.outputs import OutputKind, head_of, output_file
+from search_spaces.common.outputs import OutputKind, head_of
+from search_spaces.schema import CellCodes
+from search_spaces.values import Columns
 from study.data.images.decoding import Decoding
 from study.data.tables.inputs import InputColumn
 from study.migrations import FORMAT
@@ -32,7 +34,7 @@ class ModelDescription(BaseModel):
     task: str
     names: list[str]  # of the targets or classes
     unit: str
-    image_column: str | None
+    image_column: Columns | None
     match_case: bool
     decoding: Decoding
     all_grey: bool  # no calibration image had colour, so referring those that do leaves the guarantees as they are
@@ -44,10 +46,9 @@ class ModelDescription(BaseModel):
     renamed: dict[str, str] = {}  # from a class in the study's table to its name
     target_columns: list[str] = []  # in the study's table
     group_column: str | None = None
-    case_column: str | None = None
+    case_column: Columns | None = None
     scale_column: str | None = None
-    separator: str | None = None  # with `unknown`, how the study's table wrote its findings
-    unknown: list[str] = []
+    codes: CellCodes = CellCodes()  # how the study's table wrote its targets
     drift: Reference | None = None  # without one, no batch sets off the alarm
 
 
@@ -68,12 +69,11 @@ def _checksum(tensors: Mapping[str, Tensor], description: str) -> str:
     return digest.hexdigest()
 
 
-def write(path: Path, tensors: Mapping[str, Tensor], description: ModelDescription) -> None:
+def to_bytes(tensors: Mapping[str, Tensor], description: ModelDescription) -> bytes:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     text = json.dumps(description.model_dump())
     metadata = {_KEY: str(FORMAT), "description": text, "sha256": _checksum(plain, text)}
-    with output_file(path, MODEL) as file:
-        file.write(safetensors.torch.save(plain, metadata))
+    return safetensors.torch.save(plain, metadata)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], ModelDescription]:

@@ -1,6 +1,7 @@
 """How far an image lies from the training images."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,24 +12,29 @@ from torch import Tensor, nn
 from analysis.predictions import Floats
 from search_spaces.geometry import WHITE, Geometry
 from study.serving.image_statistics import exposure, layout, texture
+from trainables.data import tiles
 from trainables.distances import squared_distances
 from trainables.models.weights import under
 
 PREFIX = "ood_detector/"  # of its tensors in a model file
 MOST_DIRECTIONS = 1024
 MOST_CLUSTERS, FEWEST_IN_CLUSTER = 100, 5
+MOST_VIEWS = 4  # of a case, whose layout and texture are compared
 LAYOUT = 1  # the place of that aspect
 RIDGE = 1e-4  # of the mean variance, added in every direction
 COLOURFUL = 10 / 255  # the mean gap between a pixel's channels, as a share of white; a tinted scan has less
 
 
-def aspects(geometry: Geometry, examples: Tensor, features: Tensor) -> list[Tensor]:
+def aspects(geometry: Geometry, examples: Tensor, features: Tensor, sees_absent_views: bool = False) -> list[Tensor]:
     """What is compared of each example: the backbone's features, its coarse layout, and its exposure and texture.
 
     A network learns to ignore much of the layout, and hardly notices blur, so its features alone miss too much.
     """
     if geometry.is_vector:
         return [features]
+    if geometry.has_views and not sees_absent_views:  # the first view stands in for those, which are black
+        geometry, examples = replace(geometry, tiles=min(geometry.tiles, MOST_VIEWS)), examples[:, :MOST_VIEWS]
+        examples = torch.where(tiles.present(examples)[:, :, None, None, None], examples, examples[:, :1])
     images = geometry.stacked(examples)  # so that the layout has a volume's depth too
     if min(images.shape[2:]) <= 2:
         return [features, layout(images)]
@@ -93,10 +99,10 @@ class OodDetector(nn.Module):
 
     scales: Tensor  # (2, 2): the median and the 99th percentile, of both distances
 
-    def __init__(self, measures: Sequence[_Mahalanobis], scales: Tensor) -> None:
+    def __init__(self, measures: Sequence[_Mahalanobis], scales: Tensor, sees_absent_views: bool = False) -> None:
         """There is a measure for each of the first aspects."""
         super().__init__()
-        self.measures = nn.ModuleList(measures)
+        self.measures, self.sees_absent_views = nn.ModuleList(measures), sees_absent_views
         self.register_buffer("scales", scales)
 
     @classmethod
@@ -120,7 +126,7 @@ class OodDetector(nn.Module):
         stored = under(PREFIX, tensors)
         count = sum(name.endswith("/centre") for name in stored)
         measures = [_Mahalanobis(**under(f"{place}/", stored)) for place in range(count)]
-        return cls(measures, stored["scales"])
+        return cls(measures, stored["scales"], "sees_absent_views" in stored)
 
     def tensors(self) -> dict[str, Tensor]:
         return {

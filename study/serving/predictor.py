@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import pickle
+import tempfile
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -20,7 +22,7 @@ from study.data.cache import cores
 from study.data.tables.table import Table
 from study.data.tasks import TASKS
 from study.serving import model_file, self_check
-from study.serving.drift_alarm import DriftWarning, DriftWatch, measures
+from study.serving.drift_alarm import DRIFTED, DriftWarning, DriftWatch, measures
 from study.serving.examples import Example, ExampleReader
 from study.serving.fold_mixture import FoldMixture
 from study.serving.ood_detector import OodDetector
@@ -32,6 +34,8 @@ from study.serving.sources import Item, Sources
 from trainables.data.batches import as_tensors, prediction_rows
 from trainables.devices import choose_device
 from trainables.models.precision import predicting
+
+WAITING_BYTES = 2**26  # of answers that wait in memory
 
 
 class ModelWarning(UserWarning):
@@ -68,7 +72,7 @@ class Predictor:
         An input is an image file, a folder, a zip, an array of images, a list of those, or a table (a file or a
         DataFrame) with an image column and the model's extra inputs. A table's images are looked for in `images`,
         or else beside it. An image that cannot be read is referred, with the reason. If all the images
-        together differ from the calibration data, a warning says so.
+        together differ from the calibration data, all are referred, and a warning says how they differ.
 
         `explain` is a folder, which gets each image's saliency maps as a picture.
         """
@@ -78,7 +82,10 @@ class Predictor:
     def predict_in_batches(
         self, *inputs: Any, images: Any = None, explain: str | os.PathLike[str] | None = None
     ) -> Iterator[pd.DataFrame]:
-        """The rows of `predict`, a batch at a time, so that memory does not grow with the number of images."""
+        """The rows of `predict`, a batch at a time, so that memory does not grow with the number of images.
+
+        Only the last image can tell whether they have drifted, so the answers wait in a temporary file till then.
+        """
         folder = None
         if explain is not None:
             folder = PictureFolder(Path(explain))
@@ -88,18 +95,26 @@ class Predictor:
             sources += given if isinstance(given, list | tuple) else [given]
         columns, items = self._sources.items(sources, images)
         watch = DriftWatch(self._description.drift, self._description.group_column, columns)
-        row_numbers = itertools.count()
-        with ThreadPoolExecutor(cores()) as pool:
+        row_numbers, batches = itertools.count(), 0
+        with ThreadPoolExecutor(cores()) as pool, tempfile.SpooledTemporaryFile(WAITING_BYTES) as waiting:
             while batch := list(itertools.islice(items, prediction_rows(self._geometry.shape))):
                 with warnings.catch_warnings(action="ignore"):
                     examples = list(pool.map(self._reader.read, batch))
                 answers = self._answers(examples, watch)
                 if folder:
                     answers["explanation"] = [self._explain(example, next(row_numbers), folder) for example in examples]
-                yield answers.join(self._given_cells(list(answers), batch, columns))
-        alarm = watch.alarm()
-        if alarm:
-            warnings.warn(alarm, DriftWarning, stacklevel=3)
+                pickle.dump(answers.join(self._given_cells(list(answers), batch, columns)), waiting)
+                batches += 1
+            alarm = watch.alarm()
+            if alarm:
+                warnings.warn(alarm, DriftWarning, stacklevel=3)
+            waiting.seek(0)
+            for _ in range(batches):
+                answers = pickle.load(waiting)  # this call's own file, which has no name
+                if alarm:
+                    answers["reason"] = answers["reason"].where(answers["refer"], DRIFTED)
+                    answers["refer"] = True
+                yield answers
 
     def module(self) -> ServedModel:
         """A copy of the whole model as an `nn.Module`, from images of 0..1 to a dict of tensors. See docs/onnx.md."""
@@ -159,11 +174,7 @@ class Predictor:
             renamed = {cells.name_key(code): name for code, name in description.renamed.items()}
             given["y"] = [renamed.get(cells.name_key(str(cell)), cell) for cell in given["y"]]
         table = Table.of({name: [item.cells.get(name, "?") for item in batch] for name in columns}, "the table")
-        truths = (
-            TASKS[description.task]
-            .reading(description.separator, description.unknown)
-            .truths(table, targets, description.names)
-        )
+        truths = TASKS[description.task].reading(description.codes).truths(table, targets, description.names)
         if truths:
             given.pop("y", None)
         return pd.DataFrame(given | truths)

@@ -45,7 +45,7 @@ class Outcome:
         else:
             examples = examples.round() if examples.is_floating_point() else examples
             blank = is_blank(geometry.stacked(examples))
-        distance = detector(aspects(geometry, examples, mixed.features))
+        distance = detector(aspects(geometry, examples, mixed.features, detector.sees_absent_views))
         return cls(mixed.estimate, mixed.of_first_fold, distance, blank, joined(inputs))
 
     @classmethod
@@ -61,15 +61,23 @@ class Outcome:
 
 
 class InputRange(BaseModel):
-    """The lowest and highest value of a numeric extra input, among the rows that were learned from."""
+    """The range of a numeric extra input among the rows that were learned from. It is rounded, to be no patient's."""
 
     name: str
     position: int  # in `Outcome.inputs`
     low: float
     high: float
+    is_scale: bool = False  # so that a tenth is as far off as ten times
+
+    @property
+    def step(self) -> float:
+        return round_step(self.low, self.high)
 
     @property
     def limits(self) -> tuple[float, float]:
+        if self.is_scale:
+            room = max((self.high / self.low) ** INPUT_MARGIN, 1 + INPUT_MARGIN)
+            return self.low / room, self.high * room
         margin = INPUT_MARGIN * (self.high - self.low)
         return self.low - margin, self.high + margin
 
@@ -82,11 +90,22 @@ class InputRange(BaseModel):
         return f"{FAR_INPUT}: {self.name} is {value:g}, far outside {self.low:.4g} to {self.high:.4g}"
 
 
+def round_step(low: float, high: float) -> float:
+    """1, 2 or 5 times a power of ten, of which 10 to 25 span the range."""
+    most = ((high - low) or abs(high) or 1) / 10
+    power = 10.0 ** math.floor(math.log10(most))
+    return max(factor * power for factor in (1, 2, 5) if factor * power <= 1.001 * most)
+
+
 def input_ranges(columns: Sequence[InputColumn], learned: ArrayInputs) -> list[InputRange]:
-    """Of each numeric column, and of a volume's sides."""
+    """Of each numeric column, and of a volume's sides or a length's scale."""
 
     def range_of(name: str, position: int, values: NDArray[Any], room: float = 0.0) -> InputRange:
-        return InputRange(name=name, position=position, low=values.min() - room, high=values.max() + room)
+        low, high = float(values.min()) - room, float(values.max()) + room
+        step = round_step(low, high)
+        return InputRange(
+            name=name, position=position, low=math.floor(low / step) * step, high=math.ceil(high / step) * step
+        )
 
     ranges = []
     for column, end in zip(columns, itertools.accumulate(column.width for column in columns), strict=True):
@@ -94,6 +113,10 @@ def input_ranges(columns: Sequence[InputColumn], learned: ArrayInputs) -> list[I
             ranges.append(range_of(column.name, end - 1, learned.columns[:, end - 1]))
     for place, values in enumerate(learned.log_extent.T):
         ranges.append(range_of(f"log {EXTENT_SIDES[place]} in mm", learned.columns.shape[1] + place, values, SIZE_ROOM))
+    for lengths in learned.pixel_length.T:
+        low, high = (float(f"{end:.2g}") for end in (lengths.min(), lengths.max()))
+        name = "the scale, as the length of one of the model's pixels,"
+        ranges.append(InputRange(name=name, position=learned.columns.shape[1], low=low, high=high, is_scale=True))
     return ranges
 
 

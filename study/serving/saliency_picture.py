@@ -12,6 +12,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from analysis.predictions import Floats
 from search_spaces.common.errors import InputError
+from search_spaces.common.files import remove_leftovers
 from search_spaces.common.outputs import OutputKind, head_of, output_file
 from study.data.images.contact import picture_of
 from study.serving.saliency import Saliency
@@ -21,7 +22,9 @@ WARM, COOL = (255, 90, 0), (0, 130, 255)  # which colour-blind readers can tell 
 OPACITY = 0.65  # where a map is strongest
 MARK = "uq-study saliency"
 
-PICTURE = OutputKind("a saliency map from `study predict`", lambda path: MARK.encode() in head_of(path), private=True)
+PICTURE = OutputKind(
+    "a saliency map from `study predict`", lambda path: MARK.encode() in head_of(path), private=True, one_of_many=True
+)
 
 
 def to_png(pixels: NDArray[Any], maps: Saliency) -> bytes:
@@ -62,6 +65,7 @@ class PictureFolder:
         if path.exists() and not path.is_dir():
             raise InputError(f"--explain {path}: this is a file. Name a folder.")
         self.path = path
+        remove_leftovers(path)
 
     def write(self, row: int, image: str, content: bytes) -> str:
         stem = re.sub(r"[^\w.-]+", "_", Path(image).stem)[-60:]

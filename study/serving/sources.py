@@ -16,8 +16,10 @@ from numpy.typing import NDArray
 
 from search_spaces.common.errors import InputError, some
 from search_spaces.common.text import name_as_text
-from study.data.cases import MAX_VIEWS
-from study.data.images.index import Contents, ImageFile, ImageIndex
+from search_spaces.values import Columns, listed
+from study.data.cases import MAX_VIEWS, in_long_form
+from study.data.images.files import ImageFile, lone_file
+from study.data.images.index import Contents, ImageIndex
 from study.data.inspection import Inspection
 from study.data.measures import scales_in
 from study.data.readers.arrays import channels_first
@@ -70,16 +72,22 @@ class Sources:
     """Lists the items in a user's files, folders, tables and arrays, for a model that takes these columns."""
 
     columns: Sequence[InputColumn]
-    image_column: str | None
+    image_column: Columns | None
     match_case: bool
-    case_column: str | None = None
+    case_column: Columns | None = None
     scale_column: str | None = None
     volumes: bool = False
 
     @property
     def needed(self) -> list[str]:
-        """The columns that a table must have, besides that of the images."""
-        return [*(column.name for column in self.columns), *filter(None, [self.case_column, self.scale_column])]
+        """The columns that a table must have, besides one of the images."""
+        views = self.image_column if isinstance(self.image_column, list) else []
+        return [
+            *(column.name for column in self.columns),
+            *views,
+            *listed(self.case_column),
+            *listed(self.scale_column),
+        ]
 
     def items(self, given: Sequence[Any], images: Any = None) -> tuple[list[str], Iterator[Item]]:
         """The names of the tables' columns, and an item for each image.
@@ -101,7 +109,7 @@ class Sources:
         return list(columns), itertools.chain(*streams)
 
     def _of_table(self, source: Any, images: Any) -> tuple[list[str], Iterator[Item]]:
-        wanted = [*filter(None, [self.image_column]), *_IMAGE_COLUMNS]
+        wanted = [*listed(self.image_column), *_IMAGE_COLUMNS]
         if isinstance(source, pd.DataFrame):
             table, folder = Table.of(dict(source.items()), "the table"), Path.cwd()
         else:
@@ -109,18 +117,20 @@ class Sources:
             folder = Path(source).absolute().parent
         typed = dict(source.rename(columns=str).items()) if isinstance(source, pd.DataFrame) else table.columns
         rows = (dict(zip(typed, row, strict=True)) for row in zip(*typed.values(), strict=True))
-        items = self._rows(table, wanted, folder, images)
-        items = (replace(item, cells=cells) for item, cells in zip(items, rows, strict=True))
-        if self.case_column:
-            items = _as_cases(items, table.names(self.case_column, self.match_case))
+        long = in_long_form(table, self.image_column, self.case_column)
+        items = self._rows(long.table, [*listed(long.image), *wanted], long.case, folder, images)
+        cells = (row for row, views in zip(rows, np.bincount(long.rows), strict=True) for _ in range(views))
+        items = (replace(item, cells=own) for item, own in zip(items, cells, strict=True))
+        if long.case:
+            items = _as_cases(items, long.table.names(long.case, self.match_case))
         return list(typed), items
 
-    def _rows(self, table: Table, wanted: Sequence[str], folder: Path, images: Any) -> Iterator[Item]:
+    def _rows(self, table: Table, wanted: Sequence[str], case: str | None, folder: Path, images: Any) -> Iterator[Item]:
         selection = _RowByRow(table, self.match_case)
         encoded = inputs.encode(selection, self.columns)
         scales = scales_in(selection, self.scale_column) if self.scale_column else np.full(len(table), np.nan)
-        if self.case_column:
-            selection.names(self.case_column)
+        if case:
+            selection.names(case)
         if isinstance(images, np.ndarray):
             if len(images) != len(table):
                 raise InputError(f"there are {len(images):,} images for the table's {len(table):,} rows.")
@@ -138,7 +148,7 @@ class Sources:
         for row, name in enumerate(table[column]):
             path = Path(images or folder, name)
             if os.path.isfile(path):
-                files = [ImageFile(name, str(path))]
+                files = [lone_file(str(path), name)]
             else:
                 index = index or ImageIndex([Path(images or folder).absolute()], self.volumes)
                 files = index.find(name) if name.strip("./\\") else []
@@ -186,7 +196,7 @@ def _plain(source: Any, volumes: bool) -> Iterator[Item]:
         path.is_dir()
         or any(candidate.suffix.lower() == ".zip" for candidate in (path, *path.parents) if candidate.is_file())
     ):
-        yield Item(name_as_text(str(source)), ImageFile(path.name, str(path)), nothing)
+        yield Item(name_as_text(str(source)), lone_file(str(path), path.name), nothing)
         return
     contents = Contents([path])
     files = contents.images(volumes)

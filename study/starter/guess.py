@@ -18,6 +18,7 @@ class Given:
     target: Sequence[str] = ()
     task: str | None = None
     group: str | None = None
+    positive: str | None = None
 
 
 @dataclass

@@ -7,20 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
+import analysis.tasks
 import search_spaces.tasks
+from analysis.levels import is_plainly_safe
 from search_spaces.common import cells
 from search_spaces.common.cells import PART_NAMES
 from search_spaces.common.errors import InputError, some, suggest
+from search_spaces.common.patients import INDEPENDENT, identifies
 from search_spaces.common.text import name_as_text
 from search_spaces.schema import Data, Source
+from search_spaces.values import listed
 from study.data.cases import MAX_VIEWS
+from study.data.groups import patient_columns
 from study.data.images.index import Contents
 from study.data.readers import read_listing
 from study.data.readers.folders import shared_subfolders
-from study.data.suspicions import patient_columns
 from study.data.tables.reading import read_table
 from study.data.tables.table import Table
 from study.data.tasks import TASKS
+from study.data.tasks.multilabel import names_in
 from study.starter.guess import Given, Guess, ask
 from study.starter.images import SLICES, VOLUMES, look_at_files, settle_image_column
 from study.starter.targets import ASIDE, settle_target
@@ -42,7 +47,7 @@ def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
     listing = read_listing(Data.model_validate(guessed.data))
     guessed.fixes_split = bool(guessed.data.get("split") or listing.split)
     if not isinstance(listing.images, np.ndarray):
-        look_at_files(listing, guessed, given)
+        look_at_files(listing, guessed)
     elif listing.holds_vectors:
         guessed.features = listing.images.shape[1]
     else:
@@ -54,13 +59,26 @@ def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
     if search_spaces.tasks.TASKS[guessed.data["task"]].has_classes:
         column = (guessed.data.get("target") or listing.target)[0]
         guessed.classes = sorted(set(listing.table.names(column)[~listing.table.blanks(column)]))
-    if len(guessed.classes) == 2:
-        guessed.settle(
-            "positive",
-            guessed.classes[cells.likely_positive(guessed.classes)],
-            "the class that sensitivity speaks of; check it",
-        )
+    _settle_positive(guessed, given)
+    if given.group == INDEPENDENT:
+        guessed.settle("group", INDEPENDENT, "as given: the rows are independent")
     return guessed
+
+
+def _settle_positive(guessed: Guess, given: Given) -> None:
+    classes = guessed.classes
+    if given.positive is not None:
+        if not classes:
+            raise InputError("--positive has a meaning only for classification.")
+        scoring = analysis.tasks.TASKS["classification"](classes).described({}, given.positive, False)
+        guessed.settle("positive", classes[scoring.positive_index or 0], "as given")
+    elif len(classes) == 2:
+        likely = cells.likely_positive(classes)
+        if likely is None:
+            question = "Which class is positive, so that sensitivity is the share of it that is found?"
+            guessed.settle("positive", ask(question, classes, "--positive"), "as answered")
+        else:
+            guessed.settle("positive", classes[likely], "the class that sensitivity speaks of, by its name; check it")
 
 
 def _unit_in(column: str) -> str:
@@ -79,7 +97,9 @@ def _columns(labels: Path | None, images: Path | None, given: Given) -> Guess:
         raise InputError("give a table and --images, or a folder with a subfolder for each class.")
     packed = images.suffix.lower() == ".npz" or any(images.glob("*ubyte*"))
     files = [] if packed else Contents([images]).files
-    slices = SLICES if any(file.is_nifti for file in files) and not any(file.is_image() for file in files) else None
+    slices = (
+        SLICES if any(file.is_volume_file for file in files) and not any(file.is_image() for file in files) else None
+    )
     listing = read_listing(Source(arrays=images) if packed else Source(images=[images], slices=slices))
     guessed = Guess(
         name_as_text(images.absolute().stem), len(listing.table), {"arrays" if packed else "images": images}
@@ -101,14 +121,12 @@ def _columns(labels: Path | None, images: Path | None, given: Given) -> Guess:
         )
     guessed.warnings += map(str, listing.warnings)
     subfolders = {name.casefold() for name in listing.table["subfolder"]}
-    if subfolders <= set(PART_NAMES) and not listing.split:
-        guessed.settle("split", "subfolder", "each class has the subfolders " + some(sorted(subfolders)))
-    elif given.target:
+    if given.target:
         guessed.settle("target", [listing.table.find(name) or name for name in given.target], "as given")
-    elif shared := shared_subfolders(listing.table):
+    elif listing.split != "subfolder" and (shared := shared_subfolders(listing.table)):
         question = f"Which are the classes: 'class' ({some(classes, 3)}) or 'subfolder' ({some(shared, 3)})?"
         guessed.settle("target", [ask(question, ["class", "subfolder"], "--target")], "as answered")
-    elif "" not in subfolders and given.group != "none":
+    elif "" not in subfolders and given.group != INDEPENDENT and listing.split != "subfolder":
         guessed.settle("group", "subfolder", "each class has subfolders, which are often patients")
     return guessed
 
@@ -117,38 +135,36 @@ def _from_table(labels: Path, images: Path, given: Given) -> Guess:
     table = read_table(labels, [name for name in (given.image, *given.target) if name])
     folder = labels.absolute().parent.name if labels.stem.casefold() in _PLAIN_NAMES else ""
     guessed = Guess(name_as_text(folder or labels.stem), len(table), {"labels": labels, "images": images})
-    for name in filter(None, (given.image, *given.target, given.group != "none" and given.group)):
+    for name in filter(None, (given.image, *given.target, given.group != INDEPENDENT and given.group)):
         table[str(name)]
     image = settle_image_column(table, guessed, given)
-    rest = [name for name in table.columns if name != image and len(set(table.names(name)) - {""}) > 1]
+    rest = [name for name in table.columns if name not in listed(image) and len(set(table.names(name)) - {""}) > 1]
     for name in rest:
         if {cell.casefold() for cell in table[name]} <= set(PART_NAMES) and "split" not in guessed.data:
             guessed.settle("split", name, "it holds train, validation or test")
     patients = [name for name in patient_columns(table) if name in rest and name not in given.target]
-    if given.group not in (None, "none"):
+    repeating = [name for name in patients if len(set(table[name])) < len(table)]
+    if given.group not in (None, INDEPENDENT):
         guessed.settle("group", table.find(str(given.group)), "as given")
-    elif patients and given.group is None:
-        group = (
-            patients[0]
-            if len(patients) == 1
-            else ask("Which column names the patient?", [*patients, "none"], "--group")
-        )
-        if group != "none":
-            guessed.settle("group", group, "its name suggests patients, and its values repeat")
+    elif repeating and given.group is None and not table.blanks(repeating[0]).any():
+        guessed.settle("group", repeating[0], "its name suggests patients, and its values repeat")
     rest = [name for name in rest if name not in (guessed.data.get("split"), guessed.data.get("group"), *patients)]
     settle_target(table, rest, guessed, given)
     separator = guessed.data.get("separator")
     if separator:  # the same findings may have columns of their own too
-        listed = {
-            cells.column_key(part) for cell in set(table[guessed.data["target"][0]]) for part in cell.split(separator)
+        findings = {
+            cells.column_key(part)
+            for cell in set(table[guessed.data["target"][0]])
+            for part in names_in(cell, separator)
         }
-        rest = [name for name in rest if cells.column_key(name) not in listed]
+        rest = [name for name in rest if cells.column_key(name) not in findings]
     few = [name for name in rest if name not in guessed.data["target"] and len(set(table.names(name))) <= 6]
+    few = [name for name in few if is_plainly_safe(name, table[name])]
     _case(table, rest, guessed)
     scales = [name for name in rest if _SCALE.search(cells.column_key(name)) and name not in guessed.data["target"]]
     if scales and "scale" in search_spaces.tasks.TASKS[guessed.data["task"]].own_keys:
         guessed.possible_scale = scales[0]
-    measured = [name for name in rest if name not in (*guessed.data["target"], *scales) and not cells.identifies(name)]
+    measured = [name for name in rest if name not in (*guessed.data["target"], *scales) and not identifies(name)]
     guessed.possible_inputs = [
         name
         for name in measured
@@ -162,6 +178,9 @@ def _from_table(labels: Path, images: Path, given: Given) -> Guess:
 
 def _case(table: Table, rest: list[str], guessed: Guess) -> None:
     if "case" not in search_spaces.tasks.TASKS[guessed.data["task"]].own_keys or "slices" in guessed.data:
+        return
+    if isinstance(guessed.data["image"], list):
+        guessed.images_in_case = len(guessed.data["image"])
         return
     for name in filter(lambda name: _EXAM.fullmatch(cells.column_key(name)), rest):
         sizes = Counter(table[name])

@@ -4,32 +4,35 @@ import math
 import re
 import statistics
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from search_spaces.common.errors import InputError, some
-from study.data.groups import shared_prefix
+from search_spaces.values import Columns, listed
+from study.data.decodings import DEFAULT_SIZE
 from study.data.images.decoding import Decoding, decode
+from study.data.images.files import ImageFile
 from study.data.images.index import ImageIndex
-from study.data.images.volumes import slice_shape
-from study.data.loading import DEFAULT_SIZE
 from study.data.readers.listing import Listing
 from study.data.tables.table import Table
+from study.data.volumes.slices import slice_shape
 from study.starter.guess import Given, Guess, ask
 
 SAMPLE = 300
 MEASURED_IMAGES = 8
 SLICES = 16
 VOLUMES = "the files are volumes; this many slices are taken from each"
+_VIEWS = re.compile("left|right|view|frontal|lateral|^(l|r|os|od|pa|ap)$|cc|mlo|image_?[0-9]", re.IGNORECASE)
 _MASKS = re.compile("mask|segmentation|annotation|label|ground.?truth|^gt$|^seg$", re.IGNORECASE)
 
 
-def look_at_files(listing: Listing, guessed: Guess, given: Given) -> None:
-    """Their usual size, whether they are volumes, and whether their names tell the patient."""
+def look_at_files(listing: Listing, guessed: Guess) -> None:
+    """Their usual size, and whether they are volumes."""
     spread = slice(None, None, max(len(listing.table) // MEASURED_IMAGES, 1))
-    column = guessed.data.get("image") or listing.image
+    column = listed(guessed.data.get("image") or listing.image)[0]
     files = listing.files and listing.files[spread]
     if not files:
         index = ImageIndex([guessed.data["images"]], "slices" in guessed.data)
@@ -47,15 +50,14 @@ def look_at_files(listing: Listing, guessed: Guess, given: Given) -> None:
         guessed.settle("slices", SLICES, VOLUMES)
         sides, guessed.images_in_case = [math.sqrt(math.prod(shape)) for shape in volumes], SLICES
     guessed.side = max(round(statistics.median(sides or [DEFAULT_SIZE])), 4)
-    labels = listing.table[(guessed.data.get("target") or listing.target)[0]]
-    ungrouped = given.group is None and not {"group", "case"} & set(guessed.data)
-    if ungrouped and (pattern := shared_prefix(listing.table[str(column)], labels)):
-        guessed.settle(
-            "group", {"column": column, "pattern": pattern}, "names share their first part, as a patient's do; check it"
-        )
 
 
-def settle_image_column(table: Table, guessed: Guess, given: Given, volumes: bool = False) -> str:
+def _name_different_files(columns: Sequence[Sequence[Sequence[ImageFile]]]) -> bool:
+    found = [files[0].location for column in columns for files in column if files]
+    return len(set(found)) == len(found)
+
+
+def settle_image_column(table: Table, guessed: Guess, given: Given, volumes: bool = False) -> Columns:
     index = ImageIndex([guessed.data["images"].absolute()], volumes)
     sample = slice(None, None, max(len(table) // SAMPLE, 1))
     names = [str(table.find(given.image))] if given.image else list(table.columns)
@@ -69,7 +71,7 @@ def settle_image_column(table: Table, guessed: Guess, given: Given, volumes: boo
         with suppress(InputError):  # the ids may name folders of DICOM slices
             series = ImageIndex([guessed.data["images"].absolute()], volumes=True)
             if any(
-                file.slices or file.is_nifti
+                file.slices or file.is_volume_file
                 for name in names
                 for cell in table[name][:5]
                 if cell
@@ -82,6 +84,11 @@ def settle_image_column(table: Table, guessed: Guess, given: Given, volumes: boo
             f"{table.name}: none of its columns ({some(names, 10)}) names files in "
             f"{guessed.data['images']}. {index.hint('')} Check --images."
         )
+    views = [name for name in names if shares[name] >= 0.5 and not _MASKS.search(name)]
+    are_views = len(views) > 1 and not volumes and all(map(_VIEWS.search, views))
+    if are_views and _name_different_files([matches[name] for name in views]):
+        guessed.settle("image", views, "each column names a view of the row's case")
+        return views
     sure = given.image or (len(best) == 1 and shares[best[0]] >= 0.5)
     image = best[0] if sure else ask("Which column names the images?", [n for n in names if shares[n]], "--image")
     matched = np.mean([bool(files) for files in matches[image]])

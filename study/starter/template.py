@@ -26,6 +26,7 @@ _ORDER = (
     "target",
     "separator",
     "unknown",
+    "absent",
     "unit",
     "positive",
     "split",

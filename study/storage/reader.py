@@ -36,7 +36,7 @@ class RunReader:
         self.folder = RunFolder(path)
         self.manifest, self.progress = self.folder.manifest(), self.folder.progress()
         self.spec, self.running = self.manifest.spec, self.folder.is_running()
-        self.task = scoring_task(self.spec.data, self.manifest.data.names)
+        self.task = scoring_task(self.spec.data, self.manifest.data.names, self.manifest.data.default_positive)
         if not self.progress.variants:
             raise InputError(f"{self.folder.path}: the study has not started yet.")
 
@@ -189,6 +189,7 @@ class RunReader:
         return sorted({0, self.manifest.ensembles_fold if ensembles else 0})
 
     def experiment(self) -> Experiment:
+        rows, _ = self._rows
         return Experiment(
             name=self.spec.name,
             task=self.task,
@@ -206,6 +207,7 @@ class RunReader:
             status=self.progress.status(self.running, self.spec),
             identity=self.identity,
             provenance=self._provenance(),
+            twins=list(rows["id"][rows["has_twin"]]) if "has_twin" in rows else [],
             sites=[record.name for record, _ in self._sets if record.kind == "external"],
             degraded=SEVERITIES if any(record.kind == "corrupted" for record, _ in self._sets) else {},
         )

@@ -19,7 +19,6 @@ from study.migrations import FORMAT
 from trainables.configs import StageKind, StageParams
 from trainables.messages import StageResult
 
-# A variant that was `stopped` has fewer trials and folds than the others, and takes no part in the verdict.
 # A stopped variant has ended with fewer folds than the others, and takes no part in the verdict.
 VariantState = Literal["waiting", "searching", "fitting", "done", "stopped", "failed"]
 
@@ -34,6 +33,8 @@ class DataRecord(BaseModel):
     names: list[str]  # of the targets or classes
     intake: Intake
     grouped: bool
+    grouped_by: list[str] = []  # the signs of a patient, each as it follows "by"
+    default_positive: str | None = None  # the positive class, where neither the spec nor the names tell
     repeats: bool
     dropped: dict[str, int]
     warnings: list[Note]
@@ -55,6 +56,7 @@ class Manifest(BaseModel):
     began_near_defaults: bool = True  # the networks' searches did
     reading: int = READING  # the version of the rules by which its files were read
     environments: list[dict[str, str]]
+    hub_commits: dict[str, str] = {}  # of the backbones that came from the hub
     variants: dict[str, VariantRecord]
     left_out: dict[str, list[str]]
     data: DataRecord

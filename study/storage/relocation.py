@@ -12,6 +12,7 @@ from study.data.fingerprints import fingerprint_of
 from study.data.images.decoding import READING
 from study.data.inspection import Inspection
 from study.data.prepared import without_held_out_classes
+from study.migrations.cases import with_digests_of_its_format
 from study.storage.run_folder import RunFolder
 
 
@@ -41,14 +42,17 @@ def data_of_run(run: RunFolder, folder: Path | None = None, setup: str = "") -> 
     block = in_memory.within(manifest.spec.data, run.path)
     if folder is not None:
         block = _moved(block, folder.absolute())
-    inspection = Inspection(block.drop)
+    inspection = Inspection(block.drop, settled=True)
+    rows = run.load("data/rows.parquet")
     try:
-        data = loading.load(block, manifest.spec.protocol.seed, inspection)
+        ids = rows["id"].to_numpy(dtype=object)
+        data = loading.load(block, manifest.spec.protocol.seed, inspection, like=manifest.data.intake, only=ids)
         raise_all("data", inspection.problems)
         data = without_held_out_classes(data, block)
     except InputError as error:
         raise InputError(f"The study's data cannot be read. If it has moved, give --data FOLDER. {error}") from None
-    changed = [key for key, digest in fingerprint_of(data).items() if digest != manifest.fingerprint[key]]
+    now = fingerprint_of(with_digests_of_its_format(data, manifest.format))
+    changed = [key for key, digest in now.items() if digest != manifest.fingerprint[key]]
     if changed:
         remedy = "install the versions of Pillow and NumPy that run.json lists"
         if manifest.reading < READING:
@@ -57,4 +61,5 @@ def data_of_run(run: RunFolder, folder: Path | None = None, setup: str = "") -> 
             f"The data is not what the study ran on: its {', '.join(changed)} differ. Give --data FOLDER. If no "
             f"file has changed, {remedy}."
         )
-    return replace(data, groups=run.groups())
+    has_twin = rows["has_twin"].to_numpy() if "has_twin" in rows else None
+    return replace(data, patients=replace(data.patients, groups=run.groups()), has_twin=has_twin)

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from analysis.records import Trial
 from search_spaces.common.errors import InputError
-from search_spaces.common.files import make_private
+from search_spaces.common.files import make_private, remove_leftovers
 from study.data.splits import Split
 from study.data.tables.table import Texts
 from study.migrations.run_folder import migrate_manifest
@@ -111,9 +111,8 @@ class RunFolder:
             raise InputError(f"{self.path}: another `study run` is using this folder. Wait, or stop it.") from None
         try:
             shutil.rmtree(self.stages.incoming(), ignore_errors=True)
-            for leftover in list(self.path.rglob(".*.part")):
-                if time.time() - leftover.stat().st_mtime > 600:  # a newer one may be `study report`'s
-                    leftover.unlink()
+            for inner in {leftover.parent for leftover in self.path.rglob(".*.part")}:
+                remove_leftovers(inner)
             yield
         finally:
             shutil.rmtree(self.stages.incoming(), ignore_errors=True)

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn
 from rich.progress import Progress as ProgressBar
 
-from analysis.records import state_in_words
+from analysis.records import Note, state_in_words
 from search_spaces.common.errors import count
 from search_spaces.schema import Spec
 from study.engine.listener import Listener
@@ -99,6 +99,13 @@ class LiveView(Listener):
         return f"{variant.label}: {state_in_words(variant.state)} after {work}{best}"
 
 
+def _show_note(note: Note, console: Console, about: str = "") -> None:
+    if note.is_warning:
+        console.print(f"Warning: {about}{note}", style="yellow")
+    else:
+        console.print(f"Note: {about}{note}")
+
+
 def show_data_notes(plan: Plan, console: Console) -> None:
     for reason, cells in plan.variants.left_out.items():
         console.print(f"Left out {count(len(cells), 'variant')}: {reason}.")
@@ -111,7 +118,7 @@ def show_data_notes(plan: Plan, console: Console) -> None:
     for reason, rows in plan.prepared.inspection.dropped.items():
         console.print(f"Left out: {count(rows, 'row')} ({reason})")
     for warning in plan.prepared.inspection.warnings:
-        console.print(f"Warning: {warning}", style="yellow")
+        _show_note(warning, console)
     for name, held_out in plan.prepared.sets.items():
         for note in held_out.notes:
-            console.print(f"Warning: {name}: {note}", style="yellow")
+            _show_note(note, console, f"{name}: ")

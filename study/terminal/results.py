@@ -43,7 +43,8 @@ _NOTHING_LEARNED = (
 def _show_scores(comparison: Comparison, console: Console) -> None:
     columns = shown_columns(comparison.experiment, comparison.summary)
     always = (comparison.experiment.objective, comparison.experiment.headline, "mae")
-    names = [name for name in dict.fromkeys((*_BRIEF, *always)) if name in columns]
+    by_class = [name for name in comparison.experiment.task.prominent if "[" in name]
+    names = [name for name in dict.fromkeys((*_BRIEF[:4], *by_class, *_BRIEF, *always)) if name in columns]
     while True:  # a narrow terminal gets fewer columns; the files have all
         text = tables.results(comparison, names)
         width = sum(max(map(len, column)) + 2 for column in zip(text.header, *text.rows, strict=True))
@@ -71,7 +72,8 @@ def _show_scores(comparison: Comparison, console: Console) -> None:
 
 
 def _show_other_data(comparison: Comparison, console: Console) -> None:
-    for text in filter(None, (shift.winner_by_set(comparison), shift.winner_degraded(comparison))):
+    made = (shift.winner_without_copies, shift.winner_by_set, shift.winner_degraded)
+    for text in filter(None, (make(comparison) for make in made)):
         console.print(table(text.header, text.rows, text.left))
         console.print(text.caption, "", sep="\n", style="dim")
     for sentences in comparison.shift.sentences:

@@ -1,6 +1,5 @@
 """The console, and the small formats that all commands share."""
 
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,12 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from search_spaces.common.text import name_as_text
-
-
-def printable(text: str) -> str:
-    """A name on a disk may hold bytes that are no text, or that would steer the terminal."""
-    return re.sub("[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], name_as_text(text))
+from search_spaces.common.text import printable
 
 
 class _Console(Console):

@@ -117,7 +117,7 @@ def test_a_length_is_learned_in_pixels_under_zoom_and_answered_in_the_users_unit
         ({"group": {"column": "patient", "pattern": r"^P0-(\d\d)"}}, r"20 rows with no match for the group's pattern"),
         ({"group": {"pattern": "("}}, "no regular expression"),
         ({"size": [16, 2]}, "data.size"),
-        ({"slices": 4}, "no NIfTI file, DICOM series or TIFF stack"),
+        ({"slices": 4}, "no NIfTI, NRRD or MHA file, DICOM series or TIFF stack"),
     ],
 )
 def test_bad_input_gets_its_cause(tmp_path, change, message):
@@ -133,9 +133,9 @@ def test_init_finds_the_patient_in_the_names_and_a_size_may_have_two_sides(tmp_p
         (tmp_path / f"images/{old}.png").rename(tmp_path / "images" / new)
     table[["age"]].assign(file=names).to_csv(data["labels"], index=False)
     assert command("init", data["labels"], "-o", tmp_path / "s.yaml")[0] == 0
-    found = prepare(load_spec(tmp_path / "s.yaml", overrides=["data.size=[12, 20]"])).data
+    found = prepare(load_spec(tmp_path / "s.yaml", overrides=["data.size=[16, 20]"])).data
     assert list(found.groups) == [name[:3] for name in names]
-    assert found.images.shape[2:] == (12, 20)
+    assert found.images.shape[2:] == (16, 20)
     by_path = data | {"image": "file", "group": {"pattern": r"^\d+"}}
     assert list(prepare(load_spec({"data": by_path})).data.groups) == list(found.groups)
 

@@ -77,7 +77,9 @@ def test_a_study_on_data_in_memory_resumes_and_exports_after_it_has_moved(tmp_pa
     monkeypatch.setenv("STUDY_CACHE", str(tmp_path / "another-cache"))
     moved = study.load((tmp_path / "run").rename(tmp_path / "moved"))
     stored = moved.predictions().query("split == 'test'")
-    answers = study.load_predictor(study.export(moved, tmp_path / "m")).predict(IMAGES[stored["id"].astype(int)])
+    answers = study.load_predictor(study.export(moved, tmp_path / "m", level=0.8)).predict(
+        IMAGES[stored["id"].astype(int)]
+    )
     assert list(answers["mean"]) == pytest.approx(list(stored["mean"]), rel=1e-4)
 
 

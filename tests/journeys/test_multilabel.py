@@ -78,7 +78,7 @@ def test_unknown_cells_must_be_declared_and_then_teach_nothing(tmp_path):
     table.loc[(table["Bright"] == "0") & (table.index % 5 > 0), "Bright"] = "-1.0"
     table.loc[7, "Low"] = ""
     table.to_csv(data["labels"], index=False)
-    with pytest.raises(study.InputError, match=r"(?s)neither 0 nor 1 in 'Bright'.*row 9.*add blank to data.unknown"):
+    with pytest.raises(study.InputError, match=r"(?s)neither 0 nor 1 in 'Bright'.*row 9.*add it to data.unknown"):
         study.load_dataset({"data": data})
     run_inline(small_spec(data | {"unknown": [-1, "blank"]}, search={"epochs": 15}), tmp_path / "run")
     rows = study.load(tmp_path / "run").predictions().query("target == 'Bright' and split == 'test'")
@@ -93,9 +93,11 @@ def test_a_list_that_is_missing_is_not_taken_for_no_finding(tmp_path):
     table.to_csv(data["labels"], index=False)
     with pytest.raises(study.InputError, match="1 row with no list of findings"):
         study.load_dataset({"data": data})
-    targets = study.load_dataset({"data": data | {"unknown": "n/a"}}).targets
+    with pytest.raises(study.InputError, match=r"1 row with an empty 'findings', where other rows say.*row 8"):
+        study.load_dataset({"data": data | {"unknown": "n/a"}})
+    targets = study.load_dataset({"data": data | {"unknown": "n/a", "absent": "blank"}}).targets
     assert np.isnan(targets[5]).all()
-    assert targets[6].sum() == 0
+    assert np.isnan(study.load_dataset({"data": data | {"unknown": "blank"}}).targets[5:7]).all()
 
 
 def test_from_init_to_evaluate(tmp_path, command):

@@ -24,9 +24,16 @@ def augment(images: Tensor, options: Augment) -> tuple[Tensor, Tensor]:
     def change(whole: Tensor) -> Tensor:
         moved, own = _move(whole, options)
         maps.append(own)
-        return _shade(moved.float(), options) if options.shades else moved
+        return _shade(moved.float(), options, _present_channels(images)) if options.shades else moved
 
     return tiles.each_changed(images, change, alike=True), maps[0]
+
+
+def _present_channels(images: Tensor) -> Tensor | None:
+    """(rows, channels of all tiles): 1 for those of the tiles that are present. None for single images."""
+    if images.ndim == 4:
+        return None
+    return tiles.present(images).repeat_interleave(images.shape[2], dim=1).float()
 
 
 def _signed(images: Tensor, options: Augment) -> Tensor:
@@ -58,7 +65,7 @@ def _move(images: Tensor, options: Augment) -> tuple[Tensor, Tensor]:
     return functional.grid_sample(images.float(), grid, padding_mode=padding, align_corners=False), maps
 
 
-def _shade(images: Tensor, options: Augment) -> Tensor:
+def _shade(images: Tensor, options: Augment, present: Tensor | None) -> Tensor:
     if options.blur:
         largest = options.blur * max(images.shape[2:])
         images = blurred(images, largest * _signed(images, options).abs().flatten(), largest)
@@ -66,6 +73,8 @@ def _shade(images: Tensor, options: Augment) -> Tensor:
         images = WHITE * (images / WHITE) ** (1 + options.gamma) ** _signed(images, options)
     if options.contrast:
         mean = images.mean((1, 2, 3), keepdim=True)
+        if present is not None:  # an absent view is black, and would darken it
+            mean = mean / present.mean(1).view(-1, 1, 1, 1)
         images = torch.lerp(mean, images, (1 + options.contrast) ** _signed(images, options))
     if options.brightness:
         images = images + WHITE * options.brightness * _signed(images, options)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from search_spaces.geometry import ArrayInputs, Inputs
+from trainables.data.views import CaseImages, Images
 
 # A batch without gradients has about so many pixels, which is 128 images of 64 x 64, within these numbers of images.
 PREDICTION_PIXELS, FEWEST_PREDICTED, MOST_PREDICTED = 2**19, 16, 1024
@@ -25,7 +26,7 @@ class Rows:
     Extracted features (N, D) may stand in for the examples (N, *geometry.shape). Held-out rows have zeros as `targets`.
     """
 
-    images: NDArray[Any]
+    images: Images
     index: NDArray[np.int64]
     inputs: ArrayInputs
     targets: NDArray[Any]  # as they are learned: a length in the model's pixels
@@ -45,7 +46,7 @@ class Rows:
 
 def are_features(batch: Any) -> bool:
     """Whether an earlier stage has extracted these from the examples."""
-    return batch.ndim == 2
+    return len(batch.shape) == 2
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
@@ -80,12 +81,14 @@ class Batches:
 
     def __init__(self, rows: Rows, device: torch.device) -> None:
         self.rows, self.device = rows, device
-        self._images = np.asarray(rows.images)  # a plain view: slicing a np.memmap is slower
+        # A plain view, as slicing a np.memmap is slower.
+        self._images = rows.images if isinstance(rows.images, CaseImages) else np.asarray(rows.images)
         self.inputs = as_tensors(rows.inputs, device)
         are_numbers = rows.targets.dtype.kind == "f"
         self.targets = torch.tensor(rows.targets, dtype=torch.float32 if are_numbers else torch.int64, device=device)
         size = len(rows) * self._images[:1].nbytes
         fits = device.type == "cuda" and size < CARD_SHARE * torch.cuda.mem_get_info(device)[0]
+        fits = fits and not isinstance(self._images, CaseImages)
         self._resident = torch.from_numpy(self._images[rows.index]).to(device) if fits else None
 
     def __len__(self) -> int:
@@ -94,10 +97,12 @@ class Batches:
     def take(self, positions: NDArray[np.int64]) -> tuple[Tensor, TensorInputs, Tensor]:
         """Images, inputs and targets. They are copies, so the caller may write to them."""
         where = upload(positions, self.device)
-        if self._resident is None:
-            images = upload(self._images[self.rows.index[positions]], self.device)
-        else:
+        if self._resident is not None:
             images = self._resident[where]
+        elif isinstance(self._images, CaseImages):
+            images = upload(self._images.trimmed(self.rows.index[positions]), self.device)
+        else:
+            images = upload(self._images[self.rows.index[positions]], self.device)
         return images, self.inputs[where], self.targets[where]
 
     def sample(self, most: int) -> "Batches":
@@ -108,7 +113,8 @@ class Batches:
 
     def in_order(self) -> Iterator[tuple[Tensor, TensorInputs]]:
         """Images and inputs of all rows, in batches sized for prediction."""
-        size = prediction_rows(self._images.shape[1:])
+        stored = self._images
+        size = prediction_rows(stored.usual_shape if isinstance(stored, CaseImages) else stored.shape[1:])
         for start in range(0, len(self), size):
             images, inputs, _ = self.take(np.arange(start, min(start + size, len(self))))
             yield images, inputs

@@ -90,7 +90,9 @@ class Encoder(nn.Module):
             features = functional.pad(self.of_each(examples.flatten(0, 1)), (0, 1), value=1.0)
             return (features.unflatten(0, present.shape) * present[:, :, None]).flatten(1)
         features = functional.pad(self.of_each(examples[present]), (0, 1), value=1.0)
-        return features.new_zeros(*present.shape, self.width + 1).index_put((present,), features).flatten(1)
+        encoded = features.new_zeros(*present.shape, self.width + 1).index_put((present,), features)
+        # A batch may have fewer tiles than the study's longest case, and all rows of features have one width.
+        return functional.pad(encoded, (0, 0, 0, max(self.geometry.tiles - present.shape[1], 0))).flatten(1)
 
     def averaged(self, encoded: Tensor) -> Tensor:
         """(rows, width): the mean over the tiles that are present, from the result of `forward`."""

@@ -12,6 +12,7 @@ from search_spaces.geometry import Inputs
 from trainables.configs import StageParams
 from trainables.data.batches import Batches, Rows, are_features
 from trainables.data.fold import Fold
+from trainables.data.views import CaseImages
 from trainables.messages import Job
 from trainables.models import precision, weights
 from trainables.models.encoder import Encoder
@@ -35,7 +36,7 @@ class Context:
         """The rows called train, validation or test. The last come without targets."""
         with np.load(self.files["held_out" if name == "test" else "rows"]) as stored:
             index, inputs = stored[f"{name}_index"], Inputs.from_arrays(stored, f"{name}_")
-            targets = stored.get(f"{name}_targets")
+            targets, places = stored.get(f"{name}_targets"), stored.get("views")
         geometry = self.params.network.geometry
         if targets is None:
             targets = np.zeros(len(index))
@@ -43,7 +44,7 @@ class Context:
             targets = targets / inputs.pixel_length
         images = np.load(self.files["images"], mmap_mode="r")
         if not are_features(images):
-            images = geometry.unstacked(images)
+            images = geometry.unstacked(images) if places is None else CaseImages(np.asarray(images), places)
         return Batches(Rows(images, index, inputs, targets), self.device)
 
     def splits(self, *of_the_fold: str) -> dict[str, Batches]:

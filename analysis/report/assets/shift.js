@@ -6,6 +6,7 @@ function drawShift() {
   const every = tables.external && { ...tables.external, rows: tables.external.rows.filter(([label]) => labels.has(label)) };
   const winner = shown().some((variant) => variant.id === data.winner);
   const ofWinner = (name, title) => winner && tables[name] && printed(name, title, tables[name]);
+  fill("copies", ofWinner("winner-copies", "The chosen model, with and without copies"));
   fill("sites", every && [
     winner && data.elsewhere.map((text) => element("p", {}, text)),
     ofWinner("winner-external", "The chosen model on each set"), printed("external", "Every variant on every set", every),

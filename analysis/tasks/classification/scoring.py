@@ -64,7 +64,7 @@ class Classification(Task):
         return cls(sorted(labels - {""}), probabilities=False)
 
     def described(self, classes: Mapping[str, str], positive: str | None, ordered: bool) -> Self:
-        """`classes` renames, and gives the order. With two classes one is always positive."""
+        """`classes` renames, and gives the order. Of two classes one is positive, if their names tell which."""
         given = {cells.name_key(code): name for code, name in classes.items()}
         names = [classes.get(name, given.get(cells.name_key(name), name)) for name in self.names]
         if len(set(names)) < len(names):
@@ -112,6 +112,10 @@ class Classification(Task):
         return self.positive if self.probabilities else None
 
     @property
+    def _lacks_positive(self) -> bool:
+        return len(self.names) == 2 and self.positive is None
+
+    @property
     def _ranks(self) -> bool:
         return self.probabilities and len(self.names) <= MOST_RANKED
 
@@ -133,14 +137,18 @@ class Classification(Task):
 
     @cached_property
     def clinical(self) -> dict[str, Metric]:
-        metrics = self._of_class(self.positive) | {"augrc": AUGRC}
+        # The mean of two classes' sensitivities would be read as one class's.
+        metrics = ({} if self._lacks_positive else self._of_class(self.positive)) | {"augrc": AUGRC}
         if self.grades:
             metrics["kappa"] = diagnostic.quadratic_kappa(self.grades)
         if self.positive_index is not None:
             metrics |= diagnostic.calibration_line(self.positive_index)
-        if len(self.labels) > 2:
+        if len(self.labels) > 2 or self._lacks_positive:
             for index, name in enumerate(self.labels):
                 metrics |= {f"{key}[{name}]": metric for key, metric in self._of_class(index).items()}
+                if self._lacks_positive:
+                    found = f"sensitivity[{name}]"
+                    metrics[found] = replace(metrics[found], label=f"Found of {name}")
                 if self._ranks:
                     metrics[f"roc_auc[{name}]"] = diagnostic.roc_auc(index)
         return metrics
@@ -148,6 +156,8 @@ class Classification(Task):
     @property
     def prominent(self) -> Sequence[str]:
         rates = [] if self.positive is None else ["sensitivity", "specificity"]
+        if self._lacks_positive:
+            rates = [f"sensitivity[{name}]" for name in self.names]
         return [*rates, "kappa"] if self.grades else rates
 
     @property
@@ -160,7 +170,7 @@ class Classification(Task):
 
     @property
     def usual_score(self) -> str:
-        return "accuracy" if self.positive is None else super().usual_score
+        return "accuracy" if self.positive is None and len(self.names) > 2 else super().usual_score
 
     def remarks(self, scores: Mapping[str, tuple[float, float, float]]) -> list[str]:
         def shown(name: str) -> str:
@@ -175,6 +185,9 @@ class Classification(Task):
         scored = [name for name in self.names if np.isfinite(scores.get(f"sensitivity[{name}]", np.nan)).all()]
         if not scored:
             return []
+        if self._lacks_positive:
+            rates = " and ".join(f"{shown(f'sensitivity[{name}]')} of '{name}'" for name in scored)
+            return [f"It finds {rates}. The names do not tell which class is positive; `positive` says it."]
         weakest = min(scored, key=lambda name: scores[f"sensitivity[{name}]"][0])
         return [f"Its weakest class is '{weakest}', of which it finds {shown(f'sensitivity[{weakest}]')}."]
 
@@ -182,6 +195,8 @@ class Classification(Task):
         rates = "Sensitivity, specificity, PPV, NPV and F1 are for the likeliest class, and"
         if self.positive is not None:
             sentences = [f"{rates} take '{self.names[self.positive]}' as positive."]
+        elif self._lacks_positive:
+            sentences = ["No class is named as positive, so each has its own rates, for the likeliest class."]
         else:
             sentences = [f"{rates} are macro averages over the classes."]
             absent = [self.names[index] for index in np.setdiff1d(folds[0].prediction.predicted, folds[0].y)]

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from search_spaces.geometry import PIXEL_TYPE, WHITE
 from study.data.images.deep import read_deep
+from study.data.images.owner import Owner
 from study.data.images.pixels import MAX_PIXELS, check_frames, check_size, flattened, to_image, windowed
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
@@ -21,8 +22,10 @@ PLAIN_RANGES = ((0, 1), (0, WHITE))  # of arrays whose values are pixels, and no
 Pixels = NDArray[np.uint8]
 # The version of the rules by which files are read. It is raised whenever some file gives other pixels, or a folder
 # other rows. That renews the cache.
-READING = 3
-
+READING = 4
+# What a file may state, and a model may have been trained without: a value for no data; the colours, direction and
+# spacing of a stack of frames; and what corrects a pixel's spacing, such as a magnification.
+NO_DATA, STACK_TAGS, SPACING_CORRECTIONS = "no data", "stack tags", "spacing corrections"
 # Pillow warns from 89 million pixels on; the limit that is stated and enforced is the one above.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
@@ -39,7 +42,10 @@ class Decoding:
     offset: float = 0.0
     array_range: tuple[float, float] | None = None  # the window of arrays that are not bytes, if `window` is None
     slices: int = 0  # taken from each file, if the files are volumes
-    reads_spacing: bool = False  # of DICOM images
+    reads_spacing: bool = False  # from the images' headers
+    measured_window: tuple[float, float] | None = None  # of CT and of deep PNG and TIFF files, if `window` is None
+    orientation: str | None = None  # the one of a NIfTI header's two that holds. With None, a doubt is reported.
+    ignores: tuple[str, ...] = ()
 
     def placement(self, sizes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """(scale, shift): a pixel position times scale, plus shift, is its share of the model's frame.
@@ -68,6 +74,14 @@ class Decoded(NamedTuple):
     pixels: NDArray[Any]  # (channels, height, width), with any slices stacked along the height axis
     size: tuple[int, int]  # the upright image's own width and height
     extent: tuple[float, float, float] = (math.nan, math.nan, math.nan)  # width, height and depth in millimetres
+    owner: Owner = Owner()
+    doubt: str = ""  # about its orientation
+
+
+def shape_of(width: float, height: float) -> tuple[int, int]:
+    """A size in pixels that has these proportions."""
+    longest = max(width, height)
+    return round(1000 * width / longest) or 1, round(1000 * height / longest) or 1
 
 
 def is_dicom(head: bytes) -> bool:
@@ -82,17 +96,25 @@ def is_image(head: bytes) -> bool:
 
 def decode(raw: bytes, decoding: Decoding) -> tuple[Pixels, tuple[int, int]]:
     """(channels, height, width) pixels, and the upright image's own width and height. Raises if it cannot."""
+    image, size = in_8_bits(raw, decoding)
+    return fit(image, decoding, size), size
+
+
+def in_8_bits(raw: bytes, decoding: Decoding) -> tuple[Image.Image, tuple[int, int]]:
+    """The upright image, which may have been decoded smaller, and its own width and height."""
     if not raw:
         raise ValueError("the file is empty")
     if is_dicom(raw):
         from study.data.images.dicom import read_dicom  # deferred, as pydicom is slow to import
 
-        image = read_dicom(raw, decoding.window)
-        return fit(image, decoding), image.size
+        image = read_dicom(raw, decoding.window, decoding.measured_window)
+        return image, image.size
     try:
-        deep = read_deep(raw, decoding.window, decoding.offset)
+        deep = read_deep(raw, NO_DATA not in decoding.ignores)
         if deep:
-            return fit(deep, decoding), deep.size
+            window = decoding.window or (None if deep.is_photograph else decoding.measured_window)
+            image = deep.to_8_bits(window, decoding.offset, NO_DATA not in decoding.ignores)
+            return image, image.size
         image = Image.open(io.BytesIO(raw), formats=_FORMATS)
     except Image.UnidentifiedImageError:
         raise ValueError("it is not a PNG, JPEG, TIFF or DICOM image") from None
@@ -109,18 +131,23 @@ def decode(raw: bytes, decoding: Decoding) -> tuple[Pixels, tuple[int, int]]:
         size = image.size
     elif turned:
         size = (size[1], size[0])
-    if image.mode not in _DEEP_MODES:
-        image = flattened(image)
-    if decoding.window or image.mode in _DEEP_MODES:
-        image = to_image(windowed(np.asarray(image) + np.float32(decoding.offset), decoding.window))
-    return fit(image, decoding, size), size
+    if image.mode in _DEEP_MODES:
+        window = decoding.window or decoding.measured_window
+    else:
+        image, window = flattened(image), decoding.window
+    if window or image.mode in _DEEP_MODES:
+        image = to_image(windowed(np.asarray(image) + np.float32(decoding.offset), window))
+    return image, size
 
 
-def stores_bytes(raw: bytes) -> bool:
-    """Whether a file is an ordinary picture of 8 bits, whose values are brightnesses and no measurements."""
-    if is_dicom(raw) or read_deep(raw, None, 0):
-        return False
-    return Image.open(io.BytesIO(raw), formats=_FORMATS).mode not in _DEEP_MODES
+def deep_values(raw: bytes) -> NDArray[Any] | None:
+    """Those of a PNG or TIFF file that may be measurements. None for an ordinary picture, which holds brightnesses."""
+    deep = read_deep(raw)
+    if deep:
+        return None if deep.is_photograph else deep.values
+    image = Image.open(io.BytesIO(raw), formats=_FORMATS)
+    check_size(*image.size)
+    return np.asarray(image) if image.mode in _DEEP_MODES else None
 
 
 def array_range(array: NDArray[Any]) -> tuple[float, float] | None:

@@ -1,67 +1,82 @@
 """PNG and TIFF samples that Pillow would cut to 8 bits, wrap or refuse: deep colour, signed, 32-bit and floating."""
 
 import io
-import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from study.data.images.pixels import check_frames, check_size, flattened, to_image, windowed
+from study.data.images import tiff
+from study.data.images.pixels import check_frames, check_size, flattened, to_image, valid_values, windowed
 
-_TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
-_ORIENTATION = 274
+Window = tuple[float, float]
 
 
-def read_deep(raw: bytes, window: tuple[float, float] | None, offset: float) -> Image.Image | None:
-    """The upright image, or None for a file that Pillow reads whole."""
+class DeepImage(NamedTuple):
+    values: NDArray[Any]  # (height, width), and then any colours. No data is NaN.
+    alpha: NDArray[Any] | None
+    orientation: int
+    inverted: bool = False
+
+    @property
+    def is_photograph(self) -> bool:
+        """It has several channels and uses their 16 bits, so its values are brightnesses."""
+        has_channels = self.values.ndim == 3 or self.alpha is not None
+        return bool(has_channels and self.values.dtype == np.uint16 and self.values.max() >= 2**12)
+
+    def to_8_bits(self, window: Window | None, offset: float, without_fill: bool) -> Image.Image:
+        """Upright. Without a window, it gets its own range."""
+        values, absent = self.values + np.float64(offset) if offset else self.values, np.isnan(self.values)
+        if window is None and self.is_photograph:
+            image = to_image((self.values >> 8).astype(np.uint8))
+        else:
+            inside = valid_values(values, without_fill and window is None)
+            if not len(inside):
+                raise ValueError("it has no pixel with a value")
+            if len(inside) < values.size:
+                values = np.where(absent, inside.min(), values).clip(inside.min())
+            image = to_image(windowed(values, window))
+        if self.alpha is not None:
+            opaque = np.iinfo(self.alpha.dtype).max if self.alpha.dtype.kind in "iu" else 1
+            image.putalpha(to_image(windowed(self.alpha, (0, opaque))))
+        image = ImageOps.invert(flattened(image)) if self.inverted else flattened(image)
+        image.paste(0, mask=Image.fromarray(absent if absent.ndim == 2 else absent.all(axis=2)))
+        image.getexif()[tiff.ORIENTATION] = int(self.orientation)
+        return ImageOps.exif_transpose(image)
+
+
+def read_deep(raw: bytes, reads_no_data: bool = True) -> DeepImage | None:
+    """None for a file that Pillow reads whole."""
     if raw.startswith(b"\x89PNG") and raw[24:26] in (b"\x10\x02", b"\x10\x04", b"\x10\x06"):  # 16 bits, several samples
         import imagecodecs
 
         header = Image.open(io.BytesIO(raw), formats=["PNG"])
         check_size(*header.size)
-        image = _to_8_bits(imagecodecs.png_decode(raw), 1 if raw[25] == 4 else 3, True, window, offset)
-        return _upright(image, header.getexif().get(_ORIENTATION, 1))
-    if not raw.startswith(_TIFF_MARKS):
+        values, alpha = _colours_and_alpha(imagecodecs.png_decode(raw), 1 if raw[25] == 4 else 3, has_alpha=True)
+        return DeepImage(values, alpha, header.getexif().get(tiff.ORIENTATION, 1))
+    if not raw.startswith(tiff.MARKS):
         return None
-    import tifffile
-
-    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # it logs what it also raises
-    with tifffile.TiffFile(io.BytesIO(raw)) as file:
+    with tiff.opened(io.BytesIO(raw)) as file:
         page = file.pages.first
-        if page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB) or page.dtype in (np.uint8, np.bool_):
+        is_plain = page.photometric in (tiff.WHITE_IS_ZERO, tiff.BLACK_IS_ZERO, tiff.RGB)
+        if not is_plain or page.dtype in (np.uint8, np.bool_):
             return None
         check_size(page.imagewidth, page.imagelength)
         check_frames(len(file.pages) * page.imagedepth)
-        values = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else np.atleast_3d(page.asarray())
-        colours, has_alpha = 3 if page.photometric == _RGB else 1, any(page.extrasamples)
-        if colours == 1 and values.shape[2] > 1 and not has_alpha:
+        samples = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else np.atleast_3d(page.asarray())
+        colours, has_alpha = 3 if page.photometric == tiff.RGB else 1, any(page.extrasamples)
+        if colours == 1 and samples.shape[2] > 1 and not has_alpha:
             raise ValueError(
-                f"it holds {values.shape[2]} channels that are not RGB; save those that you mean as grey or RGB"
+                f"it holds {samples.shape[2]} channels that are not RGB; save those that you mean as grey or RGB"
             )
-        image = _to_8_bits(values, colours, has_alpha, window, offset)
-        return _upright(
-            ImageOps.invert(image) if page.photometric == _WHITE_IS_ZERO else image, page.tags.valueof(_ORIENTATION, 1)
-        )
+        values, alpha = _colours_and_alpha(samples, colours, has_alpha)
+        if reads_no_data:
+            values = tiff.without_no_data(values, page)
+        return DeepImage(values, alpha, page.tags.valueof(tiff.ORIENTATION, 1), page.photometric == tiff.WHITE_IS_ZERO)
 
 
-def _to_8_bits(
-    samples: NDArray[Any], colours: int, has_alpha: bool, window: tuple[float, float] | None, offset: float
-) -> Image.Image:
+def _colours_and_alpha(samples: NDArray[Any], colours: int, has_alpha: bool) -> tuple[NDArray[Any], Any]:
     """`samples` is (height, width, channels), with any alpha after the colours."""
-    values = samples[..., :3] if colours == 3 else samples[..., 0]
-    if window is None and samples.shape[2] > 1 and values.dtype == np.uint16 and values.max() >= 2**12:
-        image = to_image((values >> 8).astype(np.uint8))  # a photograph that uses its 16 bits keeps its brightness
-    else:
-        image = to_image(windowed(values + np.float64(offset) if offset else values, window))
-    if has_alpha and samples.shape[2] > colours:
-        opaque = np.iinfo(samples.dtype).max if samples.dtype.kind in "iu" else 1
-        image.putalpha(to_image(windowed(samples[..., colours], (0, opaque))))
-    return flattened(image)
-
-
-def _upright(image: Image.Image, orientation: int) -> Image.Image:
-    image.getexif()[_ORIENTATION] = int(orientation)
-    return ImageOps.exif_transpose(image)
+    alpha = samples[..., colours] if has_alpha and samples.shape[2] > colours else None
+    return samples[..., :3] if colours == 3 else samples[..., 0], alpha

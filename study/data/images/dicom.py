@@ -1,8 +1,9 @@
 """A DICOM file as a viewer shows it, by PS3.3: C.7.6.3 (stored values), C.7.5.1 (padding) and C.11 (the three LUTs)."""
 
+import hashlib
 import io
 import math
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pydicom
@@ -12,45 +13,100 @@ from pydicom import pixels
 from pydicom.multival import MultiValue
 
 from analysis.predictions import Booleans
+from search_spaces.common.patients import patient_key
 from search_spaces.geometry import WHITE
 from study.data.images.dicom_codecs import stored_values
+from study.data.images.owner import Owner
 from study.data.images.pixels import check_frames, check_size, to_image, windowed
 
-
-def frames_in(raw: bytes) -> int:
-    return int(pydicom.dcmread(io.BytesIO(raw), force=True, stop_before_pixels=True).get("NumberOfFrames") or 1)
+_BESIDE_SLICES = ("RTDOSE", "RTIMAGE", "SEG")  # modalities that have pixels
 
 
-def pixel_spacing(header: Any, frame: int = 0) -> tuple[float, float] | None:
-    """Millimetres from one column to the next, and from one row to the next."""
-    spacing = macro_of(header, "PixelMeasuresSequence", frame).get("PixelSpacing") or header.get("ImagerPixelSpacing")
-    if isinstance(spacing, MultiValue) and len(spacing) == 2 and all(spacing):
-        return abs(float(spacing[1])), abs(float(spacing[0]))
-    regions = header.get("SequenceOfUltrasoundRegions") or ()
-    in_centimetres = {
+def frames_of(header: Any) -> int:
+    return int(header.get("NumberOfFrames") or 1)
+
+
+def accompanies_slices(header: Any) -> bool:
+    return header.get("Modality") in _BESIDE_SLICES or "LOCALIZER" in (header.get("ImageType") or ())
+
+
+def is_ct(header: Any) -> bool:
+    """Whether its values are Hounsfield units. A screenshot of a CT has 8 bits."""
+    rescale = macro_of(header, "PixelValueTransformationSequence")
+    kind = getattr(header.get("SOPClassUID"), "name", "")
+    says_so = header.get("Modality") == "CT" or ("CT Image" in kind and "RescaleIntercept" in rescale)
+    return (says_so or rescale.get("RescaleType") == "HU") and (header.get("BitsStored") or 16) > 8
+
+
+def owner_of(header: Any) -> Owner:
+    """The patient's name is kept only as a digest."""
+    name = patient_key(str(header.get("PatientName") or ""))
+    digest = hashlib.sha256(name.encode()).hexdigest()[:16] if name else ""
+    return Owner(str(header.get("PatientID") or ""), digest, str(header.get("StudyInstanceUID") or ""))
+
+
+def _pair(value: Any) -> tuple[float, float] | None:
+    """DICOM gives the distance between rows first."""
+    if isinstance(value, MultiValue) and len(value) == 2 and all(value):
+        return abs(float(value[1])), abs(float(value[0]))
+    return None
+
+
+def pixel_spacing(header: Any, frame: int = 0, corrected: bool = True) -> tuple[float, float] | None:
+    """Millimetres in the patient from one column to the next, and from one row to the next (10.7, C.8.5.5).
+
+    Without `corrected`, it is the first spacing that the file states, wherever that was measured.
+    """
+    stated = _pair(macro_of(header, "PixelMeasuresSequence", frame).get("PixelSpacing"))
+    at_detector = _pair(macro_of(header, "FramePixelDataPropertiesSequence", frame).get("ImagerPixelSpacing"))
+    in_regions = {
         (10 * abs(region.PhysicalDeltaX), 10 * abs(region.PhysicalDeltaY))
-        for region in regions
+        for region in header.get("SequenceOfUltrasoundRegions") or ()
         if region.get("PhysicalUnitsXDirection") == region.get("PhysicalUnitsYDirection") == 3
     }
-    return in_centimetres.pop() if len(in_centimetres) == 1 else None
+    of_regions = next(iter(in_regions)) if len(in_regions) == 1 else None
+    if not corrected:
+        return stated or at_detector or of_regions
+    if in_regions:  # an ultrasound's PixelSpacing is often a dummy
+        return of_regions
+    is_calibrated = stated and (stated != at_detector or header.get("PixelSpacingCalibrationType"))
+    if is_calibrated or not at_detector:
+        return stated or _pair(header.get("NominalScannedPixelSpacing"))
+    factor = _magnification(header)
+    return at_detector[0] / factor, at_detector[1] / factor
 
 
-def image_header(raw: bytes) -> Any:
-    header = pydicom.dcmread(io.BytesIO(raw), force=True)
+def _magnification(header: Any) -> float:
+    factor = _number(header, "EstimatedRadiographicMagnificationFactor")
+    to_detector, to_patient = _number(header, "DistanceSourceToDetector"), _number(header, "DistanceSourceToPatient")
+    if not factor and to_detector and to_patient:
+        factor = to_detector / to_patient
+    return factor if factor and factor > 1 else 1.0
+
+
+def header_alone(stream: IO[bytes]) -> Any:
+    """Of an image, without its pixels."""
+    return _checked(pydicom.dcmread(stream, force=True, stop_before_pixels=True))
+
+
+def image_header(stream: IO[bytes]) -> Any:
+    header = pydicom.dcmread(stream, force=True)
     if not any(header.get(name) for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise ValueError("this DICOM file holds no image")
-    missing = [
-        name for name in ("Rows", "Columns", "BitsAllocated", "PhotometricInterpretation") if not header.get(name)
-    ]
-    if missing:
-        raise ValueError(f"this DICOM file lacks its {missing[0]}")
+    return _checked(header)
+
+
+def _checked(header: Any) -> Any:
+    for name in ("Rows", "Columns", "BitsAllocated", "PhotometricInterpretation"):
+        if not header.get(name):
+            raise ValueError(f"this DICOM file lacks its {name}")
     return header
 
 
-def read_dicom(raw: bytes, window: tuple[float, float] | None) -> Image.Image:
-    """`window` is in rescaled values (HU for CT) and takes the place of the file's own."""
-    header = image_header(raw)
-    check_frames(int(header.get("NumberOfFrames") or 1))
+def read_dicom(raw: bytes, window: tuple[float, float] | None, ct_window: tuple[float, float] | None) -> Image.Image:
+    """Both windows are in rescaled values, and take the place of the file's own: the second only for a CT."""
+    header = image_header(io.BytesIO(raw))
+    check_frames(frames_of(header))
     check_size(header.Columns, header.Rows)
     stored = stored_values(header)
     if header.PhotometricInterpretation == "PALETTE COLOR":
@@ -62,6 +118,8 @@ def read_dicom(raw: bytes, window: tuple[float, float] | None) -> Image.Image:
         return Image.new("L", (header.Columns, header.Rows))
     stored = np.where(padding, stored[~padding][0], stored) if padding.any() else stored  # it must set no range
     values = rescaled(stored, header)
+    if window is None and is_ct(header):
+        window = ct_window
     shown = windowed(values, window) if window else _voi(values, header, rescaled=values is not stored)
     return to_image(np.where(padding, 0, WHITE - shown if is_inverted(header) else shown))
 
@@ -87,7 +145,8 @@ def _number(dataset: Any, name: str) -> float | None:
 
 def macro_of(header: Any, sequence: str, frame: int = 0) -> Any:
     """Enhanced files keep the rescale, the window and the geometry in functional groups."""
-    own = list(header.get("PerFrameFunctionalGroupsSequence") or ())[frame : frame + 1]
+    per_frame = header.get("PerFrameFunctionalGroupsSequence") or ()
+    own = [per_frame[frame]] if frame < len(per_frame) else []
     for group in (*own, *(header.get("SharedFunctionalGroupsSequence") or ())):
         if group.get(sequence):
             return group.get(sequence)[0]
@@ -142,6 +201,15 @@ def rescaled(stored: NDArray[Any], header: Any, frame: int = 0) -> NDArray[Any]:
     if slope is None and intercept is None:
         return stored
     return stored.astype(np.float64) * (slope or 1) + (intercept or 0)
+
+
+def display_window(header: Any) -> tuple[float, float] | None:
+    """The range of the file's first window, by the linear function of C.11.2.1.2."""
+    macro = macro_of(header, "FrameVOILUTSequence")
+    centre, width = _number(macro, "WindowCenter"), _number(macro, "WindowWidth")
+    if centre is None or width is None or width <= 1:
+        return None
+    return centre - width / 2, centre + width / 2 - 1
 
 
 def _voi(values: NDArray[Any], header: Any, rescaled: bool) -> NDArray[Any]:

@@ -21,8 +21,10 @@ def stored_values(header: Any) -> NDArray[Any]:
     try:
         stored = header.pixel_array
     except Exception as error:  # each decoder has errors of its own
-        if syntax in pydicom.uid.UncompressedTransferSyntaxes:
+        if syntax in pydicom.uid.UncompressedTransferSyntaxes or isinstance(error, MemoryError):
             raise
+        if "Unable to allocate" in str(error):  # pydicom passes on only the text of its plug-ins' errors
+            raise MemoryError from None
         cause = " ".join(str(error).split()).rpartition("plugins:")[2].strip()[:120]
         raise ValueError(
             f"its compression, {syntax.name}, cannot be decoded ({cause}); convert it with gdcmconv --raw"

@@ -1,118 +1,21 @@
 """The image files of folders and zips, and the match between a table's ids and those files."""
 
+import itertools
 import os
-import posixpath
 import re
 import unicodedata
-import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from analysis.records import Note
 from search_spaces.common.errors import InputError, count, some
 from search_spaces.common.text import name_as_text
 from study.data.archives import open_zip
-from study.data.images.decoding import is_dicom, is_image
+from study.data.images.files import ImageFile, member_name, volumes_among, without_extension
 
-ID_EXTENSIONS = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".dcm", ".dicom", ".ima")
-EXTENSIONS = (*ID_EXTENSIONS, ".jfif", ".jpe", ".jif", ".pjpeg", ".dib")
-NIFTI = (".nii", ".nii.gz")  # read only as volumes, as beside ordinary images they are often masks
-MAX_FILE_BYTES = 2**30
 _LITTER = re.compile(r"\.DS_Store|\._.*|__MACOSX|Thumbs\.db|desktop\.ini", re.IGNORECASE)  # of file managers
-
-
-@dataclass(frozen=True, slots=True)
-class ImageFile:
-    name: str  # below the folder or zip that the user named, with forward slashes, as text
-    path: str  # on disk, or inside the zip
-    archive: zipfile.ZipFile | None = None
-    slices: tuple["ImageFile", ...] = ()  # if it is the folder of a DICOM series
-
-    @property
-    def location(self) -> str:
-        if self.slices:
-            return posixpath.dirname(self.slices[0].location)
-        if self.archive:
-            return f"{name_as_text(str(self.archive.filename))}/{_member_name(self.archive.getinfo(self.path))}"
-        return name_as_text(self.path)
-
-    @property
-    def is_nifti(self) -> bool:
-        return self.name.lower().endswith(NIFTI)
-
-    def is_image(self) -> bool:
-        """By its extension, or else by its first bytes. DICOM files often have no extension, or end in a number."""
-        if self.slices:
-            return True
-        suffix = os.path.splitext(self.name)[1].lower()
-        if suffix in EXTENSIONS or self.name.endswith("DICOMDIR"):
-            return suffix in EXTENSIONS
-        if not (self.archive or os.path.isfile(self.path)):
-            return False
-        try:
-            with self.archive.open(self.path) if self.archive else open(self.path, "rb") as file:
-                head = file.read(132)
-        except (OSError, RuntimeError, zipfile.BadZipFile):  # it may be one, and reading it will say what is wrong
-            return True
-        return is_image(head) or (is_dicom(head) and (not suffix or suffix[1:].isdigit()))
-
-    def read(self) -> bytes:
-        size = self.archive.getinfo(self.path).file_size if self.archive else os.path.getsize(self.path)
-        if not size:  # reading a pipe would wait for ever
-            return b""
-        if size > MAX_FILE_BYTES:
-            raise ValueError(f"the file is larger than the limit of {MAX_FILE_BYTES // 2**20:,} MiB")
-        return self.archive.read(self.path) if self.archive else Path(self.path).read_bytes()
-
-    def stamp(self) -> str:
-        """Changes when the content does."""
-        if self.slices:
-            return " ".join(slice_file.stamp() for slice_file in self.slices)
-        if self.archive:
-            member = self.archive.getinfo(self.path)
-            return f"{self.location} {member.file_size} {member.CRC}"
-        try:
-            status = os.stat(self.path)
-        except OSError:  # a broken link, which decoding reports
-            return self.path
-        return f"{self.path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
-def without_extension(name: str, extensions: tuple[str, ...] = (*EXTENSIONS, *NIFTI)) -> str:
-    """Only image extensions count, as DICOM files are often named by a dotted number."""
-    return next((name[: -len(extension)] for extension in extensions if name.lower().endswith(extension)), name)
-
-
-def volumes_among(files: Sequence[ImageFile]) -> list[ImageFile]:
-    """The single-frame DICOM files of a folder become one series. Any other file stays, as it may hold a volume."""
-    from study.data.images.dicom import frames_in
-
-    listed: list[ImageFile] = []
-    by_folder: dict[str, list[ImageFile]] = defaultdict(list)
-    for file in files:
-        plain = file.name.lower().endswith(tuple(set(EXTENSIONS) - {".dcm", ".dicom", ".ima"})) or not file.is_image()
-        (listed if plain else by_folder[posixpath.dirname(file.location)]).append(file)
-    for location, inside in by_folder.items():
-        with suppress(Exception):  # decoding names a file that cannot be read
-            if frames_in(inside[0].read()) > 1:
-                listed += inside
-                continue
-        name = posixpath.dirname(inside[0].name) or posixpath.basename(location)
-        listed.append(ImageFile(name, os.path.dirname(inside[0].path), slices=tuple(inside)))
-    return sorted(listed, key=lambda file: file.name)
-
-
-def _member_name(member: zipfile.ZipInfo) -> str:
-    """Zips from macOS and Linux hold UTF-8 names without saying so."""
-    name = member.filename.replace("\\", "/")
-    if name.isascii() or member.flag_bits & 0x800:
-        return name
-    with suppress(UnicodeError):
-        return name.encode("cp437").decode()
-    return name
 
 
 class Contents:
@@ -141,15 +44,12 @@ class Contents:
             )
         listed = []
         for file in self.files:
-            if file.is_image() or (volumes and file.is_nifti):
+            if file.is_image() or (volumes and file.is_volume_file):
                 listed.append(file)
+            elif file.is_volume_file:
+                self.skipped["a volume, which needs data.slices"].append(file.name)
             else:
-                reason = (
-                    "NIfTI, which needs data.slices"
-                    if file.is_nifti
-                    else "not PNG, JPEG, TIFF, BMP, GIF, WebP or DICOM"
-                )
-                self.skipped[reason].append(file.name)
+                self.skipped["no image in PNG, JPEG, TIFF, BMP, GIF, WebP or DICOM"].append(file.name)
         return volumes_among(listed) if volumes else listed
 
     @property
@@ -180,7 +80,7 @@ class Contents:
             raise InputError(f"{root}: no such folder or zip.")
         archive, inside = open_zip(outer), "" if outer == root else root.relative_to(outer).as_posix() + "/"
         members = [
-            (_member_name(member), member.filename)
+            (member_name(member), member.filename)
             for member in sorted(archive.infolist(), key=lambda member: member.filename)
         ]
         if inside and not any(name.startswith(inside) for name, _ in members):
@@ -205,24 +105,46 @@ class ImageIndex:
     """Finds the files that an id can mean: with or without its extension and its folders, in any letter case."""
 
     def __init__(self, roots: Sequence[Path], volumes: bool = False) -> None:
-        self.contents = Contents(roots)
-        self.files = (
-            volumes_among(self.contents.files)
-            if volumes
-            else [file for file in self.contents.files if not file.is_nifti]
-        )
-        # By the last name and the last two, as a thousand folders may each hold a 001.png.
-        self._by_ending: dict[str, list[ImageFile]] = defaultdict(list)
-        for file in self.files:
-            parts = _parts(without_extension(file.location))
-            self._by_ending[parts[-1]].append(file)
-            self._by_ending["/".join(parts[-2:])].append(file)
+        self.contents, self.volumes = Contents(roots), volumes
+        if volumes:
+            self.files = volumes_among(self.contents.files)
+        else:
+            self.files = [file for file in self.contents.files if not file.is_volume_file]
+        self._parts = [tuple(_parts(without_extension(file.location))) for file in self.files]
+        self._by_ending: dict[int, dict[tuple[str, ...], list[ImageFile]]] = {}
+        self._found: dict[str, list[ImageFile]] = {}
 
     def find(self, name: str) -> list[ImageFile]:
         """The closest matches. More than one means that the id is ambiguous."""
+        if name not in self._found:
+            self._found[name] = self._find(name)
+        return self._found[name]
+
+    def _ending_in(self, parts: tuple[str, ...]) -> list[ImageFile]:
+        """An index is made for each depth that ids have, as a thousand folders may each hold study1/view1.png."""
+        depth = len(parts)
+        if depth not in self._by_ending:
+            self._by_ending[depth] = defaultdict(list)
+            for file, own in zip(self.files, self._parts, strict=True):
+                self._by_ending[depth][own[-depth:]].append(file)
+        return self._by_ending[depth].get(parts, [])
+
+    @cached_property
+    def _by_folder(self) -> dict[str, list[ImageFile]]:
+        """The volumes at any depth under each folder, by its name and by each longer ending of its path."""
+        under = defaultdict(list)
+        for file in self.files:
+            folders = _parts(file.name)[:-1]
+            spans = itertools.combinations(range(len(folders) + 1), 2)
+            for path in {"/".join(folders[start:stop]) for start, stop in spans}:
+                under[path].append(file)
+        return under
+
+    def _find(self, name: str) -> list[ImageFile]:
         key = _key(name)
-        candidates = self._by_ending.get("/".join(key.split("/")[-2:]), [])
-        matching = [file for file in candidates if f"/{_key(file.location)}".endswith(f"/{key}")]
+        matching = self._ending_in(tuple(key.split("/")))
+        if not matching and self.volumes:
+            matching = self._by_folder.get(key, [])
         if not matching and re.fullmatch(r"[0-9]+[.,]0", name):  # a spreadsheet made the id a real number
             return self.find(name[:-2])
         written = "/".join(_parts(name, fold=False))
@@ -240,8 +162,8 @@ class ImageIndex:
         digits = without_extension(missing)
         if self.contents.unreadable:
             return f"These folders cannot be read: {some(self.contents.unreadable)}."
-        if len(self.files) < len(self.contents.files) and not any(file.slices for file in self.files):
-            return "For NIfTI files, set data.slices."
+        if not self.volumes and len(self.files) < len(self.contents.files):
+            return "For volumes in NIfTI, NRRD or MHA, set data.slices."
         if digits.isdigit() and any(self.find(digits.lstrip("0").zfill(width)) for width in range(1, 20)):
             return "A file has that number with other leading zeros: store the ids as text."
         return f"The files have names like {self.files[0].name}." if self.files else "data.images holds no files."

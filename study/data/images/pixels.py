@@ -10,6 +10,9 @@ from search_spaces.geometry import PIXEL_TYPE, WHITE
 
 MAX_PIXELS = 100_000_000
 DARK = 32  # of 255
+CLIPPED = 0.1  # percent of the values at either end, which set no window
+FILL_VALUES = (-2000, -2048, -3024, -9999, -32767, -32768)  # that scanners and maps write outside their field
+FILL_GAP = 500  # at least, between such a value and all real ones
 LOW_CONTRAST = 4  # an image with fewer levels than this is nearly of one colour
 
 
@@ -24,6 +27,19 @@ def check_frames(frames: int) -> None:
             f"it holds {frames} frames; set data.slices for a volume, or save the one that you mean as a file of its "
             "own"
         )
+
+
+def valid_values(values: NDArray[Any], without_fill: bool = True) -> NDArray[Any]:
+    """A flat copy without NaN, and perhaps without a fill value that no header declares."""
+    flat = values.ravel(order="K")
+    keeps = ~np.isnan(flat)
+    lowest = np.fmin.reduce(flat)
+    if without_fill and (float(lowest) in FILL_VALUES or -np.inf < lowest < -1e30):
+        above = flat > lowest
+        next_lowest = flat.min(where=above, initial=np.fmax.reduce(flat))
+        if float(next_lowest) - float(lowest) > FILL_GAP:
+            keeps = above
+    return flat[keeps]
 
 
 def windowed(values: NDArray[Any], window: tuple[float, float] | None) -> NDArray[np.floating]:

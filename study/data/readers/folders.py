@@ -8,12 +8,14 @@ from dataclasses import replace
 from analysis.records import Note
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, some
+from search_spaces.common.patients import patient_in_path
 from search_spaces.schema import Data, Outliers, Source
 from study.data.images.index import Contents
 from study.data.readers.listing import Listing
 from study.data.tables.table import Table
 from trainables.extension.registry import register
 
+MOST_NUMBERED = 10  # subfolders that may be classes, as digits are, and not patients
 Folders = list[str]  # those above one image
 
 
@@ -40,10 +42,17 @@ def read(source: Source) -> Listing:
     columns["class"] = [names[0] if names else "" for names in folders]
     columns["subfolder"] = [names[1] if len(names) > 1 else "" for names in folders]  # often the patient
     table = replace(Table.of(columns, "the list of files"), literal=True)
-    doubts = _doubts(table) if isinstance(source, Data) and not (source.target or source.split == "subfolder") else []
-    split = "split" if parts else None
+    split, notes = "split" if parts else None, contents.notes
+    if not parts and {name.casefold() for name in table["subfolder"]} <= set(cells.PART_NAMES):
+        if isinstance(source, Data) and not source.split:
+            notes.append(
+                Note(text="Each class has subfolders such as train and test, which fix the split", is_warning=False)
+            )
+        split = "subfolder"
+    is_open = isinstance(source, Data) and not (source.target or "subfolder" in (split, source.split, source.group))
+    questions = _which_are_the_classes(table) if is_open else []
     return Listing(
-        table, source.images, "file", ["class"], split=split, files=files, warnings=[*contents.notes, *doubts]
+        table, source.images, "file", ["class"], split=split, files=files, warnings=notes, questions=questions
     )
 
 
@@ -85,18 +94,15 @@ def shared_subfolders(table: Table) -> list[str]:
         inside[name].add(subfolder)
     shared = sorted(set.intersection(*inside.values()) - {""})
     alike = len(inside) > 1 and len(shared) > 1 and all(len(names) <= 2 * len(shared) for names in inside.values())
-    return shared if alike else []
+    are_patients = all(map(patient_in_path, shared)) or (len(shared) > MOST_NUMBERED and all(map(str.isdigit, shared)))
+    return shared if alike and not are_patients else []
 
 
-def _doubts(table: Table) -> list[Note]:
+def _which_are_the_classes(table: Table) -> list[str]:
     shared = shared_subfolders(table)
     if not shared:
         return []
-    key = "split" if all(name.casefold() in cells.PART_NAMES for name in shared) else "target"
-    remedy = f"If those are the {'split' if key == 'split' else 'classes'}, set data.{key} to subfolder."
     return [
-        Note(
-            text="The top folders are taken as the classes, but they share their subfolders' names",
-            details=f"{some(shared)}. {remedy}",
-        )
+        f"data.images: the top folders ({some(sorted(set(table['class'])), 3)}) share their subfolders' names "
+        f"({some(shared, 3)}), so either could be the classes. Set data.target to class or to subfolder."
     ]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.records import Note
-from study.data.images.index import ImageFile
+from study.data.images.files import ImageFile
 from study.data.tables.table import Table
 
 
@@ -31,6 +31,7 @@ class Listing:
     offset: float = 0.0  # from stored pixel values to the units of data.window
     dropped: Mapping[str, int] = field(default_factory=dict)
     warnings: Sequence[Note] = ()
+    questions: Sequence[str] = ()
     left_out: NDArray[np.bool_] | None = None  # rows that are not to be used, and have been counted
 
     @property

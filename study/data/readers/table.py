@@ -2,6 +2,7 @@
 
 from search_spaces.common.errors import InputError
 from search_spaces.schema import Data, Source
+from search_spaces.values import listed
 from study.data.readers.listing import Listing
 from study.data.tables.reading import read_table
 from study.data.tables.table import Table, pool
@@ -10,13 +11,13 @@ from trainables.extension.registry import register
 
 def named_columns(source: Source) -> list[str]:
     """Every column that the spec mentions."""
-    names = [source.image, *source.where]
+    names: list[str | None] = [*listed(source.image), *source.where]
     if isinstance(source, Data):
         names += [
             *source.target,
             source.split,
             source.group_column,
-            source.case,
+            *listed(source.case),
             source.scale_column,
             *source.inputs,
             *source.subgroups,

@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 from analysis.predictions import Booleans
 from search_spaces.common import cells
 from search_spaces.common.errors import count, some
+from search_spaces.common.wild_numbers import are_listed, in_doubt
+from search_spaces.schema import CellCodes
 from study.data.inspection import Inspection
 from study.data.tables.table import Table, Texts
 
@@ -26,6 +28,34 @@ class Selection:
         places = self.table.places(rows, shown)
         if places:
             self.inspection.warn(f"{count(len(places), 'row')} {what}", f"{some(places)}. {remedy}".rstrip())
+
+    def ask(self, rows: Booleans, what: str, shown: Texts | None, remedy: str) -> None:
+        places = self.table.places(rows, shown)
+        if places:
+            self.inspection.ask(f"{count(len(places), 'row')} {what}: {some(places)}. {remedy}")
+
+    def leave_unknown(self, column: str, rows: Booleans) -> None:
+        self.inspection.drop(f"'{column}' is unknown", int((rows & self.good).sum()))
+        self.good &= ~rows
+
+    def settle_wild_numbers(self, column: str, codes: CellCodes, is_target: bool) -> None:
+        """Leaves out the rows whose number the spec calls unknown, and asks about any other that is in doubt.
+
+        A code for the target may be an ordinary value of an input, so there it counts only if it is in doubt.
+        """
+        values = np.where(self.good, self.table.numbers(column), np.nan)
+        unknown = are_listed(values, codes.unknown)
+        if not is_target:
+            unknown &= in_doubt(values, column, ())
+        self.leave_unknown(column, unknown)
+        doubtful = in_doubt(np.where(unknown, np.nan, values), column, codes.real)
+        shown = ", ".join(f"{value:.12g}" for value in np.unique(values[doubtful])[:8])
+        self.ask(
+            doubtful,
+            f"whose '{column}' lies apart from all others, as a code for a missing value or a slip does",
+            self.table[column],
+            f"To leave them out, set data.unknown to [{shown}]. If they are right, set data.real to [{shown}].",
+        )
 
     def numbers(self, column: str) -> NDArray[np.float64]:
         numbers, blank = self.table.numbers(column), self.table.blanks(column)
@@ -53,7 +83,7 @@ class Selection:
         ]
         if merged:
             old, new = min(merged)
-            self.inspection.warn(
+            self.inspection.say(
                 f"Names in '{column}' that differ only in letter case are taken as one",
                 f"'{old}' and '{new}'. To keep them apart, set data.match_case to true.",
             )

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from analysis.predictions import Integers
+from search_spaces.schema import CellCodes
 from study.data.images.decoding import Decoding
 from study.data.inspection import Inspection
 from study.data.tables.selection import Selection
@@ -26,7 +27,7 @@ class Task(ABC):
     has_unit: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False
 
-    def reading(self, separator: str | None, unknown: Sequence[str]) -> "Task":
+    def reading(self, codes: CellCodes) -> "Task":
         """With what the spec says of its cells."""
         return self
 
@@ -69,6 +70,9 @@ class Task(ABC):
     @abstractmethod
     def matched(self, new: Targets, names: Sequence[str], match_case: bool) -> NDArray[Any]:
         """Another data set's targets, in the terms of a study that has these names."""
+
+    def check_matched(self, new: Targets, names: Sequence[str], inspection: Inspection) -> None:  # noqa: B027
+        """Says what `matched` leaves out."""
 
     @abstractmethod
     def strata(self, values: NDArray[Any]) -> Integers:

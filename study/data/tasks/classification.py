@@ -1,6 +1,7 @@
 """One column of class names."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 from analysis.predictions import Integers
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, count, some
+from search_spaces.schema import CellCodes
 from study.data.images.decoding import Decoding
 from study.data.inspection import Inspection
 from study.data.tables.selection import Selection
@@ -18,9 +20,15 @@ from study.data.tables.table import Texts
 from study.data.tasks.base import Targets, Task
 
 
+@dataclass(frozen=True)
 class Classification(Task):
+    unknown: Sequence[str] = ()
+
     starter_variants = ("ensemble: [none, sgld, bootstrap, dropout]", "also sgd, swag, laplace, deep")
     has_classes = True
+
+    def reading(self, codes: CellCodes) -> Task:
+        return Classification(codes.unknown)
 
     def check_columns(self, columns: Sequence[str]) -> None:
         if len(columns) != 1:
@@ -40,6 +48,10 @@ class Classification(Task):
         return np.array(classes)[labels.astype(np.int64)]
 
     def read(self, selection: Selection, columns: Sequence[str], classes: Sequence[str]) -> Targets:
+        codes = set(map(cells.name_key, self.unknown))
+        selection.leave_unknown(
+            columns[0], np.array([cells.name_key(cell) in codes for cell in selection.table[columns[0]]], bool)
+        )
         return Targets(selection.names(columns[0]), list(classes))
 
     def finish(

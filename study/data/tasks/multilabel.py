@@ -1,5 +1,6 @@
 """Several findings an image: a column of 0 and 1 for each, or one column that lists them."""
 
+import difflib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from analysis.metrics.findings import FEWEST_CASES, rarest_finding
 from analysis.predictions import Floats, Integers
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, count, some
+from search_spaces.schema import CellCodes
 from study.data.images.decoding import Decoding
 from study.data.inspection import Inspection
 from study.data.tables.selection import Selection
@@ -22,7 +24,23 @@ from study.data.tasks.base import Targets, Task
 
 MAX_FINDINGS = 1000
 NO_FINDING = re.compile(r"no[ _-]?findings?|none|normal", re.IGNORECASE)
-_VALUES = {"true": 1.0, "false": 0.0}
+SEPARATORS = "|;,/+ "
+_VALUES = dict.fromkeys(("true", "t", "present", "positive", "pos", "+"), 1.0)
+_VALUES |= dict.fromkeys(("false", "f", "absent", "negative", "neg"), 0.0)
+_BRACKETED = re.compile(r"(?:c?\(|[\[{])(.*)[\])}]", re.DOTALL)  # as Python, JSON, R and SQL write a list
+_QUOTED = re.compile(r"'([^']*)'|" + r'"([^"]*)"')
+
+
+def names_in(cell: str, separator: str) -> list[str]:
+    """The entries of a list, which may have brackets and quotes."""
+    if NO_FINDING.fullmatch(cell):
+        return [cell]
+    bracketed = _BRACKETED.fullmatch(cell)
+    if bracketed and not _QUOTED.sub("", bracketed[1]).strip(", \n"):
+        return [(single or double).strip() for single, double in _QUOTED.findall(bracketed[1])]
+    if bracketed:
+        cell, separator = bracketed[1], "," if "," in cell else separator
+    return [part.strip().strip('"') for part in cell.split(separator)]
 
 
 def _key(cell: str) -> str:
@@ -35,11 +53,11 @@ class Multilabel(Task):
 
     separator: str | None = None
     unknown: Sequence[str] = ()
-
+    absent: Sequence[str] = ()
     starter_variants = ("ensemble: [none, sgld, bootstrap, dropout]", "also sgd, swag, laplace, deep")
 
-    def reading(self, separator: str | None, unknown: Sequence[str]) -> Task:
-        return Multilabel(separator, unknown)
+    def reading(self, codes: CellCodes) -> Task:
+        return Multilabel(codes.separator, codes.unknown, codes.absent)
 
     def _is_open(self, cell: str) -> bool:
         """In a list, an empty cell means no finding, so only the word blank declares it unknown."""
@@ -49,13 +67,25 @@ class Multilabel(Task):
     def as_written(self, table: Table, columns: Sequence[str], asked: bool) -> dict[str, Any] | None:
         keys = {_key(cell) for column in columns for cell in set(table[column])}
         if keys <= {*_VALUES, "blank", "-1"} and (asked or len(columns) > 1):
-            return {"unknown": sorted(keys - set(_VALUES))} if keys - set(_VALUES) else {}
-        for separator in "|;," if len(columns) == 1 and np.isnan(table.numbers(columns[0])).all() else "":
-            parts = {part.strip() for key in keys for part in key.split(separator)}
-            listed = [key for key in keys if separator in key]
-            if listed and (asked or separator == "|" or (len(parts) < len(keys) and parts & keys)):
+            odd = sorted(keys - set(_VALUES))
+            if odd == ["blank"] and not any(_VALUES.get(key) == 0 for key in keys):  # only what is there was marked
+                return {"absent": odd}
+            return {"unknown": odd} if odd else {}
+        if len(columns) > 1 or (not asked and np.isfinite(table.numbers(columns[0])).any()):
+            return None
+        keys -= {"blank"}
+        if all(map(_BRACKETED.fullmatch, keys)):
+            return {"separator": "," if any("," in key for key in keys) else " "}
+        for separator in SEPARATORS:
+            lists = [names_in(key, separator) for key in keys]
+            parts = {part for names in lists for part in names}
+            are_combinations = len(parts) < len(keys) and parts & keys
+            is_plain = separator == "|" or (asked and separator in ";,")
+            if any(len(names) > 1 for names in lists) and (
+                is_plain or (are_combinations and (asked or separator in ";,"))
+            ):
                 return {"separator": separator}
-        return None
+        return {"separator": "|"} if asked else None
 
     def check_columns(self, columns: Sequence[str]) -> None:
         if self.separator and len(columns) != 1:
@@ -87,12 +117,13 @@ class Multilabel(Task):
             np.array([_VALUES.get(key, np.nan) for key in keys]),
             np.isin(keys, list(map(_key, self.unknown))),
         )
-        blank = (keys == "blank") & ~open_
-        selection.refuse(
-            blank, f"a blank '{column}'", None, "Write 0 or 1, or add blank to data.unknown.", "blank_values"
-        )
+        values[np.isin(keys, list(map(_key, self.absent)))] = 0
+        blank = (keys == "blank") & np.isnan(values) & ~open_
+        remedy = "If a blank means 0, add blank to data.absent. If it leaves the finding open, add it to data.unknown."
+        selection.refuse(blank, f"a blank '{column}'", None, remedy, "blank_values")
         remedy = (
-            "List a code for an open finding in data.unknown. For a column that lists findings, set data.separator."
+            "List a code for an open finding in data.unknown, and one for 0 in data.absent. For a column that lists "
+            "findings, set data.separator."
         )
         selection.refuse(np.isnan(values) & ~open_ & ~blank, f"neither 0 nor 1 in '{column}'", written, remedy)
         return np.where(open_, np.nan, values)
@@ -100,12 +131,21 @@ class Multilabel(Task):
     def _listed(self, selection: Selection, column: str) -> dict[str, Floats]:
         written = selection.table[column]
         open_ = np.array(list(map(self._is_open, written)), dtype=bool)
-        unclear = np.array([bool(cell) and _key(cell) in ("blank", "-1") for cell in written], dtype=bool) & ~open_
-        remedy = "Leave it empty if there is no finding, or list it in data.unknown."
-        selection.refuse(unclear, f"no list of findings in '{column}'", written, remedy)
+        absent = set(map(_key, self.absent))
+        is_absent = np.array([_key(cell) in absent for cell in written], dtype=bool)
+        unclear = np.array([bool(cell) and _key(cell) in ("blank", "-1") for cell in written], dtype=bool)
+        remedy = "If it means that there is no finding, list it in data.absent, and else in data.unknown."
+        selection.refuse(unclear & ~open_ & ~is_absent, f"no list of findings in '{column}'", written, remedy)
+        if any(map(NO_FINDING.fullmatch, written)):
+            selection.ask(
+                (written == "") & ~open_ & ~is_absent,
+                f"with an empty '{column}', where other rows say that there is no finding",
+                None,
+                "If they were not read, add blank to data.unknown. If they are normal too, add it to data.absent.",
+            )
         lists = [
-            [] if skipped else [part.strip() for part in cell.split(self.separator)]
-            for cell, skipped in zip(written, open_, strict=True)
+            [] if skipped else names_in(cell, str(self.separator))
+            for cell, skipped in zip(written, open_ | is_absent, strict=True)
         ]
         lists = [
             [part for part in listed_names if not (cells.is_blank(part) or NO_FINDING.fullmatch(part))]
@@ -133,15 +173,34 @@ class Multilabel(Task):
     def matched(self, new: Targets, names: Sequence[str], match_case: bool) -> Floats:
         """A finding that a list never names is absent. One that has no column is unknown."""
         index = {cells.column_key(name): number for number, name in enumerate(names)}
-        unknown = [name for name in new.names if cells.column_key(name) not in index]
-        if unknown:
-            raise InputError(f"the model does not know the finding {some(unknown)}. It knows {some(names, 10)}.")
+        if new.names and not any(cells.column_key(name) in index for name in new.names):
+            raise InputError(
+                f"the model knows none of its findings ({some(new.names)}). It knows {some(names, 10)}. In a spec for "
+                "these rows, data.classes can rename theirs."
+            )
         values = np.full((len(new.values), len(names)), np.nan)
         values[~np.isnan(new.values).all(axis=1) & bool(self.separator)] = 0
         for name, column in zip(new.names, new.values.T, strict=True):
-            place = index[cells.column_key(name)]
-            values[:, place] = np.fmax(values[:, place], column)  # several of theirs may be one of the study's
+            place = index.get(cells.column_key(name))
+            if place is not None:
+                values[:, place] = np.fmax(values[:, place], column)  # several of theirs may be one of the study's
         return values
+
+    def check_matched(self, new: Targets, names: Sequence[str], inspection: Inspection) -> None:
+        own, theirs = ({cells.column_key(name): name for name in listed} for listed in (names, new.names))
+        further = [name for key, name in theirs.items() if key not in own]
+        unnamed = [name for key, name in own.items() if key not in theirs]
+        for name in further:  # "Pleural Effusion" for "Effusion" would make every effusion a false alarm
+            key = cells.column_key(name)
+            for known in unnamed:
+                other = cells.column_key(known)
+                if key in other or other in key or difflib.get_close_matches(key, [other], cutoff=0.8):
+                    inspection.ask(
+                        f"its finding '{name}' may be the study's '{known}', which it never names. If so, set its "
+                        f"data.classes to {{{name}: {known}}}. To leave it out, rename it there to 'other'."
+                    )
+        if further:
+            inspection.say(f"The study does not have the finding {some(further, 20)}, which is left out")
 
     def truths(self, table: Table, columns: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
         selection, present = Selection(table, Inspection()), [name for name in columns if table.find(name)]

@@ -1,6 +1,7 @@
 """One or more columns of numbers."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
@@ -8,20 +9,29 @@ from PIL import Image
 
 from analysis.predictions import Floats, Integers
 from search_spaces.common.errors import InputError, some
+from search_spaces.schema import CellCodes
 from study.data.images.decoding import Decoding
-from study.data.suspicions import warn_of_wild_numbers
 from study.data.tables.selection import Selection
 from study.data.tasks.base import Targets, Task
 
 STRATA = 20
 
 
+@dataclass(frozen=True)
 class Regression(Task):
+    codes: CellCodes = field(default_factory=CellCodes)
+
     starter_variants = ("output: [linear, svgp, ppgp]", "also gaussian, mc_dropout")
     has_unit: ClassVar[bool] = True
 
+    def reading(self, codes: CellCodes) -> Task:
+        return replace(self, codes=codes)
+
     def read(self, selection: Selection, columns: Sequence[str], classes: Sequence[str]) -> Targets:
-        return Targets(np.stack([selection.numbers(column) for column in columns], axis=1), list(columns))
+        values = np.stack([selection.numbers(column) for column in columns], axis=1)
+        for column in columns:
+            selection.settle_wild_numbers(column, self.codes, is_target=True)
+        return Targets(values, list(columns))
 
     def finish(
         self, read: Targets, selection: Selection, rows: Integers, sizes: Integers, decoding: Decoding
@@ -29,7 +39,6 @@ class Regression(Task):
         for column, values in zip(read.names, read.values.T, strict=True):
             if len(rows) > 1 and not np.ptp(values[rows]):
                 selection.inspection.problems.append(f"the target '{column}' is the same in every row.")
-            warn_of_wild_numbers(selection, column, values, rows)
         return Targets(read.values[rows], read.names)
 
     def matched(self, new: Targets, names: Sequence[str], match_case: bool) -> Floats:

@@ -89,8 +89,8 @@ def test_the_command_says_how_it_took_each_column_and_replaces_nothing_foreign(t
     assert "Group: who. Subgroup: site. Not used: note." in " ".join(out.split())
     assert "Київ" in (tmp_path / "out/tables/subgroups.csv").read_text()
     assert command(*words, tmp_path / "out")[0] == 0
-    for name in ("a/report.html", "b/tables/results.csv"):
+    for name, code in (("a/report.html", 2), ("b/tables/results.csv", 0)):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text("mine")
-        assert command(*words, tmp_path / name[0])[0] == 2
+        assert command(*words, tmp_path / name[0])[0] == code
         assert (tmp_path / name).read_text() == "mine"

@@ -92,7 +92,7 @@ def test_names_stay_text_in_every_table(table, tmp_path):
     [
         (lambda t: t.rename(columns={"split": "subset"}), "Call it 'split'"),
         (lambda t: t[(t["id"] != "other-case-3") | (t["variant"] == "a")], "other validation ids"),
-        (lambda t: t.assign(id=t["id"].str.removeprefix("other-")), "test rows too"),
+        (lambda t: t.assign(id=t["id"].str.removeprefix("other-")), "id is in the test set too"),
         (lambda t: pd.concat([PROBABILITIES.assign(split=s) for s in ("val", "test")]), "test rows too"),
         (lambda t: PROBABILITIES.assign(predicted=PROBABILITIES["y"]), "row 2: 'predicted' is not the likeliest"),
         (lambda t: t.assign(Mean=1.0), "two columns are called 'mean'"),

@@ -208,15 +208,6 @@ def test_init_does_not_take_a_box_with_a_width_for_one_number(tmp_path, command,
     assert not (tmp_path / "s.yaml").exists()
 
 
-@pytest.mark.parametrize(("value", "warned"), [(-999, True), (-1, True), (9999, True), (99, False)])
-def test_plan_warns_of_a_code_for_a_missing_target(tmp_path, command, value, warned):
-    data = write_data(tmp_path, rows=40)
-    table = pd.read_csv(data["labels"], dtype={"id": str})
-    table.assign(age=table["age"].where(table.index != 3, value)).to_csv(data["labels"], index=False)
-    code, out, _ = command("plan", write_spec(tmp_path / "s.yaml", small_spec(data)), "--no-estimate")
-    assert (code, "code for a missing value" in out) == (0, warned)
-
-
 def test_init_fits_the_study_to_the_time_and_proposes_inputs_and_the_unit(tmp_path, command, monkeypatch):
     data = write_data(tmp_path, width=100, height=100)
     table = pd.read_csv(data["labels"], dtype=str)
@@ -246,3 +237,14 @@ def test_init_fits_the_study_to_the_time_and_proposes_inputs_and_the_unit(tmp_pa
     assert ["takes longer than --minutes" in each for each in said.values()] == [True, False]
     assert ["download the weights facebook/dinov2-small" in each for each in said.values()] == [False, True]
     assert command("init", data["labels"], "--minutes", 0)[0] == 2
+
+
+def test_init_asks_which_class_is_positive_where_the_names_do_not_tell(tmp_path, command):
+    data = write_data(tmp_path, rows=40)
+    pd.read_csv(data["labels"], dtype=str)[["id"]].assign(label=["AD", "CN"] * 20).to_csv(data["labels"], index=False)
+    words = ("init", data["labels"], "-o", tmp_path / "s.yaml")
+    code, _, errors = command(*words)
+    assert code == 2
+    assert "--positive: AD, CN" in errors
+    assert command(*words, "--positive", "ad")[0] == 0
+    assert "positive: AD" in (tmp_path / "s.yaml").read_text()

@@ -86,14 +86,8 @@ def test_an_id_that_fits_an_image_and_its_mask_is_refused(data, tmp_path):
         prepared(data | {"images": tmp_path})
 
 
-def test_copies_across_a_split_and_boxes_that_leave_are_warned_of(data):
-    found = prepared(data)
-    source, copy = (
-        Path(data["images"], f"{found.data.ids[rows[0]]}.png") for rows in (found.split.test, found.split.folds[0][0])
-    )
-    shutil.copy(source, copy)
-    assert "1 image identical" in prepared(data).inspection.warnings[-1].text
-    edit(data, lambda table: table.assign(x2=table["x2"].mask(table.index == 0, "99")))
+def test_a_box_that_just_leaves_its_image_is_cut(data):
+    edit(data, lambda table: table.assign(x2=table["x2"].mask(table.index == 0, "17")))
     boxes = prepared(data | {"task": "box", "target": ["x1", "y1", "x2", "y2"]})
     assert "1 row with a box that leaves" in str(boxes.inspection.warnings)
     assert boxes.data.targets[0, 2] == 1
@@ -118,6 +112,9 @@ def test_tables_are_pooled_and_filtered_and_a_split_column_is_obeyed(data, tmp_p
     table[:10].to_csv(tmp_path / "a.csv", index=False)
     table[10:].rename(columns={"age": "Alter"}).to_csv(tmp_path / "b.csv", sep=";", decimal=",", index=False)
     block = data | {"labels": [tmp_path / "a.csv", tmp_path / "b.csv"], "rename": {"alter": "age"}, "split": "part"}
+    with pytest.raises(study.InputError, match="patients on two sides, by 'patient'"):
+        prepared(block)
+    block["group"] = "none"
     found, kept = prepared(block | {"where": {"sex": "f"}}, folds=2), table[table["sex"] == "F"]
     assert list(found.data.targets[:, 0]) == list(kept["age"])
     assert list(found.data.ids[found.split.test]) == list(kept.query("part == 'TEST'")["id"])
@@ -139,7 +136,7 @@ def test_names_match_in_any_letter_case_and_inputs_become_numbers(data):
 
 def test_a_class_too_small_for_the_folds_is_named(data):
     edit(data, lambda table: table.assign(kind=table["kind"].mask(table.index < 2, "rare")))
-    with pytest.raises(study.InputError, match=r"'rare' \(2 rows\)"):
+    with pytest.raises(study.InputError, match=r"'rare' \(1 group\).*grouped by 'patient'"):
         prepared(data | {"task": "classification", "target": "kind"}, folds=3)
 
 

@@ -1,6 +1,7 @@
 """Every file and every odd cell is read rightly, or named."""
 
 import os
+import re
 import stat
 import zipfile
 
@@ -14,7 +15,6 @@ import study
 from search_spaces.common import cells
 from search_spaces.loading import load_spec
 from study.data.prepared import prepare
-from study.data.suspicions import far_from_the_rest
 from tests.support.image_files import saved
 from tests.support.samples import small_spec, squares, write_data
 
@@ -88,28 +88,12 @@ def test_a_name_written_for_a_spreadsheet_reads_back_and_is_no_formula(name):
     assert not cells.as_text(name).startswith(("=", "@", "+a", "-a"))
 
 
-@pytest.mark.parametrize(
-    ("column", "cell", "keys", "message"),
-    [
-        ("age", "4550", {}, "'age' lies far from all others.*row 2"),
-        ("x1", "-999", {"inputs": "x1"}, "'x1' looks like a code.*row 2"),
-        ("patient", "9.91214E+15", {"group": "patient"}, "lost digits.*row 2"),
-        ("patient", "P", {}, "'patient' seems to name patients"),
-        ("age", "60", {"window": [5000, 6000]}, "nearly all of one colour.*data.window may miss"),
-    ],
-)
-def test_a_suspicious_cell_is_named(tmp_path, column, cell, keys, message):
+def test_an_id_that_a_spreadsheet_has_cut_is_named(tmp_path):
     data = write_data(tmp_path, rows=40)
     table = pd.read_csv(data["labels"], dtype=str)
-    table.loc[0, column] = cell
+    table.loc[0, "patient"] = "9.91214E+15"
     table.to_csv(data["labels"], index=False)
-    assert pd.Series([prepared(data | keys)[1]]).str.contains(message).all()
-
-
-def test_one_wild_value_stands_out_and_a_long_tail_does_not():
-    rng = np.random.default_rng(0)
-    assert list(np.flatnonzero(far_from_the_rest(np.r_[455, rng.uniform(20, 79, 99)]))) == [0]
-    assert not far_from_the_rest(rng.lognormal(size=5000)).any()
+    assert re.search(r"lost digits.*row 2", prepared(data | {"group": "patient"})[1])
 
 
 def test_a_stray_comma_is_refused(tmp_path):

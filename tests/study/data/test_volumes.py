@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import study
+from study.data.file_decoding import decode_file
 from study.data.images.decoding import Decoding
 from study.data.images.index import Contents
-from study.data.images.reading import decode_file
 from tests.support.inline import run_inline
 from tests.support.samples import small_spec, write_data
 from tests.support.volume_files import dicom_slice, write_enhanced, write_series

@@ -51,7 +51,7 @@ def test_every_method_gives_its_stored_predictions_in_a_new_process_and_for_one_
         }
         assert built_in <= set(summary[kind])
     for number, variant in enumerate(summary["variant"]):
-        export(tmp_path / "run", tmp_path / f"{number}.model", ExportOptions(variant=variant, fold=0))
+        export(tmp_path / "run", tmp_path / f"{number}.model", ExportOptions(variant=variant, fold=0, level=0.8))
     (tmp_path / "run").rename(tmp_path / "gone")
     table = pd.read_csv(data["labels"], dtype=str)
     tested = table[table["id"].isin(stored["id"])]
@@ -156,7 +156,7 @@ def test_an_unreachable_risk_writes_no_model_and_names_one_that_can_be_had(train
 
 
 def test_the_card_says_so_when_the_scored_rows_fall_short_of_a_promise(tmp_path):
-    data = write_data(tmp_path, "classification", rows=500)
+    data = write_data(tmp_path, "classification", rows=500) | {"group": "none"}
     run_inline(small_spec(data, protocol={"test_share": 0.6}), tmp_path / "fair")
     assert "falls short" not in export(tmp_path / "fair", tmp_path / "m", ExportOptions(level=0.8))
     table = pd.read_csv(data["labels"], dtype={"id": str}).assign(part=["train"] * 200 + ["test"] * 300)
@@ -171,7 +171,7 @@ def test_the_card_says_so_when_the_scored_rows_fall_short_of_a_promise(tmp_path)
 def test_new_data_can_calibrate_but_the_studys_own_cannot(trained, tmp_path):
     data = write_data(tmp_path, rows=60, seed=5)
     for source in (Path(data["labels"]), write_spec(tmp_path / "new.yaml", {"data": data})):
-        assert "60 rows of new labelled data" in export(
+        assert "30 rows of new labelled data" in export(
             trained / "run", tmp_path / "m", ExportOptions(calibrate=source)
         )
     with pytest.raises(study.InputError, match="900 images that the study has seen"):
@@ -232,7 +232,7 @@ def test_arrays_that_calibrate_are_scaled_as_the_studys_were(tmp_path):
 
 
 def test_copies_of_training_images_neither_calibrate_nor_score(tmp_path):
-    data = write_data(tmp_path, rows=160)
+    data = write_data(tmp_path, rows=160) | {"group": "none"}
     table = pd.read_csv(data["labels"], dtype=str).assign(part=["train"] * 80 + ["test"] * 80)
     table.to_csv(data["labels"], index=False)
     for row in range(20):
@@ -240,7 +240,7 @@ def test_copies_of_training_images_neither_calibrate_nor_score(tmp_path):
     run_inline(small_spec(data | {"split": "part"}), tmp_path / "run")
     card = export(tmp_path / "run", tmp_path / "m", ExportOptions())
     assert sum(map(int, re.findall(r"ed on:\*\* (\d+)", card))) == 60
-    assert "20 images identical to one on another side" in card
+    assert "20 test rows with a copy or near copy in training" in card
     assert "0080" not in card
 
 
@@ -264,5 +264,14 @@ def test_code_that_has_changed_under_a_model_is_noticed(trained, tmp_path, monke
 def test_predict_repeats_that_a_model_learned_nothing(tmp_path, command):
     run_inline(small_spec(write_data(tmp_path), search={"lr": 1e-9, "head_lr": 1e-9}), tmp_path / "run")
     assert "may have learned nothing" in command("report", tmp_path / "run")[1]
-    export(tmp_path / "run", tmp_path / "m", ExportOptions())
+    export(tmp_path / "run", tmp_path / "m", ExportOptions(level=0.8))
     assert "warned of this model: no gain" in command("predict", tmp_path / "m", tmp_path / "images")[2]
+
+
+def test_predict_spells_out_control_codes_on_a_terminal(trained, tmp_path, command, monkeypatch):
+    export(trained / "run", tmp_path / "m", ExportOptions())
+    pd.read_csv(trained / "labels.csv", dtype=str)[:2].assign(note="\x1b[2J").to_csv(tmp_path / "t.csv", index=False)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    _, out, _ = command("predict", tmp_path / "m", tmp_path / "t.csv", "--images", trained / "images")
+    assert "\\x1b[2J" in out
+    assert "\x1b" not in out

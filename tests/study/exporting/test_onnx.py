@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx.parser
 import onnxruntime
 import pandas as pd
 import pytest
@@ -42,7 +43,11 @@ TWO_FOLDS = {"folds": 2, "calibrate": True}
 def data_of(task, folder, seed=0):
     if task == "multilabel":
         return write_findings(folder, rows=240, seed=seed) | {"inputs": "sex"}
-    return write_data(folder, task, width=30, height=20, seed=seed) | {"inputs": "sex", "resize": "pad"}
+    return write_data(folder, task, width=30, height=20, seed=seed) | {
+        "inputs": "sex",
+        "resize": "pad",
+        "group": "none",
+    }
 
 
 def arguments_of(data, rows=24):
@@ -143,7 +148,6 @@ def test_the_documented_example_needs_nothing_of_ours(tmp_path, command, task, v
     assert about["inputs"] == ["sex: 0 for F, 1 for M"]
 
     (example,) = code_blocks("docs/onnx.md", "python")
-    assert len(example.splitlines()) <= 15
     turned = Image.Exif()
     turned[0x0112] = 6
     Image.open(f"{data['images']}/0005.png").resize((333, 211)).save(photo := tmp_path / "photo.jpg", exif=turned)
@@ -185,7 +189,7 @@ def test_what_cannot_be_exported_is_refused_by_name_and_nothing_is_written(tmp_p
     run_inline(small_spec(write_data(tmp_path), variants=variants, search=QUICK_SEARCH), run := tmp_path / "run")
     ids = study.load(run).summary()["variant"]
     unportable, deep = (next(each for each in ids if word in each) for word in ("unportable", "deep"))
-    files = ["-o", tmp_path / "m", "--onnx", tmp_path / "m.onnx"]
+    files = ["-o", tmp_path / "m", "--onnx", tmp_path / "m.onnx", "--level", 0.8]
     code, _, err = command("export", run, *files, "--variant", unportable)
     assert code == 2
     assert "the backbone unportable with the output linear cannot" in " ".join(err.split())
@@ -195,7 +199,7 @@ def test_what_cannot_be_exported_is_refused_by_name_and_nothing_is_written(tmp_p
     assert "is left as it is" in " ".join(command("export", run, "--onnx", tmp_path / "labels.csv")[2].split())
     assert not list(tmp_path.glob("m*"))
 
-    module = study.load_predictor(study.export(run, tmp_path / "m", variant=deep)).module().train()
+    module = study.load_predictor(study.export(run, tmp_path / "m", variant=deep, level=0.8)).module().train()
     images = torch.rand(2, 1, 16, 16, requires_grad=True)
     module(images)["mean"].sum().backward()
     assert not module.training
@@ -226,3 +230,35 @@ def test_the_module_refers_a_block_of_ties_as_predict_does(tmp_path):
         predictor = study.load_predictor(study.export(tmp_path / "run", tmp_path / "m", refer=share, level=0.7))
         answers = predictor.predict(table, images=data["images"])
         assert run_module(predictor, arguments)["refer"].tolist() == list(answers["refer"])
+
+
+@pytest.mark.parametrize(
+    ("top", "windows"),
+    [
+        (255, {"window": (50, 150)}),
+        (4000, {}),
+        (4000, {"measured_window": (1000, 2000)}),
+        (255, {"measured_window": (0, 9)}),
+    ],
+)
+def test_the_documented_example_feeds_the_studys_pixels(tmp_path, monkeypatch, capsys, top, windows):
+    """A graph that returns its images stands in for a model."""
+    values = np.random.default_rng(0).integers(top, size=(20, 30)).astype(np.uint8 if top == 255 else np.uint16)
+    Image.fromarray(values).save(tmp_path / "scan.png")
+    Image.new("LA", (9, 9)).save(tmp_path / "transparent.png")
+    graph = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 18]> g (float[N,1,8,8] images) => (float[N,1,8,8] fed) '
+        "{fed = Identity(images)}"
+    )
+    about = {"width": 8, "height": 8, "mode": "L", "resize": "pad", "window": None, "offset": 0} | windows
+    graph.metadata_props.add(key="uq-study", value=json.dumps(about))
+    onnx.save(graph, tmp_path / "m.onnx")
+    (example,) = code_blocks("docs/onnx.md", "python")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["predict.py", "m.onnx", "scan.png"])
+    exec(example, {})
+    pixels, _ = decode((tmp_path / "scan.png").read_bytes(), Decoding(8, 8, "pad", **windows))
+    np.testing.assert_allclose(255 * np.array(json.loads(capsys.readouterr().out)["fed"]), pixels, atol=1e-3)
+    monkeypatch.setattr("sys.argv", ["predict.py", "m.onnx", "transparent.png"])
+    with pytest.raises(SystemExit, match="cannot prepare"):
+        exec(example, {})

@@ -61,7 +61,7 @@ def assert_it_only_reports(spec, run):
 
 
 def without_the_detector(answers):
-    """A new export of a run before format 3 measures unfamiliar images in today's way."""
+    """A new export of an earlier run measures unfamiliar images in today's way."""
     return {name: values for name, values in answers.items() if name not in ("distance", "refer", "reason")}
 
 
@@ -183,10 +183,11 @@ def test_every_kind_of_example_keeps_its_figures_and_can_be_exported_and_tested(
 
     options = {"variant": summary["variant"].iloc[-1], "level": 0.7, "refer": None if name == "findings" else 0.2}
     again = study.export(run, tmp_path / "model", data=tmp_path / "data", **options)
-    for model in (frozen / f"{name}.model", again):
+    counted_absent_views = (frozen.name, name) == ("format-3", "views")
+    anew = without_the_detector(expected["answers"]) if counted_absent_views else expected["answers"]
+    for model, wanted in ((frozen / f"{name}.model", expected["answers"]), (again, anew)):
         answers = study.load_predictor(model).predict(new / "labels.csv", images=new)
-        assert_frames_agree(answers.head(4), expected["answers"], rel=1e-3, abs=1e-4)
-
+        assert_frames_agree(answers.head(4), wanted, rel=1e-3, abs=1e-4)
     if RunFolder(run).manifest().is_of_this_release:
         assert run_inline(spec, run) == []
     else:

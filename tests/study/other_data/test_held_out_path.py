@@ -86,6 +86,7 @@ def test_outliers_are_gathered_into_cases_and_a_case_may_lack_a_cell(tmp_path):
 
 def test_a_sets_problem_is_named_once(tmp_path):
     data = write_data(tmp_path)
+    outliers = {"labels": data["labels"], "images": data["images"], "image": "file"}
     with pytest.raises(study.InputError) as refusal:
-        run_inline(small_spec(data | {"ood": {"labels": data["labels"], "images": data["images"]}}), tmp_path / "run")
-    assert str(refusal.value).count("name the column of image ids") == 1
+        run_inline(small_spec(data | {"ood": outliers}), tmp_path / "run")
+    assert str(refusal.value).count("there is no column 'file'") == 1

@@ -126,7 +126,10 @@ def test_columns_and_classes_are_matched_in_every_form_of_a_set(run, tmp_path):
     ("spoil", "message"),
     [
         (lambda table: table.assign(kind=["odd", *table["kind"][1:]]), "does not know the class odd"),
-        (lambda table: table.assign(patient=["p0-7", *table["patient"][1:]]), "1 group that the study has seen: p0-7"),
+        (
+            lambda table: table.assign(patient=["p0-7", *table["patient"][1:]]),
+            "1 patient that the study has seen, by 'patient': p0-7",
+        ),
         (lambda table: table.assign(id=["copy", *table["id"][1:]]), "1 image that the study has seen: copy"),
         (lambda table: table.drop(columns="kind"), "no column 'kind'"),
     ],

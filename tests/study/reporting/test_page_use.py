@@ -113,7 +113,7 @@ def test_whole_numbers_keep_their_digits_and_the_worst_case_comes_first(page, gr
 def test_among_thousands_of_cases_the_largest_error_is_plotted(visit, tmp_path):
     table = pd.DataFrame({"y": np.random.default_rng(0).normal(size=6000), "mean": 0.0, "std": 1.0})
     table.loc[4321, ["y", "std"]] = 4566, 5000
-    page = visit(analysis.evaluate(table).report(tmp_path).as_uri())
+    page = visit(analysis.evaluate(table, real=4566).report(tmp_path).as_uri())
     assert page.eval_on_selector("#cases .js-plotly-plot", "plot => Math.max(...plot.data[0].y)") == 4566
     assert page.inner_text("#case-list tbody td >> nth=0") == "4566"
 

@@ -107,7 +107,7 @@ def test_a_study_without_a_search_claims_none_and_a_users_own_methods_are_kept(t
     assert code == 0
     assert (run / "methods.md").read_text() == "# My own"
     assert (run / "report.html").exists()
-    assert "methods.md is your own file" in out
+    assert "methods.md is your own or has your edits" in out
 
 
 def methods_of(spec, run):

@@ -5,15 +5,20 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
 import study
 from analysis.metrics.drift import Reference, differences, largest_gap
-from study.serving.drift_alarm import DriftWarning
+from search_spaces.augmentation import Augment
+from search_spaces.geometry import Geometry
+from study.serving import model_file
+from study.serving.drift_alarm import DriftWarning, _looks
 from tests.support.inline import run_inline
 from tests.support.samples import small_spec, squares, write_data
+from trainables.data.augment import augment
 from trainables.data.corruptions import degrade
 
 MEASURES = 6
@@ -68,8 +73,12 @@ def test_predict_says_so_first_and_calibrating_mends_it(tmp_path, command, test)
     code, _, errors = command("predict", model, tmp_path / "dark.npy", "-o", tmp_path / "out.csv")
     assert code == 0
     assert all(words in errors.splitlines()[0] for words in ("guarantees do not hold", "darker", "--calibrate"))
-    assert len(pd.read_csv(tmp_path / "out.csv")) == 300
-
+    answers = pd.read_csv(tmp_path / "out.csv")
+    assert list(answers["refer"]) == [True] * 300
+    only_bright = images[table["age"] > 200]  # each is like the training images, and the batch is not
+    with pytest.warns(DriftWarning):
+        reasons = study.load_predictor(model).predict(only_bright)["reason"]
+    assert reasons.str.startswith("drift").mean() > 0.9
     np.savez(tmp_path / "new.npz", x=dark[300:])
     table[300:].to_csv(tmp_path / "new.csv", index=False)
     (tmp_path / "new.yaml").write_text("data: {labels: new.csv, arrays: new.npz}")
@@ -88,3 +97,26 @@ def test_the_reference_of_a_large_sorted_table_has_all_of_its_kinds(tmp_path, mo
     predictor = study.load_predictor(study.export(tmp_path / "run", tmp_path / "m", level=0.7))
     with warnings.catch_warnings(action="error", category=DriftWarning):
         assert len(predictor.predict(squares(300, seed=1)[0])) == 300
+
+
+def test_a_model_file_holds_no_patients_own_input(tmp_path):
+    data = write_data(tmp_path, rows=200)
+    weights = np.random.default_rng(0).uniform(40, 110, 200).round(3)
+    pd.read_csv(data["labels"], dtype=str).assign(weight=weights).to_csv(data["labels"], index=False)
+    run_inline(small_spec(data | {"inputs": "weight"}), tmp_path / "run")
+    _, description = model_file.read(study.export(tmp_path / "run", tmp_path / "m"))
+    [known] = description.rules.input_ranges
+    stored = {known.low, known.high, *description.drift.by_image["input weight"]}
+    assert stored <= set(range(40, 111, 5))
+
+
+def test_an_absent_view_changes_neither_a_cases_looks_nor_its_contrast():
+    views = torch.tensor(squares(2)[0])[None, :, None]
+    padded = torch.cat([views, torch.zeros_like(views)], dim=1)
+    looks = [pd.DataFrame(_looks(case, Geometry("views", 1, 16, 16, case.shape[1]))) for case in (views, padded)]
+    pd.testing.assert_frame_equal(*looks)
+    augmented = []
+    for case in (views, padded):
+        torch.manual_seed(0)
+        augmented.append(augment(case, Augment(contrast=0.5))[0][:, :2])
+    torch.testing.assert_close(*augmented)

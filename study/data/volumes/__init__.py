@@ -1,0 +1,1 @@
+"""Volumes: a reader for each format, and the slices that a model gets."""
