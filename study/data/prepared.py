@@ -148,10 +148,8 @@ def scoring_task(data: Data, names: Sequence[str], default_positive: str | None 
     """The task of the analysis, with what the spec says of the classes. None of that enters training."""
     try:
         task = analysis.tasks.TASKS[data.task](names, data.unit)
-        described = task.described(data.classes, data.positive, data.ordered)
-        if default_positive is not None and described.positive_index is None:
-            return task.described(data.classes, default_positive, data.ordered)
-        return described
+        positive = default_positive if data.positive is None else data.positive
+        return task.described(data.classes, positive, data.ordered)
     except InputError as error:
         raise InputError(f"data.{error}") from None
 

@@ -7,6 +7,7 @@ from search_spaces.common.errors import InputError
 from search_spaces.tasks import TASKS
 from study.migrations import FORMAT
 from study.migrations.network import Json, geometry_json, renamed, with_its_own_reading, with_todays_network
+from study.migrations.positive_class import earlier_positive
 
 
 def migrate_manifest(stored: Json, folder: Path) -> Json:
@@ -29,7 +30,7 @@ def migrate_manifest(stored: Json, folder: Path) -> Json:
         spec["protocol"].pop("racing", None)
         stored["began_near_defaults"] = spec["recipe"] == "fast"
         if TASKS[spec["data"]["task"]].has_classes and len(data["names"]) == 2:
-            data["default_positive"] = data["names"][1]
+            data["default_positive"] = earlier_positive(data["names"], spec["data"].get("classes") or {})
         group = spec["data"].get("group")
         data["grouped_by"] = [f"'{group}'"] if isinstance(group, str) else []
         views, scaled = data.pop("views", 0), bool(spec["data"].get("scale"))

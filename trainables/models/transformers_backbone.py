@@ -44,7 +44,7 @@ class Transformers(Backbone):
         self.options = {"add_pooling_layer": False} if kind in ("vit", "deit") else {}
         self.name, self.channels, self.statistics = name, getattr(config, "num_channels", 3), described["statistics"]
         self.channel_order = described.get("channel_order")
-        self.shuffled_patch = config.patch_size if kind == "vit_mae" else 0  # its side
+        self.shuffled_patch = config.patch_size if kind == "vit_mae" and not config.mask_ratio else 0  # its side
         self.body = model(config, **self.options)
         resizes = "interpolate_pos_encoding" in inspect.signature(self.body.forward).parameters
         self.arguments = {"interpolate_pos_encoding": True} if resizes else {}
