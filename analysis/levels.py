@@ -21,11 +21,12 @@ POOLED = "(small groups)"
 
 _CODES = re.compile(r"(?<![a-z])(code|scanner|site|cent(re|er)|hospital|device)(?![a-z])", re.IGNORECASE)
 _TRAITS = re.compile(
-    "(patient|subgroup)?(sex|gender|male|female|age.*|race|ethnicity|skin(tone|type)|site|hospital|cent(re|er)|cohort|"
+    "(patient|subgroup)?(sex|gender|male|female|age((in)?(years|months|days)|group|band|range|at.*)?|race|ethnicity|"
+    "skin(tone|type)|site|hospital|cent(re|er)|cohort|"
     "arm|scanner|device|manufacturer|vendor|modality|view(position)?|laterality|side|grade|stage|density|smok.*|quality|"
     "(acquisition)?year)"
 )
-_PLACES_AND_DATES = re.compile("zip|post|address|street|room|bed|phone|^lat$|^lon|latitude|date|^day$|time$")
+_PLACES_AND_DATES = re.compile("zip|post|plz|^cep|address|street|room|bed|phone|^lat$|^lon|latitude|date|^day$|time$")
 _MONTHS = {
     name.lower(): f"{place}"
     for month_names in (calendar.month_name, calendar.month_abbr)
@@ -51,7 +52,8 @@ def is_plainly_safe(name: str, values: NDArray[Any]) -> bool:
     if holds_ids(name, distinct) or _PLACES_AND_DATES.search(column_key(name)):
         return False
     numbers = to_numbers((cell.replace(",", ".").lstrip("<>") for cell in distinct), ".")
-    are_amounts = (np.abs(numbers) < 1000).all()
+    are_binned = len(distinct) > FEW and not _CODES.search(name)
+    are_amounts = (np.abs(numbers) < (1000 if are_binned else 100)).all() and (are_binned or len(distinct) <= FEW)
     is_flag = {cell.casefold() for cell in distinct} <= {"true", "false", "yes", "no", "y", "n", "m", "f"}
     return bool(are_amounts or is_flag or (_TRAITS.fullmatch(column_key(name)) and len(distinct) <= MAX_LEVELS))
 

@@ -13,7 +13,7 @@ from analysis.predictions import Floats
 from analysis.records import Note
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, some
-from search_spaces.common.wild_numbers import are_listed, in_doubt
+from search_spaces.common.wild_numbers import are_codes, are_listed, in_doubt
 
 SPLITS = ("validation", "test", "ood")
 _TOTALS = ("total", "sum", "mean", "average", "grand total")
@@ -125,7 +125,7 @@ def _take_keys(foreign: ForeignColumns) -> None:
     require(
         ~repeated, table, "this id comes twice for one variant, fold and split. Add the column that tells them apart."
     )
-    refuse_leaks(table, foreign.named)
+    refuse_leaks(table, foreign)
     if len(table) and (table["split"] == "train").all():
         raise InputError("no row has the split 'test'.")
     foreign.table = table
@@ -137,7 +137,11 @@ def _settle_wild_truths(foreign: ForeignColumns, unknown: Sequence[str], real: S
     table = foreign.table
     if not {"y", "mean"} <= set(table):
         if unknown and "y" in table:
-            foreign.leave_out(text_of(table["y"]).isin(unknown), "whose truth is unknown")
+            is_open = text_of(table["y"]).map(cells.name_key).isin(list(map(cells.name_key, unknown)))
+            if FINDINGS[0] in table:  # the case's other findings still count
+                foreign.table = table.assign(y=table["y"].mask(is_open))
+            else:
+                foreign.leave_out(is_open, "whose truth is unknown")
         return
     is_unknown = pd.Series(are_listed(_truths(table), unknown), table.index)
     by_case = is_unknown.groupby([table[key].to_numpy() for key in KEYS[:-1]]).transform("any")
@@ -145,7 +149,15 @@ def _settle_wild_truths(foreign: ForeignColumns, unknown: Sequence[str], real: S
     for target, rows in foreign.table[foreign.table["split"] != "ood"].groupby("target"):
         truths = _truths(rows.drop_duplicates(["split", "id"]))
         doubtful = np.unique(truths[in_doubt(truths, str(target), real)])
-        is_foreseen = np.isclose(pd.to_numeric(rows["mean"], errors="coerce"), _truths(rows), rtol=0.2, atol=0)
+        means = pd.to_numeric(rows["mean"], errors="coerce").to_numpy(dtype=np.float64)
+        is_failure = (
+            are_codes(np.nan_to_num(np.r_[means, truths]))[: len(means)]
+            & ~np.isin(means, truths)
+            & (np.abs(means) >= 99)
+        )
+        problem = "'mean' is a code for a missing value. Remove the rows that have no prediction, or give --real."
+        require(~is_failure | are_listed(means, real), rows, problem)
+        is_foreseen = np.isclose(means, _truths(rows), rtol=0.2, atol=0)
         doubtful = np.setdiff1d(doubtful, _truths(rows)[is_foreseen])  # no model foresees a code
         shown = ",".join(f"{value:.12g}" for value in doubtful[:8])
         require(

@@ -17,6 +17,8 @@ class ForeignColumns:
     table: pd.DataFrame
     subgroups: list[str] = field(default_factory=list)
     named: bool = False  # the table gave ids, which are else the rows' positions
+    grouped: bool = False  # it gave groups, which are else the ids
+    files: pd.Series | None = None  # the images' names, if it has those and no ids
     notes: list[Note] = field(default_factory=list)
     roles: dict[str, str] = field(default_factory=dict)  # how each column that is no prediction was taken
 

@@ -12,14 +12,24 @@ from search_spaces.common.cells import is_blank, name_key
 
 INDEPENDENT = "none"  # as a group: no two rows are one patient's
 FEW_GROUPS = 10
-_PERSON = "patient|subject|participant|person|donor|animal|mouse"
-_ID = "id|ids|no|nr|num|number|code|index|idx|key|uid|name|identifier|hash|ref|pseudonym|barcode|submitterid"
+_PERSON = "patient|paciente|subject|participant|person|individual|donor|animal|mouse"
+_ID = (
+    "id|ids|no|nr|num|nummer|number|code|index|idx|key|uid|uuid|guid|mrn|name|identifier|hash|ref|pseudonym|barcode|"
+    "submitterid"
+)
+_FORM = "anon[a-z]*|hash(ed)?|pseudo[a-z]*|unique|study|record|source|orig[a-z]*|new|old"  # of an id
 _PATIENT_COLUMN = re.compile(
-    rf".*({_PERSON})s?({_ID})?\d?|(pat|pt|subj|sub|case)({_ID})\d?|pat|subj|pid|mrn({_ID})?|medicalrecord({_ID})"
+    rf".*({_PERSON})(s|en)?({_FORM})?({_ID})({_FORM})?\d?|({_FORM}|id)?({_PERSON})s?({_FORM})?\d?|"
+    rf"(pat|pt|u?subj|sub|case)({_ID})({_FORM})?\d?|pat|subj|pid|mrn({_ID}|{_FORM})?|medicalrecord({_ID})"
 )
 _EXAM_COLUMN = re.compile(
     rf"(case|group|exam|lesion|slide|video|accession)({_ID})?|"
     rf"(study|series|scan|visit|session|encounter|specimen|volume|wsi)(instance)?({_ID})"
+)
+_OTHER_ID = re.compile(r"(.*[\W_0-9])?(?i:id)|.*[a-z]I[Dd]|(?i:[re]id|empi.*|(nhs|hospital)[\W_]*(no|number))")
+_OF_NO_PATIENT = re.compile(
+    "class|label|categ|species|type|diagnos|site|hospitalid|cent(re|er)|scanner|device|camera|reader|^rad|rater|"
+    "annotat|expert|operator|fold|split|batch|slice|frame|view|tile|patch"
 )
 _PERSONAL = re.compile(
     rf"{_PERSON}|^pid$|^mrn|^(pat|pt|subj|case|lesion|group)({_ID})$|^case$|^(file|image)$|uid$|^accession|"
@@ -31,11 +41,14 @@ _TRAIT = re.compile(
     "age$|^age|age(years|months|at)|sex|gender|weight|height|race|ethnic|position|orientation|type$|class|status|size"
 )
 _NUMBERED = re.compile(rf"(?:{_PERSON}|case|subj|sub|pat|pt|p|id)(?:id)?(?=[0-9])", re.IGNORECASE)
-_PLACEHOLDER = re.compile(rf"(anon[a-z]*|unknown|none|noid|removed|de-?identified|x+|{_PERSON}|name|id|test)+")
+_PLACEHOLDER = re.compile(
+    rf"(anon(ym(e|ous|i[sz]ed|isiert)?)?|unknown|none|noid|removed|deidentified|x|{_PERSON}|name|id|test)+"
+)
 _IN_PATH = re.compile(
     r"(?<![a-z0-9])(?:"
     rf"(?:{_PERSON}|case|subj|sub|pat|pt)[-_ ]?(?:id[-_ ]?)?[0-9]+(?:[-_.][0-9]+(?=/))*|"
-    r"sub-[a-z0-9]+|tcga-[a-z0-9]{2}-[a-z0-9]{4}|[0-9]{3}_s_[0-9]{4})",
+    rf"(?:{_PERSON}) ?\([0-9]+\)(?=/)|sub-[a-z0-9]+|"
+    r"tcga-[a-z0-9]{2}-[a-z0-9]{4}|[0-9]{3}_s_[0-9]{4})",
     re.IGNORECASE,
 )
 
@@ -50,8 +63,9 @@ def names_patients(column: str) -> bool:
 
 
 def names_exams(column: str) -> bool:
-    """Whether its name suggests something that belongs to one patient. A "group" may also be a trial's arm."""
-    return bool(_EXAM_COLUMN.fullmatch(_letters(column)))
+    """Whether its name suggests a patient's exam, or an id of an unknown kind. A "group" may be a trial's arm."""
+    is_an_id = _OTHER_ID.fullmatch(column.strip()) and not _OF_NO_PATIENT.search(_letters(column))
+    return bool(_EXAM_COLUMN.fullmatch(_letters(column)) or is_an_id)
 
 
 def holds_record_ids(column: str) -> bool:
@@ -80,7 +94,8 @@ def id_key(cell: str, match_case: bool = False) -> str:
 def patient_key(cell: str, match_case: bool = False) -> str:
     """As `id_key`, but empty for a blank and for what anonymisers write."""
     key = id_key(cell, match_case)
-    return "" if is_blank(cell) or _PLACEHOLDER.fullmatch(key.casefold()) or not re.search(r"\w", key) else key
+    is_placeholder = _PLACEHOLDER.fullmatch(key.casefold()) or re.fullmatch(r"-(1|9+)(\.0)?", cell)
+    return "" if is_blank(cell) or is_placeholder or not re.search(r"\w", key) else key
 
 
 def patient_in_path(path: str) -> str:

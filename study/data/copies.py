@@ -7,7 +7,7 @@ is far nearer than each of the two is to its other neighbours. docs/data.md has 
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,7 @@ RICH_PIXELS = 350  # that have any detail, of which a handwritten digit has fewe
 LEAF, TREES = 512, 4  # of the random projection trees
 CANDIDATES = 2  # nearest neighbours that are tried, in each leaf
 USUAL_RANK = 16  # of the neighbour whose distance says what is merely alike
+CROWDED = 0.1  # of the median of that distance. A nearer usual neighbour is itself a copy, as in a video.
 COARSE_RATIO, DETAIL_RATIO, SAME_RATIO = 0.8, 0.6, 0.05  # of a pair's distance to that one
 CONTINUUM = 0.1  # links for each image that would make chains, past which only the very nearest pairs count
 ALIGNING_STEPS = 2
@@ -122,11 +123,14 @@ def _detail(small: Vectors) -> Vectors:
     return np.tanh(DETAIL_GAIN * (small[:, 1:-1, 1:-1] - around) / contrast).reshape(len(small), -1)
 
 
-def _agreement(one: Vectors, other: Vectors) -> tuple[Vectors, Vectors]:
-    """The correlation of two thumbnails' detail: of all, and of the half that is furthest from any edge.
+class _Agreement(NamedTuple):
+    """The correlation of two thumbnails' detail. Two drawings of one shape share their edges, and not their texture."""
 
-    Two drawings of one shape share their edges, and not their texture.
-    """
+    overall: Vectors
+    in_texture: Vectors  # in the half that is furthest from any edge
+
+
+def _agreement(one: Vectors, other: Vectors) -> _Agreement:
     details = _detail(one), _detail(other)
     slopes = np.hypot(*np.gradient(_standardised(one) + _standardised(other), axis=(1, 2)))
     near_edge = maximum_filter(slopes, (1, 3, 3))[:, 1:-1, 1:-1].reshape(len(one), -1)
@@ -134,7 +138,26 @@ def _agreement(one: Vectors, other: Vectors) -> tuple[Vectors, Vectors]:
     half = np.isfinite(near_edge).sum(axis=1, keepdims=True) // 2
     is_quiet = near_edge < np.take_along_axis(np.sort(near_edge, axis=1), half, axis=1)
     whole, quiet = ((_unit(details[0] * used) * _unit(details[1] * used)).sum(axis=1) for used in (True, is_quiet))
-    return whole, quiet
+    return _Agreement(whole, quiet)
+
+
+# The bounds in these three part the planted copies of benchmarks/copies.py from real images' neighbours.
+def _is_compressed(coarse_ratio: Vectors, agreement: _Agreement, pixels: int) -> Booleans:
+    """The outline stays, and some of the texture."""
+    beyond_chance = max(8 / np.sqrt(pixels), 0.3)  # few pixels may agree by luck
+    keeps_texture = (agreement.in_texture > beyond_chance) | (coarse_ratio < SAME_RATIO)
+    return (coarse_ratio < 0.15) & (agreement.overall > 0.6) & keeps_texture
+
+
+def _is_marked(detail_ratio: Vectors, agreement: _Agreement, is_rich: Booleans) -> Booleans:
+    """The outline may change, and the detail stays everywhere else."""
+    keeps_detail = (agreement.in_texture > 0.6) & (agreement.overall > np.where(is_rich, 0.8, 0.985))
+    return (detail_ratio < DETAIL_RATIO) & keeps_detail
+
+
+def _is_cropped(coarse_ratio: Vectors, aligned: _Agreement) -> Booleans:
+    """The detail agrees once the two are aligned, and must do so the more, the less they stand apart."""
+    return (aligned.overall > 0.5 + coarse_ratio / 3) & (aligned.in_texture > 0.4)
 
 
 def _aligned(moving: Vectors, fixed: Vectors) -> Vectors:
@@ -181,7 +204,7 @@ def _neighbours(vectors: Vectors) -> tuple[Integers, Vectors]:
                 nearest = distances.argmin(axis=1)
                 pairs.append(np.c_[rows, rows[nearest]])
                 distances[np.arange(len(rows)), nearest] = np.inf
-    return np.sort(np.concatenate(pairs), axis=1), usual.clip(1e-6)
+    return np.sort(np.concatenate(pairs), axis=1), usual.clip(max(CROWDED * float(np.median(usual)), 1e-6))
 
 
 @dataclass(frozen=True)
@@ -225,17 +248,15 @@ class _Search:
 
     def _are_copies(self, pairs: Integers) -> Booleans:
         one, other, ratio = self.thumbnails[pairs[:, 0]], self.thumbnails[pairs[:, 1]], self.coarse.ratio(pairs)
-        agreement, in_texture = _agreement(one, other)
+        agreement = _agreement(one, other)
         is_rich = ((np.abs(_detail(one)) > FAINT) & (np.abs(_detail(other)) > FAINT)).sum(axis=1) >= RICH_PIXELS
-        beyond_chance = max(8 / np.sqrt(one[0].size), 0.3)  # few pixels may agree by luck
-        compressed = (ratio < 0.15) & (agreement > 0.6) & ((in_texture > beyond_chance) | (ratio < SAME_RATIO))
-        marked = (self.detail.ratio(pairs) < DETAIL_RATIO) & (in_texture > 0.6)
-        marked &= agreement > np.where(is_rich, 0.8, 0.985)
-        cropped = is_rich & (ratio < COARSE_RATIO)
-        if cropped.any():
-            agreement, in_texture = _agreement(one[cropped], _aligned(other[cropped], one[cropped]))
-            cropped[cropped] = (agreement > 0.5 + ratio[cropped] / 3) & (in_texture > 0.4)
-        return compressed | marked | cropped
+        copies = _is_compressed(ratio, agreement, one[0].size) | _is_marked(
+            self.detail.ratio(pairs), agreement, is_rich
+        )
+        tried = np.flatnonzero(is_rich & (ratio < COARSE_RATIO))
+        if len(tried):
+            copies[tried] |= _is_cropped(ratio[tried], _agreement(one[tried], _aligned(other[tried], one[tried])))
+        return copies
 
     def _joined(self, pairs: Integers) -> tuple[Integers, int]:
         """A number for each image, and how many pairs were left apart.

@@ -14,10 +14,11 @@ from study.data.images.decoding import PLAIN_RANGES, Decoding, array_range
 from study.data.row_loader import RowLoader
 from study.data.survey import HOUNSFIELD_WINDOW, FileValues, Window, common_window
 from study.data.tables.table import Texts, texts
-from study.data.volumes.volume import NO_ORIENTATION
+from study.data.volumes.volume import ALIKE, NO_ORIENTATION
 
 DEFAULT_SIZE = 64
 LEAST_OVERLAP = 1 / 8  # of the wider of a window and the range of a set's values
+FAT = -100  # in Hounsfield units
 
 
 def own_decoding(data: Data, loader: RowLoader, parts: Texts | None) -> Decoding:
@@ -32,6 +33,8 @@ def own_decoding(data: Data, loader: RowLoader, parts: Texts | None) -> Decoding
         measured = common_window(surveyed, listing.offset)
         if measured is None and any(own.kind == "deep" for own in surveyed):
             inspection.say("The files differ widely in their range, so each gets its own", "data.window sets one.")
+        elif measured is None and data.slices and surveyed:
+            inspection.say("The volumes are taken for no CT, so each gets its own range", "data.window sets one.")
     common = measured or (None if values in PLAIN_RANGES else values)
     if common and not data.window:
         text = "All images get one window, from {:g} to {:g}".format(*common)
@@ -50,6 +53,12 @@ def own_decoding(data: Data, loader: RowLoader, parts: Texts | None) -> Decoding
     )
 
 
+def as_first_read(stored: Decoding, data: Data) -> Decoding:
+    """A finished run's decoding before the files settled the rest of it, which is the key of its cached images."""
+    orientation = None if stored.orientation == ALIKE else stored.orientation
+    return replace(stored, channels=data.channels, orientation=orientation)
+
+
 def decoding_of_a_set(study: Decoding, block: Source, loader: RowLoader, is_foreign: bool = False) -> Decoding:
     """The study's decoding, with the set's own window if it has one. Outliers are `is_foreign`, and need not fit."""
     listing = loader.listing
@@ -64,7 +73,10 @@ def decoding_of_a_set(study: Decoding, block: Source, loader: RowLoader, is_fore
     if surveyed and not offset:  # files like the study's store their values as the study's do
         offset = max((0.0, study.offset), key=lambda own: _overlap(_range(surveyed, own), window))
     if surveyed and block.window in (None, study.window):
-        _require_fit(decoding, window, surveyed, offset, is_foreign)
+        if all(own.kind == "picture" for own in surveyed):
+            _require_fit_of_pictures(decoding, window, is_foreign)
+        elif not is_foreign:
+            _require_fit_of_values(decoding, window, surveyed, offset)
     return replace(decoding, offset=offset)
 
 
@@ -77,30 +89,38 @@ def _overlap(one: Window, other: Window) -> float:
     return min(one[1], other[1]) - max(one[0], other[0])
 
 
-def _require_fit(
-    decoding: Decoding, window: Window, surveyed: Sequence[FileValues], offset: float, is_foreign: bool
-) -> None:
-    kinds, shown = {own.kind for own in surveyed}, "the study's window of {:g} to {:g}".format(*window)
-    is_for_ct = window[0] < 0 or window == HOUNSFIELD_WINDOW
-    if kinds == {"picture"}:
-        is_applied = decoding.window or (is_for_ct and not is_foreign)
-        if is_applied and (window[0] < 0 or window[1] > WHITE):
-            raise InputError(
-                f"its images have 8 bits, which {shown} does not fit. Give the originals. To test on images that are "
-                f"windowed already, describe the set in a spec, with window: [0, {WHITE}]."
-            )
-        return
+def _in_words(window: Window) -> str:
+    return "the study's window of {:g} to {:g}".format(*window)
+
+
+def _require_fit_of_pictures(decoding: Decoding, window: Window, is_foreign: bool) -> None:
+    """A measured window is not applied to 8 bits, but a picture cannot stand for values that are negative too."""
+    is_applied = decoding.window or (window[0] < 0 and not is_foreign)
+    if is_applied and (window[0] < 0 or window[1] > WHITE):
+        raise InputError(
+            f"its images have 8 bits, which {_in_words(window)} does not fit. Give the originals. To test on images "
+            f"that are windowed already, describe the set in a spec, with window: [0, {WHITE}]."
+        )
+
+
+def _require_fit_of_values(decoding: Decoding, window: Window, surveyed: Sequence[FileValues], offset: float) -> None:
     measured = [own for own in surveyed if own.kind != "picture" and own.low < own.high]
-    if is_foreign or not measured or "ct" in kinds:
+    if not measured:
         return
     low, high = _range(measured, offset)
-    # A window that the user chose may be far narrower than the values. One that was measured is about as wide.
-    spans = (high - low, window[1] - window[0])
-    is_apart = _overlap((low, high), window) < LEAST_OVERLAP * (min(spans) if decoding.window else max(spans))
-    if is_apart or (window[0] < -100 and low >= 0):
+    if any(own.kind == "ct" for own in measured):
+        # A window in Hounsfield units begins below water or ends below bone. One for values with an offset does not.
+        fits = window[0] < 0 or window[1] <= HOUNSFIELD_WINDOW[1]
+    else:
+        # A window that the user chose may be far narrower than the values. One that was measured is about as wide.
+        spans = (high - low, window[1] - window[0])
+        overlaps = _overlap((low, high), window) >= LEAST_OVERLAP * (min(spans) if decoding.window else max(spans))
+        has_an_offset = window[0] < FAT and low >= 0
+        fits = overlaps and not has_an_offset
+    if not fits:
         raise InputError(
-            f"its values run from {low:g} to {high:g}, which {shown} does not fit. They may have another unit or "
-            "offset. Describe the set in a spec, with the window that is the study's in its own values."
+            f"its values run from {low:g} to {high:g}, which {_in_words(window)} does not fit. They may have another "
+            "unit or offset. Describe the set in a spec, with the window that is the study's in its own values."
         )
 
 
@@ -110,7 +130,7 @@ def settle_orientation(
     """A side may be the label, so a volume that may be mirrored is a question, unless all are stored alike."""
     if is_own and all(decoded.doubts == NO_ORIENTATION):
         loader.inspection.say("No volume states its orientation, so all are taken to be stored alike")
-        return replace(decoding, orientation="sform")
+        return replace(decoding, orientation=ALIKE)
     shown = texts([""] * len(loader.ids))
     shown[rows] = [
         f"{name}: {doubt}" if doubt else ""

@@ -5,39 +5,43 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from analysis.formats import listing
-from analysis.predictions import Integers
 from search_spaces.common import cells, patients
 from search_spaces.common.errors import count, some
 from search_spaces.common.patients import FEW_GROUPS, INDEPENDENT
 from search_spaces.schema import Data, Pattern
 from search_spaces.values import listed
 from study.data.inspection import Inspection
-from study.data.paths import numbering_restarts, shared_part
+from study.data.paths import is_label, numbering_restarts, shared_part
 from study.data.tables.selection import Selection
 from study.data.tables.table import Table, Texts, texts
 
 OPT_OUT = f"If the rows are independent, set data.group to {INDEPENDENT}."
+COMMON_NUMBER = re.compile("[0-9]{1,3}")  # which any set may give to an exam or a folder
+
+# What one key stands for: a patient; something of one patient's, such as an exam; or either, by the look of it.
+Level = Literal["patient", "exam", "guess"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sign:
     """Rows with one key are one patient's. An empty key says nothing."""
 
     source: str  # as in "by <source>"
     written: Texts  # each row's id, as the source has it
     keys: Texts
-    is_shown: bool = True  # its ids may name the groups in the run's tables
+    level: Level
 
     @classmethod
-    def of(cls, source: str, written: Iterable[str], key: Callable[[str], str], **more: bool) -> "Sign":
+    def of(cls, source: str, written: Iterable[str], key: Callable[[str], str], level: Level = "patient") -> "Sign":
         cells = texts(written)
         keys = {cell: key(cell) if cell else "" for cell in set(cells)}
-        return cls(source, cells, texts(map(keys.__getitem__, cells)), **more)
+        return cls(source, cells, texts(map(keys.__getitem__, cells)), level)
 
     @property
     def values(self) -> int:
@@ -47,6 +51,21 @@ class Sign:
     def joins_rows(self) -> bool:
         return self.values < (self.keys != "").sum()
 
+    @property
+    def names_all_patients(self) -> bool:
+        return self.level == "patient" and self.values > 1 and (self.keys != "").mean() > 0.9
+
+    @property
+    def telling_keys(self) -> set[str]:
+        """Those that mean the same patient in another set."""
+        keys = set(self.keys) - {""}
+        return {key for key in keys if not COMMON_NUMBER.fullmatch(key)} if self.level == "guess" else keys
+
+    def cuts_across(self, other: "Sign") -> bool:
+        """Whether many of the other's groups have several of these keys, as a date has, and a patient's id cannot."""
+        pairs = {pair for pair in zip(other.keys, self.keys, strict=True) if all(pair)}
+        return len(pairs) > 1.1 * len({theirs for theirs, _ in pairs})
+
 
 @dataclass(frozen=True)
 class Patients:
@@ -54,14 +73,20 @@ class Patients:
 
     groups: Texts | None = None  # None if each row stands alone
     sources: Sequence[str] = ()  # of the signs that made the groups
-    certain: Sequence[Sign] = ()  # that name patients, so that the same id in another set is the same patient
+    signs: Sequence[Sign] = ()  # to compare with another set's
+    stated: Texts | None = None  # each row's key, if the spec or a column names the patient of every row
+
+    @property
+    def are_named(self) -> bool:
+        return any(sign.values > 1 and sign.telling_keys for sign in self.signs)
 
     def digests(self) -> NDArray[np.uint64]:
-        return key_digests({key for sign in self.certain for key in sign.keys} - {""})
+        """One value for all rows is an anonymiser's, which another set may have too."""
+        return key_digests({key for sign in self.signs if sign.values > 1 for key in sign.telling_keys})
 
 
 def key_digests(keys: Iterable[str]) -> NDArray[np.uint64]:
-    """A run folder keeps these in the place of the ids that the files' headers have."""
+    """A run folder keeps these in the place of the ids. They are pseudonyms: a short id can be found by trying all."""
     digests = (hashlib.sha256(key.encode(errors="replace")).digest()[:8] for key in sorted(keys))
     return np.array(list(map(int.from_bytes, digests)), np.uint64)
 
@@ -77,10 +102,15 @@ def given_groups(selection: Selection, group: str | Pattern, paths: Texts) -> Te
     return selection.table.with_columns(**{"(group)": parts}).names("(group)", selection.match_case)
 
 
-def patient_columns(table: Table) -> list[str]:
-    """Those whose names say that they hold patients' ids. One with two values only says yes or no."""
-    named = [name for name in table.columns if patients.names_patients(name)]
-    return [name for name in named if cells.column_key(name) not in table.repeated and len(set(table[name])) > 2]
+def patient_columns(table: Table, fewest: int = 3) -> list[str]:
+    """Those whose names say that they hold patients' ids, and that have so many values besides yes and no."""
+    found = []
+    for name in table.columns:
+        if patients.names_patients(name) and cells.column_key(name) not in table.repeated:
+            keys = {cells.truth_key(patients.patient_key(cell, match_case=False)) for cell in set(table[name])} - {""}
+            if len(keys) >= fewest and keys - {"true", "false"}:
+                found.append(name)
+    return found
 
 
 @dataclass(frozen=True)
@@ -102,28 +132,32 @@ def find_patients(data: Data, group: str | Pattern | None, evidence: Evidence, i
     """Keeping rows together is safe even if they are not one patient's, so every sign counts."""
     if group == INDEPENDENT:
         return Patients()
-    own = _given_sign(data, group, evidence, inspection)
-    certain = [*_columns(data, evidence), *_headers(data, evidence), *_named_in_paths(evidence)]
-    certain = [sign for sign in certain if sign.values > 1]  # one value for all is an anonymiser's
-    found = [sign for sign in certain if sign.joins_rows]
-    names_all = [sign for sign in certain if (sign.keys != "").mean() > 0.9 and (sign.is_shown or sign.joins_rows)]
-    if not names_all:
-        found += [sign for sign in _likely_signs(data, evidence, found) if sign.joins_rows]
+    given = _given_sign(data, group, evidence, inspection)
+    columns = list(_columns(data, evidence))
+    named = [*columns, *_headers(data, evidence), *_named_in_paths(evidence), *_named_in_cells(evidence)]
+    found = [sign for sign in named if sign.joins_rows and sign.values > (2 if sign in columns else 1)]
+    exams = list(_exam_columns(data, evidence, named))
+    shared = []
+    if not any(sign.names_all_patients for sign in named):
+        shared = list(_shared_in_paths(evidence, found, bool(given), inspection))
+    guessed = [sign for sign in [*exams, *shared] if not any(map(sign.cuts_across, given))]
+    found += [sign for sign in guessed if sign.joins_rows]
     if evidence.parts is not None:
         found = _on_one_side(found, evidence.parts, inspection)
-    signs = [*own, *found]
-    if not signs:
-        return Patients(certain=certain)
-    by_case = [] if evidence.cases is None else [evidence.cases]
-    sets = patients.linked([*(sign.keys for sign in signs), *by_case])
-    sources = _deciding_sources(signs, by_case, len(evidence.ids), bool(own))
+    stated = next((sign.keys for sign in [*given, *columns] if sign.values > 2 and all(sign.keys)), None)
+    known = Patients(signs=[*given, *named, *guessed], stated=stated)
+
+    signs, by_case = [*given, *found], [] if evidence.cases is None else [evidence.cases]
+    sources = _deciding_sources(signs, by_case, len(evidence.ids), bool(given))
     if not sources:
-        return Patients(certain=certain)
-    groups = _named(sets, signs, evidence.ids)
-    added = sources[len(own) :]
+        return known
+    sets = patients.linked([*(sign.keys for sign in signs), *by_case])
+    # Ids that the spec did not ask for stay out of the run's tables.
+    groups = patients.least_label(sets, given[0].written if given else evidence.ids)
+    added = sources[len(given) :]
     if added:
         inspection.say(f"Rows are kept together by {listing(added)}, in {count(len(set(groups)), 'group')}", OPT_OUT)
-    return Patients(groups, sources, [*own, *certain])
+    return replace(known, groups=groups, sources=sources)
 
 
 def _given_sign(data: Data, group: str | Pattern | None, evidence: Evidence, inspection: Inspection) -> list[Sign]:
@@ -144,19 +178,18 @@ def _given_sign(data: Data, group: str | Pattern | None, evidence: Evidence, ins
 
 
 def _columns(data: Data, evidence: Evidence) -> Iterator[Sign]:
-    for name in patient_columns(evidence.table):
+    for name in patient_columns(evidence.table, fewest=1):
         if name not in map(evidence.table.find, evidence.targets):
             yield Sign.of(f"'{name}'", evidence.table[name], lambda cell: patients.patient_key(cell, data.match_case))
 
 
 def _headers(data: Data, evidence: Evidence) -> Iterator[Sign]:
     ids, names, exams = evidence.owners.T.tolist()
-    by_id = Sign.of(
-        "the files' PatientID", ids, lambda cell: patients.patient_key(cell, data.match_case), is_shown=False
-    )
-    # Names are often made up, and few of them.
-    yield by_id if by_id.values > 1 else Sign.of("the files' PatientName", names, str, is_shown=False)
-    by_exam = Sign.of("the files' StudyInstanceUID", exams, str, is_shown=False)
+    by_id = Sign.of("the files' PatientID", ids, lambda cell: patients.patient_key(cell, data.match_case))
+    by_name = Sign.of("the files' PatientName", names, str)  # names are often made up, and few of them
+    for sign in [by_id] if by_id.values > 1 else [by_id, by_name]:
+        yield sign if sign.joins_rows else replace(sign, level="exam")  # an anonymiser may give each file its own
+    by_exam = Sign.of("the files' StudyInstanceUID", exams, str, "exam")
     if by_exam.values >= FEW_GROUPS:
         yield by_exam
 
@@ -169,28 +202,58 @@ def _named_in_paths(evidence: Evidence) -> Iterator[Sign]:
             yield sign
 
 
-def _likely_signs(data: Data, evidence: Evidence, found: Sequence[Sign]) -> Iterator[Sign]:
-    """Where nothing names the patients: the columns of exams, and what the paths share."""
+def _named_in_cells(evidence: Evidence) -> Iterator[Sign]:
+    """Such as a column of the files' earlier paths, or of TCGA's slides."""
     table = evidence.table
     for name in table.columns:
-        if not patients.names_exams(name) or cells.column_key(name) in table.repeated:
-            continue
-        if name not in map(table.find, [*evidence.targets, *data.subgroups, *listed(data.case)]):
-            sign = Sign.of(f"'{name}'", table[name], patients.patient_key)
-            if sign.values >= FEW_GROUPS:
+        is_other = cells.column_key(name) not in table.repeated and name not in map(table.find, evidence.targets)
+        if is_other and len(table) and patients.patient_in_path(table[name][0]):
+            sign = Sign.of(f"the patients in '{name}'", map(patients.patient_in_path, table[name]), patients.id_key)
+            if sign.joins_rows and sign.values > 2:
                 yield sign
-    if evidence.paths is None:
+
+
+def _exam_columns(data: Data, evidence: Evidence, named: Sequence[Sign]) -> Iterator[Sign]:
+    """But for those whose numbers begin anew with each patient."""
+    table, known = evidence.table, [sign for sign in named if sign.level == "patient"]
+    roles = [*evidence.targets, *data.subgroups, *data.inputs, *listed(data.case), *listed(data.image)]
+    for name in table.columns:
+        is_free = name not in map(table.find, roles) and cells.column_key(name) not in table.repeated
+        if not is_free or not patients.names_exams(name) or patients.names_patients(name):
+            continue
+        sign = Sign.of(f"'{name}'", table[name], patients.patient_key, "guess")
+        names_a_label = any(is_label(sign.keys, table[own], evidence.has_classes) for own in evidence.targets[:4])
+        if sign.values >= FEW_GROUPS and not names_a_label and not any(own.cuts_across(sign) for own in known):
+            yield sign
+
+
+def _shared_in_paths(
+    evidence: Evidence, found: Sequence[Sign], has_group: bool, inspection: Inspection
+) -> Iterator[Sign]:
+    """Of the rows whose patient nothing names."""
+    is_named = np.zeros(len(evidence.ids), bool)
+    for sign in found:
+        is_named |= (sign.keys != "") & (sign.level == "patient")
+    if evidence.paths is None or is_named.all():
         return
-    unnamed = np.flatnonzero(np.all([sign.keys == "" for sign in found] or [np.ones(len(table), bool)], axis=0))
-    labels = [table[name][unnamed] for name in evidence.targets[:4]]
-    shared = shared_part(evidence.paths[unnamed], labels, evidence.has_classes) if len(unnamed) else None
-    if shared is not None:
-        written = texts([""] * len(table))
-        written[unnamed] = shared
-        sign = Sign.of("a part that the paths share", written, patients.id_key)
-        if evidence.parts is not None and numbering_restarts(evidence.paths, evidence.parts):
-            sign = replace(sign, keys=np.where(written == "", "", evidence.parts + "/" + sign.keys), is_shown=False)
-        yield sign
+    paths = evidence.paths[~is_named]
+    labels = [evidence.table[name][~is_named] for name in evidence.targets[:4]]
+    shared = shared_part(paths, labels, evidence.has_classes)
+    if shared is None:
+        return
+    if shared.doubt:
+        if not has_group:
+            inspection.ask(
+                f"paths such as {paths[0]} may name a patient, but {shared.doubt}. Set data.group to a column, or to "
+                f"{{pattern: ...}} with brackets around the patient's part. {OPT_OUT}"
+            )
+        return
+    written = texts([""] * len(is_named))
+    written[~is_named] = shared.values
+    sign = Sign.of("a part that the paths share", written, patients.id_key, "guess")
+    if evidence.parts is not None and numbering_restarts(evidence.paths, evidence.parts):
+        sign = replace(sign, keys=np.where(written == "", "", evidence.parts + "/" + sign.keys))
+    yield sign
 
 
 def _on_one_side(signs: list[Sign], parts: Texts, inspection: Inspection) -> list[Sign]:
@@ -219,10 +282,3 @@ def _deciding_sources(signs: Sequence[Sign], by_case: Sequence[Texts], rows: int
             sources.append(sign.source)
         before = groups
     return sources
-
-
-def _named(sets: Integers, signs: Sequence[Sign], ids: Texts) -> Texts:
-    """Each group takes an id of its patient's, or else that of one of its rows."""
-    labels = np.where(signs[0].keys != "", signs[0].written, ids) if signs[0].is_shown else ids
-    groups = patients.least_label(sets, labels)
-    return groups if len(set(groups)) == len(set(sets.tolist())) else patients.least_label(sets, ids)

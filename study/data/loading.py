@@ -14,7 +14,7 @@ from search_spaces.schema import FROM_DICOM, Data, Pattern, Spec
 from study.data import cache
 from study.data.cases import as_cases
 from study.data.dataset import Dataset, Intake
-from study.data.decodings import decoding_of_a_set, own_decoding, settle_orientation
+from study.data.decodings import as_first_read, decoding_of_a_set, own_decoding, settle_orientation
 from study.data.groups import Evidence, find_patients, given_groups
 from study.data.images.decoding import Decoding
 from study.data.inspection import Inspection
@@ -54,23 +54,28 @@ def load(
 
     given = given_groups(selection, group, loader.paths) if group and group != INDEPENDENT else None
     cases = selection.names(loader.case_column) if loader.case_column else None
-    scales = scales_in(selection, data.scale_column) if data.scale_column else None
+    scales = scales_in(selection, data.scale_column, data.unit) if data.scale_column else None
     parts = loader.parts(data.split or listing.split)
     input_columns = like.columns if like else [inputs.describe(selection, name) for name in data.inputs]
-    encoded = inputs.encode(selection, input_columns)
     for column in input_columns:
         if not column.categories:
+            selection.leave_unknown_words(column.name, data.codes)
+    encoded = inputs.encode(selection, input_columns)
+    for column in input_columns:
+        if not column.categories and not inspection.settled:
             selection.settle_wild_numbers(column.name, data.codes, is_target=False)
 
     if like is None:
         decoding = own_decoding(data, loader, parts)
     elif inspection.settled:
-        decoding = like.decoding
+        decoding = as_first_read(like.decoding, data)
     else:
         decoding = decoding_of_a_set(like.decoding, data, loader)
     decoding = replace(decoding, slices=data.slices or 0, reads_spacing=data.scale == FROM_DICOM)
     rows, decoded = loader.decode(decoding, seed, progress, cases, only)
-    decoding = settle_orientation(replace(decoding, channels=decoded.channels), loader, rows, decoded, like is None)
+    decoding = settle_orientation(
+        replace(decoding, channels=decoded.channels), loader, rows, decoded, like is None or inspection.settled
+    )
     geometry = geometry_of(listing, decoding, scaled=bool(data.scale))
     if like and not inspection.problems:
         require_same_tiles(geometry, like.geometry)
@@ -107,8 +112,7 @@ def load(
     )
     if cases is None:
         return loaded
-    named = [sign.keys for sign in loaded.patients.certain if sign.is_shown and all(sign.keys)]
-    patients = named[0] if named and not inspection.settled else None
+    patients = None if inspection.settled else loaded.patients.stated
     return as_cases(loaded, cases[rows], like.geometry.tiles if like else 0, inspection, patients)
 
 

@@ -1,5 +1,6 @@
 """The physical length of the model's pixels, for a target that is a length."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +15,13 @@ MILLIMETRES = {"": 1.0, "mm": 1.0, "cm": 10.0, "m": 1000.0, "um": 1e-3, "\u00b5m
 SCALE_GAP = 5  # a ratio between two scales with none between them, which only another unit explains
 
 
-def scales_in(selection: Selection, column: str) -> Floats:
+def scales_in(selection: Selection, column: str, unit: str = "") -> Floats:
+    stated = re.search(r"(?<![a-z])[cmu]m(?![a-z])", column.lower())
+    if stated and unit and MILLIMETRES.get(unit.lower(), MILLIMETRES[stated[0]]) != MILLIMETRES[stated[0]]:
+        selection.inspection.ask(
+            f"data.scale: by its name, '{column}' is in {stated[0]}, and the target is in {unit}. Give it in {unit}, "
+            "under a name that says so."
+        )
     scales = selection.numbers(column)
     selection.refuse(
         scales <= 0, f"a '{column}' that is not above 0", selection.table[column], "Give the length of one pixel."

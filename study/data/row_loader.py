@@ -16,7 +16,7 @@ from search_spaces.values import Columns
 from study.data import cache
 from study.data.cases import in_long_form
 from study.data.images.decoding import Decoding
-from study.data.images.files import ID_EXTENSIONS, ImageFile, without_extension
+from study.data.images.files import ID_EXTENSIONS, ITK, PAIRS, ImageFile, without_extension
 from study.data.images.index import ImageIndex
 from study.data.inspection import Inspection
 from study.data.readers.listing import Listing
@@ -58,6 +58,11 @@ class RowLoader:
             columns = some(list(listing.table.columns))
             inspection.problems.append(f"data.image: name the column of image ids: {columns}.")
         raise_all("data", inspection.problems)
+        if listing.masks is not None and not inspection.settled:
+            inspection.drop("masks of other images", int(listing.masks.sum()))
+            listing = replace(
+                listing, left_out=listing.masks | (False if listing.left_out is None else listing.left_out)
+            )
         table, image, self.case_column, origins = in_long_form(listing.table, image, case)
         left_out = None if listing.left_out is None else listing.left_out[origins]
         self.listing = listing = replace(listing, table=table, left_out=left_out)
@@ -87,6 +92,8 @@ class RowLoader:
 
     def _match(self, index: ImageIndex, filtered_ids: Texts) -> list[list[ImageFile]]:
         files = [index.find(name) if name else [] for name in self.ids]
+        if self.inspection.settled:  # a finished run had one file for each id, and its release may not have read all
+            files = [[file for file in own if not file.name.lower().endswith((*ITK, *PAIRS))] or own for own in files]
         filtered_out = [index.find(name) for name in filtered_ids if name]
         distinct = {id(matching): matching for matching in files + filtered_out}  # a repeated id may fit very many
         named = {id(file) for matching in distinct.values() for file in matching}
@@ -121,10 +128,12 @@ class RowLoader:
     ) -> tuple[NDArray[np.int64], cache.DecodedRows]:
         """The rows that remain, and their images. A limit keeps `cases` whole, and counts them.
 
-        `only` has the ids of a finished run, which may have dropped files that can be read today.
+        `only` has the ids of a finished run, whose release may have read other files than today's does.
         """
         good = self.selection.good
-        if self.source.limit and cases is not None:
+        if only is not None:
+            good &= pd.Series(self.ids if cases is None else cases).isin(only).to_numpy()
+        elif self.source.limit and cases is not None:
             kept = np.random.default_rng([seed, 1]).permutation(np.unique(cases[good]))[: self.source.limit]
             self.inspection.drop("beyond data.limit", int((good & ~np.isin(cases, kept)).sum()))
             good &= np.isin(cases, kept)
@@ -133,8 +142,6 @@ class RowLoader:
             beyond = np.random.default_rng([seed, 1]).permutation(order[good[order]])[self.source.limit :]
             good[beyond] = False
             self.inspection.drop("beyond data.limit", len(beyond))
-        if only is not None and {"missing_images", "unreadable_images"} & set(self.source.drop):
-            good &= pd.Series(self.ids if cases is None else cases).isin(only).to_numpy()
         while True:
             rows = np.flatnonzero(good)
             if not len(rows):

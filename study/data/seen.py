@@ -35,12 +35,8 @@ class Seen:
             _refuse_another_unit(new, self.data, inspection)
         if is_independent or not len(self.patients):
             return
-        if not new.patients.certain:
-            text = "It names no patients, so none could be compared with the study's"
-            return inspection.warn(text + (", and its rows count as independent" if new.groups is None else ""))
-        for sign in new.patients.certain:
-            written = dict(zip(sign.keys, sign.written, strict=True))
-            keys = sorted(set(written) - {""})
+        for sign in new.patients.signs:
+            written, keys = dict(zip(sign.keys, sign.written, strict=True)), sorted(sign.telling_keys)
             shared = [
                 written[key] for key, seen in zip(keys, np.isin(key_digests(keys), self.patients), strict=True) if seen
             ]
@@ -50,6 +46,9 @@ class Seen:
                     "new ones. If only the numbers coincide, put the site's name before its ids, or give the set "
                     f"group: {INDEPENDENT}."
                 )
+        if not any(sign.telling_keys for sign in new.patients.signs):
+            text = "It names no patients, so none could be compared with the study's"
+            inspection.warn(text + (", and its rows count as independent" if new.groups is None else ""))
 
     def _refuse_images(self, new: Dataset, inspection: Inspection) -> None:
         if self.digests is None:

@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from analysis.predictions import Floats
 from study.data.file_decoding import why_unreadable
-from study.data.images.decoding import Decoding, deep_values, is_dicom
+from study.data.images.decoding import Decoding, deep_image, is_dicom
 from study.data.images.files import ImageFile
 from study.data.images.pixels import CLIPPED, valid_values
 
@@ -20,9 +21,9 @@ Window = tuple[float, float]
 
 
 class FileValues(NamedTuple):
-    """What one file holds: Hounsfield units, other deep values, a picture of 8 bits, or values with no unit."""
+    """What one file holds: Hounsfield units, other deep values, a picture of 8 or 16 bits, or values with no unit."""
 
-    kind: Literal["ct", "deep", "picture", "unitless"]
+    kind: Literal["ct", "deep", "picture", "photograph", "unitless"]
     low: float = 0.0  # but for the outermost values
     high: float = 0.0
     shown: Window | None = None  # a DICOM file's own window
@@ -35,6 +36,8 @@ def spread(files: Sequence[ImageFile], most: int) -> list[ImageFile]:
 
 def survey(files: Sequence[ImageFile], volumes: bool) -> list[FileValues]:
     probed = _of_readable(spread(files, PROBED), volumes)
+    if volumes and 2 * sum(values.kind == "ct" for values in probed) < len(probed):
+        return [values._replace(kind="unitless") for values in probed]  # one window would be that of the MR scans too
     if volumes or all(values.kind in ("picture", "unitless") for values in probed):
         return probed
     return _of_readable(spread(files, SURVEYED), volumes)
@@ -66,35 +69,54 @@ def _of_image(raw: bytes) -> FileValues:
         if not dicom.is_ct(header):
             return FileValues("unitless")
         return FileValues("ct", *HOUNSFIELD_WINDOW, dicom.display_window(header))
-    values = deep_values(raw)
-    return FileValues("picture", 0, 255) if values is None else FileValues("deep", *_range(values))
+    deep = deep_image(raw)
+    if deep is None:
+        return FileValues("picture", 0, 255)
+    return FileValues("photograph" if deep.is_photograph else "deep", *_range(deep.values))
 
 
 def _of_volume(file: ImageFile) -> FileValues:
-    """Only DICOM says that it is a CT. In another format, air at about -1,000 tells."""
     from study.data.volumes.slices import read_volume
 
     volume = read_volume(file, Decoding(1, 1))
     low, high = _range(volume.values)
-    is_ct = -1100 <= low <= -500 and 0 < high < 2**15 if volume.is_ct is None else volume.is_ct
+    is_ct = _has_air_or_fat(volume.values) and 0 < high < 2**15 if volume.is_ct is None else volume.is_ct
     return FileValues("ct" if is_ct else "unitless", low, high)
+
+
+def _has_air_or_fat(values: np.ndarray) -> bool:
+    """Only DICOM says that it is a CT. In another format these tell, as MR and PET have no such negative values."""
+    sample = values.ravel(order="K")[:: max(values.size // 10**6, 1)]
+    return bool(((sample >= -1100) & (sample <= -50)).mean() > 0.02)
 
 
 def common_window(surveyed: Sequence[FileValues], offset: float) -> Window | None:
     """None if each file is best shown by itself."""
-    scans = [values for values in surveyed if values.kind == "ct"]
-    if scans:
-        shown = {scan.shown for scan in scans}
-        return (shown.pop() if len(shown) == 1 else None) or HOUNSFIELD_WINDOW
-    ranges = np.array([(values.low, values.high) for values in surveyed if values.kind == "deep"]) + offset
-    if not len(ranges):
+    shown = {values.shown for values in surveyed if values.kind == "ct"}
+    if shown:
+        return next(iter(shown)) if len(shown) == 1 and None not in shown else HOUNSFIELD_WINDOW
+    # Beside measurements, what looks like a photograph is one with a bright pixel. A flat file may hold only no-data.
+    varied = [values for values in surveyed if values.kind in ("deep", "photograph") and values.low < values.high]
+    if not any(values.kind == "deep" for values in varied):
         return None
+    ranges = np.array([(values.low, values.high) for values in varied]) + offset
     lows, highs = ranges.T
-    low, high = np.quantile(lows, 0.02, method="lower"), np.quantile(highs, 0.98, method="higher")
-    low, high = lows[lows >= 2 * low - high].min(), highs[highs <= 2 * high - low].max()  # without a wild file
-    span = high - low
-    begin_alike = np.quantile(lows, 0.9, method="higher") - low < span / (2 * GAIN_RATIO)
-    if span <= 0 or (begin_alike and np.quantile(highs - lows, 0.1, method="lower") < span / GAIN_RATIO):
+    low, high = _without_wild_files(lows, highs)
+    if high <= low or _has_arbitrary_gain(lows, highs, (low, high)):
         return None
-    places = 2 - math.floor(math.log10(span))
-    return round(float(low), places), round(float(high), places)
+    places = 2 - math.floor(math.log10(high - low))
+    return round(low, places), round(high, places)
+
+
+def _without_wild_files(lows: Floats, highs: Floats) -> Window:
+    """The range of all files but those that reach further beyond nearly all others than their whole width."""
+    low, high = np.quantile(lows, 0.02, method="lower"), np.quantile(highs, 0.98, method="higher")
+    width = high - low
+    return float(lows[lows >= low - width].min()), float(highs[highs <= high + width].max())
+
+
+def _has_arbitrary_gain(lows: Floats, highs: Floats, window: Window) -> bool:
+    """Whether nine files in ten begin at the window's black, and one in ten would fill only a sliver of it."""
+    sliver = (window[1] - window[0]) / GAIN_RATIO
+    begin_alike = np.quantile(lows, 0.9, method="higher") - window[0] < sliver / 2
+    return bool(begin_alike and np.quantile(highs - lows, 0.1, method="lower") < sliver)

@@ -65,6 +65,9 @@ def _with_twins_marked(data: Dataset, owners: Integers, sets: Integers, inspecti
             "training",
             f"{_shown(data, in_validation)}.",
         )
+    if "test" not in parts:  # the test rows are yet to be drawn from the training rows
+        doubled = [row for row, _ in twins("train", parts == "validation")]
+        return replace(data, has_twin=np.isin(np.arange(len(data)), doubled))
     tested = twins("test", parts != "test")
     if not tested:
         return data

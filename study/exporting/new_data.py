@@ -21,7 +21,7 @@ def load_calibration_data(source: Path, spec: Spec, own: Dataset) -> tuple[Datas
     given.pop("window", None)  # the model's own applies, as it will in `predict`
     block = block_of_spec(given, spec.data, str(source))
     new = load_external(spec, block, own.intake, Seen.of(own), str(source), every_part=True)
-    names_none = new.data.groups is None and not new.data.patients.certain and block.group != INDEPENDENT
+    names_none = new.data.groups is None and not new.data.patients.are_named and block.group != INDEPENDENT
     if spec.data.group not in (None, INDEPENDENT) and names_none:  # the guarantees count each patient once
         raise InputError(f"{source}: the study has groups, so these rows need a data.group too.")
     return new.data, [f"The new data: {note.text}." for note in new.notes]

@@ -21,7 +21,7 @@ from study.data.cases import MAX_VIEWS
 from study.data.groups import patient_columns
 from study.data.images.index import Contents
 from study.data.readers import read_listing
-from study.data.readers.folders import shared_subfolders
+from study.data.readers.folders import MASKS, shared_subfolders
 from study.data.tables.reading import read_table
 from study.data.tables.table import Table
 from study.data.tasks import TASKS
@@ -126,7 +126,12 @@ def _columns(labels: Path | None, images: Path | None, given: Given) -> Guess:
     elif listing.split != "subfolder" and (shared := shared_subfolders(listing.table)):
         question = f"Which are the classes: 'class' ({some(classes, 3)}) or 'subfolder' ({some(shared, 3)})?"
         guessed.settle("target", [ask(question, ["class", "subfolder"], "--target")], "as answered")
-    elif "" not in subfolders and given.group != INDEPENDENT and listing.split != "subfolder":
+    elif (
+        "" not in subfolders
+        and subfolders - {"images", *MASKS}
+        and given.group != INDEPENDENT
+        and listing.split != "subfolder"
+    ):
         guessed.settle("group", "subfolder", "each class has subfolders, which are often patients")
     return guessed
 

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from search_spaces.geometry import PIXEL_TYPE, WHITE
-from study.data.images.deep import read_deep
+from study.data.images import tiff
+from study.data.images.deep import DeepImage, read_deep
 from study.data.images.owner import Owner
 from study.data.images.pixels import MAX_PIXELS, check_frames, check_size, flattened, to_image, windowed
 
@@ -112,7 +113,7 @@ def in_8_bits(raw: bytes, decoding: Decoding) -> tuple[Image.Image, tuple[int, i
     try:
         deep = read_deep(raw, NO_DATA not in decoding.ignores)
         if deep:
-            window = decoding.window or (None if deep.is_photograph else decoding.measured_window)
+            window = decoding.window or decoding.measured_window
             image = deep.to_8_bits(window, decoding.offset, NO_DATA not in decoding.ignores)
             return image, image.size
         image = Image.open(io.BytesIO(raw), formats=_FORMATS)
@@ -121,7 +122,10 @@ def in_8_bits(raw: bytes, decoding: Decoding) -> tuple[Image.Image, tuple[int, i
     except Image.DecompressionBombError:
         raise ValueError(f"it is past the limit of {MAX_PIXELS:,} pixels") from None
     check_size(*image.size)
-    if image.format != "MPO":  # a camera's JPEG with a preview inside
+    if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
+        with tiff.opened(io.BytesIO(raw)) as file:
+            check_frames(tiff.frames(file))
+    elif image.format != "MPO":  # a camera's JPEG with a preview inside
         check_frames(getattr(image, "n_frames", 1))
     size, turned = image.size, image.format != "TIFF" and image.getexif().get(0x0112, 1) in (5, 6, 7, 8)
     side = 2 * max(decoding.width, decoding.height)
@@ -140,14 +144,14 @@ def in_8_bits(raw: bytes, decoding: Decoding) -> tuple[Image.Image, tuple[int, i
     return image, size
 
 
-def deep_values(raw: bytes) -> NDArray[Any] | None:
-    """Those of a PNG or TIFF file that may be measurements. None for an ordinary picture, which holds brightnesses."""
+def deep_image(raw: bytes) -> DeepImage | None:
+    """Of a PNG or TIFF file that has more than 8 bits."""
     deep = read_deep(raw)
     if deep:
-        return None if deep.is_photograph else deep.values
+        return deep
     image = Image.open(io.BytesIO(raw), formats=_FORMATS)
     check_size(*image.size)
-    return np.asarray(image) if image.mode in _DEEP_MODES else None
+    return DeepImage(np.asarray(image), None, 1) if image.mode in _DEEP_MODES else None
 
 
 def array_range(array: NDArray[Any]) -> tuple[float, float] | None:

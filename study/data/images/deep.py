@@ -35,7 +35,7 @@ class DeepImage(NamedTuple):
             if not len(inside):
                 raise ValueError("it has no pixel with a value")
             if len(inside) < values.size:
-                values = np.where(absent, inside.min(), values).clip(inside.min())
+                values = np.where(absent, inside.min(), values).clip(inside.min(), inside.max())
             image = to_image(windowed(values, window))
         if self.alpha is not None:
             opaque = np.iinfo(self.alpha.dtype).max if self.alpha.dtype.kind in "iu" else 1
@@ -63,7 +63,7 @@ def read_deep(raw: bytes, reads_no_data: bool = True) -> DeepImage | None:
         if not is_plain or page.dtype in (np.uint8, np.bool_):
             return None
         check_size(page.imagewidth, page.imagelength)
-        check_frames(len(file.pages) * page.imagedepth)
+        check_frames(tiff.frames(file) * page.imagedepth)
         samples = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else np.atleast_3d(page.asarray())
         colours, has_alpha = 3 if page.photometric == tiff.RGB else 1, any(page.extrasamples)
         if colours == 1 and samples.shape[2] > 1 and not has_alpha:

@@ -12,6 +12,7 @@ MAX_PIXELS = 100_000_000
 DARK = 32  # of 255
 CLIPPED = 0.1  # percent of the values at either end, which set no window
 FILL_VALUES = (-2000, -2048, -3024, -9999, -32767, -32768)  # that scanners and maps write outside their field
+HIGH_FILL_VALUES = (9999, 32767, 65535)
 FILL_GAP = 500  # at least, between such a value and all real ones
 LOW_CONTRAST = 4  # an image with fewer levels than this is nearly of one colour
 
@@ -39,6 +40,13 @@ def valid_values(values: NDArray[Any], without_fill: bool = True) -> NDArray[Any
         next_lowest = flat.min(where=above, initial=np.fmax.reduce(flat))
         if float(next_lowest) - float(lowest) > FILL_GAP:
             keeps = above
+    highest = np.fmax.reduce(flat)
+    if without_fill and (float(highest) in HIGH_FILL_VALUES or 1e30 < highest < np.inf):
+        below = keeps & (flat < highest)
+        rest = flat[below]
+        # A saturated pixel has the highest value too, and is no further from the rest than they are wide.
+        if len(rest) and float(highest) - float(rest.max()) > max(FILL_GAP, 10 * float(np.ptp(rest))) and np.ptp(rest):
+            keeps = below
     return flat[keeps]
 
 

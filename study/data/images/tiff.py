@@ -23,6 +23,11 @@ def opened(stream: IO[bytes]) -> Any:
     return tifffile.TiffFile(stream, name="file.tif")
 
 
+def frames(file: Any) -> int:
+    """The first page, and those after it that are no overview or thumbnail."""
+    return 1 + sum(not page.aspage().is_reduced for page in file.pages[1:])
+
+
 def without_no_data(values: NDArray[Any], page: Any) -> NDArray[Any]:
     """With NaN for the value that the file declares to mean no data."""
     declared = page.tags.valueof(GDAL_NODATA)

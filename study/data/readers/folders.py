@@ -5,17 +5,24 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
+import numpy as np
+
+from analysis.predictions import Booleans
 from analysis.records import Note
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, some
 from search_spaces.common.patients import patient_in_path
 from search_spaces.schema import Data, Outliers, Source
+from study.data.images.files import without_extension
 from study.data.images.index import Contents
 from study.data.readers.listing import Listing
 from study.data.tables.table import Table
 from trainables.extension.registry import register
 
 MOST_NUMBERED = 10  # subfolders that may be classes, as digits are, and not patients
+MASKS = ("mask", "masks")  # as a class's subfolder
+_MASKS_FOLDER = re.compile("/masks?/")
+_MASK_ENDING = re.compile("[-_ .](mask|seg|segmentation)([-_][0-9]+)?$")
 Folders = list[str]  # those above one image
 
 
@@ -51,9 +58,16 @@ def read(source: Source) -> Listing:
         split = "subfolder"
     is_open = isinstance(source, Data) and not (source.target or "subfolder" in (split, source.split, source.group))
     questions = _which_are_the_classes(table) if is_open else []
-    return Listing(
-        table, source.images, "file", ["class"], split=split, files=files, warnings=notes, questions=questions
-    )
+    listing = Listing(table, source.images, "file", ["class"], split=split, files=files, warnings=notes)
+    return replace(listing, questions=questions, masks=_are_masks(columns["file"]))
+
+
+def _are_masks(paths: list[str]) -> Booleans:
+    """Such as a_mask.png beside a.png, and cat/masks/a.png beside cat/images/a.png."""
+    stems = [without_extension(path).casefold() for path in paths]
+    images = [_MASKS_FOLDER.sub("/images/", _MASK_ENDING.sub("", stem)) for stem in stems]
+    present = set(stems)
+    return np.array([image != stem and image in present for stem, image in zip(stems, images, strict=True)])
 
 
 def _without_outer(folders: list[Folders]) -> list[Folders]:
@@ -93,6 +107,8 @@ def shared_subfolders(table: Table) -> list[str]:
     for name, subfolder in zip(table["class"], table["subfolder"], strict=True):
         inside[name].add(subfolder)
     shared = sorted(set.intersection(*inside.values()) - {""})
+    if {name.casefold() for name in shared} <= {"images", *MASKS}:
+        return []
     alike = len(inside) > 1 and len(shared) > 1 and all(len(names) <= 2 * len(shared) for names in inside.values())
     are_patients = all(map(patient_in_path, shared)) or (len(shared) > MOST_NUMBERED and all(map(str.isdigit, shared)))
     return shared if alike and not are_patients else []

@@ -33,6 +33,7 @@ class Listing:
     warnings: Sequence[Note] = ()
     questions: Sequence[str] = ()
     left_out: NDArray[np.bool_] | None = None  # rows that are not to be used, and have been counted
+    masks: NDArray[np.bool_] | None = None  # rows that are only the masks of others
 
     @property
     def holds_vectors(self) -> bool:

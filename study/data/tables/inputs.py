@@ -1,5 +1,6 @@
 """Extra columns as numbers for the model: numbers as they are, and categories one-hot."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from search_spaces.common.errors import InputError, some
 from study.data.tables.selection import Selection
 
 MAX_CATEGORIES = 200
+MOST_LEVELS = 12  # that cells such as 2a and 3T may be
+_NUMBER_WITH_UNIT = re.compile(r"[0-9]+([.,][0-9]+)? ?[^\W0-9]+")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,11 @@ def describe(selection: Selection, name: str) -> InputColumn:
     if 2 * np.isfinite(selection.table.numbers(name)).sum() > filled.sum():
         return InputColumn(name)
     categories = sorted(set(selection.table.names(name, selection.match_case)[filled]), key=str.casefold)
+    if len(categories) > MOST_LEVELS and all(map(_NUMBER_WITH_UNIT.fullmatch, categories)):
+        selection.inspection.ask(
+            f"data.inputs: '{name}' has cells such as '{categories[0]}', which would be taken for categories. Write "
+            "bare numbers, in one unit."
+        )
     if len(categories) > MAX_CATEGORIES:
         raise InputError(f"data.inputs: '{name}' has {len(categories):,} categories; the limit is {MAX_CATEGORIES}.")
     return InputColumn(name, categories)

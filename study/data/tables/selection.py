@@ -38,6 +38,12 @@ class Selection:
         self.inspection.drop(f"'{column}' is unknown", int((rows & self.good).sum()))
         self.good &= ~rows
 
+    def leave_unknown_words(self, column: str, codes: CellCodes) -> None:
+        """Leaves out the rows that have a word for unknown in a column of numbers."""
+        keys = set(map(cells.name_key, codes.unknown))
+        is_listed = np.array([cells.name_key(cell) in keys for cell in self.table[column]], dtype=bool)
+        self.leave_unknown(column, is_listed & np.isnan(self.table.numbers(column)))
+
     def settle_wild_numbers(self, column: str, codes: CellCodes, is_target: bool) -> None:
         """Leaves out the rows whose number the spec calls unknown, and asks about any other that is in doubt.
 
@@ -61,7 +67,7 @@ class Selection:
         numbers, blank = self.table.numbers(column), self.table.blanks(column)
         self.refuse(blank, f"a blank '{column}'", self.table[column], "Fill them in.", "blank_values")
         self.refuse(
-            np.isnan(numbers) & ~blank,
+            np.isnan(numbers) & ~blank & self.good,
             f"no number in '{column}'",
             self.table[column],
             "Write a bare number, or leave the cell empty if it is unknown.",

@@ -14,7 +14,7 @@ from study.data.volumes.itk import read_with_itk
 from study.data.volumes.nifti import read_nifti
 from study.data.volumes.series import read_series
 from study.data.volumes.tiff_stack import read_tiff_stack
-from study.data.volumes.volume import Volume
+from study.data.volumes.volume import ALIKE, NO_ORIENTATION, Volume
 
 
 def read_volume(file: ImageFile, decoding: Decoding) -> Volume:
@@ -98,5 +98,6 @@ def decode_volume(file: ImageFile, decoding: Decoding) -> Decoded:
     resampled = np.tensordot(_even_weights(len(shown), decoding.slices), shown, 1)
     size = shape_of(width, height)
     slices = np.broadcast_arrays(*(fit(to_image(plane.clip(0, WHITE)), decoding, size) for plane in resampled))
-    doubt = "" if decoding.orientation else volume.doubt
+    is_settled = volume.doubt == NO_ORIENTATION if decoding.orientation == ALIKE else bool(decoding.orientation)
+    doubt = "" if is_settled else volume.doubt
     return Decoded(np.concatenate(slices, axis=1), size, (width, height, depth), volume.owner, doubt)

@@ -15,6 +15,7 @@ MOST_COMPRESSION = 2000  # deflate reaches 1,032
 FREE_BYTES = 2**24  # that any file may claim
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0])
 NO_ORIENTATION = "its header states no orientation"
+ALIKE = "alike"  # the orientation of a study in which no header states one
 TWO_ORIENTATIONS = "its qform and its sform face different ways"
 
 

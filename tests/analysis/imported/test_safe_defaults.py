@@ -117,6 +117,7 @@ def test_a_report_of_an_earlier_release_is_renewed_and_nothing_is_lost(tmp_path)
     page = analysis.evaluate(TABLE).report(tmp_path)
     (tmp_path / ".written.json").unlink()
     before = (tmp_path / "tables/results.md").read_text()
+    os.utime(tmp_path / "tables/results.md", (page.stat().st_mtime + 2,) * 2)  # that release wrote the page first
     (edited := tmp_path / "tables/results.tex").write_text("my edits")
     os.utime(edited, (page.stat().st_mtime + 100,) * 2)
     with pytest.warns(KeptFileWarning):
@@ -144,3 +145,29 @@ def test_files_that_belong_together_are_replaced_together_or_not_at_all(tmp_path
     with pytest.raises(OSError, match="No space"):
         write_together([(old, kind, b"new"), (full, kind, b"new")])
     assert old.read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"split": ["train"] * 30 + ["test"] * 30, "patient_id": [*range(30)] * 2}, "group is in the test set too"),
+        ({"split": ["train"] * 30 + ["test"] * 30, "image": [f"a{n}.png" for n in range(30)] * 2}, "id is in the test"),
+        ({"is_train": [0, 1] * 30}, "tell test rows from others"),
+        ({"mean": [-999, *Y[1:]]}, "'mean' is a code"),
+    ],
+)
+def test_a_leak_or_a_failed_prediction_is_refused(columns, message):
+    with pytest.raises(InputError, match=message):
+        analysis.evaluate(TABLE.assign(**columns))
+
+
+def test_cases_whose_patient_is_unknown_stand_alone():
+    patients = [*np.arange(40) // 2, *["", "anonymous"] * 10]
+    assert "the 40 test groups" in str(analysis.evaluate(TABLE.assign(patient=patients)).verdict())
+
+
+@pytest.mark.parametrize(
+    ("names", "positive"), [(["DiseaseFree", "Recurred"], 1), (["non-melanoma skin cancer", "nevus"], None)]
+)
+def test_a_word_for_an_illness_inside_a_name_does_not_decide(names, positive):
+    assert likely_positive(names) == positive

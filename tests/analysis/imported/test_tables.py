@@ -90,7 +90,7 @@ def test_names_stay_text_in_every_table(table, tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda t: t.rename(columns={"split": "subset"}), "Call it 'split'"),
+        (lambda t: t.rename(columns={"split": "subset"}), "Give a column 'split'"),
         (lambda t: t[(t["id"] != "other-case-3") | (t["variant"] == "a")], "other validation ids"),
         (lambda t: t.assign(id=t["id"].str.removeprefix("other-")), "id is in the test set too"),
         (lambda t: pd.concat([PROBABILITIES.assign(split=s) for s in ("val", "test")]), "test rows too"),

@@ -117,3 +117,11 @@ def test_compressed_copies_of_the_studys_images_are_no_external_set(tmp_path):
     table[120:].to_csv(tmp_path / "b.csv", index=False)
     with pytest.raises(study.InputError, match="20 images that the study has seen, but for compression"):
         prepare(load_spec(small_spec(data | {"external": {"b": {"labels": tmp_path / "b.csv"}}})))
+
+
+def test_many_frames_of_one_picture_are_one_set():
+    images = textures(300)
+    frames = (images[0] + np.random.default_rng(0).normal(0, 1, (30, *images[0].shape))).round().clip(0, 255)
+    sets = sets_of(np.concatenate([images, frames.astype(np.uint8)]))
+    assert set(sets[300:]) == {sets[0]}
+    assert len(set(sets)) == 300

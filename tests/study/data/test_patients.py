@@ -5,37 +5,13 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 
 import study
 from search_spaces.common.patients import id_key, linked, names_patients
-from search_spaces.loading import load_spec
-from study.data.prepared import prepare
-from tests.support.samples import small_spec
-from tests.support.volume_files import dicom_slice
+from tests.support.sites import prepared, write_site
 
 PATIENTS = np.arange(90) // 3
-
-
-def write_site(folder, names=None, seed=0, headers=None, **columns):
-    rng = np.random.default_rng(seed)
-    names = names or [f"{number:08x}.{'dcm' if headers else 'png'}" for number in rng.integers(2**28, 2**32, 90)]
-    for row, name in enumerate(names):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        pixels = rng.integers(255, size=(8, 8), dtype=np.uint8)
-        if headers:
-            dicom_slice(pixels, **headers(row)).save_as(folder / name, enforce_file_format=True)
-        else:
-            Image.fromarray(pixels).save(folder / name)
-    table = pd.DataFrame({"file": names, "y": rng.normal(size=len(names))} | columns)
-    table.to_csv(folder / "labels.csv", index=False)
-    return {"labels": folder / "labels.csv", "images": folder}
-
-
-def prepared(site, **keys):
-    return prepare(
-        load_spec(small_spec({"task": "regression", "image": "file", "target": "y", "size": 8} | site | keys))
-    )
+PATIENT_COLUMNS = ["patient_id", "Subject ID", "pt.no", "MRN", "case_id", "Patienten-ID", "patient_id_anon", "USUBJID"]
 
 
 def assert_by_patient(found):
@@ -44,14 +20,17 @@ def assert_by_patient(found):
     assert not set(PATIENTS[found.split.test]) & set(PATIENTS[np.r_[training, validation]])
 
 
-@pytest.mark.parametrize("column", ["patient_id", "Subject ID", "PatientID", "pt.no", "MRN", "case_id", "slide_id"])
+@pytest.mark.parametrize("column", [*PATIENT_COLUMNS, "slide_id", "RID", "BraTS21ID", "NHS number"])
 def test_a_column_of_patients_groups_unasked(tmp_path, column):
     found = prepared(write_site(tmp_path, **{column: PATIENTS + 100}))
     assert_by_patient(found)
     assert f"kept together by '{column}', in 30 groups" in str(found.inspection.notes[0])
+    assert set(found.data.groups) <= set(found.data.ids)
 
 
-@pytest.mark.parametrize("column", ["patient_age", "Patient Sex", "subject_bmi", "patient_outcome", "group", "case"])
+@pytest.mark.parametrize(
+    "column", ["patient_age", "Patient Sex", "subject_bmi", "inpatient", "n_patients", "Age of patient", "group"]
+)
 def test_a_fact_about_a_patient_is_no_id(column):
     assert not names_patients(column)
 
@@ -100,11 +79,18 @@ def test_the_headers_group_and_their_ids_stay_out_of_the_tables(tmp_path, header
         "{label}_{code}-{k}.png",
         "slice_{row}_{code}.png",
         "images_{shard:02}/{code}_{k}.png",
+        "{k}_{code}.png",
+        "{code}s{k}.png",
+        "{code}.{k}.png",
+        "{copy}{code}.png",
+        "p{shard:02}/p{shard:02}{p:03}/{k}.png",
     ],
 )
 def test_the_paths_group(tmp_path, form):
     names = [
-        form.format(p=p, k=row % 3, row=row, code=f"QX{7 * p}", label=["ill", "well"][p % 2], shard=p % 12)
+        form.replace("{copy}", ["", "flip_", "rot90_"][row % 3]).format(
+            p=p, k=row % 3, row=row, code=f"QX{7 * p}", label=["ill", "well"][p % 2], shard=p % 12
+        )
         for row, p in enumerate(PATIENTS)
     ]
     assert_by_patient(prepared(write_site(tmp_path, names)))
@@ -117,6 +103,50 @@ def test_a_label_or_a_number_in_the_paths_is_no_patient(tmp_path, form):
     ages = np.arange(90) % 15 + 20
     names = [form.format(label=["cat", "dog"][row % 2], number=row // 2, row=row, y=ages[row]) for row in range(90)]
     assert prepared(write_site(tmp_path, names, y=ages)).data.groups is None
+
+
+def test_a_slices_number_before_the_patient_is_passed_over(tmp_path):
+    names = [f"{k:03}_QX{7 * p}.png" for p in range(10) for k in range(12)]
+    assert list(pd.factorize(prepared(write_site(tmp_path, names)).data.groups)[0]) == list(np.arange(120) // 12)
+
+
+@pytest.mark.parametrize(("form", "patients"), [("A{p}/{k}.png", 8), ("{k}_A{p}.png", 10)])
+def test_a_part_of_the_paths_that_may_be_the_patient_is_a_question(tmp_path, form, patients):
+    site = write_site(tmp_path, [form.format(p=p, k=k) for p in range(patients) for k in range(10)])
+    with pytest.raises(study.InputError, match="may name a patient"):
+        prepared(site)
+    assert len(set(prepared(site, group={"pattern": "A([0-9]+)"}).data.groups)) == patients
+
+
+def test_imagenets_names_hold_classes_and_no_patients(tmp_path):
+    names = [f"train/n0{1400 + c}/n0{1400 + c}_{7 * k + c % 3}.png" for c in range(12) for k in range(8)]
+    names += [f"val/n0{1400 + c}/ILSVRC2012_val_{4 * c + k:08}.png" for c in range(12) for k in range(4)]
+    site = write_site(tmp_path, names, y=[name.split("/")[1] for name in names])
+    assert prepared(site, task="classification").data.groups is None
+
+
+def test_the_exams_in_the_headers_do_not_hide_the_patients_in_the_paths(tmp_path):
+    names = [f"QX{7 * p}/{row}.dcm" for row, p in enumerate(PATIENTS)]
+    site = write_site(tmp_path, names, headers=lambda row: {"StudyInstanceUID": f"1.{row // 3}.{row % 3 // 2}"})
+    assert_by_patient(prepared(site))
+
+
+def test_a_guess_that_cuts_across_the_given_group_is_passed_over(tmp_path):
+    names = [f"m{row % 13}_{row}.png" for row in range(90)]
+    assert_by_patient(prepared(write_site(tmp_path, names, who=PATIENTS), group="who"))
+
+
+def test_a_lesion_joins_the_rows_whose_patient_is_unknown(tmp_path):
+    patients = [str(patient) if patient < 28 else "" for patient in PATIENTS]
+    assert_by_patient(prepared(write_site(tmp_path, patient_id=patients, lesion_id=PATIENTS + 100)))
+
+
+@pytest.mark.parametrize(("column", "shared"), [("lesion_id", 30), ("patient_id", 1)])
+def test_an_external_set_is_compared_by_every_sign_and_with_one_patient_too(tmp_path, column, shared):
+    own = write_site(tmp_path / "a", **{column: [f"HAM_{patient}" for patient in PATIENTS]})
+    other = write_site(tmp_path / "b", seed=1, **{column: [f"HAM_{patient % shared}" for patient in PATIENTS]})
+    with pytest.raises(study.InputError, match=f"{shared} patients? that the study has seen"):
+        prepared(own, external={"b": other})
 
 
 def test_a_fixed_split_that_parts_a_patient_is_a_question(tmp_path):
