@@ -13,6 +13,7 @@ from search_spaces.common.outputs import OutputKind, check_output, output_file
 LEDGER = ".written.json"  # the digests of what was written under each name
 PAGE = "report.html"
 EARLIER = "earlier-report"  # the folder of copies of a report that had no ledger
+WRITING_SECONDS = 30  # that such a report's tables may be newer than its page
 
 
 def beside(path: Path) -> Path:
@@ -42,11 +43,12 @@ class ReportFolder:
         return not path.is_file() or self._is_ours(name) or path.read_bytes() in (b"", content)
 
     def adopt(self, names: Collection[str]) -> None:
-        """For a report that has no ledger: the files that are no newer than its page count as written with it, and so
-        does a log.
+        """For a report that has no ledger: the files that are about as old as its page count as written with it, and
+        so does a log.
+
         A copy of the folder may have lost their times, so each is first saved in a folder of its own.
         """
-        written_at = (self.path / PAGE).stat().st_mtime
+        written_at = (self.path / PAGE).stat().st_mtime + WRITING_SECONDS
         for name in names:
             path, copy = self.path / name, self.path / EARLIER / name
             if path.is_file() and (path.stat().st_mtime <= written_at or name.endswith(".log")) and not copy.exists():

@@ -17,7 +17,10 @@ _HEALTHY = re.compile(
 )
 _ILL = re.compile(r"\+|true|y(es)?|pos|case|(abnormal|malign|cancer|disease|tumou?r|melanoma|positive|defect|sick).*")
 _DESIRED = re.compile("surviv|respon|viable|gradable|intact|stable|alive")
-_NEGATION = re.compile(r"(?:no|non|not|without)[ _-](.+)|(?:No|Non|no|non)([A-Z].*)|(.+)[ _-]free", re.DOTALL)
+_NEGATION = re.compile(
+    r"(?:no|non|not|without)[ _-](.+)|(?:No|Non|no|non)([A-Z].*)|(.+)[ _-](?:free|absent)|(.+)(?:Free|Absent)",
+    re.DOTALL,
+)
 PART_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
@@ -103,7 +106,8 @@ def _sign_of_illness(name: str) -> int:
     negated = _NEGATION.fullmatch(name) or _NEGATION.fullmatch(key)
     if negated:
         subject = name_key(next(filter(None, negated.groups())))
-        if _DESIRED.match(subject):
+        is_another_illness = key.startswith("non") and any(map(_ILL.fullmatch, subject.split()[1:]))
+        if _DESIRED.match(subject) or is_another_illness:  # such as non-small cell cancer
             return 0
         return 1 if _HEALTHY.fullmatch(subject) else -1
     if _HEALTHY.fullmatch(key):

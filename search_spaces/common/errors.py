@@ -8,6 +8,14 @@ class InputError(ValueError):
     """The user's input cannot be used. The message names the place, the cause and the remedy."""
 
 
+class DamagedFileError(InputError):
+    """Keeps the two apart, as the remedy depends on where the file came from."""
+
+    def __init__(self, fault: str, remedy: str = "") -> None:
+        super().__init__(f"{fault} {remedy}".rstrip())
+        self.fault = fault
+
+
 class StudyStopped(RuntimeError):
     """The study cannot go on, for a reason outside it. The run folder is intact."""
 

@@ -10,9 +10,11 @@ from search_spaces.common.cells import column_key, to_numbers
 Floats = NDArray[np.float64]
 Booleans = NDArray[np.bool_]
 
-_NINES = (99, 999, 9999, 99999, 999999, 99.9, 999.9, 77, 88, 98, 777, 888, 998, 7777, 8888, 9998)
-MISSING_CODES = (-1, -2, -7, -8, -9, *_NINES, *(-code for code in _NINES))
+_NINES = (99, 999, 9999, 99999, 999999, 99.9, 999.9, 999.99, 9999.99)
+_REFUSALS = (77, 88, 98, 777, 888, 996, 997, 998, 7777, 8888, 9997, 9998)  # as surveys code them
+MISSING_CODES = (*range(-9, 0), *(sign * code for code in (*_NINES, *_REFUSALS) for sign in (1, -1)))
 WILD_GAP = 2  # times the range of all the values on the near side of it
+HEAP = 5  # times as many rows as any of the ten nearest values has
 SLIP = 4  # the least factor between a wild value and the rest
 SKEWED = 2  # the ratio between the ranges on either side of the median, past which values are skewed
 SKEWED_GAP = 50  # the least factor between a wild value and those
@@ -59,7 +61,18 @@ def are_codes(values: Floats) -> Booleans:
     tapers_off = 0 < below <= zeros < ones / 2  # as scores do that may be negative
     if rest.min() >= 1 or (rest.min() >= 0 and len(set(values[values < 0].tolist())) == 1 and not tapers_off):
         is_apart |= values < 0  # no age or size is negative
-    return np.isin(values, MISSING_CODES) & is_apart
+    return np.isin(values, MISSING_CODES) & (is_apart | _are_heaped(values))
+
+
+def _are_heaped(values: Floats) -> Booleans:
+    """The long codes that repeat far more often than the values around them do, as 999 may inside a long tail."""
+    distinct, counts = np.unique(values, return_counts=True)
+    heaped = []
+    for place in np.flatnonzero(np.isin(distinct, MISSING_CODES) & (np.abs(distinct) > 100)):
+        around = np.r_[counts[max(place - 5, 0) : place], counts[place + 1 : place + 6]]
+        if counts[place] > HEAP * around.max():
+            heaped.append(distinct[place])
+    return np.isin(values, heaped)
 
 
 def are_listed(values: Floats, listed: Sequence[str]) -> Booleans:

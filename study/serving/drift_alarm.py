@@ -97,7 +97,7 @@ class DriftWatch:
 
 def _in_words(differing: Sequence[Difference]) -> str:
     def words(difference: Difference) -> str:
-        name = difference.measure.removeprefix(_INPUT).partition(",")[0]
+        name = difference.measure.removeprefix(_INPUT)
         lower, higher = _WORDS.get(difference.measure, (f"have a lower {name}", f"have a higher {name}"))
         return higher if difference.gap > 0 else lower
 

@@ -87,7 +87,8 @@ class InputRange(BaseModel):
         return (values < low) | (values > high)
 
     def reason(self, value: float) -> str:
-        return f"{FAR_INPUT}: {self.name} is {value:g}, far outside {self.low:.4g} to {self.high:.4g}"
+        name = "the scale, as the length of one of the model's pixels," if self.is_scale else self.name
+        return f"{FAR_INPUT}: {name} is {value:g}, far outside {self.low:.4g} to {self.high:.4g}"
 
 
 def round_step(low: float, high: float) -> float:
@@ -115,8 +116,7 @@ def input_ranges(columns: Sequence[InputColumn], learned: ArrayInputs) -> list[I
         ranges.append(range_of(f"log {EXTENT_SIDES[place]} in mm", learned.columns.shape[1] + place, values, SIZE_ROOM))
     for lengths in learned.pixel_length.T:
         low, high = (float(f"{end:.2g}") for end in (lengths.min(), lengths.max()))
-        name = "the scale, as the length of one of the model's pixels,"
-        ranges.append(InputRange(name=name, position=learned.columns.shape[1], low=low, high=high, is_scale=True))
+        ranges.append(InputRange(name="scale", position=learned.columns.shape[1], low=low, high=high, is_scale=True))
     return ranges
 
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from search_spaces.common.errors import InputError, some
+from search_spaces.common.errors import DamagedFileError, InputError, some
 from search_spaces.common.files import make_private
 from study.storage.records import MirrorClaim, MirrorLedger, read_record, write_record
 from study.storage.remote import Remote, Unreachable, is_url
@@ -61,10 +61,10 @@ def _blaming(remote: Remote, copy: Path) -> Iterator[None]:
     except InputError as error:
         if str(copy) not in str(error):
             raise
-        fault = re.sub(r"(?<=[.)]) (Restore it|`study (run|test)` makes|Delete ).*", "", str(error))
-        remedy = "`study run --mirror` writes it again, in the folder that wrote this mirror."
-        named = fault.replace(str(copy), remote.shown)
-        raise InputError(f"{named} {remedy}" if fault != str(error) else named) from None
+        message = str(error)
+        if isinstance(error, DamagedFileError):
+            message = f"{error.fault} `study run --mirror` writes it again, in the folder that wrote this mirror."
+        raise InputError(message.replace(str(copy), remote.shown)) from None
 
 
 class Mirror:

@@ -189,7 +189,7 @@ class RunReader:
         return sorted({0, self.manifest.ensembles_fold if ensembles else 0})
 
     def experiment(self) -> Experiment:
-        rows, _ = self._rows
+        tested = self._rows[0].iloc[self.split.test]
         return Experiment(
             name=self.spec.name,
             task=self.task,
@@ -207,7 +207,7 @@ class RunReader:
             status=self.progress.status(self.running, self.spec),
             identity=self.identity,
             provenance=self._provenance(),
-            twins=list(rows["id"][rows["has_twin"]]) if "has_twin" in rows else [],
+            twins=list(tested["id"][tested["has_twin"]]) if "has_twin" in tested else [],
             sites=[record.name for record, _ in self._sets if record.kind == "external"],
             degraded=SEVERITIES if any(record.kind == "corrupted" for record, _ in self._sets) else {},
         )

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from analysis.formats import duration
 from analysis.records import Note, Status, TrialState
 from search_spaces.catalogue import Settings
-from search_spaces.common.errors import InputError, count
+from search_spaces.common.errors import DamagedFileError, InputError, count
 from search_spaces.common.files import write_atomically
 from search_spaces.schema import Setup, Spec
 from study.data.dataset import Intake
@@ -34,7 +34,7 @@ class DataRecord(BaseModel):
     intake: Intake
     grouped: bool
     grouped_by: list[str] = []  # the signs of a patient, each as it follows "by"
-    default_positive: str | None = None  # the positive class, where neither the spec nor the names tell
+    default_positive: str | None = None  # the positive class, where the spec names none
     repeats: bool
     dropped: dict[str, int]
     warnings: list[Note]
@@ -213,4 +213,4 @@ def read_record(path: Path, kind: type[R], migrate: Callable[[Any], Any] = lambd
         raise
     except (ValueError, LookupError, TypeError):
         remedy = "Restore it from a copy of the run folder" if kind is Manifest else "`study run` makes it again"
-        raise InputError(f"{path}: this file is damaged. {remedy}.") from None
+        raise DamagedFileError(f"{path}: this file is damaged.", f"{remedy}.") from None

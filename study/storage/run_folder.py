@@ -14,7 +14,7 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from analysis.records import Trial
-from search_spaces.common.errors import InputError
+from search_spaces.common.errors import DamagedFileError, InputError
 from search_spaces.common.files import make_private, remove_leftovers
 from study.data.splits import Split
 from study.data.tables.table import Texts
@@ -43,8 +43,8 @@ class RunFolder:
             return dict(loaded) if path.suffix == ".npz" else loaded
         except Exception as error:  # each format has errors of its own
             command = "test" if path.is_relative_to(self.sets.path) else "run"
-            raise InputError(
-                f"{path}: this file is missing or damaged ({error}). `study {command}` makes it again."
+            raise DamagedFileError(
+                f"{path}: this file is missing or damaged ({error}).", f"`study {command}` makes it again."
             ) from None
 
     def manifest(self) -> Manifest:

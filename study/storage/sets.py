@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from analysis.records import Note
-from search_spaces.common.errors import InputError
+from search_spaces.common.errors import DamagedFileError, InputError
 from search_spaces.common.files import write_atomically
 from study.migrations.run_folder import sets_outside_their_folder
 from study.storage.records import FoldStages, read_record, write_record
@@ -39,9 +39,10 @@ def _read(path: Path) -> SetRecord:
     try:
         return read_record(path, SetRecord)
     except InputError:
-        raise InputError(
-            f"{path}: this file is damaged. Delete the folder {path.parent}; `study test` then adds the set again, "
-            "and `study run` does if the spec names it."
+        raise DamagedFileError(
+            f"{path}: this file is damaged.",
+            f"Delete the folder {path.parent}; `study test` then adds the set again, "
+            "and `study run` does if the spec names it.",
         ) from None
 
 

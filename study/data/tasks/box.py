@@ -18,7 +18,7 @@ from study.data.tasks.base import Targets
 from study.data.tasks.regression import Regression
 
 _SIZED_BOXES = ("x y w h", "x y width height", "cx cy w h", "xcenter ycenter width height", "left top width height")
-_SIZE_COLUMNS = (("width", "height"), ("image_width", "image_height"), ("img_width", "img_height"))
+_SIZE_COLUMNS = (("width", "height"), ("image_width", "image_height"), ("img_width", "img_height"), ("columns", "rows"))
 LEAST_INSIDE = 0.5  # of a box's area
 OVERSHOOT, OVERSHOOTING = 0.05, 0.1  # of the side, and of the boxes: so many end so far out only in a larger image
 
@@ -45,8 +45,9 @@ def _require_own_pixels(selection: Selection, rows: Integers, boxes: Floats, siz
         are_the_boxes_own = np.allclose(stated, boxes[:, 2:] - boxes[:, :2], atol=1.5)
         uses_the_files_frame = np.allclose((boxes[:, 2:] / sizes).max(axis=0), 1, atol=OVERSHOOT)
         if not (foreign.any() or are_the_boxes_own or uses_the_files_frame) and (boxes[:, 2:] <= stated + 1).all():
-            foreign[rows] = (stated < (1 - OVERSHOOT) * sizes).any(axis=1)
-            selection.ask(foreign, f"whose '{names[0]}' and '{names[1]}' are those of a smaller image", shown, remedy)
+            foreign[rows] = (np.abs(stated / sizes - 1) > OVERSHOOT).any(axis=1)
+            what = f"whose '{names[0]}' and '{names[1]}' are those of an image of another size"
+            selection.ask(foreign, what, shown, f"{remedy} If they fit, give those columns other names in data.rename.")
 
 
 class Box(Regression):

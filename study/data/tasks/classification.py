@@ -12,6 +12,7 @@ from PIL import Image
 from analysis.predictions import Integers
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, count, some
+from search_spaces.common.wild_numbers import MISSING_CODES
 from search_spaces.schema import CellCodes
 from study.data.images.decoding import Decoding
 from study.data.inspection import Inspection
@@ -20,15 +21,28 @@ from study.data.tables.table import Texts
 from study.data.tasks.base import Targets, Task
 
 
+def _codes_among(names: set[str], real: Sequence[str]) -> list[str]:
+    """The classes that look like a code for a missing label. Of two classes, -1 is the negative one."""
+    if len(names) <= 2:
+        return []
+    ordered = np.array(sorted(names), dtype=object)
+    numbers = cells.to_numbers(ordered, ".")
+    is_code = np.isin(numbers, MISSING_CODES)
+    rest = numbers[~is_code]
+    is_apart = (numbers < 0) | (numbers > 2 * rest.max(initial=1) + 10)
+    is_doubtful = (is_code & is_apart & (rest >= 0).all()) | [name.casefold() in ("unknown", "unk") for name in ordered]
+    return [name for name in ordered[is_doubtful] if cells.name_key(name) not in map(cells.name_key, real)]
+
+
 @dataclass(frozen=True)
 class Classification(Task):
     unknown: Sequence[str] = ()
-
+    real: Sequence[str] = ()
     starter_variants = ("ensemble: [none, sgld, bootstrap, dropout]", "also sgd, swag, laplace, deep")
     has_classes = True
 
     def reading(self, codes: CellCodes) -> Task:
-        return Classification(codes.unknown)
+        return Classification(codes.unknown, codes.real)
 
     def check_columns(self, columns: Sequence[str]) -> None:
         if len(columns) != 1:
@@ -52,7 +66,12 @@ class Classification(Task):
         selection.leave_unknown(
             columns[0], np.array([cells.name_key(cell) in codes for cell in selection.table[columns[0]]], bool)
         )
-        return Targets(selection.names(columns[0]), list(classes))
+        names = selection.names(columns[0])
+        if cells.column_key(columns[0]) not in map(cells.column_key, self.real):
+            for name in _codes_among(set(names[selection.good]) - set(classes), self.real):
+                remedy = f"To leave them out, add {name} to data.unknown. If it is a class, add it to data.real."
+                selection.ask(selection.good & (names == name), f"whose class is '{name}', as if unknown", None, remedy)
+        return Targets(names, list(classes))
 
     def finish(
         self, read: Targets, selection: Selection, rows: Integers, sizes: Integers, decoding: Decoding

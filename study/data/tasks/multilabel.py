@@ -27,7 +27,8 @@ NO_FINDING = re.compile(r"no[ _-]?findings?|none|normal", re.IGNORECASE)
 SEPARATORS = "|;,/+ "
 _VALUES = dict.fromkeys(("true", "t", "present", "positive", "pos", "+"), 1.0)
 _VALUES |= dict.fromkeys(("false", "f", "absent", "negative", "neg"), 0.0)
-_BRACKETED = re.compile(r"(?:c?\(|[\[{])(.*)[\])}]", re.DOTALL)  # as Python, JSON, R and SQL write a list
+# As Python, JSON, R and SQL write a list. Its first bracket closes at its end, unlike that of "(L) mass|mass (R)".
+_BRACKETED = re.compile(r"(?:c?\(|[\[{])((?:[^()\[\]{}]|\([^()]*\)|\[[^\[\]]*\])*)[\])}]")
 _QUOTED = re.compile(r"'([^']*)'|" + r'"([^"]*)"')
 
 
@@ -36,11 +37,23 @@ def names_in(cell: str, separator: str) -> list[str]:
     if NO_FINDING.fullmatch(cell):
         return [cell]
     bracketed = _BRACKETED.fullmatch(cell)
-    if bracketed and not _QUOTED.sub("", bracketed[1]).strip(", \n"):
+    if bracketed and not _QUOTED.sub("", bracketed[1]).replace(",", "").strip():
         return [(single or double).strip() for single, double in _QUOTED.findall(bracketed[1])]
     if bracketed:
         cell, separator = bracketed[1], "," if "," in cell else separator
     return [part.strip().strip('"') for part in cell.split(separator)]
+
+
+def _is_cut_off(cell: str) -> bool:
+    """Whether it begins as a list does, and does not end so."""
+    return bool(re.match(r"\[|\{|c\(", cell)) and not re.search(r"[\])}]", cell)
+
+
+def _combinations(names: set[str]) -> list[str]:
+    """Those that are other findings, with another separator between them."""
+    keys = set(map(cells.name_key, names))
+    parts = {name: re.split(r"[|;,\uff0c\uff1b&+]| and ", cells.name_key(name)) for name in sorted(names)}
+    return [name for name, own in parts.items() if len(own) > 1 and {part.strip() for part in own} <= keys]
 
 
 def _key(cell: str) -> str:
@@ -136,6 +149,8 @@ class Multilabel(Task):
         unclear = np.array([bool(cell) and _key(cell) in ("blank", "-1") for cell in written], dtype=bool)
         remedy = "If it means that there is no finding, list it in data.absent, and else in data.unknown."
         selection.refuse(unclear & ~open_ & ~is_absent, f"no list of findings in '{column}'", written, remedy)
+        cut_off = np.array(list(map(_is_cut_off, written)), dtype=bool)
+        selection.refuse(cut_off, f"a list that is cut off in '{column}'", written, "Put quotes around the whole cell.")
         if any(map(NO_FINDING.fullmatch, written)):
             selection.ask(
                 (written == "") & ~open_ & ~is_absent,
@@ -159,6 +174,10 @@ class Multilabel(Task):
             raise InputError(
                 f"data.target: '{column}' lists {len(names):,} findings, and the limit is {MAX_FINDINGS:,}."
             )
+        for name in _combinations(names):
+            remedy = f"Put '{self.separator}' between all findings. If it is one finding, write it another way."
+            rows = np.array([name in map(spelled.get, own) for own in lists], dtype=bool)
+            selection.ask(rows, f"with the finding '{name}', which is made of others", None, remedy)
         by_finding = {name: np.where(open_, np.nan, 0.0) for name in names}
         for row, listed_names in enumerate(lists):
             for part in listed_names:

@@ -167,3 +167,41 @@ def test_a_scale_in_another_unit_is_a_question_in_training_and_is_referred_later
     table.assign(pixel=table["pixel"].mask(table.index == 3, 2.0)).to_csv(data["labels"], index=False)
     with pytest.raises(study.InputError, match=r"1 row whose scale is .* from all others.*row 5"):
         study.load_dataset({"data": data})
+
+
+@pytest.mark.parametrize(("lowest", "padding"), [(-120, -120), (-1000, -1500)])
+def test_a_ct_with_no_air_or_with_any_padding_is_a_ct(tmp_path, lowest, padding):
+    for row in range(3):
+        units = np.random.default_rng(row).integers(lowest, 200 + 300 * row, (16, 16, 4)).astype(np.int16)
+        units[:2], units[6:10, 6:10] = padding, 60
+        nibabel.save(nibabel.Nifti1Image(units, np.eye(4)), tmp_path / f"{row}.nii.gz")
+    assert list(study.load_dataset({"data": data_of(tmp_path, slices=2)}).images[:, 0, 8, 8]) == [135] * 3
+
+
+@pytest.mark.parametrize(("odd", "colours"), [(65535, 1), (9000, 3)])
+def test_a_high_no_data_value_or_a_bright_pixel_changes_no_other_pixel(tmp_path, odd, colours):
+    for row in range(4):
+        values = (
+            np.repeat((1000 + 200 * np.kron(RAMP, np.ones((4, 4))))[..., None], colours, axis=2)
+            .astype(np.uint16)
+            .squeeze()
+        )
+        values[0, 1] = odd if row == 0 else values[0, 1]
+        with tifffile.TiffWriter(tmp_path / f"{row}.tif") as file:
+            file.write(values)
+            file.write(values[::2, ::2], subfiletype=1)
+    greys = study.load_dataset({"data": data_of(tmp_path)}).images[:, 0, 8, 8]
+    assert len(set(greys)) == 1
+    assert 100 < greys[0] < 160
+
+
+def test_ct_in_hounsfield_units_does_not_fit_a_study_that_has_an_offset(tmp_path):
+    for name in ("own", "other"):
+        (tmp_path / name).mkdir()
+    for row in range(40):
+        stored = np.random.default_rng(row).integers(24, 2400, (16, 16), dtype=np.uint16)
+        Image.fromarray(stored).save(tmp_path / f"own/{row}.png")
+        write_ct(tmp_path / f"other/{row}.dcm", row)
+    other = {key: value for key, value in data_of(tmp_path / "other").items() if key in ("labels", "images")}
+    with pytest.raises(study.InputError, match="another unit or offset"):
+        prepare(load_spec(small_spec(data_of(tmp_path / "own", external={"b": other}))))
