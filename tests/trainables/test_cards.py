@@ -20,7 +20,7 @@ from tests.support.inline import execute, run_inline
 from tests.support.samples import small_spec, write_data
 from trainables import devices
 from trainables.configs import ModelConfig
-from trainables.models import footprint
+from trainables.models import footprint, precision
 from trainables.models.encoder import Encoder
 from trainables.outputs.linear import Linear
 from trainables.training.optimizers import ParameterGroup, make_optimizers
@@ -131,6 +131,17 @@ def test_sgd_survives_a_first_step_that_overflows():
     finally:
         torch.use_deterministic_algorithms(False)
     torch.testing.assert_close(*weights)
+
+
+def test_predictions_that_overlap_as_two_threads_do_keep_float32_and_then_restore_tf32():
+    with torch.no_grad():  # which is each thread's own, and here would be left off
+        first, second = precision.predicting(), precision.predicting()
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+        second.__exit__(None, None, None)
+    assert torch.backends.cudnn.conv.fp32_precision == "tf32"
 
 
 def test_predictions_turn_tf32_off_and_training_keeps_it(tmp_path, monkeypatch):

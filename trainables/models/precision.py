@@ -1,5 +1,6 @@
 """The number format in which a backbone trains. Its weights, the output and all predictions stay in float32."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -25,16 +26,36 @@ def computing_in(dtype: torch.dtype, device: torch.device) -> AbstractContextMan
     return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
 
 
+class _TrueFloat32:
+    """The setting is the whole process's, so the first thread to predict makes it and the last one undoes it."""
+
+    def __init__(self) -> None:
+        self._kernels: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+        self._lock, self._users, self._before = threading.Lock(), 0, list[str]()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._before = [kernel.fp32_precision for kernel in self._kernels]
+                self._set(["ieee"] * len(self._kernels))
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._set(self._before)
+
+    def _set(self, values: list[str]) -> None:
+        for kernel, value in zip(self._kernels, values, strict=True):
+            kernel.fp32_precision = value
+
+
+_TRUE_FLOAT32 = _TrueFloat32()
+
+
 @contextmanager
 def predicting() -> Iterator[None]:
     """No gradients, and true float32. By default cuDNN rounds to TF32, which keeps 10 of its 23 bits."""
-    kernels: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
-    before = [kernel.fp32_precision for kernel in kernels]
-    for kernel in kernels:
-        kernel.fp32_precision = "ieee"
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for kernel, value in zip(kernels, before, strict=True):
-            kernel.fp32_precision = value
+    with _TRUE_FLOAT32, torch.no_grad():
+        yield
