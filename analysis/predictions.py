@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, log_softmax, logsumexp
+from scipy.special import entr, expit, log_expit, log_softmax, logsumexp
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -33,6 +33,11 @@ class Prediction(ABC):
     @abstractmethod
     def shift_from(self, before: Self) -> Floats:
         """How far each row has moved away from the answer of `before`, which has one row."""
+
+    @classmethod
+    def mixed(cls, predictions: Sequence[Self]) -> Self | None:
+        """The equal mixture of several models' predictions of the same rows, as an export makes it, if it has one."""
+        return None
 
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(*(values[rows] for values in vars(self).values()))
@@ -64,6 +69,12 @@ class GaussianPrediction(Prediction):
 
     def softened(self, factors: Sequence[float]) -> Self:
         return replace(self, std=self.std * factors, std_model=self.std_model * factors)
+
+    @classmethod
+    def mixed(cls, predictions: Sequence[Self]) -> Self:
+        means, stds, model_stds = _stacked(predictions)
+        std, std_model = (np.sqrt(np.mean(own**2, axis=0) + means.var(axis=0)) for own in (stds, model_stds))
+        return cls(means.mean(axis=0), std, std_model)
 
     def shift_from(self, before: Self) -> Floats:
         """In its standard deviations."""
@@ -110,6 +121,17 @@ class ClassPrediction(Prediction):
         logs = log_softmax(self.log_probabilities / factors[0], axis=1)
         return replace(self, log_probabilities=logs, confidence_sr=softmax_response(logs))
 
+    @classmethod
+    def mixed(cls, predictions: Sequence[Self]) -> Self:
+        each_logs, _, stds, entropies, distances = _stacked(predictions)
+        logs = _log_of_mean(each_logs)
+        classes = np.arange(logs.shape[1])
+        doubts = np.where(classes == logs.argmax(axis=1)[:, None], 0, np.exp(each_logs)).sum(axis=2)
+        votes = np.sort((classes == each_logs.argmax(axis=2)[..., None]).mean(axis=0))  # so that equal splits tie
+        std = np.sqrt(doubts.var(axis=0) + np.mean(stds**2, axis=0))
+        entropy = entr(votes).sum(axis=1) - entropies.mean(axis=0)
+        return cls(logs, softmax_response(logs), -std, -entropy, distances.mean(axis=0))
+
     def shift_from(self, before: Self) -> Floats:
         """In the log odds of its class, either way: a patch over a lesion can look like more of a lesion."""
         return np.abs(before.log_odds(before.predicted[0]) - self.log_odds(before.predicted[0]))
@@ -147,9 +169,26 @@ class FindingsPrediction(Prediction):
     def softened(self, factors: Sequence[float]) -> Self:
         return replace(self, log_odds=self.log_odds / factors[0], thresholds=self.thresholds / factors[0])
 
+    @classmethod
+    def mixed(cls, predictions: Sequence[Self]) -> Self:
+        odds, thresholds, stds = _stacked(predictions)
+        mixed_odds, mixed_thresholds = (
+            _log_of_mean(log_expit(own)) - _log_of_mean(log_expit(-own)) for own in (odds, thresholds)
+        )
+        return cls(mixed_odds, mixed_thresholds, np.sqrt(expit(odds).var(axis=0) + np.mean(stds**2, axis=0)))
+
     def shift_from(self, before: Self) -> Floats:
         """The largest change in a finding's probability."""
         return np.abs(expit(self.log_odds) - expit(before.log_odds)).max(axis=1)
+
+
+def _stacked(predictions: Sequence[Prediction]) -> list[Floats]:
+    """Each field, with the models along a new first axis."""
+    return [np.stack([getattr(one, name) for one in predictions]) for name in vars(predictions[0])]
+
+
+def _log_of_mean(logs: Floats) -> Floats:
+    return logsumexp(logs, axis=0) - np.log(len(logs))
 
 
 def softmax_response(log_probabilities: Floats) -> Floats:
@@ -166,14 +205,24 @@ class Scored:
     y: NDArray[Any]
     prediction: Any
     confidence_function: str = "sr"
+    fits: Integers | None = None  # which one predicted each row, if several did
 
     def __getitem__(self, rows: Any) -> "Scored":
-        return Scored(self.y[rows], self.prediction[rows], self.confidence_function)
+        fits = None if self.fits is None else self.fits[rows]
+        return Scored(self.y[rows], self.prediction[rows], self.confidence_function, fits)
 
     @classmethod
     def pooled(cls, parts: Sequence["Scored"]) -> "Scored":
         prediction = parts[0].prediction.concatenate([part.prediction for part in parts])
-        return cls(np.concatenate([part.y for part in parts]), prediction, parts[0].confidence_function)
+        fits = np.repeat(np.arange(len(parts)), [len(part.y) for part in parts]) if len(parts) > 1 else parts[0].fits
+        return cls(np.concatenate([part.y for part in parts]), prediction, parts[0].confidence_function, fits)
+
+    @cached_property
+    def by_fit(self) -> list[tuple[Booleans | slice, "Scored"]]:
+        """Each fit's rows, and what it says of them."""
+        if self.fits is None:
+            return [(slice(None), self)]
+        return [(rows, replace(self[rows], fits=None)) for rows in self.fits == np.unique(self.fits)[:, None]]
 
     @property
     def gaussian(self) -> tuple[Floats, Floats, Floats]:
@@ -182,6 +231,11 @@ class Scored:
     @cached_property
     def errors(self) -> Floats:
         return self.prediction.errors(self.y)
+
+    @cached_property
+    def predicted(self) -> Integers:
+        """Of a classifier."""
+        return self.prediction.predicted
 
     @property
     def confidence(self) -> Floats:

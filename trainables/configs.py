@@ -40,7 +40,7 @@ class FittedConfig(BaseModel):
     """A fitted model, but for its weights."""
 
     network: ModelConfig
-    constants: list[float] = []  # from validation rows: each target's noise variance, or each finding's threshold
+    constants: list[float] = []  # from validation rows: each target's noise and stretch, or each finding's threshold
     ensemble: EnsembleConfig | None = None
     calibration: list[float] = []  # the factors that soften its predictions
 

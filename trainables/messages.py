@@ -79,7 +79,9 @@ class StageResult(BaseModel):
     """What a finished stage found, and where it ran. Each kind of stage fills only some."""
 
     value: float | None = None  # the objective on validation rows
+    nll: float | None = None  # on them too
     constants: list[float] = []
+    stretched: bool = False  # whether they scale its spread
     warnings: list[str] = []
     history: History | None = None
     precision: str = ""

@@ -7,10 +7,11 @@ import numpy as np
 from scipy.special import logsumexp, ndtr, ndtri
 
 from analysis.metrics import weighted
-from analysis.metrics.base import Metric, every_row, mean_of
+from analysis.metrics.base import Metric, every_row, mean_loss, mean_of
 from analysis.predictions import Floats, Integers, Scored
 
 ECE_BINS = 15
+SPREAD_BOUND = 1.15  # the factor by which a built-in method's spread may differ from its validation error
 
 
 def crps(y: Floats, mean: Floats, std: Floats) -> Floats:
@@ -19,9 +20,13 @@ def crps(y: Floats, mean: Floats, std: Floats) -> Floats:
     return std * (z * (2 * ndtr(z) - 1) + np.sqrt(2 / np.pi) * np.exp(-(z**2) / 2) - 1 / np.sqrt(np.pi))
 
 
-def gaussian_nll(scored: Scored) -> Floats:
+def _misfit(scored: Scored) -> Floats:
     y, mean, std = scored.gaussian
-    return 0.5 * ((y - mean) / std) ** 2 + np.log(std) + 0.5 * np.log(2 * np.pi)
+    return 0.5 * ((y - mean) / std) ** 2
+
+
+def gaussian_nll(scored: Scored) -> Floats:
+    return _misfit(scored) + np.log(scored.prediction.std) + 0.5 * np.log(2 * np.pi)
 
 
 def half_width(std: Floats, level: float) -> Floats:
@@ -82,17 +87,22 @@ OVERCONFIDENCE = Metric(
     sign=0,
     bounds=(-1, 1),
 )
-CRPS = Metric(
+CRPS = mean_loss(
     "CRPS",
-    mean_of(lambda scored: crps(*scored.gaussian)),
+    lambda scored: crps(*scored.gaussian),
     unit=None,
     meaning="the mean error of the whole predicted distribution",
 )
 GAUSSIAN_NLL = Metric(
-    "NLL", mean_of(gaussian_nll), unit="nats", bounds=(-math.inf, math.inf), meaning="the negative log likelihood"
+    "NLL",
+    mean_of(gaussian_nll),
+    losses=_misfit,
+    unit="nats",
+    bounds=(-math.inf, math.inf),
+    meaning="the negative log likelihood",
 )
 COVERAGE90 = Metric("90% coverage", mean_of(lambda scored: covered(scored, 0.9)), every_row, sign=0, bounds=(0, 1))
 WIDTH90 = Metric("90% width", mean_of(lambda scored: 2 * half_width(scored.prediction.std, 0.9)), sign=0, unit=None)
-CLASS_NLL = replace(GAUSSIAN_NLL, resampled=mean_of(class_nll), bounds=(0, math.inf))
-BRIER = Metric("Brier", mean_of(brier), bounds=(0, 2))
+CLASS_NLL = replace(GAUSSIAN_NLL, resampled=mean_of(class_nll), losses=class_nll, bounds=(0, math.inf))
+BRIER = mean_loss("Brier", brier, bounds=(0, 2))
 ECE = Metric("ECE", _ece, floor=perfect_ece, bounds=(0, 1), meaning="the gap between confidence and accuracy")

@@ -37,6 +37,8 @@ def check_model(bench, model):
     elif bench.task != "multilabel":
         assert (prediction.std > prediction.std_model).all()
         assert (prediction.std_model >= 0).all()
+        errors = prediction.mean - bench.targets[bench.parts["test"]]
+        assert 0.6 < np.sqrt(np.mean(prediction.std**2) / np.mean(errors**2)) < 1.6
     reloaded = FittedModel.load(
         FittedConfig.model_validate_json(model.config.model_dump_json()), model.tensors(), bench.device
     )

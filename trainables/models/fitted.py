@@ -118,10 +118,11 @@ class FittedModel(nn.Module):
 
     @predicting()
     def fit_constants(self, validation: Batches) -> Prediction:
-        """Fits the constant noise of a model that learns none. Returns the validation prediction with it."""
-        estimate = self._estimate_all(validation)
-        if not self.network.output.learns_noise:
-            self.constants = self.task.fit_constants(finite_prediction(estimate), validation.rows.targets)
+        """Fits the noise of a model that learns none, and any stretch of its spread. Returns the prediction then."""
+        estimate, targets, output = self._estimate_all(validation), validation.rows.targets, self.network.output
+        self.constants = [] if output.learns_noise else self.task.fit_constants(finite_prediction(estimate), targets)
+        if output.bounds_spread:
+            self.constants += self.task.fit_stretch(finite_prediction(self._with_constants(estimate)), targets)
         return finite_prediction(self._finished(estimate, validation.inputs))
 
     def _estimate_all(self, batches: Batches) -> Estimate:
@@ -160,10 +161,19 @@ class FittedModel(nn.Module):
             values = layer(values)
         return values
 
+    @property
+    def stretch(self) -> list[float]:
+        """The constants after the task's own, of which an output that learns its noise has none."""
+        return self.constants[0 if self.network.output.learns_noise else self.task.width :]
+
+    def _with_constants(self, estimate: Estimate) -> Estimate:
+        own = self.constants[: len(self.constants) - len(self.stretch)]
+        estimate = estimate.with_constants(own) if own else estimate
+        return estimate.softened(self.stretch) if self.stretch else estimate
+
     def _finished(self, estimate: Estimate, inputs: TensorInputs) -> Estimate:
         """In the user's units, with the noise and the calibration that validation rows gave."""
-        if self.constants:
-            estimate = estimate.with_constants(self.constants)
+        estimate = self._with_constants(estimate)
         if self.network.config.geometry.scaled:
             estimate = estimate.moved(self.network.pixel_length(inputs).double())
         if self.calibration:

@@ -37,6 +37,8 @@ class Output(nn.Module, ABC):
     settings: ClassVar[Mapping[str, Setting]] = {}
     tasks: ClassVar[tuple[str, ...]] = ("regression", "box")
     learns_noise: ClassVar[bool] = False
+    bounds_spread: ClassVar[bool] = False  # whether a regression's spread is brought near its validation error
+    needs_noise: ClassVar[bool] = False  # of a regression, in `finish`; in training it counts as the target's spread
     dropout_rate = 0.0  # in the backbone, during training and prediction
     passes = 1  # through the network for one prediction
     draws = 0  # of its outputs that `sample` gives, if it has a posterior of its own

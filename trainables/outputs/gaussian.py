@@ -19,7 +19,7 @@ MIN_VARIANCE = 1e-4  # of standardised targets; GPyTorch puts the same floor und
 class MeanAndVariance(Output):
     """Loss: sum over targets of (log v + (y - m)^2 / v) / 2. All of its variance is noise."""
 
-    learns_noise = True
+    learns_noise = bounds_spread = True
 
     def __init__(self, features: int, task: Task, settings: Mapping[str, Any], rows: int) -> None:
         super().__init__(features, task, settings, rows)

@@ -70,7 +70,7 @@ class _FrozenRegressor(nn.Module):
 
 class SparseGp(Output):
     objective: ClassVar[Any]
-    learns_noise = True
+    learns_noise = bounds_spread = True
     settings = {  # noqa: RUF012
         # The noise and the variational covariance start far from where they end, and need larger steps.
         "head_lr": Setting(Positive, 0.05, Range(5e-3, 0.3, log=True)),

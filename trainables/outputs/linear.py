@@ -14,6 +14,7 @@ from trainables.tasks import Task
 @register("output", "linear")
 class Linear(Output):
     tasks = EVERY_TASK
+    bounds_spread = True
 
     def __init__(self, features: int, task: Task, settings: Mapping[str, Any], rows: int) -> None:
         super().__init__(features, task, settings, rows)

@@ -55,6 +55,7 @@ class Sngp(Output):
     """
 
     tasks = EVERY_TASK
+    needs_noise = bounds_spread = True
     draws = 64
     settings = {  # noqa: RUF012
         "random_features": Setting(Count, 512),

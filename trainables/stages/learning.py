@@ -108,7 +108,9 @@ def assess(model: FittedModel, fold: Fold, objective: str) -> StageResult:
     scoring = analysis.tasks.TASKS[model.task.name]()
     return StageResult(
         value=scoring.validation_score(objective, targets, prediction),
+        nll=scoring.validation_score("nll", targets, prediction),
         constants=model.constants,
+        stretched=bool(model.stretch),
         warnings=model.task.health_warnings(prediction, targets, fold.training.rows.truths, model.ranks_cases),
         members=len(model.members),
     )

@@ -67,8 +67,12 @@ class Task(nn.Module, ABC):
         """What validation rows add to a model that learns no noise: each target's noise variance, or its threshold."""
         return []
 
-    def assume_noise(self, noise: list[float]) -> None:
-        """Set the noise variance of the likelihood, in the user's units."""
+    def fit_stretch(self, prediction: Any, targets: NDArray[Any]) -> list[float]:
+        """The factors that bring a spread near its error on validation rows. None if it is near already."""
+        return []
+
+    def assume_noise(self, constants: list[float]) -> None:
+        """Set the noise variance of the likelihood, from the constants of a model that learns none."""
 
     @abstractmethod
     def bins(self, training: NDArray[Any], count: int, seed: int) -> Callable[[NDArray[Any]], NDArray[np.int64]]:

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from analysis.metrics.calibration import SPREAD_BOUND
 from analysis.predictions import Floats, GaussianPrediction
 from trainables.estimates.base import Members, to_numpy
 from trainables.estimates.gaussian import GaussianEstimate
@@ -70,7 +71,15 @@ class Regression(Task):
         floor = NOISE_FLOOR * error + 1e-12 * to_numpy(self.scale) ** 2
         return np.maximum(error - np.mean(prediction.std_model**2, axis=0), floor).tolist()
 
-    def assume_noise(self, noise: list[float]) -> None:
+    def fit_stretch(self, prediction: GaussianPrediction, targets: NDArray[Any]) -> list[float]:
+        """A learned noise lags behind the error as that falls, and a posterior may be wider than the whole error."""
+        error, spread = (np.sqrt(np.mean(own**2, axis=0)) for own in (prediction.mean - targets, prediction.std))
+        ratio = np.clip(error / spread, 0.05, 20)
+        stretch = ratio / ratio.clip(1 / SPREAD_BOUND, SPREAD_BOUND)
+        return stretch.tolist() if (stretch != 1).any() else []
+
+    def assume_noise(self, constants: list[float]) -> None:
+        noise = constants[: self.width]
         self.precision.copy_(self.scale**2 / torch.tensor(noise, dtype=torch.float64, device=self.scale.device))
 
     def bins(self, training: NDArray[Any], count: int, seed: int) -> Callable[[NDArray[Any]], NDArray[np.int64]]:

@@ -79,6 +79,11 @@ class Fit(Learner):
     @predicting()
     def finish(self) -> None:
         network, training = self.module, self.fold.training
+        if network.output.needs_noise:
+            model = FittedModel(network)
+            model.measures_distance = False
+            model.fit_constants(self.fold.validation)
+            network.task.assume_noise(model.constants)
         network.output.finish(network.latent(*batch) for batch in training.in_order())
         if network.distance is not None:
             sample = training.sample(max(DISTANCE_ROWS, 10 * network.task.width))
