@@ -15,7 +15,7 @@ from search_spaces.common.patients import identifies
 
 RANGES = 5
 FEW = 12  # distinct values, up to which even numbers are names
-MAX_LEVELS = 40
+MANY = 40  # distinct values, past which numbers are no years, and names are not published unasked
 MIN_ROWS = 5  # smaller levels are pooled: their scores say little, and their names may identify someone
 POOLED = "(small groups)"
 
@@ -55,7 +55,7 @@ def is_plainly_safe(name: str, values: NDArray[Any]) -> bool:
     are_binned = len(distinct) > FEW and not _CODES.search(name)
     are_amounts = (np.abs(numbers) < (1000 if are_binned else 100)).all() and (are_binned or len(distinct) <= FEW)
     is_flag = {cell.casefold() for cell in distinct} <= {"true", "false", "yes", "no", "y", "n", "m", "f"}
-    return bool(are_amounts or is_flag or (_TRAITS.fullmatch(column_key(name)) and len(distinct) <= MAX_LEVELS))
+    return bool(are_amounts or is_flag or (_TRAITS.fullmatch(column_key(name)) and len(distinct) <= MANY))
 
 
 def _rounded(cuts: Floats) -> Floats:
@@ -84,9 +84,9 @@ def by_name(
     values: NDArray[Any], among: Booleans | bool = True, fewest: int = MIN_ROWS, groups: NDArray[Any] | None = None
 ) -> Levels:
     included = np.broadcast_to(among, len(values))
-    names, counts = np.unique(values[included], return_counts=True)
-    largest = sorted(np.argsort(-counts, kind="stable")[:MAX_LEVELS], key=lambda place: _natural(str(names[place])))
-    levels = {names[i] or "(blank)": values == names[i] for i in largest if counts[i] >= fewest}
+    codes, names = pd.factorize(values)
+    large = np.flatnonzero(np.bincount(codes[included], minlength=len(names)) >= max(fewest, 1))
+    levels = {names[code] or "(blank)": codes == code for code in sorted(large, key=lambda c: _natural(str(names[c])))}
     levels = {name: rows for name, rows in levels.items() if groups is None or len(set(groups[rows])) > 1}
     rest = ~np.any([~included, *levels.values()], axis=0)
     return levels | ({POOLED: rest} if rest.any() else {})
@@ -98,7 +98,7 @@ def by_range_or_name(cells: NDArray[Any], groups: NDArray[Any] | None = None, na
     known = np.isfinite(numbers)
     if len(set(cells)) <= FEW or known.mean() <= 0.8:
         return by_name(cells, groups=groups)
-    few_and_large = len(set(cells)) <= MAX_LEVELS and numbers[known].min() >= 1000
+    few_and_large = len(set(cells)) <= MANY and numbers[known].min() >= 1000
     if (numbers[known] % 1 == 0).all() and (few_and_large or _CODES.search(name)):
         return by_name(cells, groups=groups)
     ranges = by_range(np.where(known, numbers, np.median(numbers[known])))

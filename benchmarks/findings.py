@@ -40,9 +40,9 @@ if __name__ == "__main__":
         f"{pixel_baseline(reader):.3f}"
     )
     for seed in range(1000):
-        calibration, other = guarantees.halve(groups := winner.test_cases().groups, seed)
-        new = scored[other[guarantees.halve(groups[other], seed, share=1)[0]]]  # one image a patient, as is promised
-        threshold = task.guarantees.conformal_threshold(scored[calibration], 0.9)
+        rows = guarantees.one_row_a_group(winner.test_cases().groups, seed)  # one image a patient, as is promised
+        calibration, new = (scored[half] for half in np.array_split(np.random.default_rng(seed).permutation(rows), 2))
+        threshold = task.guarantees.conformal_threshold(calibration, 0.9)
         missed.append(1 - task.guarantees.covers(new, threshold)[task.guarantees.coverable(new)].mean())
     print(
         f"sets for 10% miss {np.mean(missed):.1%} of the other half's findings over 1,000 halvings (sd "

@@ -19,7 +19,7 @@ def main(run: Path, model: Path) -> None:
     entry = next(entry for entry in reader.experiment().variants if entry.axes["output"] == "ppgp")
     scores, covered = reader.task.guarantees.nonconformity(entry.scored("test")[0]), []
     for seed in range(1000):
-        calibration, other = guarantees.halve(entry.folds[0]["test"].cases.groups, seed)
+        calibration, other = np.array_split(np.random.default_rng(seed).permutation(len(scores)), 2)
         covered.append(np.mean(scores[other] <= guarantees.conformal_threshold(scores[calibration], 0.9)))
     print(
         f"90% intervals cover {np.mean(covered):.1%} of the other half over 1,000 halvings (sd {np.std(covered):.1%})"

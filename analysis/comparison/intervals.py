@@ -2,19 +2,23 @@
 
 import bisect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
-from scipy.special import betaincinv, chdtri, ndtr, ndtri, stdtrit
+from scipy.special import betaincinv, chdtri, gammaincinv, ndtr, ndtri, stdtrit
 
 from analysis.comparison.resampling import RESAMPLES, Resampled, Resampler, combined
 from analysis.experiment import Experiment
 from analysis.metrics.base import Metric
-from analysis.predictions import Floats
+from analysis.predictions import Floats, Scored
+from analysis.tasks.base import Task
 
 LEVEL = 0.95
+TAIL = (1 - LEVEL) / 2
+UNSEEN_LOSS = 1.5  # times the worst group's. At 1, RMSE's interval held 92% of the time with heavy tails.
+FEWEST_OWN_FREEDOM = 2  # Student's t at 1 is 12.7, which would leave two folds' interval saying nothing
 FEWEST_FOR_SATTERTHWAITE = 3.5  # degrees of freedom. With fewer it fails, and each part takes its own t (Banerjee).
 # The most by which pooling multiplies the degrees of freedom. At 2, families that share a parent broke the 5% rate.
 POOLED_VARIANTS = 1.75
@@ -49,8 +53,19 @@ class Variance:
             return math.sqrt(
                 factor(self.row_freedom) ** 2 * of_rows_alone + factor(self.fit_freedom) ** 2 * self.between_folds
             )
-        freedom = whole**2 / (self.of_rows**2 / self.row_freedom + self.between_folds**2 / self.fit_freedom)
-        return factor(max(freedom, min(self.fit_freedom, self.row_freedom))) * math.sqrt(whole)
+        return factor(max(self._satterthwaite(), min(self.fit_freedom, self.row_freedom))) * math.sqrt(whole)
+
+    def own_half_width(self) -> float:
+        """For one variant's score, in which the rows have the larger part: Satterthwaite's rule with any folds."""
+        whole = self.of_rows + self.of_fits
+        if not self.between_folds:
+            return t_factor(self.row_freedom) * math.sqrt(whole)
+        fewest = min(max(self.fit_freedom, FEWEST_OWN_FREEDOM), self.row_freedom)
+        return t_factor(max(self._satterthwaite(), fewest)) * math.sqrt(whole)
+
+    def _satterthwaite(self) -> float:
+        whole = self.of_rows + self.of_fits
+        return whole**2 / (self.of_rows**2 / self.row_freedom + self.between_folds**2 / self.fit_freedom)
 
 
 def fit_freedom(variants: int, folds: int) -> float:
@@ -110,31 +125,76 @@ def _range_distribution(variants: int) -> tuple[Floats, Floats]:
     return ranges, variants * np.trapezoid(others_within * np.exp(-(top**2) / 2), top) / math.sqrt(2 * math.pi)
 
 
-def own_interval(score: Resampled, metric: Metric, unseen_mistakes: int = 0) -> Interval:
+def own_interval(score: Resampled, metric: Metric, unseen_mistakes: int = 0, of_rows_alone: bool = False) -> Interval:
     """Of one variant's score, cut to the values that it can take.
 
-    Resampling knows only the mistakes that it has seen, so with few of them its interval is far too short, and with
-    none it has no width. A share therefore gets Clopper and Pearson's interval, at the number of independent cases that
-    its variance implies (Korn and Graubard, 1998). Any other score gets room for `unseen_mistakes`, each about 1 / n.
+    Resampling knows only the mistakes that it has seen, so with few or with rare large ones its interval is too short.
+    Each kind of score gets room for one more. Any but a share also gets room for `unseen_mistakes`, each about 1 / n.
     """
     value, (least, most) = score.estimate, metric.bounds
     if math.isnan(value):
         return Interval(value, value, value)
     if score.groups < 2:
         return Interval(value, least, most)
-    variance, tail = variance_of(score), (1 - LEVEL) / 2
-    if len(score.by_draw) < len(score.by_fold):  # each row is tested once, so only the folds' excess is in doubt
+    variance = variance_of(score)
+    if of_rows_alone:
+        variance = replace(variance, of_fits=0.0, between_folds=0.0)
+    elif len(score.by_draw) < len(score.by_fold):  # each row is tested once, so only the folds' excess is in doubt
         variance = replace(variance, between_folds=variance.of_fits)
-    half = variance.half_width(t_factor)
-    if score.support:
-        rows, groups = score.support
-        share = min(max(value, 0.0), 1.0)
-        cases = min(rows, share * (1 - share) * (ndtri(tail) / half) ** 2) if half > 1e-9 else groups
-        low = betaincinv(cases * share, cases * (1 - share) + 1, tail) if share > 0 else 0.0
-        high = betaincinv(cases * share + 1, cases * (1 - share), 1 - tail) if share < 1 else 1.0
-        return Interval(value, float(low), float(high))
+    half = variance.own_half_width()
+    spread = half / ndtri(1 - TAIL)
+    if score.support and score.support[0] > 0:
+        return Interval(value, *_share_ends(min(max(value, 0.0), 1.0), spread**2, *score.support))
+    low, high = value - half, value + half
+    if score.losses:
+        low, high = _loss_ends(value, spread, *score.losses, metric)
     room = metric.sign * unseen_mistakes / score.groups
-    return Interval(value, max(value - half - score.bias + min(room, 0), least), min(value + half + max(room, 0), most))
+    if room > 0:
+        high = max(high, value + half + room)
+    elif room < 0:
+        low = min(low, value - half + room)
+    return Interval(value, max(low - score.bias, least), min(high, most))
+
+
+def _share_ends(share: float, variance: float, rows: float, groups: float) -> tuple[float, float]:
+    """Each end adds one made-up group, all wrong or all right, and is a quantile of the Beta with those moments.
+
+    With a row in each group, that is Clopper and Pearson's interval.
+    """
+    mean_square = groups * max(variance, share * (1 - share) / rows) + share**2  # of one group's share
+
+    def end(made_up: int, level: float) -> float:
+        mean = (groups * share + made_up) / (groups + 1)
+        if mean in (0, 1):
+            return mean
+        spread = ((groups * mean_square + made_up) / (groups + 1) - mean**2) / (groups + 2)
+        cases = max(mean * (1 - mean) / spread - 1, 1)
+        return float(betaincinv(cases * mean, cases * (1 - mean), level))
+
+    return min(end(0, TAIL), share), max(end(1, 1 - TAIL), share)
+
+
+def _loss_ends(value: float, spread: float, mean: float, largest: float, metric: Metric) -> tuple[float, float]:
+    """Fay and Feuer's (1997) gamma interval of the mean loss. Its upper end adds a group, worse than the worst."""
+    variance = (2 * value * spread if metric.is_root else spread) ** 2
+    if not (mean > 0 and variance > 0):
+        return value, value
+
+    def quantile(centre: float, around: float, level: float) -> float:
+        return float(gammaincinv(centre**2 / around, level)) * around / centre
+
+    unseen = UNSEEN_LOSS * largest
+    changes = np.array([quantile(mean, variance, TAIL), quantile(mean + unseen, variance + unseen**2, 1 - TAIL)]) - mean
+    ends = np.sqrt((value**2 + changes).clip(0)) if metric.is_root else value + metric.sign * changes
+    return float(ends.min()), float(ends.max())
+
+
+def intervals_of(
+    task: Task, resampler: Resampler, folds: Sequence[Scored], metrics: Mapping[str, Metric], objective: str
+) -> dict[str, Interval]:
+    """The objective has more resamples, as in the verdict."""
+    scores = resampler.score(folds, metrics) | resampler.score(folds, {objective: metrics[objective]}, RESAMPLES)
+    return {name: own_interval(scores[name], metric, task.unseen_mistakes) for name, metric in metrics.items()}
 
 
 class BootstrapScores:
@@ -193,8 +253,11 @@ class BootstrapScores:
         return Interval(estimate, estimate - half, estimate + half)
 
     @property
+    def sample(self) -> str:
+        return f"the draw of the {self.groups:,} test {'groups' if self.experiment.grouped else 'rows'}"
+
+    @property
     def what_varies(self) -> str:
-        sample = f"the draw of the {self.groups:,} test {'groups' if self.experiment.grouped else 'rows'}"
         if len(self.folds) < 2:
-            return f"{sample}, but not for chance in training"
-        return f"{sample} and for the spread of the {len(self.folds)} folds' fits"
+            return f"{self.sample}, but not for chance in training"
+        return f"{self.sample} and for the spread of the {len(self.folds)} folds' fits"

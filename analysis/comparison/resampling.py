@@ -27,6 +27,7 @@ class Resampled:
     groups: int
     support: tuple[float, float] | None = None  # of a share: the rows that it is a share of, and their groups
     bias: float = 0.0  # by which chance alone may have raised it
+    losses: tuple[float, float] | None = None  # their mean, and the largest part of that which one group has
 
 
 def combined(terms: Sequence[tuple[float, Resampled]]) -> Resampled:
@@ -51,11 +52,34 @@ class Resampler:
     """`tested_in` gives each row's fold, if each row is tested once."""
 
     def __init__(self, groups: NDArray[Any], tested_in: Integers | None = None) -> None:
-        _, self._group, self._sizes = np.unique(groups, return_inverse=True, return_counts=True)
-        self.groups, self._tested_in = len(self._sizes), tested_in
+        names, self._group = np.unique(groups, return_inverse=True)
+        self.groups, self._tested_in = len(names), tested_in
 
     def within(self, rows: Booleans) -> "Resampler":
         return Resampler(self._group[rows], None if self._tested_in is None else self._tested_in[rows])
+
+    def _tally(self, weights: Floats | Booleans) -> Floats:
+        """Groups of unequal weight are worth fewer (Kish)."""
+        by_group = np.bincount(self._group, weights)
+        total = by_group.sum()
+        return np.array([total, min(total**2 / max(by_group @ by_group, 1e-300), total)])
+
+    def _mean_and_largest(self, losses: Floats) -> Floats:
+        by_group = np.bincount(self._group, losses.reshape(len(losses), -1).mean(axis=1)) / len(losses)
+        return np.array([by_group.sum(), by_group.max()])
+
+    def _beside_the_draws(self, folds: Sequence[Scored], metric: Metric) -> dict[str, Any]:
+        """The fields of `Resampled` that only some kinds of score have."""
+        known: dict[str, Any] = {}
+        if metric.support:
+            known["support"] = tuple(np.mean([metric.support(scored, self._tally) for scored in folds], axis=0))
+        if metric.losses:
+            known["losses"] = tuple(
+                np.mean([self._mean_and_largest(metric.losses(scored)) for scored in folds], axis=0)
+            )
+        if metric.floor:
+            known["bias"] = metric.floor(folds[0]) * math.sqrt(len(self._group) / self.groups)
+        return known
 
     def score(
         self, folds: Sequence[Scored], metrics: Mapping[str, Metric], resamples: int = FEWER_RESAMPLES
@@ -74,19 +98,13 @@ class Resampler:
         whole = by_fold = on(np.ones((1, rows)))[..., 0]
         if self._tested_in is not None:
             by_fold = on(1.0 * (self._tested_in == np.unique(self._tested_in)[:, None]))[:, 0]
-        as_rows_and_groups = np.stack([np.ones(rows), 1 / self._sizes[self._group]])
-        supports: list[list[Any]] = [
-            [metric.support and metric.support(scored, as_rows_and_groups) for metric in metrics.values()]
-            for scored in folds
-        ]
         return {
             name: Resampled(
                 finite_mean(whole[place]),
                 by_fold[place],
                 by_draw[place],
                 self.groups,
-                tuple(np.mean([support[place] for support in supports], axis=0)) if metric.support else None,
-                metric.floor(folds[0]) * math.sqrt(rows / self.groups) if metric.floor else 0.0,
+                **self._beside_the_draws(folds, metric),
             )
             for place, (name, metric) in enumerate(metrics.items())
         }

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from analysis.metrics.base import Metric, Resampling, every_row, mean_of, ratio
+from analysis.metrics.base import Metric, Resampling, every_row, mean_loss, mean_of, ratio
 from analysis.predictions import Floats, Scored
 
 
@@ -21,8 +21,14 @@ def iou(a: Floats, b: Floats) -> Floats:
 
 def rmse(label: str = "RMSE", targets: int | slice = slice(None)) -> Metric:
     """Pooled over rows and `targets`."""
-    mean_square = mean_of(lambda scored: (scored.y - scored.prediction.mean)[:, targets] ** 2)
-    return Metric(label, lambda scored, counts: np.sqrt(mean_square(scored, counts)), unit=None)
+
+    def squares(scored: Scored) -> Floats:
+        return _errors(scored)[:, targets] ** 2
+
+    mean_square = mean_of(squares)
+    return Metric(
+        label, lambda scored, counts: np.sqrt(mean_square(scored, counts)), unit=None, losses=squares, is_root=True
+    )
 
 
 def _errors(scored: Scored) -> Floats:
@@ -35,6 +41,10 @@ def _r2(scored: Scored, counts: Floats) -> Floats:
     total = counts @ centred**2 - (counts @ centred) ** 2 / rows
     varies = total > 1e-9 * (counts @ centred**2)  # by more than rounding
     return 1 - ratio(counts @ _errors(scored) ** 2, np.where(varies, total, 0)).mean(axis=1)
+
+
+def _unexplained(scored: Scored) -> Floats:
+    return ratio(_errors(scored) ** 2, np.broadcast_to(scored.y.var(axis=0), scored.y.shape), 0)
 
 
 def agreement(target: int, suffix: str = "") -> dict[str, Metric]:
@@ -62,9 +72,9 @@ def agreement(target: int, suffix: str = "") -> dict[str, Metric]:
 
 
 ANYWHERE = (-math.inf, math.inf)
-R2 = Metric("R²", _r2, sign=-1, bounds=(-math.inf, 1))
+R2 = Metric("R²", _r2, sign=-1, bounds=(-math.inf, 1), losses=_unexplained)
 BIAS = Metric("Bias", mean_of(_errors), sign=0, unit=None, bounds=ANYWHERE)
 ERROR_RATE = Metric("Error rate", mean_of(lambda scored: scored.errors), every_row, bounds=(0, 1))
-MAE = Metric("MAE", mean_of(lambda scored: np.abs(scored.y - scored.prediction.mean)), unit=None)
+MAE = mean_loss("MAE", lambda scored: np.abs(_errors(scored)), unit=None)
 IOU = Metric("IoU", mean_of(lambda scored: iou(scored.y, scored.prediction.mean)), sign=-1, bounds=(0, 1))
-ACCURACY = Metric("Accuracy", mean_of(lambda scored: 1 - scored.errors), sign=-1, bounds=(0, 1))
+ACCURACY = Metric("Accuracy", mean_of(lambda scored: 1 - scored.errors), every_row, sign=-1, bounds=(0, 1))

@@ -1,4 +1,4 @@
-"""A classifier as a diagnostic test. Definitions are scikit-learn's; a class of None stands for the macro average."""
+"""A classifier as a diagnostic test. Definitions are scikit-learn's."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,17 +8,21 @@ from scipy.special import expit
 
 from analysis.metrics import weighted
 from analysis.metrics.accuracy import ANYWHERE
-from analysis.metrics.base import Metric, ratio, shared
+from analysis.metrics.base import Metric, Support, Tally, mean_of_defined, ratio, shared, support_of_a_mean, within_fits
 from analysis.predictions import Booleans, Floats, Scored
 
+MOST_RANKED = (
+    100  # classes, past which ROC AUC and average precision take too long, and a confusion matrix is too large
+)
 NEWTON_STEPS = 30
 _LABELS = {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV", "f1": "F1"}
+Classes = int | tuple[int, ...] | None  # one, the macro average of these, or that of all that occur
 
 
 @shared
 def _rates(scored: Scored, counts: Floats) -> dict[str, tuple[Floats, Floats]]:
     """Each rate's numerator and denominator, as (classes, resamples), for the likeliest class."""
-    classes, said, rows = scored.prediction.log_probabilities.shape[1], scored.prediction.predicted, counts.sum(axis=1)
+    classes, said, rows = scored.prediction.log_probabilities.shape[1], scored.predicted, counts.sum(axis=1)
     true, called = (weighted.sums_by(labels, classes, counts) for labels in (scored.y, said))
     hits = weighted.sums_by(said, classes, counts, said == scored.y)
     rejections = rows - true - called + hits
@@ -31,33 +35,51 @@ def _rates(scored: Scored, counts: Floats) -> dict[str, tuple[Floats, Floats]]:
     }
 
 
-def _macro_support(sizes: Floats) -> Floats:
-    """A mean of shares is about as sure as one share of this many cases."""
-    return ratio((sizes > 0).sum(axis=0) ** 2.0, ratio(np.ones_like(sizes), sizes, 0).sum(axis=0))
+def _denominator(name: str, scored: Scored, index: int) -> Floats | Booleans:
+    """The rows that one class's rate is a share of."""
+    true, called = scored.y == index, scored.predicted == index
+    if name == "f1":
+        return (1.0 * true + called) / 2
+    return {"sensitivity": true, "specificity": ~true, "ppv": called, "npv": ~called}[name]
 
 
-def rate(name: str, index: int | None, averaged_over: str = "f1") -> Metric:
+def _classes(scored: Scored, index: Classes) -> Sequence[int]:
+    if index is None:
+        return range(scored.prediction.log_probabilities.shape[1])
+    return [index] if isinstance(index, int) else index
+
+
+def _lacks_one(scored: Scored, index: Classes) -> bool:
+    """A mean over some of the named classes would be compared with one over all of them."""
+    return isinstance(index, tuple) and not np.isin(index, scored.y).all()
+
+
+def rate(name: str, index: Classes, averaged_over: str = "f1") -> Metric:
     """The macro average runs over the classes for which the rate `averaged_over` has a denominator."""
 
     def resampled(scored: Scored, counts: Floats) -> Floats:
         top, bottom = _rates(scored, counts)[name]
-        if index is not None:
+        if isinstance(index, int):
             return ratio(top[index], bottom[index])
-        present = _rates(scored, counts)[averaged_over][1] > 0
-        return (ratio(top, bottom, 0) * present).sum(axis=0) / present.sum(axis=0)
+        shares = np.where(_rates(scored, counts)[averaged_over][1] > 0, ratio(top, bottom, 0), np.nan)
+        return mean_of_defined(shares[list(_classes(scored, index))]) + (np.nan if _lacks_one(scored, index) else 0)
 
-    def support(scored: Scored, counts: Floats) -> Floats:
-        sizes = _rates(scored, counts)[name][1]
-        return _macro_support(sizes) if index is None else sizes[index]
+    def support(scored: Scored, tally: Tally) -> Floats:
+        return support_of_a_mean([tally(_denominator(name, scored, own)) for own in _classes(scored, index)])
 
     return Metric(_LABELS[name], resampled, support, sign=-1, bounds=(0, 1))
 
 
-def rates(index: int | None) -> dict[str, Metric]:
+def rates(index: Classes) -> dict[str, Metric]:
     return {name: rate(name, index) for name in _LABELS}
 
 
+def balanced_accuracy(index: Classes) -> Metric:
+    return replace(rate("sensitivity", index, averaged_over="sensitivity"), label="Balanced accuracy")
+
+
 @shared
+@within_fits
 def _rankings(scored: Scored, counts: Floats) -> Floats:
     """(classes, 2, resamples): each class against the rest."""
     logs = scored.prediction.log_probabilities
@@ -65,30 +87,28 @@ def _rankings(scored: Scored, counts: Floats) -> Floats:
     return np.array([weighted.ranking(scored.y == index, score, counts) for index, score in enumerate(scores.T)])
 
 
-def _ranking(label: str, part: int, index: int | None, worth: float, meaning: str = "") -> Metric:
+def _ranking(label: str, part: int, index: Classes, support: Support, meaning: str = "") -> Metric:
     def resampled(scored: Scored, counts: Floats) -> Floats:
-        by_class = _rankings(scored, counts)[:, part]
-        return (
-            ratio(np.nansum(by_class, axis=0), np.isfinite(by_class).sum(axis=0)) if index is None else by_class[index]
-        )
-
-    def support(scored: Scored, counts: Floats) -> Floats:
-        true = _rates(scored, counts)["sensitivity"][1]
-        sizes = np.minimum(true, counts.sum(axis=1) - true) if part == 0 else true
-        if index is not None:
-            return worth * sizes[index]
-        return worth * (sizes.min(axis=0) if len(sizes) == 2 else _macro_support(sizes))
+        by_class = _rankings(scored, counts)[list(_classes(scored, index)), part]
+        return mean_of_defined(by_class) + (np.nan if _lacks_one(scored, index) else 0)
 
     return Metric(label, resampled, support, sign=-1, bounds=(0, 1), meaning=meaning)
 
 
-def roc_auc(index: int | None = None) -> Metric:
-    """A case of the rarer kind is compared with many others, so it counts as up to three."""
-    return _ranking("ROC AUC", 0, index, 3, "the chance that a case of a class outranks one of another")
+def roc_auc(index: Classes = None) -> Metric:
+    def support(scored: Scored, tally: Tally) -> Floats:
+        both = [np.minimum(tally(scored.y == own), tally(scored.y != own)) for own in _classes(scored, index)]
+        are_one_score = scored.prediction.log_probabilities.shape[1] == 2
+        return weighted.AUC_WORTH * support_of_a_mean(both[:1] if are_one_score else both)
+
+    return _ranking("ROC AUC", 0, index, support, "the chance that a case of a class outranks one of another")
 
 
-def average_precision(index: int | None) -> Metric:
-    return _ranking("Average precision", 1, index, 1.5)
+def average_precision(index: Classes) -> Metric:
+    def support(scored: Scored, tally: Tally) -> Floats:
+        return support_of_a_mean([tally(scored.y == own) for own in _classes(scored, index)])
+
+    return _ranking("Average precision", 1, index, support)
 
 
 def quadratic_kappa(grades: Sequence[int]) -> Metric:
@@ -143,6 +163,3 @@ def calibration_line(index: int) -> dict[str, Metric]:
         "calibration_slope": Metric("Calibration slope", slope, sign=0, bounds=ANYWHERE),
         "calibration_intercept": Metric("Calibration intercept", intercept, sign=0, bounds=ANYWHERE),
     }
-
-
-BALANCED_ACCURACY = replace(rate("sensitivity", None, averaged_over="sensitivity"), label="Balanced accuracy")

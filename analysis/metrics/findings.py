@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
 
 from analysis.metrics import weighted
-from analysis.metrics.base import Metric, ratio, shared
+from analysis.metrics.base import Metric, Tally, mean_of_defined, ratio, shared, support_of_a_mean, within_fits
 from analysis.metrics.calibration import ECE_BINS, probability_bins
 from analysis.predictions import Booleans, Floats, Integers, Scored
 
@@ -21,6 +22,8 @@ LABELS = {
     "npv": "NPV",
     "f1": "F1",
 }
+_RANKINGS = ("roc_auc", "average_precision")
+_NEEDED_TRUTHS = dict.fromkeys(_RANKINGS, (0, 1)) | dict.fromkeys(("specificity", "npv"), (0,))
 
 
 def rarest_finding(y: Floats, sizes: Integers) -> Integers:
@@ -49,11 +52,11 @@ def youden_thresholds(y: Floats, log_odds: Floats) -> list[float]:
 
 
 @shared
-def _rankings(scored: Scored, counts: Floats) -> dict[str, Floats]:
-    """Each as (findings, resamples)."""
+@within_fits
+def _rankings(scored: Scored, counts: Floats) -> Floats:
+    """(findings, 2, resamples): ROC AUC and average precision."""
     pairs = zip(scored.y.T, scored.prediction.log_odds.T, strict=True)
-    by_finding = np.array([weighted.ranking(y == 1, odds, counts * np.isfinite(y)) for y, odds in pairs])
-    return {"roc_auc": by_finding[:, 0], "average_precision": by_finding[:, 1]}
+    return np.array([weighted.ranking(y == 1, odds, counts * np.isfinite(y)) for y, odds in pairs])
 
 
 @shared
@@ -72,37 +75,68 @@ def _rates(scored: Scored, counts: Floats) -> dict[str, tuple[Floats, Floats]]:
     }
 
 
-def score(name: str, index: int | None) -> Metric:
-    """Of one finding, or the mean over those with enough cases; if none has, over those for which it is defined."""
-    ranks = name in ("roc_auc", "average_precision")
+def usually_averaged(y: Floats) -> Booleans:
+    """The findings with enough cases, or if none has, those with a case of each kind, or else all."""
+    choices = has_enough(y), has_both(y), np.isfinite(y).sum(axis=0) > 0
+    return next((chosen for chosen in choices if chosen.any()), choices[-1])
+
+
+def has_both(y: Floats) -> Booleans:
+    return (y == 1).any(axis=0) & (y == 0).any(axis=0)
+
+
+def _support(name: str, scored: Scored, index: int, tally: Tally) -> Floats:
+    y = scored.y[:, index]
+    if name == "roc_auc":
+        return weighted.AUC_WORTH * np.minimum(tally(y == 1), tally(y == 0))
+    if name == "average_precision":
+        return tally(y == 1)
+    called, known = scored.prediction.log_odds[:, index] >= scored.prediction.thresholds[:, index], np.isfinite(y)
+    rows = {"sensitivity": y == 1, "specificity": y == 0, "ppv": known & called, "npv": known & ~called}
+    return tally((1.0 * rows["sensitivity"] + rows["ppv"]) / 2 if name == "f1" else rows[name])
+
+
+def score(name: str, index: int | tuple[int, ...] | None) -> Metric:
+    """Of one finding, or the mean of these, or that of the `usually_averaged`.
+
+    A mean is undefined if one of its findings has no case. One that is never called has a PPV of 0 in it.
+    """
+
+    def chosen(scored: Scored) -> list[int]:
+        return np.flatnonzero(usually_averaged(scored.y)).tolist() if index is None else np.ravel(index).tolist()
 
     def resampled(scored: Scored, counts: Floats) -> Floats:
-        by_finding = _rankings(scored, counts)[name] if ranks else ratio(*_rates(scored, counts)[name])
-        if index is not None:
+        if name in _RANKINGS:
+            by_finding = _rankings(scored, counts)[:, _RANKINGS.index(name)]
+        else:
+            is_in_a_mean = not isinstance(index, int) and name in ("ppv", "npv")
+            by_finding = ratio(*_rates(scored, counts)[name], 0 if is_in_a_mean else math.nan)
+        if isinstance(index, int):
             return by_finding[index]
-        enough = has_enough(scored.y)
-        by_finding = by_finding[enough] if enough.any() else by_finding
-        return ratio(np.nansum(by_finding, axis=0), np.isfinite(by_finding).sum(axis=0))
+        own = chosen(scored)
+        is_defined = all((scored.y[:, own] == truth).any(axis=0).all() for truth in _NEEDED_TRUTHS.get(name, (1,)))
+        return mean_of_defined(by_finding[own]) + (0 if is_defined else math.nan)
 
-    def support(scored: Scored, counts: Floats) -> Floats:
-        rates = _rates(scored, counts)
-        if name == "roc_auc":  # a case of the rarer kind is compared with many others, so it counts as up to three
-            return 3 * np.minimum(rates["sensitivity"][1], rates["specificity"][1])[index]
-        return (1.5 * rates["sensitivity"][1] if ranks else rates[name][1])[index]
+    def support(scored: Scored, tally: Tally) -> Floats:
+        return support_of_a_mean([_support(name, scored, own, tally) for own in chosen(scored)])
 
     meaning = ""
     if name == "roc_auc":
         meaning = "the chance that a case with a finding outranks one without, averaged over the findings"
-    return Metric(LABELS[name], resampled, None if index is None else support, sign=-1, bounds=(0, 1), meaning=meaning)
+    return Metric(LABELS[name], resampled, support, sign=-1, bounds=(0, 1), meaning=meaning)
 
 
-def _mean_of_known(values: Callable[[Floats, Floats], Floats]) -> Callable[[Scored, Floats], Floats]:
+def _mean_of_known(label: str, values: Callable[[Floats, Floats], Floats], **column: Any) -> Metric:
+    def sums(scored: Scored) -> Floats:
+        return (np.isfinite(scored.y) * values(np.nan_to_num(scored.y), scored.prediction.log_odds)).sum(axis=1)
+
     def resampled(scored: Scored, counts: Floats) -> Floats:
-        known = np.isfinite(scored.y)
-        by_finding = known * values(np.nan_to_num(scored.y), scored.prediction.log_odds)
-        return ratio(counts @ by_finding.sum(axis=1), counts @ known.sum(axis=1))
+        return ratio(counts @ sums(scored), counts @ np.isfinite(scored.y).sum(axis=1))
 
-    return resampled
+    def losses(scored: Scored) -> Floats:
+        return sums(scored) * len(scored.y) / max(np.isfinite(scored.y).sum(), 1)
+
+    return Metric(label, resampled, losses=losses, **column)
 
 
 def log_loss(y: Floats, log_odds: Floats) -> Floats:
@@ -130,13 +164,14 @@ def missed_share_threshold(scores: Floats, present: Booleans, level: float) -> f
     return float(scores[present][order][np.argmax(shares.sum() - shares.cumsum() <= allowed)])
 
 
-NLL = Metric("NLL", _mean_of_known(log_loss), unit="nats", meaning="the negative log likelihood of one finding")
-BRIER = Metric("Brier", _mean_of_known(lambda y, odds: (expit(odds) - y) ** 2), bounds=(0, 1))
+NLL = _mean_of_known("NLL", log_loss, unit="nats", meaning="the negative log likelihood of one finding")
+BRIER = _mean_of_known("Brier", lambda y, odds: (expit(odds) - y) ** 2, bounds=(0, 1))
 ECE = Metric("ECE", _ece, bounds=(0, 1), meaning="the gap between probabilities and frequencies")
 WRONG_CALLS = Metric(
     "Wrong calls",
     lambda scored, counts: ratio(
         counts @ scored.prediction.wrong(scored.y).sum(axis=1), counts @ np.isfinite(scored.y).sum(axis=1)
     ),
+    lambda scored, tally: tally(np.isfinite(scored.y).sum(axis=1)),
     bounds=(0, 1),
 )

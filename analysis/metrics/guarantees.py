@@ -15,22 +15,27 @@ from analysis.predictions import Booleans, Floats, Integers
 CANDIDATES = 20
 
 
-def halve(groups: NDArray[Any], seed: int, share: float = 0.5) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Rows to calibrate on, one at random from each of a random half of the groups; and the other groups' rows.
-
-    Rows of one patient are not independent, so a guarantee may count each patient only once.
-    """
-    rng, group = np.random.default_rng([seed, 3]), np.unique(groups, return_inverse=True)[1]
-    chosen = rng.permutation(group.max() + 1)[: math.ceil(share * (group.max() + 1))]
-    shuffled = rng.permutation(len(group))
-    one_each = shuffled[np.unique(group[shuffled], return_index=True)[1]]
-    return np.sort(one_each[chosen]), np.flatnonzero(~np.isin(group, chosen))
+def one_row_a_group(groups: NDArray[Any], seed: int) -> Integers:
+    """At random. Rows of one patient are not independent, so a guarantee may count each patient only once."""
+    shuffled = np.random.default_rng([seed, 3]).permutation(len(groups))
+    return np.sort(shuffled[np.unique(groups[shuffled], return_index=True)[1]])
 
 
 def conformal_threshold(scores: Floats, level: float) -> float:
     """The ceil((n + 1) level)-th smallest score. A new exchangeable row's is at most that with probability `level`."""
     rank = math.ceil((len(scores) + 1) * level - 1e-9)
     return float(np.sort(scores)[rank - 1]) if rank <= len(scores) else math.inf
+
+
+def lowest_coverage(rows: int, level: float, confidence: float) -> float:
+    """The true coverage of a conformal threshold from so many rows is a Beta variable (Vovk, 2012). Its lower bound."""
+    rank = math.ceil((rows + 1) * level - 1e-9)
+    return float(betaincinv(rank, rows + 1 - rank, 1 - confidence)) if rank <= rows else 1.0
+
+
+def rows_for_rate(rate: float, confidence: float) -> int:
+    """The fewest that show a rate of success, if none of them fails."""
+    return math.ceil(math.log(1 - confidence) / math.log(rate))
 
 
 def rows_for_level(level: float) -> int:

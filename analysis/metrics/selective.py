@@ -3,11 +3,22 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from analysis.metrics import weighted
-from analysis.metrics.base import Metric
+from analysis.metrics.base import Metric, within_fits
 from analysis.predictions import Floats, Scored
+
+CONFIDENCE_NAMES = {
+    "sr": "softmax response",
+    "std": "the members' spread",
+    "entropy": "the entropy of the members' votes",
+    "distance": "the distance from the nearest class",
+}
+LOWEST = "lowest"  # as the wanted function: that with the lowest AURC, however slight its lead
+CLEAR = 2.4  # standard errors, which one of three equal rivals exceeds in 2.5% of studies
+FEWEST_MISTAKES, CHOICE_RESAMPLES = 10, 100
 
 
 def selective_risk(errors: ArrayLike, confidence: ArrayLike) -> Floats:
@@ -55,18 +66,38 @@ def quantile_performance(y: ArrayLike, mean: ArrayLike, std: ArrayLike, quantile
     return np.sqrt(sums[kept - 1] / kept)
 
 
-def choose_confidence(validation: list[Scored]) -> str:
-    """The confidence function with the lowest mean AURC on validation rows. The first, softmax response, wins a tie.
+def choose_confidence(validation: list[Scored], wanted: str | None = None) -> str:
+    """The `wanted` function, or else softmax response unless another's AURC is clearly lower on validation rows.
 
     A function that is constant, as two are for a single network, ranks nothing and is not a candidate.
     """
     functions = validation[0].prediction.confidence_functions if validation else ("sr",)
     varying = [name for name in functions if any(np.ptp(fold.prediction.confidence(name)) > 0 for fold in validation)]
+    if wanted in varying:
+        return str(wanted)
     if len(varying) < 2:
         return (varying or functions)[0]
-    return min(
-        varying, key=lambda name: sum(aurc(fold.errors, fold.prediction.confidence(name)) for fold in validation)
-    )
+    if wanted == LOWEST:
+        return min(varying, key=lambda name: sum(map(aurc_by(name), validation)))
+    usual, *others = varying
+    gains = {name: _sure_gain(validation, usual, name) for name in others}
+    best = max(gains, key=gains.__getitem__)
+    return best if gains[best] > 0 else usual
+
+
+def _sure_gain(validation: list[Scored], usual: str, other: str) -> float:
+    """By how much the other's AURC is at least lower, beyond what a bootstrap of the rows puts down to chance."""
+    gain = np.mean([aurc_by(usual)(fold) - aurc_by(other)(fold) for fold in validation])
+    share_rows = all(np.array_equal(fold.y, validation[0].y) for fold in validation)
+    mistakes = [fold.errors.sum() for fold in validation]
+    if gain <= 0 or (max(mistakes) if share_rows else sum(mistakes)) < FEWEST_MISTAKES:
+        return 0.0
+    rng, spreads = np.random.default_rng(0), []
+    for fold in validation:
+        counts = rng.poisson(1.0, (CHOICE_RESAMPLES, len(fold.y))).astype(np.float64)
+        spreads.append(np.std(aurc_by(usual).resampled(fold, counts) - aurc_by(other).resampled(fold, counts)))
+    chance = np.mean(spreads) / (1 if share_rows else np.sqrt(len(validation)))
+    return float(gain - CLEAR * chance)
 
 
 def aurc_by(function: str) -> Metric:
@@ -76,7 +107,8 @@ def aurc_by(function: str) -> Metric:
 
 
 def _excess_aurc(scored: Scored, counts: Floats) -> Floats:
-    return AURC.resampled(scored, counts) - weighted.aurc(scored.errors, -scored.errors, counts)
+    by_confidence, at_best = (weighted.aurc(scored.errors, own, counts) for own in (scored.confidence, -scored.errors))
+    return by_confidence - at_best
 
 
 def _augrc(scored: Scored, counts: Floats) -> Floats:
@@ -88,16 +120,40 @@ def _augrc(scored: Scored, counts: Floats) -> Floats:
     return np.nan_to_num(1 - area) * wrong * (1 - wrong) + wrong**2 / 2
 
 
+def _shares_of_aurc(scored: Scored) -> Floats:
+    """A mistake counts for every coverage that includes it, which comes to -log of its place among the confident."""
+    losses = np.empty(len(scored.y))
+    for rows, own in scored.by_fit:
+        losses[rows] = own.errors * -np.log((pd.Series(-own.confidence).rank().to_numpy() - 0.5) / len(own.y))
+    return losses
+
+
+def _shares_of_qp20(scored: Scored) -> Floats:
+    losses = np.empty(len(scored.y))
+    for rows, own in scored.by_fit:
+        is_kept = own.prediction.variance <= np.quantile(own.prediction.variance, 0.2)
+        losses[rows] = own.errors * is_kept / is_kept.mean()
+    return losses
+
+
+@within_fits
+def _confident_mean_square(scored: Scored, counts: Floats) -> Floats:
+    return weighted.mean_below_quantile(scored.errors, scored.prediction.variance, 0.2, counts)
+
+
 def _qp20(scored: Scored, counts: Floats) -> Floats:
-    return np.sqrt(weighted.mean_below_quantile(scored.errors, scored.prediction.variance, 0.2, counts))
+    return np.sqrt(_confident_mean_square(scored, counts))
 
 
 AURC = Metric(
     "AURC",
-    lambda scored, counts: weighted.aurc(scored.errors, scored.confidence, counts),
+    within_fits(lambda scored, counts: weighted.aurc(scored.errors, scored.confidence, counts)),
+    losses=_shares_of_aurc,
     bounds=(0, 1),
     meaning="the mean error rate as doubtful cases are set aside",
 )
-AUGRC = Metric("AUGRC", _augrc, bounds=(0, 0.5))
-EXCESS_AURC = Metric("Excess AURC", _excess_aurc)
-QP20 = Metric("QP 20%", _qp20, unit=None, meaning="the RMSE of the most confident fifth")
+AUGRC = Metric("AUGRC", within_fits(_augrc), bounds=(0, 0.5))
+EXCESS_AURC = Metric("Excess AURC", within_fits(_excess_aurc), losses=_shares_of_aurc)
+QP20 = Metric(
+    "QP 20%", _qp20, losses=_shares_of_qp20, is_root=True, unit=None, meaning="the RMSE of the most confident fifth"
+)

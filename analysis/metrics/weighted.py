@@ -8,6 +8,8 @@ from scipy.sparse import csr_array
 
 from analysis.predictions import Floats
 
+AUC_WORTH = 3  # yes-or-no answers that a case of the rarer kind counts for at most, as it is compared with many others
+
 
 def mean(values: Floats, counts: Floats) -> Floats:
     return counts @ values / counts.sum(axis=1)

@@ -1,8 +1,8 @@
 """The hook for a task in the analysis."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from analysis.levels import Levels
 from analysis.metrics.base import Column, Metric
-from analysis.metrics.selective import choose_confidence
-from analysis.predictions import Booleans, Prediction, Scored
+from analysis.metrics.selective import CONFIDENCE_NAMES
+from analysis.predictions import Booleans, Floats, Prediction, Scored
 from analysis.tasks.display import Display
 from analysis.tasks.guarantees import Guarantees
 from analysis.tasks.tables import Tables
@@ -39,6 +39,8 @@ class Task(ABC):
 
     names: Sequence[str] = ()  # of the targets or classes
     unit: str = ""
+    # The labels that its means run over, where sets of rows are compared. With None, the rows at hand decide.
+    averaged: tuple[int, ...] | None = field(default=None, kw_only=True)
 
     guarantees_type: ClassVar[type[Guarantees] | None] = None
     tables_type: ClassVar[type[Tables] | None] = None
@@ -90,12 +92,41 @@ class Task(ABC):
 
     @property
     def labels(self) -> list[str]:
-        """The classes or findings that are few enough to be counted and scored one by one."""
+        """The classes or findings, which are counted and scored one by one."""
         return []
 
     def has_label(self, y: NDArray[Any], index: int) -> Booleans:
         """For each row of which that is known."""
         return y == index
+
+    def scorable(self, y: NDArray[Any]) -> Booleans:
+        """The labels that have a score on these rows."""
+        return np.array([self.has_label(y, index).any() for index in range(len(self.labels))], dtype=bool)
+
+    def usually_averaged(self, y: NDArray[Any]) -> Booleans:
+        return self.scorable(y)
+
+    def comparing(self, whole: NDArray[Any], parts: Sequence[NDArray[Any]]) -> Self:
+        """With means over those labels of the `whole` test set that have a score in each of some other sets of rows.
+
+        A set that lacks over half of them has no say, and no such means.
+        """
+        if not self.labels:
+            return self
+        wanted = self.usually_averaged(whole)
+        if self.averaged is not None:
+            wanted = np.isin(np.arange(len(wanted)), self.averaged)
+        fewest = min(2, wanted.sum())
+        each = [self.scorable(y) & wanted for y in parts]
+        common = np.all([wanted, *(own for own in each if own.sum() >= max(fewest, wanted.sum() / 2))], axis=0)
+        return replace(self, averaged=tuple(np.flatnonzero(common if common.sum() >= fewest else wanted).tolist()))
+
+    def left_out_of_means(self, whole: NDArray[Any]) -> list[str]:
+        """The labels that count on the `whole` test set, and not here."""
+        if self.averaged is None:
+            return []
+        usual = np.flatnonzero(self.usually_averaged(whole))
+        return [self.labels[index] for index in usual if index not in self.averaged]
 
     @property
     def positive_index(self) -> int | None:
@@ -131,6 +162,10 @@ class Task(ABC):
     @abstractmethod
     def baseline(self, training: NDArray[Any], rows: int) -> Prediction:
         """What the training targets predict without any image."""
+
+    def baseline_from(self, features: Floats, training: NDArray[Any]) -> Callable[[Floats], Prediction] | None:
+        """A linear model of the training targets, if the task has one."""
+        return None
 
     @abstractmethod
     def target_levels(self, y: NDArray[Any]) -> dict[str, Levels]:
@@ -168,6 +203,9 @@ class Task(ABC):
         """By which a model is set against the baseline, to see whether it has learned at all."""
         return float(scored.errors.mean())
 
+    def confidence_name(self, function: str) -> str:
+        return CONFIDENCE_NAMES.get(function, f"its {function}")
+
     def remarks(self, scores: Mapping[str, tuple[float, float, float]]) -> list[str]:
         """What the verdict must say of the winner besides. A score comes with the ends of its interval."""
         return []
@@ -177,8 +215,8 @@ class Task(ABC):
         return ""
 
     def validation_score(self, metric: str, y: NDArray[Any], prediction: Prediction) -> float:
-        """The score that picks epochs and settings, under the confidence function that suits these rows best."""
-        return self.metrics[metric](Scored(y, prediction, choose_confidence([Scored(y, prediction)])))
+        """The score that picks epochs and settings, by the first confidence function: softmax response."""
+        return self.metrics[metric](Scored(y, prediction, prediction.confidence_functions[0]))
 
     def fit_calibration(self, validation: Scored) -> list[float]:
         """The factors for `Prediction.softened`."""

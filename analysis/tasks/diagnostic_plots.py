@@ -1,7 +1,7 @@
 """The figures of a diagnostic test, for one class against the rest. Curves are means over folds, in percent."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from scipy.special import expit
@@ -9,7 +9,7 @@ from scipy.special import expit
 from analysis.formats import number
 from analysis.levels import MIN_ROWS
 from analysis.metrics.calibration import probability_bins
-from analysis.predictions import Booleans, Floats
+from analysis.predictions import Booleans, Floats, Scored
 from analysis.tasks.display import Figure, Line, Plot
 
 GRID = np.r_[0, np.geomspace(0.001, 0.02, 12), np.linspace(0.025, 0.995, 195), 1]
@@ -38,9 +38,18 @@ def precision_line(name: str, folds: Sequence[Ranked]) -> Line:
     return Line(name, 100 * GRID[1:], 100 * np.mean(curves, axis=0))
 
 
+def by_fit(folds: Sequence[Scored], ranked: Callable[[Scored], Ranked]) -> list[Ranked]:
+    """Each fit's own ranking, if its rows are of both kinds."""
+    each = [ranked(own) for scored in folds for _, own in scored.by_fit]
+    return [(positive, odds) for positive, odds in each if positive.any() and not positive.all()]
+
+
 def ranking_plots(classes: Mapping[str, Sequence[Ranked]]) -> list[Plot]:
     chance = Line("chance", [0, 100], [0, 100], "reference")
-    shares = [Line("chance", [0, 100], [100 * folds[0][0].mean()] * 2, "reference") for folds in classes.values()]
+    shares = [
+        Line("chance", [0, 100], [100 * np.mean([positive.mean() for positive, _ in folds])] * 2, "reference")
+        for folds in classes.values()
+    ]
     return [
         Plot(
             Figure("ROC", "1 - specificity (%)", "Sensitivity (%)"),

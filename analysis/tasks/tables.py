@@ -3,13 +3,20 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from analysis.predictions import Prediction
+from analysis.predictions import Floats, Prediction
 from analysis.tasks.part import Answers, Columns, Part
 
 PROBABILITY_FLOOR = 1e-12  # other tools often round probabilities to 0
+
+
+def without_zeros(probabilities: Floats) -> Floats:
+    """A 0 becomes the floor, or less if that would not rank below all others."""
+    least = probabilities.min(where=probabilities > 0, initial=1.0)
+    return np.where(probabilities > 0, probabilities, min(PROBABILITY_FLOOR, max(least / 2, np.finfo(float).tiny)))
 
 
 class Tables(Part, ABC):

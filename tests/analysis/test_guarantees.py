@@ -97,7 +97,7 @@ def test_with_groups_coverage_holds_for_a_patient_and_not_for_an_image():
         scores = rng.normal(3 * hard[groups])
         found.append(
             stats.norm.cdf(
-                guarantees.conformal_threshold(scores[guarantees.halve(groups, seed)[0]], 0.9) - np.array([0, 3])
+                guarantees.conformal_threshold(scores[guarantees.one_row_a_group(groups, seed)], 0.9) - np.array([0, 3])
             )
         )
     easy, difficult = np.mean(found, axis=0)
@@ -105,9 +105,12 @@ def test_with_groups_coverage_holds_for_a_patient_and_not_for_an_image():
     assert (0.8 * easy + 2 * difficult) / 2.8 < 0.75
 
 
-def test_calibration_takes_one_row_from_each_of_half_the_groups():
+def test_calibration_takes_one_row_from_each_group():
     groups = np.repeat(np.arange(20), 3)
-    calibration, scoring = guarantees.halve(groups, seed=0)
-    assert len(calibration) == len(set(groups[calibration])) == 10
-    assert len(scoring) == 30
-    assert not set(groups[calibration]) & set(groups[scoring])
+    assert list(groups[guarantees.one_row_a_group(groups, seed=0)]) == list(range(20))
+
+
+def test_the_true_coverage_is_below_its_stated_lower_bound_as_often_as_that_says():
+    rng = np.random.default_rng(0)
+    coverages = np.array([guarantees.conformal_threshold(rng.random(40), 0.9) for _ in range(4000)])
+    assert np.mean(coverages < guarantees.lowest_coverage(40, 0.9, 0.95)) == pytest.approx(0.05, abs=0.01)

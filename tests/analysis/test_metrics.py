@@ -11,7 +11,7 @@ from sklearn import metrics as sk
 import analysis
 from analysis.metrics.accuracy import iou
 from analysis.metrics.calibration import crps
-from analysis.metrics.selective import choose_confidence
+from analysis.metrics.selective import LOWEST, choose_confidence
 from analysis.predictions import ClassPrediction, GaussianPrediction, Scored, softmax_response
 from analysis.tasks import TASKS
 
@@ -125,7 +125,7 @@ def test_the_confidence_function_is_the_one_that_ranks_best_and_never_a_constant
     y, logs = np.array([0, 0, 1]), np.log([[0.6, 0.4], [0.7, 0.3], [0.9, 0.1]])
     assert choose_confidence([Scored(y, ClassPrediction.single(logs))]) == "sr"
     ensemble = ClassPrediction(logs, softmax_response(logs), np.array([0, 0, -1.0]), np.zeros(3))
-    assert choose_confidence([Scored(y, ensemble)]) == "std"
+    assert choose_confidence([Scored(y, ensemble)], LOWEST) == "std"
 
 
 def test_outlier_detection_by_hand():

@@ -145,5 +145,5 @@ def test_a_classifiers_interval_keeps_its_level_with_few_mistakes(metric):
 
 def test_no_mistake_is_not_certainty():
     analysis = classified(np.arange(1.0, 31))
-    assert analysis.resampled.own("model", "accuracy").low == pytest.approx(1 - 3 / 30)
+    assert analysis.resampled.own("model", "accuracy").low == pytest.approx(0.025 ** (1 / 30))
     assert "They are rough" in str(analysis.verdict)

@@ -1,5 +1,7 @@
 """Classification: what the page shows."""
 
+from functools import partial
+
 import numpy as np
 
 from analysis.metrics import diagnostic
@@ -15,6 +17,10 @@ from analysis.tasks.part import ClassTaskInfo, Columns
 
 RELIABILITY_BINS = 10
 HISTOGRAM_EDGES = np.linspace(0, 1, 21)
+
+
+def _ranked(index: int, scored: Scored) -> diagnostic_plots.Ranked:
+    return scored.y == index, scored.prediction.log_odds(index)
 
 
 class ClassificationDisplay(Display):
@@ -55,15 +61,18 @@ class ClassificationDisplay(Display):
 
     def plots(self, folds: list[Scored]) -> list[Plot]:
         positive = self.task.positive
+        if positive is None and len(self.names) > diagnostic.MOST_RANKED:
+            return []
         shown = range(len(self.task.labels)) if positive is None else [positive]
         classes = {
-            self.names[index]: [(scored.y == index, scored.prediction.log_odds(index)) for scored in folds]
+            self.names[index]: [_ranked(index, scored) for scored in folds]
             for index in shown
             if len(set(folds[0].y == index)) == 2
         }
         if not (classes and self.task.probabilities):
             return []
-        plots = diagnostic_plots.ranking_plots(classes)
+        rankings = {self.names[index]: diagnostic_plots.by_fit(folds, partial(_ranked, index)) for index in shown}
+        plots = diagnostic_plots.ranking_plots({name: own for name, own in rankings.items() if own})
         if positive is not None:
             name, line = self.names[positive], diagnostic.calibration_line(positive)
             slope, intercept = (finite_mean([metric(scored) for scored in folds]) for metric in line.values())

@@ -1,6 +1,6 @@
 """Classification: how it is scored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from analysis.baselines import class_probabilities
 from analysis.columns import CONFIDENCES, text_of
 from analysis.formats import number
 from analysis.levels import Levels, by_name
@@ -22,17 +23,15 @@ from analysis.metrics.calibration import (
     perfect_ece,
     temperature,
 )
+from analysis.metrics.diagnostic import MOST_RANKED
 from analysis.metrics.selective import AUGRC, AURC, EXCESS_AURC, aurc_by
-from analysis.predictions import ClassPrediction, Integers, Scored
+from analysis.predictions import ClassPrediction, Floats, Integers, Scored
 from analysis.tasks.base import Task, UsualNoise
 from analysis.tasks.classification.display import ClassificationDisplay
 from analysis.tasks.classification.guarantees import ClassificationGuarantees
 from analysis.tasks.classification.tables import ClassificationTables
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, some, suggest
-
-MOST_RANKED = 100  # classes, past which ROC AUC and average precision take too long
-MOST_BY_CLASS = 20  # classes, past which scores are only averaged
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ class Classification(Task):
 
     @property
     def labels(self) -> list[str]:
-        return list(self.names) if len(self.names) <= MOST_BY_CLASS else []
+        return list(self.names)
 
     @property
     def positive_index(self) -> int | None:
@@ -121,15 +120,15 @@ class Classification(Task):
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
-        metrics = {"accuracy": ACCURACY, "balanced_accuracy": diagnostic.BALANCED_ACCURACY}
+        metrics = {"accuracy": ACCURACY, "balanced_accuracy": diagnostic.balanced_accuracy(self.averaged)}
         if self._ranks:
-            metrics["roc_auc"] = diagnostic.roc_auc()
+            metrics["roc_auc"] = diagnostic.roc_auc(self.averaged)
         metrics |= {"aurc": AURC, "excess_aurc": EXCESS_AURC}
         if self.probabilities:
             metrics |= {"nll": CLASS_NLL, "brier": BRIER, "ece": ECE}
         return metrics
 
-    def _of_class(self, index: int | None) -> dict[str, Metric]:
+    def _of_class(self, index: diagnostic.Classes) -> dict[str, Metric]:
         metrics = diagnostic.rates(index)
         if self._ranks:
             metrics = metrics | {"average_precision": diagnostic.average_precision(index)}
@@ -138,7 +137,8 @@ class Classification(Task):
     @cached_property
     def clinical(self) -> dict[str, Metric]:
         # The mean of two classes' sensitivities would be read as one class's.
-        metrics = ({} if self._lacks_positive else self._of_class(self.positive)) | {"augrc": AUGRC}
+        classes = self.averaged if self.positive is None else self.positive
+        metrics = ({} if self._lacks_positive else self._of_class(classes)) | {"augrc": AUGRC}
         if self.grades:
             metrics["kappa"] = diagnostic.quadratic_kappa(self.grades)
         if self.positive_index is not None:
@@ -172,6 +172,9 @@ class Classification(Task):
     def usual_score(self) -> str:
         return "accuracy" if self.positive is None and len(self.names) > 2 else super().usual_score
 
+    def confidence_name(self, function: str) -> str:
+        return super().confidence_name(function) if self.probabilities or function != "sr" else "the given confidence"
+
     def remarks(self, scores: Mapping[str, tuple[float, float, float]]) -> list[str]:
         def shown(name: str) -> str:
             return "{:.1%} ({:.1%} to {:.1%})".format(*scores[name])
@@ -200,13 +203,15 @@ class Classification(Task):
         else:
             sentences = [f"{rates} are macro averages over the classes."]
             absent = [self.names[index] for index in np.setdiff1d(folds[0].prediction.predicted, folds[0].y)]
-            if absent:
+            if absent and self.averaged is None:
                 sentences.append(
                     f"No test case is {some(absent)}, and as in scikit-learn such a class counts as 0 in those "
                     "averages."
                 )
         if len(self.names) > 2 and self._ranks:
             sentences.append("ROC AUC is the mean of each class against the rest.")
+        if len(self.names) > MOST_RANKED:
+            sentences.append(f"Past {MOST_RANKED} classes there is no ROC AUC, average precision or confusion matrix.")
         if self.probabilities:
             halving = "; halve it for the usual one of two classes" if len(self.names) == 2 else ""
             perfect = number(float(np.mean([perfect_ece(scored) for scored in folds])))
@@ -223,6 +228,10 @@ class Classification(Task):
     def baseline(self, training: Integers, rows: int) -> ClassPrediction:
         shares = (np.bincount(training, minlength=len(self.names)) + 1) / (len(training) + len(self.names))
         return ClassPrediction.single(np.tile(np.log(shares), (rows, 1)))
+
+    def baseline_from(self, features: Floats, training: Integers) -> Callable[[Floats], ClassPrediction]:
+        probabilities = class_probabilities(features, training, len(self.names))
+        return lambda new: ClassPrediction.single(np.log(probabilities(new)))
 
     def target_levels(self, y: Integers) -> dict[str, Levels]:
         return {"true class": by_name(np.array(self.names, dtype=object)[y], fewest=1)}

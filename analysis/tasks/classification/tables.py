@@ -6,7 +6,7 @@ import pandas as pd
 from analysis.columns import CONFIDENCES, numbers_in, require, text_of
 from analysis.predictions import ClassPrediction, Integers
 from analysis.tasks.part import Answers, ClassTaskInfo, Columns
-from analysis.tasks.tables import PROBABILITY_FLOOR, Tables
+from analysis.tasks.tables import Tables, without_zeros
 from search_spaces.common.errors import some
 
 MOST_PROBABILITIES = 100  # classes, past which an answer has no p_ columns
@@ -49,7 +49,7 @@ class ClassificationTables(Tables):
         require(sums_to_one, rows, "the p_ columns are not probabilities that sum to 1. Give one for every class.")
         with np.errstate(divide="ignore"):
             exact = ClassPrediction.single(np.log(p / p.sum(axis=1, keepdims=True)))
-        logs = np.where(p > 0, exact.log_probabilities, np.log(PROBABILITY_FLOOR))
+        logs = np.log(without_zeros(p / p.sum(axis=1, keepdims=True)))
         if "predicted" in rows:
             said = np.arange(len(rows)), self._indices(rows, "predicted")
             remedy = "Remove it to score the likeliest class, or give 'confidence' in place of the p_ columns."

@@ -1,5 +1,7 @@
 """Multilabel: what the page shows."""
 
+from functools import partial
+
 import numpy as np
 from scipy.special import expit
 
@@ -12,6 +14,11 @@ from analysis.tasks.display import CasePlot, Display, Figure, PageTexts, Plot
 from analysis.tasks.part import Columns
 
 BINS = 10
+
+
+def _ranked(index: int, scored: Scored) -> diagnostic_plots.Ranked:
+    known = np.isfinite(scored.y[:, index])
+    return scored.y[known, index] == 1, scored.prediction.log_odds[known, index]
 
 
 class MultilabelDisplay(Display):
@@ -44,15 +51,12 @@ class MultilabelDisplay(Display):
         return {"calibration": {"x": x, "y": y, "binned": True}}
 
     def plots(self, folds: list[Scored]) -> list[Plot]:
-        known, enough = np.isfinite(folds[0].y), findings.has_enough(folds[0].y)
-        ranked = {
-            name: [
-                (fold.y[known[:, index], index] == 1, fold.prediction.log_odds[known[:, index], index])
-                for fold in folds
-            ]
-            for index, name in enumerate(self.task.labels)
-            if enough[index]
+        enough = findings.has_enough(folds[0].y)
+        each = {
+            self.names[index]: diagnostic_plots.by_fit(folds, partial(_ranked, index))
+            for index in np.flatnonzero(enough).tolist()
         }
+        ranked = {name: own for name, own in each.items() if own}
         return diagnostic_plots.ranking_plots(ranked) if ranked else []
 
     def case_plot(self, scored: Scored) -> CasePlot:

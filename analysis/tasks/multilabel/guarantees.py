@@ -30,7 +30,7 @@ class MultilabelGuarantees(Guarantees):
         return (
             f"Of a case's findings, its set misses at most {100 * (1 - level):.3g}% on average, over the cases that "
             "have any (conformal risk control)",
-            f"That is the share that the sets hold. The mean set size is {size:.2f}.",
+            f"Its coverage is the share of its findings that a set holds. The mean set size is {size:.2f}.",
         )
 
     def mistake_name(self, tolerance: float | None) -> str:

@@ -1,7 +1,8 @@
 """Multilabel: how it is scored."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from analysis.baselines import class_probabilities
 from analysis.formats import number
 from analysis.levels import Levels, by_name
 from analysis.metrics import findings
@@ -20,8 +22,6 @@ from analysis.tasks.multilabel.display import MultilabelDisplay
 from analysis.tasks.multilabel.guarantees import MultilabelGuarantees
 from analysis.tasks.multilabel.tables import MultilabelTables
 from search_spaces.common.errors import some
-
-MOST_BY_FINDING = 40  # findings, past which scores are only averaged
 
 
 class Multilabel(Task):
@@ -41,19 +41,33 @@ class Multilabel(Task):
 
     @property
     def labels(self) -> list[str]:
-        return list(self.names) if len(self.names) <= MOST_BY_FINDING else []
+        return list(self.names)
 
     def has_label(self, y: Floats, index: int) -> Booleans:
         return y[np.isfinite(y[:, index]), index] == 1
 
+    def scorable(self, y: Floats) -> Booleans:
+        return findings.has_both(y)
+
+    def usually_averaged(self, y: Floats) -> Booleans:
+        return findings.usually_averaged(y)
+
+    def comparing(self, whole: Floats, parts: Sequence[Floats]) -> Self:
+        """Healthy controls have no finding at all, and still a specificity for each that is known of them."""
+        with_cases = [y for y in parts if (y == 1).any()]
+        task = super().comparing(whole, with_cases)
+        known = np.all([np.isfinite(y).any(axis=0) for y in parts], axis=0)
+        kept = tuple(index for index in task.averaged or () if known[index])
+        return replace(task, averaged=kept) if kept and not with_cases else task
+
     @cached_property
     def metrics(self) -> dict[str, Metric]:
-        ranks = {name: findings.score(name, None) for name in ("roc_auc", "average_precision")}
+        ranks = {name: findings.score(name, self.averaged) for name in ("roc_auc", "average_precision")}
         return ranks | {"aurc": AURC, "nll": findings.NLL, "brier": findings.BRIER, "ece": findings.ECE}
 
     @cached_property
     def clinical(self) -> dict[str, Metric]:
-        by_name = {key: findings.score(key, None) for key in findings.LABELS if key not in self.metrics}
+        by_name = {key: findings.score(key, self.averaged) for key in findings.LABELS if key not in self.metrics}
         return by_name | {
             f"{key}[{name}]": findings.score(key, index)
             for index, name in enumerate(self.labels)
@@ -76,6 +90,11 @@ class Multilabel(Task):
             "Threshold": [number(threshold, 3) for threshold in thresholds],
         }
 
+    def confidence_name(self, function: str) -> str:
+        return (
+            "the share of wrong calls that the model expects" if function == "sr" else super().confidence_name(function)
+        )
+
     def remarks(self, scores: Mapping[str, tuple[float, float, float]]) -> list[str]:
         if not math.isfinite(scores["roc_auc"][0]):
             return []
@@ -87,9 +106,11 @@ class Multilabel(Task):
 
     def conventions(self, folds: Sequence[Scored]) -> str:
         text = "ROC AUC, average precision and the five rates are means over the findings, each at its own threshold."
-        few = [name for name, enough in zip(self.names, findings.has_enough(folds[0].y), strict=True) if not enough]
-        if 0 < len(few) < len(self.names):
-            text += f" They leave out {some(few, 20)}, with fewer than {findings.FEWEST_CASES} cases."
+        text += " A finding that is never called counts as 0 in the PPV, and one that always is in the NPV."
+        counted = np.flatnonzero(self.usually_averaged(folds[0].y)) if self.averaged is None else self.averaged
+        few = [name for index, name in enumerate(self.names) if index not in counted]
+        if few:
+            text += f" They leave out {some(few, 20)}, for too few cases. The other scores count every finding."
         return text
 
     def loss(self, scored: Scored) -> float:
@@ -110,6 +131,18 @@ class Multilabel(Task):
     def baseline(self, training: Floats, rows: int) -> FindingsPrediction:
         odds = np.tile(logit(((training == 1).sum(axis=0) + 1) / (np.isfinite(training).sum(axis=0) + 2)), (rows, 1))
         return FindingsPrediction(odds, np.zeros_like(odds), np.zeros_like(odds))
+
+    def baseline_from(self, features: Floats, training: Floats) -> Callable[[Floats], FindingsPrediction]:
+        pairs = zip(training.T, np.isfinite(training.T), strict=True)
+        models = [class_probabilities(features[known], y[known].astype(np.int64), 2) for y, known in pairs]
+
+        def log_odds(new: Floats) -> Floats:
+            return logit(np.stack([model(new)[:, 1] for model in models], axis=1))
+
+        thresholds = np.array(findings.youden_thresholds(training, log_odds(features)))
+        return lambda new: FindingsPrediction(
+            log_odds(new), np.tile(thresholds, (len(new), 1)), np.zeros((len(new), len(models)))
+        )
 
     def target_levels(self, y: Floats) -> dict[str, Levels]:
         names = np.array(["0", "1", "2", "3 or more"], dtype=object)

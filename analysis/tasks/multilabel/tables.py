@@ -2,12 +2,12 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from analysis.columns import numbers_in, require, text_of
 from analysis.predictions import FindingsPrediction, Floats
 from analysis.tasks.part import Answers, Columns
-from analysis.tasks.tables import PROBABILITY_FLOOR, Tables
+from analysis.tasks.tables import Tables, without_zeros
 from search_spaces.common import cells
 
 
@@ -37,7 +37,7 @@ class MultilabelTables(Tables):
         for name in ("probability", "threshold"):
             values = numbers_in(rows, name) if name in rows else np.full(len(rows), 0.5)
             require((values >= 0) & (values <= 1), rows, f"'{name}' must lie between 0 and 1.")
-            odds.append(logit(values.clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR)))
+            odds.append(np.log(without_zeros(values)) - np.log(without_zeros(1 - values)))
         spread = numbers_in(rows, "std_model") if "std_model" in rows else np.zeros(len(rows))
         written = text_of(rows["y"])
         keys = written.map(lambda cell: cells.truth_key(cells.name_key(cell)))

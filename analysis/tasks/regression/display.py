@@ -61,6 +61,8 @@ class RegressionDisplay(Display):
             "Each point is the mean of a range of cases, and the lines around hold 90% of them. Single cases are not "
             "drawn."
         )
+        if len(self.names) > MOST_PLOTTED:
+            note += f" Only the first {MOST_PLOTTED} of the {len(self.names)} targets have these figures."
         for name, true, said in list(zip(self.names, y.T, mean.T, strict=True))[:MOST_PLOTTED]:
             lines = _bands(true, said, len(folds))
             ends = [lines[0].x[0], lines[0].x[-1]]

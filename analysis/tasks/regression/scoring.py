@@ -1,12 +1,14 @@
 """Regression: how it is scored."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from analysis.baselines import ridge_means
+from analysis.formats import lacks_unit
 from analysis.levels import Levels, by_range
 from analysis.metrics.accuracy import BIAS, MAE, R2, agreement, rmse
 from analysis.metrics.base import Metric
@@ -83,6 +85,11 @@ class Regression(Task):
         mean, std = (np.tile(statistic, (rows, 1)) for statistic in (training.mean(axis=0), training.std(axis=0)))
         return GaussianPrediction(mean, np.maximum(std, 1e-12), np.zeros_like(std))
 
+    def baseline_from(self, features: Floats, training: Floats) -> Callable[[Floats], GaussianPrediction]:
+        means = ridge_means(features, training)
+        std = np.maximum((means(features) - training).std(axis=0), 1e-12)
+        return lambda new: GaussianPrediction(means(new), np.tile(std, (len(new), 1)), np.zeros((len(new), len(std))))
+
     def target_levels(self, y: Floats) -> dict[str, Levels]:
-        unit = f", {self.unit}" if self.unit else ""
-        return {f"true {name}{unit}": by_range(column) for name, column in zip(self.names, y.T, strict=True)}
+        names = [f"{name}, {self.unit}" if lacks_unit(name, self.unit) else name for name in self.names]
+        return {f"true {name}": by_range(column) for name, column in zip(names, y.T, strict=True)}
