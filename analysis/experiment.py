@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from analysis.metrics.selective import choose_confidence
 from analysis.predictions import Integers, Scored
-from analysis.records import History, Note, Status, Trial, best_trial
+from analysis.records import History, Note, Status, Trial, best_trial, rank_of
 from analysis.tasks.base import Task
 from search_spaces.common.errors import InputError, suggest
 from search_spaces.grid import TIMM_HUB, TRANSFORMERS
@@ -107,6 +107,9 @@ class VariantResult:
     calibration: Mapping[int, Sequence[float]] = field(default_factory=dict)  # each fold's factors
     uncalibrated: "VariantResult | None" = None
     fixed_confidence: str = ""  # the confidence function, where another view of the same fits has chosen it
+    wanted_confidence: str | None = None  # the spec's, which holds if it ranks this variant's cases at all
+    network_settings: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)  # by fold, under an ensemble
+    kept_epochs: Mapping[int, int] = field(default_factory=dict)  # of each fold's network
 
     def settings_of(self, fold: int, sign: int) -> Mapping[str, Any]:
         best = best_trial(self.later_searches.get(fold, ()), sign)
@@ -133,18 +136,25 @@ class VariantResult:
 
     @cached_property
     def confidence_function(self) -> str:
-        """The one that did best on validation rows. Where those are other folds' test rows, there is no choice."""
+        """Where validation rows are other folds' test rows, they choose none."""
         if self.fixed_confidence:
             return self.fixed_confidence
-        parts = self.parts("validation").values()
-        if self.crossed and parts:
-            return next(iter(parts)).prediction.confidence_functions[0]
-        return choose_confidence([Scored(np.asarray(part.cases.y), part.prediction) for part in parts])
+        parts = list((self.parts("validation") or self.parts("test")).values())
+        wanted = self.wanted_confidence
+        if parts and (self.crossed or not self.parts("validation")):
+            functions = parts[0].prediction.confidence_functions
+            ranks = wanted in functions and np.ptp(parts[0].prediction.confidence(wanted)) > 0
+            return str(wanted) if ranks else functions[0]
+        return choose_confidence([Scored(np.asarray(part.cases.y), part.prediction) for part in parts], wanted)
 
     def scored(self, split: str) -> dict[int, Scored]:
         """What is scored: each fold, or all folds' test rows as one set if each has its own."""
         folds = self.by_fold(split)
         return {0: Scored.pooled(list(folds.values()))} if self.crossed and split == "test" and folds else folds
+
+    def test_fits(self) -> list[Scored]:
+        """What each fit says of its test rows."""
+        return list(self.by_fold("test").values())
 
     def tested_on(self, split: str, crossed: bool) -> "VariantResult":
         """The same fits, with that split as their test set."""
@@ -191,6 +201,7 @@ class Experiment:
     objective: str
     variants: Sequence[VariantResult]
     baseline: VariantResult | None = None  # what the training targets alone predict
+    input_baseline: VariantResult | None = None  # what the extra inputs and the scale predict without the image
     searched_folds: Sequence[int] = ()  # whose validation rows chose some variant's settings
     row_kind: str = "image"  # or a case of several, or a volume
     grouped: bool = False
@@ -205,6 +216,12 @@ class Experiment:
     sites: Sequence[str] = ()  # the splits that are external test sets
     degraded: Mapping[tuple[str, int], str] = field(default_factory=dict)  # the split of each corruption and severity
     twins: Sequence[str] = ()  # the ids of the test rows that have a copy among the training or validation rows
+    choosing_task: Task | None = None  # that scores validation rows, if `task` has been fitted to another test set
+
+    @property
+    def baselines(self) -> list[VariantResult]:
+        """Those that have predicted the test set, the stronger first."""
+        return [own for own in (self.input_baseline, self.baseline) if own and own.parts("test") and self.tested]
 
     @property
     def test_sets(self) -> list[str]:
@@ -223,16 +240,27 @@ class Experiment:
         known = [*self.test_sets, *self.degraded.values()]
         if split not in known:
             raise InputError(f"there is no test set '{split}'. {suggest(split, known)}")
-        if split == WITHOUT_COPIES:
-            variants = [result.without(self.twins) for result in self.variants]
-            baseline = self.baseline and self.baseline.without(self.twins)
-            return replace(self, variants=variants, baseline=baseline, sites=(), degraded={}, twins=())
-        crossed = self.crossed and split not in self.sites  # every fold predicts all of an external set
-        variants = [result.tested_on(split, crossed) for result in self.variants]
-        baseline = self.baseline and self.baseline.tested_on(split, crossed)
-        moved = replace(self, variants=variants, baseline=baseline, sites=(), degraded={}, twins=())
-        cases = moved.test_cases
-        return replace(moved, grouped=bool(cases and len(set(cases.groups)) < len(cases)))
+
+        def move(result: VariantResult) -> VariantResult:
+            if split == WITHOUT_COPIES:
+                return result.without(self.twins)
+            return result.tested_on(split, self.crossed and split not in self.sites)  # all folds predict a whole site
+
+        moved = replace(
+            self,
+            variants=list(map(move, self.variants)),
+            baseline=self.baseline and move(self.baseline),
+            input_baseline=self.input_baseline and move(self.input_baseline),
+            sites=(),
+            degraded={},
+            twins=(),
+            choosing_task=self.choosing_task or self.task,
+        )
+        own, cases = self.test_cases, moved.test_cases
+        if not (own and cases):
+            return moved
+        task = self.task.comparing(np.asarray(own.y), [np.asarray(cases.y)])
+        return replace(moved, task=task, grouped=len(set(cases.groups)) < len(cases))
 
     @property
     def anonymous_notes(self) -> list[str]:
@@ -267,10 +295,18 @@ class Experiment:
             return None
         return np.concatenate([np.full(len(part.cases), fold) for fold, part in self.tested[0].parts("test").items()])
 
-    def validation_score(self, result: VariantResult) -> float:
-        """The objective's mean over folds. A searched fold flatters its settings, so it counts only if all were."""
-        scores = {
-            fold: self.task.metrics[self.objective](scored) for fold, scored in result.scored("validation").items()
-        }
+    def validation_score(self, result: VariantResult, name: str = "", folds: Sequence[int] = ()) -> float:
+        """The mean over folds of the objective, or of another score.
+
+        A searched fold flatters its settings, so it counts only if all were.
+        """
+        metric = (self.choosing_task or self.task).metrics[name or self.objective]
+        own = result.scored("validation")
+        scores = {fold: metric(own[fold]) for fold in folds or own if fold in own}
         fresh = [score for fold, score in scores.items() if fold not in self.searched_folds] or list(scores.values())
         return float(np.mean(fresh)) if fresh else np.nan
+
+    def validation_rank(self, result: VariantResult, folds: Sequence[int] = ()) -> tuple[float, float]:
+        """The lower the better. The NLL breaks a tie, as of two AURCs of 0."""
+        nll = self.validation_score(result, "nll", folds) if "nll" in self.task.metrics else 0.0
+        return rank_of(self.sign, self.validation_score(result, folds=folds), nll)

@@ -1,6 +1,7 @@
 """Numbers and names as people read them."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 
@@ -38,6 +39,15 @@ def listing(names: Sequence[str], most: int = 6) -> str:
     """'a, b and c'."""
     names = list(names) if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} others"]
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def lacks_unit(name: str, unit: str) -> bool:
+    """A column's name often ends in its unit already."""
+    return bool(unit) and not re.search(rf"(?<![^\W_]){re.escape(unit)}[)\]]?$", name, re.IGNORECASE)
+
+
+def with_unit_once(name: str, unit: str) -> str:
+    return f"{name} ({unit})" if lacks_unit(name, unit) else name
 
 
 def file_stem(name: str) -> str:

@@ -53,7 +53,7 @@ METHODS = {
     "mc_dropout": "many predictions, each with random parts of the network switched off",
     "sgld": "an ensemble of weights, drawn by noisy gradient steps",
     "sgd": "an ensemble of the weights that plain gradient steps pass through",
-    "bootstrap": "an ensemble, each member fitted to a resample of the training rows",
+    "bootstrap": "an ensemble whose members refit the network's last layers to resamples of the training rows",
     "dropout": "an ensemble made by switching off random inputs of the last layers",
     "laplace": "an ensemble of last layers, drawn from a Gaussian around the trained one",
     "swag": "an ensemble drawn from a Gaussian over the weights that training passed through",

@@ -20,6 +20,11 @@ TrialState = Literal["running", "complete", "pruned", "failed", "interrupted"]
 Cause = Literal["settings", "gpu_memory", "crash", "disk", "environment"]
 
 
+def rank_of(sign: int, score: float, nll: float | None) -> tuple[float, float]:
+    """By the score, and then by the NLL. Scores that differ only by rounding are a tie."""
+    return float(f"{sign * score:.12g}"), math.inf if nll is None or math.isnan(nll) else nll
+
+
 class Trial(BaseModel):
     number: int
     settings: Settings
@@ -27,6 +32,7 @@ class Trial(BaseModel):
     distributions: dict[str, str]  # of those, in Optuna's JSON
     state: TrialState = "running"
     value: float = math.nan  # on validation rows; a pruned trial has its best so far
+    nll: float | None = None  # on validation rows, of a complete trial
     seconds: float = 0.0
     curve: list[tuple[int, float]] = []  # a step of its pruner's (see docs/run-folder.md), and the score then
     best_epoch: int = 0  # of a complete fit
@@ -43,6 +49,10 @@ class Trial(BaseModel):
     @field_serializer("value")
     def _nan_is_null(self, value: float) -> float | None:
         return None if math.isnan(value) else value
+
+    def rank(self, sign: int) -> tuple[float, float, int]:
+        """The lower the better. The earlier wins if the NLL ties too."""
+        return *rank_of(sign, self.value, self.nll), self.number
 
     def for_optuna(self, sign: int = 1) -> "optuna.trial.FrozenTrial":
         import optuna
@@ -61,9 +71,9 @@ class Trial(BaseModel):
 
 
 def best_trial(trials: Iterable[Trial], sign: int) -> Trial | None:
-    """Of the complete ones. `sign` is 1 if lower scores are better, else -1. The earlier wins a tie."""
+    """Of the complete ones. `sign` is 1 if lower scores are better, else -1."""
     complete = (trial for trial in trials if trial.state == "complete")
-    return min(complete, key=lambda trial: (sign * trial.value, trial.number), default=None)
+    return min(complete, key=lambda trial: trial.rank(sign), default=None)
 
 
 def state_in_words(state: str, at_rest: bool = False) -> str:

@@ -302,6 +302,7 @@ class Protocol(Block):
     validation_share: float = Field(default=0.1, gt=0, lt=1)
     seed: int = Field(default=0, ge=0)
     objective: str | None = None
+    confidence: str | None = None
     pruning: bool = True
     time_limit: Annotated[float | None, Field(gt=0), BeforeValidator(as_seconds)] = None
 
@@ -355,6 +356,16 @@ class Spec(Block):
             raise ValueError(
                 f"protocol.objective: '{self.objective}' is no objective for {self.data.task}. "
                 f"Choose from: {', '.join(valid)}."  # the nearest name is often another metric, as aurc is to auc
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _confidence_fits_task(self) -> Self:
+        wanted, valid = self.protocol.confidence, TASKS[self.data.task].confidences
+        if wanted is not None and wanted not in valid:
+            remedy = f"Choose from: {', '.join(valid)}." if valid else "Remove the key: it ranks by its variance."
+            raise ValueError(
+                f"protocol.confidence: '{wanted}' is no confidence function for {self.data.task}. {remedy}"
             )
         return self
 

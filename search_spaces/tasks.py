@@ -11,6 +11,7 @@ class TaskDefaults:
     has_classes: bool = False  # so that some can be held out
     own_keys: tuple[str, ...] = ("case", "slices")  # of `data`, which some tasks have no use for
     augmentation_may_spoil: bool = False  # its target could be an angle, a place, a size or a brightness
+    confidences: tuple[str, ...] = ()  # the functions that protocol.confidence may name
 
 
 TASKS = {
@@ -23,13 +24,18 @@ TASKS = {
     ),
     "box": TaskDefaults(("crps", "rmse", "mae", "nll", "qp20", "iou"), ("linear", "svgp", "ppgp"), (50,), own_keys=()),
     "classification": TaskDefaults(
-        ("aurc", "accuracy", "nll", "brier", "ece", "roc_auc", "balanced_accuracy"), ("linear",), (), has_classes=True
+        ("aurc", "accuracy", "nll", "brier", "ece", "roc_auc", "balanced_accuracy"),
+        ("linear",),
+        (),
+        has_classes=True,
+        confidences=("sr", "std", "entropy", "distance"),
     ),
     "multilabel": TaskDefaults(
         ("nll", "roc_auc", "average_precision", "brier", "aurc"),
         ("linear",),
         (),
         own_keys=("case", "slices", "separator", "absent"),
+        confidences=("sr", "std"),
     ),
 }
 EVERY_TASK = tuple(TASKS)

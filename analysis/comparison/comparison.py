@@ -7,9 +7,10 @@ import pandas as pd
 
 from analysis.comparison import wording
 from analysis.comparison.effects import effects_table
-from analysis.comparison.intervals import BootstrapScores, Interval, own_interval
+from analysis.comparison.final_model import final_result
+from analysis.comparison.intervals import BootstrapScores, Interval, intervals_of
 from analysis.comparison.shift import Shift
-from analysis.comparison.subgroups import neglect_notes, subgroup_table
+from analysis.comparison.subgroups import every_score_by_subgroup, neglect_notes, subgroup_table
 from analysis.comparison.summary import ood_intervals, summarise
 from analysis.comparison.verdict import Decision, decide
 from analysis.experiment import Experiment, VariantResult
@@ -18,7 +19,7 @@ from analysis.metrics.base import finite_mean
 ALIKE = 0.05  # the members' spread, as a share of the whole uncertainty
 MEMBERS_ALIKE = (
     "the members barely differ, so this is nearly a single network. To make them differ, raise the low end of the "
-    "range of their lr, which is search.NAME.lr in the spec"
+    "range of their lr, under that ensemble's name in the spec's search"
 )
 
 
@@ -29,6 +30,7 @@ class Comparison:
         self.experiment, self.resampled = experiment, BootstrapScores(experiment)
         self._intervals: dict[str, dict[str, Interval]] = {}
         self._others: dict[str, Comparison] = {}
+        self._finals: dict[str, FinalModel] = {}
 
     def on(self, split: str) -> "Comparison":
         """With another of the experiment's sets as the test set."""
@@ -36,10 +38,23 @@ class Comparison:
             self._others[split] = Comparison(self.experiment.tested_on(split))
         return self._others.get(split, self)
 
+    def final(self, split: str = "test") -> "FinalModel | None":
+        """What the study ships, on one of its sets. None without a winner, or if that has not met the set."""
+        if split not in self._finals:
+            there = self.on(split)
+            winner = there.resampled.variants.get(self._decision.winner or "")
+            finished = list(there.resampled.variants.values())
+            if winner is None:
+                return None
+            self._finals[split] = FinalModel(there, winner, final_result(there.experiment, winner, finished))
+        return self._finals[split]
+
     @cached_property
     def shift(self) -> Shift:
         sites = {name: self.on(name).resampled for name in self.experiment.sites}
-        return Shift(self.resampled, sites, self.verdict.winner)
+        finals = {name: self.final(name) for name in ("test", *sites)} if sites else {}
+        scored = {name: own.comparison.resampled for name, own in finals.items() if own}
+        return Shift(self.resampled, sites, self._decision.winner, scored)
 
     @cached_property
     def every_score(self) -> pd.DataFrame:
@@ -51,13 +66,9 @@ class Comparison:
         """Every test score of a finished variant."""
         if variant not in self._intervals:
             experiment, result = self.experiment, self.resampled.variants[variant]
-            task, deciding = experiment.task, self.resampled.own(variant, experiment.objective)
-            scores = self.resampled.resampler.score(list(result.scored("test").values()), task.every_metric)
-            by_name = {
-                name: own_interval(scores[name], metric, task.unseen_mistakes)
-                for name, metric in task.every_metric.items()
-            }
-            self._intervals[variant] = by_name | {experiment.objective: deciding} | ood_intervals(result)
+            task, folds = experiment.task, list(result.scored("test").values())
+            by_name = intervals_of(task, self.resampled.resampler, folds, task.every_metric, experiment.objective)
+            self._intervals[variant] = by_name | ood_intervals(result)
         return self._intervals[variant]
 
     @cached_property
@@ -74,9 +85,18 @@ class Comparison:
         return summarise(self.experiment)
 
     @cached_property
+    def _decision(self) -> Decision:
+        return decide(self.experiment, self.resampled)
+
+    @cached_property
     def verdict(self) -> Decision:
-        decision = decide(self.experiment, self.resampled)
-        return replace(decision, sentences=wording.sentences(decision, self.resampled, self.intervals))
+        final = self.final()
+        shipped = wording.Shipped(final.result, final.intervals) if final else None
+        return replace(self._decision, sentences=wording.sentences(self._decision, self.resampled, shipped))
+
+    @cached_property
+    def subgroup_scores(self) -> pd.DataFrame:
+        return every_score_by_subgroup(self.experiment, self.resampled)
 
     @cached_property
     def effects(self) -> pd.DataFrame:
@@ -88,7 +108,7 @@ class Comparison:
 
     @property
     def winner(self) -> VariantResult | None:
-        return self.resampled.variants.get(self.verdict.winner or "")
+        return self.resampled.variants.get(self._decision.winner or "")
 
     def notes_of(self, result: VariantResult) -> list[str]:
         """Its failure, its health warnings, and whether it is hardly an ensemble."""
@@ -113,3 +133,15 @@ class Comparison:
             self.experiment.task.loss(own) > 0.96 * self.experiment.task.loss(baseline[fold])
             for fold, own in self.winner.scored("validation").items()
         )
+
+
+class FinalModel:
+    """`result` has the winner's id, and is the one variant that counts in `comparison`."""
+
+    def __init__(self, among: Comparison, winner: VariantResult, result: VariantResult) -> None:
+        self.result, self.is_winner = result, result is winner
+        self.comparison = among if self.is_winner else Comparison(replace(among.experiment, variants=[result]))
+
+    @property
+    def intervals(self) -> dict[str, Interval]:
+        return self.comparison.intervals(self.result.id)

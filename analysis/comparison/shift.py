@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from analysis.comparison.intervals import BootstrapScores, Interval, own_interval
+from analysis.comparison.intervals import BootstrapScores, Interval, intervals_of, own_interval
 from analysis.comparison.verdict import decide
 from analysis.experiment import VariantResult
 from analysis.formats import decimals, listing, number
@@ -20,6 +20,7 @@ from analysis.tasks import Task
 
 LEVEL = 0.9  # of the intervals or sets
 REFERRED = 0.2  # the share of validation rows that the threshold refers
+Scores = dict[str, Interval]
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def judged(task: Task, result: VariantResult) -> list[Judged]:
     if result.crossed:
         covered, accepted = [np.concatenate(covered)], [np.concatenate(accepted)]
     return [
-        Judged(fold.y, fold.prediction, fold.confidence_function, covered=holds, accepted=kept)
+        Judged(fold.y, fold.prediction, fold.confidence_function, fold.fits, covered=holds, accepted=kept)
         for fold, holds, kept in zip(result.scored("test").values(), covered, accepted, strict=True)
     ]
 
@@ -59,34 +60,43 @@ def decision_metrics(task: Task) -> dict[str, Metric]:
             return error.resampled(scored, counts * scored.accepted)
 
     def share(label: str, rows: Callable[[Any], Any], among: Callable[[Scored], Booleans]) -> Metric:
-        def size(scored: Scored, counts: Floats) -> Floats:
-            return counts @ among(scored)
-
         def resampled(scored: Scored, counts: Floats) -> Floats:
-            return ratio(counts @ (rows(scored) * among(scored)), size(scored, counts))
+            return ratio(counts @ (rows(scored) * among(scored)), counts @ among(scored))
 
-        return Metric(label, resampled, size, sign=0, bounds=(0, 1))
+        return Metric(label, resampled, lambda scored, tally: tally(among(scored)), sign=0, bounds=(0, 1))
 
-    support = (lambda scored, counts: counts @ scored.accepted) if error.support else None
+    def losses(scored: Any) -> Floats:
+        return scored.errors * scored.accepted / max(scored.accepted.mean(), 1e-9)
+
+    accepted_error = replace(error, label=f"{error.label} when accepted", resampled=among_accepted)
+    if error.support:
+        accepted_error = replace(accepted_error, support=lambda scored, tally: tally(cast(Judged, scored).accepted))
+    if error.losses:
+        accepted_error = replace(accepted_error, losses=losses)
     coverage = {}
     if task.guarantees_type:
         label = f"Coverage, for {LEVEL:.0%}"
         coverage["covered"] = share(label, lambda scored: scored.covered, task.guarantees.coverable)
     return coverage | {
         "referred": share("Referred", lambda scored: ~scored.accepted, lambda scored: np.ones(len(scored.y), bool)),
-        "accepted_error": replace(
-            error, label=f"{error.label} when accepted", resampled=among_accepted, support=support
-        ),
+        "accepted_error": accepted_error,
     }
+
+
+def _is_worse(there: Interval, here: Interval, metric: Metric) -> bool:
+    """By Newcombe's interval of a difference, which joins the two intervals' arms that face each other."""
+    upper, lower = (there, here) if metric.sign > 0 else (here, there)
+    return upper.estimate - lower.estimate > math.hypot(upper.estimate - upper.low, lower.high - lower.estimate)
 
 
 @dataclass(frozen=True)
 class Shift:
-    """`sites` has each external set as the test set."""
+    """`sites` has each external set as the test set. `finals` has the final model on "test" and on those."""
 
     internal: BootstrapScores
     sites: Mapping[str, BootstrapScores]
     winner: str | None
+    finals: Mapping[str, BootstrapScores]
 
     @property
     def task(self) -> Task:
@@ -104,21 +114,57 @@ class Shift:
         ]
         return {name: task.every_metric[name] for name in names if name in task.every_metric} | decision_metrics(task)
 
+    def task_for(self, sets: Sequence[str]) -> Task:
+        """Whose means cover the labels that all these sets have."""
+        own, *others = (self._cases(name) for name in ("test", *sets))
+        return self.task.comparing(own, others)
+
+    def _cases(self, name: str) -> NDArray[Any]:
+        cases = self.sites.get(name, self.internal).experiment.test_cases
+        return np.asarray(cases and cases.y)
+
+    def left_out(self, sets: Sequence[str]) -> str:
+        """A sentence on the labels that a comparison of these sets leaves out, if there are any."""
+        names = self.task_for(sets).left_out_of_means(self._cases("test"))
+        return f" The means leave out {listing(names, 20)}, which not every set has." if names else ""
+
     @cached_property
-    def scores(self) -> dict[tuple[str, str], dict[str, Interval]]:
-        """By set and variant, the internal test set first."""
-        intervals = {}
-        for name, resampled in ({"test": self.internal} | dict(self.sites)).items() if self.sites else ():
+    def tested_sites(self) -> list[str]:
+        return [name for name, resampled in self.sites.items() if resampled.variants]
+
+    def _metrics_of(self, task: Task) -> dict[str, Metric]:
+        return {key: task.every_metric[key] for key in self.metrics if key in task.every_metric}
+
+    def _scores(self, resampled: BootstrapScores, variant: str, task: Task) -> Scores:
+        folds = list(resampled.variants[variant].scored("test").values())
+        return intervals_of(task, resampled.resampler, folds, self._metrics_of(task), resampled.experiment.objective)
+
+    def _scores_by_rows_alone(self, resampled: BootstrapScores, task: Task) -> Scores:
+        folds = list(resampled.variants[str(self.winner)].scored("test").values())
+        metrics = {key: task.every_metric[key] for key in self._main}
+        scores = resampled.resampler.score(folds, metrics)
+        return {key: own_interval(scores[key], metric, of_rows_alone=True) for key, metric in metrics.items()}
+
+    @cached_property
+    def scores(self) -> dict[tuple[str, str], Scores]:
+        """Of the single fits, by set and variant, the internal test set first."""
+        if not self.tested_sites:
+            return {}
+        intervals, task, decisions = {}, self.task_for(self.tested_sites), decision_metrics(self.task)
+        for name, resampled in ({"test": self.internal} | dict(self.sites)).items():
             for variant, result in resampled.variants.items():
-                folds: Sequence[Scored] = judged(self.task, result)
-                metrics = {
-                    key: metric for key, metric in self.metrics.items() if folds or key in self.task.every_metric
+                folds = judged(self.task, result)
+                scores = resampled.resampler.score(folds, decisions) if folds else {}
+                intervals[name, variant] = self._scores(resampled, variant, task) | {
+                    key: own_interval(score, decisions[key], task.unseen_mistakes) for key, score in scores.items()
                 }
-                scores = resampled.resampler.score(folds or list(result.scored("test").values()), metrics)
-                intervals[name, variant] = {
-                    key: own_interval(scores[key], metric, self.task.unseen_mistakes) for key, metric in metrics.items()
-                } | {resampled.experiment.objective: resampled.own(variant, resampled.experiment.objective)}
         return intervals
+
+    @cached_property
+    def final_scores(self) -> dict[str, Scores]:
+        """By set, the internal test set first."""
+        task = self.task_for([name for name in self.finals if name != "test"]) if self.finals else self.task
+        return {name: self._scores(own, str(self.winner), task) for name, own in self.finals.items()}
 
     @cached_property
     def standings(self) -> dict[str, Mapping[str, str]]:
@@ -149,47 +195,55 @@ class Shift:
     @property
     def warnings(self) -> list[str]:
         """For the first screen, whose one score of a site may look well while its thresholds fail."""
-        tested = (site for site in self.sites if (site, self.winner) in self.scores)
-        return [next(self._about(site)) for site in tested if self._clearly_worse(site)]
+        return [next(self._about(site)) for site in self.sites if self._clearly_worse.get(site)]
 
-    def _clearly_worse(self, site: str) -> list[str]:
-        """The winner's main scores whose intervals there and on the internal test set do not overlap."""
-        here, there = (self.scores[name, str(self.winner)] for name in ("test", site))
-        main = (*self.task.usual_scores, "sensitivity", "specificity", self.internal.experiment.headline)
-        return [
-            name
-            for name in main
-            if name in there
-            and (
-                there[name].low > here[name].high if self.metrics[name].sign > 0 else there[name].high < here[name].low
-            )
-        ]
+    @property
+    def _main(self) -> list[str]:
+        names = (*self.task.usual_scores, "sensitivity", "specificity", self.internal.experiment.headline)
+        return [name for name in dict.fromkeys(names) if name in self.metrics]
+
+    @cached_property
+    def _clearly_worse(self) -> dict[str, list[str]]:
+        """For each site, the final model's main scores that are worse there by more than the two samples explain.
+
+        The same fits predict both sets, so their luck is no part of the difference.
+        """
+        sites = [name for name in self.finals if name != "test"]
+        if not sites:
+            return {}
+        task = self.task_for(sites)
+        scores = {name: self._scores_by_rows_alone(own, task) for name, own in self.finals.items()}
+        return {
+            site: [key for key in self._main if _is_worse(scores[site][key], scores["test"][key], self.metrics[key])]
+            for site in sites
+        }
 
     def _about(self, site: str) -> Iterator[str]:
-        if self.winner is None or (site, self.winner) not in self.scores:
+        if self.winner is None:
+            yield f"{site}: with no winner, see the table of every variant on every set."
+            return
+        if site not in self.finals:
             yield f"{site}: the winner has not been tested on this set. `study test` does that."
             return
-        here, there = (self.scores[name, self.winner] for name in ("test", site))
-        label = self.internal.variants[self.winner].label
-        usual = (*self.task.usual_scores, self.internal.experiment.headline)
-        known = [name for name in usual if name in there and not math.isnan(there[name].estimate)]
-        worse = self._clearly_worse(site)
-        key = (worse or known)[0]
-        metric, places = self.metrics[key], decimals([here[key].estimate])
+        here, there, worse = self.final_scores["test"], self.final_scores[site], self._clearly_worse[site]
+        usual = dict.fromkeys((*self.task.usual_scores, self.internal.experiment.headline, *self._main, *there))
+        key = next(name for name in (*worse, *usual) if name in there and not math.isnan(there[name].estimate))
+        fits, final = (own.variants[self.winner] for own in (self.sites[site], self.finals[site]))
+        label, places = fits.label if final is fits else "the final model", decimals([here[key].estimate])
+        value, low, high = (number(end, places) for end in astuple(there[key]))
         opening = f"{label} does clearly worse: its" if worse else f"{label}'s"
         yield (
-            f"At {site}, {opening} {metric.label} is "
-            f"{number(there[key].estimate, places)} ({number(there[key].low, places)} to "
-            f"{number(there[key].high, places)}), against {number(here[key].estimate, places)} on the internal test "
-            "set."
+            f"At {site}, {opening} {self.metrics[key].label} is {value} ({low} to {high}), against "
+            f"{number(here[key].estimate, places)} on the internal test set."
         )
+        here, there = (self.scores[name, self.winner] for name in ("test", site))
         covered = there.get("covered")
-        if covered:
+        if covered and not math.isnan(covered.estimate):
             falls = ", so its uncertainty does not carry over" if covered.high < LEVEL else ""
+            subject = "it" if final is fits else "a single fit"
             yield (
-                f"What it says with {LEVEL:.0%} confidence holds for {covered.estimate:.0%} of the cases{falls}. It "
-                "refers "
-                f"{there['referred'].estimate:.0%} of them, against {here['referred'].estimate:.0%}."
+                f"What {subject} says with {LEVEL:.0%} confidence holds for {covered.estimate:.0%} of the cases"
+                f"{falls}. It refers {there['referred'].estimate:.0%} of them, against {here['referred'].estimate:.0%}."
             )
         yield from self._ranking(site)
 

@@ -5,18 +5,20 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from analysis.comparison.intervals import Interval, own_interval
+from analysis.comparison.intervals import BootstrapScores, Interval, own_interval
 from analysis.comparison.resampling import Resampler
 from analysis.experiment import Cases, Experiment, VariantResult
 from analysis.formats import listing
-from analysis.levels import Levels, by_range_or_name, holds_ids
+from analysis.levels import POOLED, Levels, by_range_or_name, holds_ids
 from analysis.metrics.base import Metric
 from analysis.predictions import Booleans, Floats
+from analysis.tasks.base import Task
 from analysis.tasks.part import Columns
 
 CONFIDENT = 0.2  # share of the cases
 SCORES = ("error", "bias", "coverage90")
-COLUMNS = ["variant", "by", "level", "rows", *SCORES, "share_of_all", "share_of_confident"]
+COLUMNS = ["variant", "by", "level", "rows", "groups", *SCORES, "share_of_all", "share_of_confident"]
+FEWEST_CONFIDENT = 8  # groups that a subgroup should have among those, for their absence to be no chance
 ENDS = [f"{name}_{end}" for name in SCORES for end in ("low", "high")]
 
 
@@ -74,6 +76,7 @@ def subgroup_table(experiment: Experiment, resampler: Resampler) -> pd.DataFrame
                 "by": by,
                 "level": level,
                 "rows": int(rows.sum()),
+                "groups": own.groups,
                 "share_of_all": rows.mean(),
             }
             record["share_of_confident"] = confident[result.id][rows].sum() / confident[result.id].sum()
@@ -83,9 +86,33 @@ def subgroup_table(experiment: Experiment, resampler: Resampler) -> pd.DataFrame
     return pd.DataFrame([record for own in records.values() for record in own], columns=[*COLUMNS, *ENDS])
 
 
+def tasks_by_column(experiment: Experiment) -> dict[str, tuple[Task, Levels]]:
+    """For each of the user's own subgroups: its levels, and a task whose means cover the same labels in all."""
+    cases, by_column = experiment.test_cases, {}
+    for by, levels in (breakdowns(experiment, cases) if cases else {}).items():
+        if cases and by in cases.subgroups:
+            y = np.asarray(cases.y)
+            parts = [y[rows] for name, rows in levels.items() if name != POOLED]
+            filled = {name: rows for name, rows in levels.items() if rows.any()}
+            by_column[by] = experiment.task.comparing(y, parts), filled
+    return by_column
+
+
+def every_score_by_subgroup(experiment: Experiment, resampled: BootstrapScores) -> pd.DataFrame:
+    """Of every finished variant, with 95% intervals."""
+    records = []
+    for by, (task, levels) in tasks_by_column(experiment).items():
+        for level, rows in levels.items():
+            resampler = resampled.resampler.within(rows)
+            for variant, result in resampled.variants.items():
+                scores = within(result, rows, resampler, task.every_metric, task.unseen_mistakes)
+                records += [[variant, by, level, rows.sum(), name, *vars(own).values()] for name, own in scores.items()]
+    return pd.DataFrame(records, columns=["variant", "by", "level", "rows", "metric", "value", "low", "high"])
+
+
 def is_neglected(table: pd.DataFrame) -> pd.Series:
     """The subgroups that have less than a quarter of their share among the confident cases."""
-    return (table["rows"] * CONFIDENT >= 8) & (table["share_of_confident"] < table["share_of_all"] / 4)
+    return (table["groups"] * CONFIDENT >= FEWEST_CONFIDENT) & (table["share_of_confident"] < table["share_of_all"] / 4)
 
 
 def neglect_notes(table: pd.DataFrame, result: VariantResult) -> list[str]:

@@ -40,11 +40,10 @@ class Decision:
 
 
 def choose_winner(experiment: Experiment, results: list[VariantResult]) -> VariantResult | None:
-    """By validation score alone. Of equals, the first in the spec wins."""
-    scores = {result.id: experiment.validation_score(result) for result in results}
-    if not results or any(map(math.isnan, scores.values())):
+    """By validation rows alone."""
+    if not results or any(math.isnan(experiment.validation_score(result)) for result in results):
         return None
-    return min(results, key=lambda result: experiment.sign * scores[result.id])
+    return min(results, key=experiment.validation_rank)
 
 
 def decide(experiment: Experiment, resampled: BootstrapScores) -> Decision:
@@ -56,7 +55,7 @@ def decide(experiment: Experiment, resampled: BootstrapScores) -> Decision:
     # A lucky fit wins on validation and on test alike, so the intervals hold for all pairs and not only for these.
     others = sorted(
         (result for result in results if result is not winner),
-        key=lambda result: sign * experiment.validation_score(result),
+        key=experiment.validation_rank,
     )
     differences = {other.id: resampled.interval({other.id: 1, winner.id: -1}, objective) for other in others}
     standing = dict.fromkeys(differences, "tie")

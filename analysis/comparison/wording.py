@@ -1,8 +1,9 @@
 """The verdict in words."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import astuple, dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,24 +13,26 @@ from analysis.comparison.verdict import Decision
 from analysis.experiment import Experiment, VariantResult
 from analysis.formats import decimals, listing, number
 from analysis.metrics.base import Metric
-from analysis.predictions import Scored
 
 FEW_MISTAKES = 20
 
 
-def sentences(
-    decision: Decision, resampled: BootstrapScores, scores: Callable[[str], Mapping[str, Interval]]
-) -> list[str]:
-    """`scores` gives a variant's scores with their intervals."""
+class Shipped(NamedTuple):
+    """The final model, and its scores."""
+
+    result: VariantResult
+    scores: Mapping[str, Interval]
+
+
+def sentences(decision: Decision, resampled: BootstrapScores, shipped: Shipped | None) -> list[str]:
     if not resampled.variants:
         return ["No variant has finished all its folds, so there is no verdict."]
-    if decision.winner is None:
+    if decision.winner is None or shipped is None:
         return ["No winner is named: that takes validation rows of every variant, as test rows must not choose."]
-    words, task = _Words(decision, resampled, resampled.variants[decision.winner]), resampled.experiment.task
-    findings = task.remarks(
-        {name: (interval.estimate, interval.low, interval.high) for name, interval in scores(decision.winner).items()}
-    )
-    return [words.opening(), *findings, *words.rivals(), *words.calibration(), *words.advice(), *words.limits()]
+    words = _Words(decision, resampled, resampled.variants[decision.winner], shipped)
+    remarks = resampled.experiment.task.remarks({name: astuple(own) for name, own in shipped.scores.items()})
+    comparing = [*words.single_fits(), *words.rivals(), *words.calibration(), *words.advice()]
+    return [words.opening(), *remarks, *comparing, *words.limits()]
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class _Words:
     decision: Decision
     resampled: BootstrapScores
     winner: VariantResult
+    shipped: Shipped
 
     @property
     def experiment(self) -> Experiment:
@@ -63,40 +67,70 @@ class _Words:
             ]
         )
 
-    def opening(self) -> str:
-        score, label = self.resampled.own(self.winner.id, self.experiment.objective), self.metric.label
+    def with_interval(self, score: Interval) -> str:
         places = decimals([score.estimate])
-        others_stopped = any(result.state == "stopped" for result in self.experiment.variants)
-        won = (
-            f"won on validation {label}" if self.decision.standing or others_stopped else "is the only finished variant"
-        )
-        whose = "This fit's" if len(self.resampled.folds) == 1 else "Its"
+        ends = f"{number(score.low, places)} to {number(score.high, places)}"
+        return f"{self.amount(score.estimate, places)} ({LEVEL:.0%} interval {ends})"
+
+    def opening(self) -> str:
+        experiment, label, folds = self.experiment, self.metric.label, len(self.resampled.folds)
+        won = "is the only finished variant"
+        if self.decision.standing or any(result.state == "stopped" for result in experiment.variants):
+            best, *others = sorted(map(experiment.validation_rank, self.resampled.variants.values()))
+            is_tied = bool(others) and others[0][0] == best[0]
+            won = f"won on validation {label}"
+            if is_tied:
+                won = f"tied on validation {label}, and " + ("won by its NLL" if others[0] > best else "comes first")
+        score = self.with_interval(self.shipped.scores[experiment.objective])
+        if self.shipped.result is self.winner:
+            whose = "This fit's" if folds == 1 else "Its"
+            return f"{self.winner.label} {won}. {whose} test {label} is {score}."
+        if experiment.crossed:
+            return (
+                f"{self.winner.label} {won}. The figure to publish lets each fold choose its own variant, so that no "
+                f"test row has a say. That nested test {label} is {score}."
+            )
         return (
-            f"{self.winner.label} {won}. {whose} test {label} is {self.amount(score.estimate, places)} ({LEVEL:.0%} "
-            f"interval {number(score.low, places)} to {number(score.high, places)})."
+            f"{self.winner.label} {won}. The final model combines its {folds} folds, as an export does. Its test "
+            f"{label} is {score}."
         )
 
+    def single_fits(self) -> Iterator[str]:
+        if self.shipped.result is self.winner:
+            if self.experiment.crossed and self.decision.standing:
+                yield "Each fold's own validation rows choose it too, so that is also the nested score."
+            return
+        score = self.with_interval(self.resampled.own(self.winner.id, self.experiment.objective))
+        if self.experiment.crossed:
+            yield (
+                f"{self.winner.label} alone has {score}. One fold's validation rows are another's test rows, so "
+                "choosing it flatters it a little."
+            )
+        else:
+            yield f"Variants are compared by their single fits, whose mean for {self.winner.label} is {score}."
+
     def rivals(self) -> Iterator[str]:
-        subject = "This fit" if len(self.resampled.folds) == 1 else self.winner.label
+        subject = "this fit" if len(self.resampled.folds) == 1 else self.winner.label
         worse = self.named("worse")
         if worse:
-            yield f"{subject} is better than {worse}."
+            yield f"By test {self.metric.label}, {subject} is better than {worse}."
         ties = [self.decision.differences[other_id] for other_id in self.decision.ties]
         if ties:
             ends = np.array([[gap.low, gap.high] for gap in ties]) * self.experiment.sign
             places = decimals([np.abs(ends).max()], digits=2)
+            rival = "one of them" if len(ties) > 1 else self.named("tie")
             same = f"It is a tie with {self.named('tie')}: their test scores are the same."
             yield (
                 same
                 if not ends.any()
                 else (
-                    f"It is a tie with {self.named('tie')}: the data still allow one of them to be better by "
+                    f"It is a tie with {self.named('tie')}: the data still allow {rival} to be better by "
                     f"{self.amount(-ends.min(), places)}, or worse by {self.amount(ends.max(), places)}."
                 )
             )
         better = self.named("better")
         if better:
-            yield f"On test it is worse than {better}, but test rows do not choose the winner."
+            yield f"By test {self.metric.label} it is worse than {better}, but test rows do not choose the winner."
 
     def calibration(self) -> Iterator[str]:
         """Names a variant that ties, and that is better by every score of calibration and clearly so by one."""
@@ -141,7 +175,7 @@ class _Words:
             more = "more folds"
         else:
             more = "more data" if self.experiment.crossed else "more test cases"
-        yield f"{choice}. To break the tie, the study needs {more}."
+        yield f"{choice}. To break the tie, try {more}."
 
     def _most_mistakes(self) -> float:
         return max(fold.errors.sum() for fold in self.winner.scored("test").values())
@@ -156,7 +190,13 @@ class _Words:
             if finished > 2
             else ""
         )
-        yield f"Intervals allow for {self.resampled.what_varies}{corrected}."
+        if self.shipped.result is self.winner or experiment.crossed:
+            yield f"Intervals allow for {self.resampled.what_varies}{corrected}."
+        else:
+            yield (
+                f"The final model's intervals allow for {self.resampled.sample}. The others also allow for the spread "
+                f"of the {len(self.resampled.folds)} folds' fits{corrected}."
+            )
         if self._few_mistakes():
             most = self._most_mistakes()
             yield (
@@ -165,11 +205,6 @@ class _Words:
             )
         if len(self.resampled.folds) == 1 and finished > 1:
             yield "With one fold, this can show that these fits differ, not that the methods do."
-        if experiment.crossed and finished > 1:
-            yield (
-                "One fold's validation rows are another's test rows, so the choice of a winner flatters it a little. "
-                f"Letting each fold choose its own gives {self.amount(self._nested_score())}."
-            )
         stopped = [result.label for result in experiment.variants if result.state == "stopped"]
         if stopped:
             yield (
@@ -179,13 +214,3 @@ class _Words:
         missing = len(experiment.variants) - finished - len(stopped)
         if missing > 0:
             yield f"It leaves out {missing} of the {len(experiment.variants)} variants, which failed or are not done."
-
-    def _nested_score(self) -> float:
-        chosen = [
-            min(
-                self.resampled.variants.values(),
-                key=lambda result: self.metric.sign * self.metric(result.by_fold("validation")[fold]),
-            ).by_fold("test")[fold]
-            for fold in self.resampled.folds
-        ]
-        return self.metric(Scored.pooled(chosen))

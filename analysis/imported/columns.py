@@ -28,6 +28,7 @@ def read_columns(
     foreign = ForeignColumns(table)
     if {"image", "distance", "refer", "reason"} <= set(table):
         _from_answers(foreign)
+    _take_lone_probability(foreign)
     foreign.named = "id" in foreign.table
     foreign.roles |= {
         name: name for name in (*KEYS[:-1], "target") if name in foreign.table and name not in foreign.roles.values()
@@ -89,6 +90,24 @@ def _from_answers(foreign: ForeignColumns) -> None:
             "these answers have no truth beside them. Give `study predict` a table that has the target's column, or "
             "add it as y."
         )
+
+
+def _take_lone_probability(foreign: ForeignColumns) -> None:
+    """With no `target` to name a finding, it is that of the class 1 of two."""
+    table = foreign.table
+    has_another_form = {"target", "mean", "predicted"} & set(table) or any(name.startswith("p_") for name in table)
+    if not {"y", "probability"} <= set(table) or has_another_form:
+        return
+    if "threshold" in table:
+        foreign.table = table.assign(target="finding")
+        return
+    truths = {
+        cells.truth_key(cells.name_key(cell)) for cell in text_of(table["y"]).unique() if not cells.is_blank(cell)
+    }
+    if truths - {"true", "false"}:
+        raise InputError("'probability' does not say of which class it is. Give a column p_<class> for each class.")
+    probability = numbers_in(table, "probability")
+    foreign.table = table.drop(columns="probability").assign(p_0=1 - probability, p_1=probability)
 
 
 def _take_keys(foreign: ForeignColumns) -> None:

@@ -11,7 +11,7 @@ from analysis.imported.columns import SPLITS, read_columns
 from analysis.records import Note
 from analysis.tasks import TASKS
 from analysis.tasks.base import Task
-from analysis.tasks.classification.tables import PROBABILITY_FLOOR
+from analysis.tasks.tables import PROBABILITY_FLOOR
 from search_spaces.common.errors import InputError, some, suggest
 
 Folds = dict[str, dict[int, dict[str, SplitPrediction]]]  # by variant, fold and split
@@ -155,6 +155,6 @@ def from_table(
         grouped=len(set(test.groups)) < len(test),
         notes=columns.notes
         + [Note(text=f"The split '{site}' is taken as an external test set") for site in sites]
-        + ([Note(text=f"Probabilities of 0 count as {PROBABILITY_FLOOR:g} in the NLL")] if rounded else []),
+        + ([Note(text=f"Probabilities of 0 count as {PROBABILITY_FLOOR:g} at most in the NLL")] if rounded else []),
         provenance={"Columns": columns.described()},
     )

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import unicodedata
 from collections.abc import Sequence
 
 from search_spaces.common.text import printable
@@ -10,6 +11,37 @@ TEXT_WIDTH = 345  # points, in the article class at 10 pt
 WORDS_WIDTH = 170  # that the columns of words may take together
 PADDING = 8  # of a column
 MOST_LINES = 40
+# What pdflatex stops at, by its name in Unicode.
+_SIGNS = {
+    **dict.fromkeys(
+        ("greater-than or equal to", "greater-than or slanted equal to", "greater-than over equal to"), r"\geq"
+    ),
+    **dict.fromkeys(("less-than or equal to", "less-than or slanted equal to", "less-than over equal to"), r"\leq"),
+    **dict.fromkeys(("greek capital letter delta", "increment"), r"\Delta"),
+    "not equal to": r"\neq",
+    "almost equal to": r"\approx",
+    "tilde operator": r"\sim",
+    "minus sign": "-",
+    "infinity": r"\infty",
+    "prime": "'",
+    "rightwards arrow": r"\rightarrow",
+}
+_GREEK = (
+    "alpha",
+    "beta",
+    "gamma",
+    "delta",
+    "epsilon",
+    "theta",
+    "kappa",
+    "lambda",
+    "mu",
+    "pi",
+    "rho",
+    "sigma",
+    "tau",
+    "chi",
+)
 _ESCAPES = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -22,7 +54,10 @@ _ESCAPES = {
     "]": "{]}",
     "*": "{*}",
     "±": r"$\pm$",
-    "²": r"\textsuperscript{2}",
+    **{raised: rf"\textsuperscript{{{digit}}}" for digit, raised in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
+    **{lowered: rf"\textsubscript{{{digit}}}" for digit, lowered in enumerate("₀₁₂₃₄₅₆₇₈₉")},
+    **{unicodedata.lookup(name): f"${command}$" for name, command in _SIGNS.items()},
+    **{unicodedata.lookup(f"greek small letter {name.replace('mb', 'm')}"): rf"$\{name}$" for name in _GREEK},
 }
 # Upper bounds in points, for Computer Modern at \small.
 _WIDTHS = ((" .,:;()il'", 3.6), ("0123456789", 4.65), ("MW", 9.6), ("mw%±-+@&#<>=", 7.8))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from analysis import glossary
-from analysis.comparison.comparison import Comparison
+from analysis.comparison.comparison import Comparison, FinalModel
 from analysis.comparison.summary import OOD_METRICS, mean_scores
 from analysis.experiment import VariantResult
 from analysis.formats import decimals, listing, number
@@ -31,10 +31,10 @@ def terms(task: Task, is_run: bool) -> dict[str, str]:
 
 
 def answers(comparison: Comparison) -> list[Answer]:
-    winner = comparison.winner
-    if winner is None:
+    winner, final = comparison.winner, comparison.final()
+    if winner is None or final is None:
         return []
-    return [_which(comparison, winner), *_how_good(comparison, winner), _doubt(comparison, winner)]
+    return [_which(comparison, winner), *_how_good(comparison, final), _doubt(comparison, final.result)]
 
 
 def _which(comparison: Comparison, winner: VariantResult) -> Answer:
@@ -51,7 +51,8 @@ def _which(comparison: Comparison, winner: VariantResult) -> Answer:
         rivals = f"is worse than {better}"
     else:
         rivals = f"ties with {ties}" if ties else "beats all the others"
-    details.append(f"It did best of {len(finished)} on validation rows. On test it {rivals}.")
+    objective = comparison.experiment.task.metrics[comparison.experiment.objective].label
+    details.append(f"It did best of {len(finished)} on validation rows. By test {objective} it {rivals}.")
     return Answer("Which model", winner.label, details)
 
 
@@ -59,21 +60,34 @@ def _in_unit(amount: str, metric: Metric, task: Task) -> str:
     return task.with_unit(amount) if metric.unit is None else f"{amount} {metric.unit}".rstrip()
 
 
-def _how_good(comparison: Comparison, winner: VariantResult) -> list[Answer]:
-    experiment, scores = comparison.experiment, comparison.intervals(winner.id)
-    task, cases = experiment.task, winner.test_cases()
+def _whose(comparison: Comparison, final: FinalModel) -> list[str]:
+    folds = len(comparison.resampled.folds)
+    if comparison.experiment.crossed:
+        choice = "" if final.is_winner else ", with the variant that this fold chose"
+        return [f"Each case is predicted by the one of {folds} folds that held it out{choice}."]
+    if folds < 2:
+        return []
+    if final.is_winner:
+        return [f"This is the mean of its {folds} fits."]
+    return [f"This is the final model: its {folds} folds combined, as in an export."]
+
+
+def _how_good(comparison: Comparison, final: FinalModel) -> list[Answer]:
+    experiment, scores = comparison.experiment, final.intervals
+    task, cases = experiment.task, final.result.test_cases()
     key = task.usual_score if np.isfinite(scores[task.usual_score].estimate) else experiment.headline
     metric, score = task.every_metric[key], scores[key]
     places = 3 if metric.bounds == (0, 1) else decimals([score.estimate])
     meaning = terms(task, is_run=False).get(metric.label)
-    good = [f"{metric.label} is {meaning}."] if meaning else []
-    if experiment.baseline:
-        without = _in_unit(number(mean_scores(experiment, experiment.baseline)[key], places), metric, task)
-        good.append(f"Without the images it would be {without}.")
+    good = [*_whose(comparison, final), *([f"{metric.label} is {meaning}."] if meaning else [])]
+    for baseline in experiment.baselines[:1]:
+        without = _in_unit(number(mean_scores(experiment, baseline)[key], places), metric, task)
+        source = f", from {baseline.label}," if baseline is experiment.input_baseline else ""
+        good.append(f"Without the images{source} it would be {without}.")
     groups = f" in {count(len(set(cases.groups)), 'group')}" if experiment.grouped else ""
     sure = [f"The 95% interval, from {count(len(cases), 'test case')}{groups}."]
-    for (name, variant), there in comparison.shift.scores.items():
-        if name != "test" and variant == winner.id and key in there and np.isfinite(there[key].estimate):
+    for name, there in comparison.shift.final_scores.items():
+        if name != "test" and key in there and np.isfinite(there[key].estimate):
             sure.append("On {}: {} ({} to {}).".format(name, *(number(x, places) for x in vars(there[key]).values())))
     if not experiment.sites:
         sure.append("It has not been tested on data from elsewhere.")
@@ -84,7 +98,7 @@ def _how_good(comparison: Comparison, winner: VariantResult) -> list[Answer]:
 
 
 def _doubt(comparison: Comparison, winner: VariantResult) -> Answer:
-    task, folds = comparison.experiment.task, list(winner.scored("test").values())
+    task, folds = comparison.experiment.task, winner.test_fits()
     kept, every = np.mean([task.display.risk_curve(scored) for scored in folds], axis=0)[[KEPT - 1, -1]]
     question = "Does its doubt help"
     if not every:
@@ -99,7 +113,7 @@ def _doubt(comparison: Comparison, winner: VariantResult) -> Answer:
         else [number(errors, places) for errors in (kept, every)]
     )
     details = [
-        f"If a person takes its most doubtful {100 - KEPT}% of cases.",
+        f"That is on this test set, if the {100 - KEPT}% of cases that it doubts most go to a person.",
         "{}: {} on the rest, against {} on all.".format(label.removesuffix(" (%)"), *amounts),
     ]
     return Answer(question, f"{abs(change):.0%} {'more' if change > 0 else 'less'} error", details)

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,11 @@ from analysis.comparison.subgroups import is_neglected, neglect_notes
 from analysis.comparison.summary import mean_scores, shown_columns
 from analysis.experiment import Experiment, VariantResult
 from analysis.metrics import guarantees
-from analysis.predictions import Scored
 from analysis.records import Trial, best_trial, state_in_words
 from analysis.report import overview, paper_tables, searches, shift, tables
 from analysis.report.cases import Pictures, single_cases
 from analysis.tasks.base import Task
+from analysis.tasks.display import Plot
 from analysis.tasks.part import Columns
 
 ASSETS = Path(__file__).parent / "assets"
@@ -62,20 +62,28 @@ def _search(experiment: Experiment, trials: Sequence[Trial]) -> Columns:
     shown = [trial for trial in trials if trial is best or trial.number >= len(trials) - MOST_TRIALS]
     return {
         "trials": [trial.model_dump(include={"number", "state", "value", "params", "reason"}) for trial in shown],
+        "left_out": len(trials) - len(shown),
         "dimensions": searches.dimensions(trials),
         "importances": searches.importances(trials, experiment.sign),
         "edges": searches.edge_warnings(trials, experiment.sign),
     }
 
 
-def _curves(task: Task, folds: list[Scored]) -> Columns:
+def _curves(task: Task, result: VariantResult) -> Columns:
     """Each is a mean over folds."""
+    folds = result.test_fits()
     risks = np.array([task.display.risk_curve(scored) for scored in folds])
-    return task.display.calibration_curves(folds) | {
+    return task.display.calibration_curves(list(result.scored("test").values())) | {
         "risk": risks.mean(axis=0),
         "risk_sd": risks.std(axis=0, ddof=1) if len(folds) > 1 else None,
         "oracle": np.mean([task.display.risk_curve(scored, oracle=True) for scored in folds], axis=0),
     }
+
+
+def _plots(task: Task, result: VariantResult) -> list[Plot]:
+    plots = task.display.plots(list(result.scored("test").values()))
+    whose = f"{result.label}{', as a mean over its fits' if len(result.scored('test')) > 1 else ''}."
+    return [replace(plot, texts=replace(plot.texts, note=f"{whose} {plot.texts.note}".rstrip())) for plot in plots]
 
 
 def _referral(experiment: Experiment, result: VariantResult) -> Columns | None:
@@ -84,7 +92,7 @@ def _referral(experiment: Experiment, result: VariantResult) -> Columns | None:
     validation = result.scored("validation").get(fold)
     if validation is None or task.guarantees_type is None:
         return None
-    rows = guarantees.halve(result.test_cases().groups, experiment.seed, share=1 if result.crossed else 0.5)[0]
+    rows = guarantees.one_row_a_group(result.test_cases().groups, experiment.seed)
     lines = []
     for tolerance in task.guarantees.usual_tolerances(validation):
         seen_before = [(task.guarantees.mistakes(validation, tolerance), validation.confidence)]
@@ -153,14 +161,16 @@ def _variant(comparison: Comparison, result: VariantResult, scores: Columns, ide
     if result.id in comparison.resampled.variants:
         described["interval"] = asdict(comparison.resampled.own(result.id, experiment.objective))
         described["tables"] = [
-            {"title": paper_tables.TITLES[name], **asdict(table)}
+            {"title": paper_tables.TABLES[name][0], **asdict(table)}
             for name, table in paper_tables.of_variant(comparison, result).items()
         ]
-        described["plots"] = list(map(asdict, experiment.task.display.plots(list(result.scored("test").values()))))
+        final = comparison.final()
+        plotted = final.result if final and result is comparison.winner else result
+        described["plots"] = list(map(asdict, _plots(experiment.task, plotted)))
     if result.parts("test"):
         own = comparison.subgroups[comparison.subgroups["variant"] == result.id]
         described |= {
-            "curves": _curves(experiment.task, list(result.scored("test").values())),
+            "curves": _curves(experiment.task, result),
             "cases": single_cases(experiment.task, result, identified),
             "subgroups": own.assign(neglected=is_neglected(own)).drop(columns="variant").to_dict("records"),
             "neglected": neglect_notes(own, result),
@@ -169,10 +179,15 @@ def _variant(comparison: Comparison, result: VariantResult, scores: Columns, ide
     return described
 
 
+def _row(experiment: Experiment, result: VariantResult) -> Columns:
+    """Of the table of results, that is no variant's."""
+    return {"label": result.label, "scores": mean_scores(experiment, result)}
+
+
 def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns:
     """All that the page shows. No image, id or single case's target enters it without `pictures`."""
     experiment, summary = comparison.experiment, comparison.summary
-    task, test, baseline = experiment.task, experiment.test_cases, experiment.baseline
+    task, test, final = experiment.task, experiment.test_cases, comparison.final()
     pairs = zip(experiment.variants, summary.to_dict("records"), strict=True)
     variants = [_variant(comparison, result, scores, identified=bool(pictures)) for result, scores in pairs]
     rows = {int(row) for variant in variants for row in variant.get("cases", {}).get("plotted", ())}
@@ -205,12 +220,12 @@ def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns
         "shift": shift.payload(comparison),
         "order": list(tables.ranked(comparison)["variant"]),
         "variants": variants,
-        "baseline": {"label": baseline.label, "scores": mean_scores(experiment, baseline)}
-        if baseline and test
-        else None,
+        "final": _row(experiment, final.result) if final and not final.is_winner else None,
+        "baselines": [_row(experiment, baseline) for baseline in experiment.baselines],
         "verdict": comparison.verdict.sentences,
         "elsewhere": comparison.shift.sentences,
         "spread": tables.spread_note(comparison),
+        "final_note": tables.final_note(comparison),
         "varies": comparison.resampled.what_varies,
         "grids": _grids(comparison),
         "cohort": asdict(paper_tables.cohort(comparison)) if test else None,

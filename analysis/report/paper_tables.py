@@ -1,9 +1,12 @@
 """The tables that a journal asks for: who is in the study, every score with its interval, and a test's decisions."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from analysis.comparison import subgroups
 from analysis.comparison.comparison import Comparison
@@ -11,17 +14,16 @@ from analysis.comparison.intervals import Interval
 from analysis.comparison.operating_points import RATES, operating_points
 from analysis.comparison.summary import OOD_METRICS
 from analysis.experiment import Cases, VariantResult
-from analysis.formats import decimals, number
+from analysis.formats import decimals, listing, number
 from analysis.metrics import diagnostic
 from analysis.metrics.base import Metric
 from analysis.predictions import Scored
 from analysis.report import tables
 from analysis.report.text_table import TextTable
 from analysis.tasks.base import Task
-from analysis.tasks.classification.scoring import MOST_BY_CLASS
 
-MOST_COLUMNS = 6  # variants, side by side
 SHIFT = 0.1  # by which a rate on validation rows lies above its whole interval on test
+_EACH_FOR_ITSELF = "The 95% intervals are each for itself, so some of many will miss."
 
 
 def with_interval(interval: Interval, places: int | None = None) -> str:
@@ -48,6 +50,7 @@ def cohort(comparison: Comparison) -> TextTable:
         "Training": experiment.training,
         "Validation": parts.get("validation"),
         "Test": experiment.test_cases,
+        **{f"External: {name}": comparison.on(name).experiment.test_cases for name in experiment.sites},
         "Out of distribution": parts.get("ood"),
     }
     classes = experiment.task.labels
@@ -69,7 +72,7 @@ def cohort(comparison: Comparison) -> TextTable:
         for name, cases in splits.items()
         if cases
     ]
-    caption = "Rows other than test rows are the first fold's. " if len(result.folds) > 1 and len(rows) > 1 else ""
+    caption = "Training and validation rows are the first fold's. " if len(result.folds) > 1 and len(rows) > 1 else ""
     caption += "Every group is tested in one fold. " if experiment.crossed else ""
     left_out = "; ".join(f"{number:,} ({reason})" for reason, number in experiment.left_out.items())
     caption += f"Rows left out: {left_out or 'none'}." if experiment.status else "The rows that were analysed."
@@ -87,25 +90,51 @@ def _labelled(comparison: Comparison) -> dict[str, Metric]:
     }
 
 
-def intervals(comparison: Comparison, results: Sequence[VariantResult]) -> TextTable:
-    """A column for each variant, and for a single one also as it was before calibration."""
-    task, columns = comparison.experiment.task, {result.label: comparison.intervals(result.id) for result in results}
-    caption = f"Test scores. {_note(comparison)} {task.conventions(list(results[0].scored('test').values()))}"
-    caption += f" The unit of the errors: {task.error_unit}." if task.error_unit else ""
-    if len(results) == 1 and (before := results[0].uncalibrated):
-        moved = {name: metric for name, metric in task.every_metric.items() if name in _MOVED_BY_CALIBRATION}
-        resampler = comparison.resampled.resampler
-        columns["Before calibration"] = subgroups.within(before, slice(None), resampler, moved, task.unseen_mistakes)
-        factors = np.mean(list(results[0].calibration.values()))
-        caption += (
-            f" Calibration, fitted on validation rows, softened its confidence by a mean factor of {factors:.2f}."
-        )
-    rows = [
+def _score_rows(comparison: Comparison, columns: Mapping[str, Mapping[str, Interval]]) -> list[list[str]]:
+    return [
         [metric.label, *(score_cell(column[name], metric) if name in column else "" for column in columns.values())]
         for name, metric in _labelled(comparison).items()
         if any(name in column for column in columns.values())
     ]
-    return TextTable(caption, ["Score", *columns], rows)
+
+
+def _conventions(comparison: Comparison, result: VariantResult) -> str:
+    task = comparison.experiment.task
+    unit = f" The unit of the errors: {task.error_unit}." if task.error_unit else ""
+    return task.conventions(list(result.scored("test").values())) + tables.confidence_note(comparison) + unit
+
+
+def every_interval(comparison: Comparison) -> TextTable:
+    """A column for the final model, and one for each variant."""
+    finished, final = comparison.resampled.variants, comparison.final()
+    results = [finished[variant] for variant in tables.ranked(comparison)["variant"] if variant in finished]
+    columns, caption = {result.label: comparison.intervals(result.id) for result in results}, _note(comparison)
+    if final and not final.is_winner:
+        columns = {final.result.label: final.intervals} | columns
+        if comparison.experiment.crossed:
+            caption = f"The first column is the one to publish, as no test row had a say in it. {caption}"
+        else:
+            caption = (
+                "The first column is the final model, and the others are means over single fits. In brackets: 95% "
+                f"intervals that allow for {comparison.resampled.sample}, and for those means for the fits' spread too."
+            )
+    caption = f"Test scores. {caption} {_conventions(comparison, final.result if final else results[0])}"
+    return TextTable(caption, ["Score", *columns], _score_rows(comparison, columns))
+
+
+def intervals(comparison: Comparison, result: VariantResult) -> TextTable:
+    """Of one variant, and beside it as it was before calibration."""
+    task, columns = comparison.experiment.task, {result.label: comparison.intervals(result.id)}
+    caption = f"Test scores. {_note(comparison)} {_conventions(comparison, result)}"
+    if before := result.uncalibrated:
+        moved = {name: metric for name, metric in task.every_metric.items() if name in _MOVED_BY_CALIBRATION}
+        resampler = comparison.resampled.resampler
+        columns["Before calibration"] = subgroups.within(before, slice(None), resampler, moved, task.unseen_mistakes)
+        factor = f"{np.mean(list(result.calibration.values())):.2f}"
+        effect = "softened" if float(factor) > 1 else "sharpened"
+        effect = "hardly changed its confidence" if float(factor) == 1 else f"{effect} its confidence"
+        caption += f" Calibration, fitted on validation rows, {effect}: its mean {task.calibrated_by} is {factor}."
+    return TextTable(caption, ["Score", *columns], _score_rows(comparison, columns))
 
 
 _MOVED_BY_CALIBRATION = (
@@ -135,7 +164,7 @@ def operating(comparison: Comparison, result: VariantResult, rates: Sequence[str
         for point in points
     ]
     caption = (
-        f"{result.label}, with '{task.classes[task.positive_index]}' as positive. Each fold chose its threshold on "
+        f"{result.label}, with '{task.classes[task.positive_index]}' as positive. Thresholds were chosen on "
         f"validation rows; the columns with intervals are what it did on test. {_note(comparison)}"
     )
     if len(points) == 1:
@@ -181,7 +210,7 @@ def _plain_label(task: Task, key: str) -> str:
 
 def confusion(comparison: Comparison, result: VariantResult) -> TextTable | None:
     classes, folds = comparison.experiment.task.classes, list(result.scored("test").values())
-    if not 0 < len(classes) <= MOST_BY_CLASS:
+    if not 0 < len(classes) <= diagnostic.MOST_RANKED:
         return None
     pooled, size = Scored.pooled(folds), len(classes)
     matrix = np.bincount(pooled.y * size + pooled.prediction.predicted, minlength=size**2).reshape(size, size) / len(
@@ -197,51 +226,83 @@ def confusion(comparison: Comparison, result: VariantResult) -> TextTable | None
     return TextTable(caption, ["Truth", *(f"said {name}" for name in classes)], rows)
 
 
+def _scores_by_subgroup(comparison: Comparison, result: VariantResult) -> dict[tuple[str, ...], dict[str, Interval]]:
+    """By the subgroup's column, its name and its number of cases."""
+    table = comparison.subgroup_scores
+    by_level: dict[tuple[str, ...], dict[str, Interval]] = defaultdict(dict)
+    for row in table[table["variant"] == result.id].itertuples():
+        by_level[row.by, row.level, f"{row.rows:,}"][row.metric] = Interval(row.value, row.low, row.high)
+    return by_level
+
+
 def by_subgroup(comparison: Comparison, result: VariantResult) -> TextTable | None:
     """Every score, for the user's own subgroups."""
-    experiment, resampler = comparison.experiment, comparison.resampled.resampler
+    experiment = comparison.experiment
     metrics = {name: metric for name, metric in _labelled(comparison).items() if name not in OOD_METRICS}
-    rows = []
-    for by, level, own in subgroups.levels_of(experiment):
-        if experiment.test_cases and by in experiment.test_cases.subgroups:
-            scores = subgroups.within(result, own, resampler.within(own), metrics, experiment.task.unseen_mistakes)
-            rows.append(
-                [by, level, f"{own.sum():,}", *(score_cell(scores[name], metric) for name, metric in metrics.items())]
-            )
-    caption = f"{result.label} on test. The 95% intervals are each for itself, so some of many will miss."
+    rows = [
+        [*level, *(score_cell(scores[name], metric) for name, metric in metrics.items())]
+        for level, scores in _scores_by_subgroup(comparison, result).items()
+    ]
+    caption = f"{result.label} on test. {_EACH_FOR_ITSELF}"
+    for by, (task, _) in subgroups.tasks_by_column(experiment).items():
+        names = task.left_out_of_means(np.asarray(result.test_cases().y))
+        caption += f" The means by {by} leave out {listing(names, 20)}, which not every level has." if names else ""
+    if len(experiment.task.labels) > 1 and any("" in row for row in rows):
+        caption += " A score is blank where a subgroup lacks the cases for it."
     header = ["By", "Subgroup", "Cases", *(metric.label for metric in metrics.values())]
     units = ["", "", "", *map(experiment.task.unit_of, metrics.values())]
     return TextTable(caption, header, rows, 2, units) if rows else None
 
 
-TITLES = {
-    "scores": "Every score, with its interval",
-    "operating-points": "Operating points",
-    "confusion": "Confusion matrix",
-    "classes": "By class or finding",
-    "subgroups": "Every score by subgroup",
+def by_subgroup_and_class(comparison: Comparison, result: VariantResult) -> TextTable | None:
+    cases, task, by_level = result.test_cases(), comparison.experiment.task, _scores_by_subgroup(comparison, result)
+    parts = {
+        (by, level): (np.asarray(cases.y)[rows], by_level[by, level, f"{rows.sum():,}"])
+        for by, (_, levels) in subgroups.tasks_by_column(comparison.experiment).items()
+        for level, rows in levels.items()
+    }
+    return labels_by_part(task, f"{result.label} on test. {_EACH_FOR_ITSELF}", ["By", "Subgroup"], parts)
+
+
+def labels_by_part(
+    task: Task, caption: str, header: Sequence[str], parts: Mapping[Any, tuple[NDArray[Any], Mapping[str, Interval]]]
+) -> TextTable | None:
+    """Each class's or finding's main scores in each of some sets of rows, which have a truth and scores."""
+    keys = [key for key in ("roc_auc", *RATES[:2]) if task.labels and f"{key}[{task.labels[0]}]" in task.every_metric]
+    rows = [
+        [*names, label, f"{task.has_label(y, index).sum():,}"]
+        + [with_interval(scores[f"{key}[{label}]"], 3) for key in keys]
+        for names, (y, scores) in parts.items()
+        for index, label in enumerate(task.labels)
+    ]
+    words = [*header, "Class" if task.classes else "Finding"]
+    labels = [_plain_label(task, key) for key in keys]
+    return TextTable(caption, [*words, "Cases", *labels], rows, len(words)) if keys and rows else None
+
+
+# The title and the maker of each of a variant's tables.
+TABLES: dict[str, tuple[str, Callable[[Comparison, VariantResult], TextTable | None]]] = {
+    "scores": ("Every score, with its interval", intervals),
+    "operating-points": ("Operating points", operating),
+    "confusion": ("Confusion matrix", confusion),
+    "classes": ("By class or finding", by_class),
+    "subgroups": ("Every score by subgroup", by_subgroup),
+    "subgroup-classes": ("By subgroup, and class or finding", by_subgroup_and_class),
 }
 
 
 def of_variant(comparison: Comparison, result: VariantResult) -> dict[str, TextTable]:
-    """By the keys of TITLES. Every score by subgroup is costly, so only the winner has that table."""
-    by_name = {
-        "scores": intervals(comparison, [result]),
-        "operating-points": operating(comparison, result),
-        "confusion": confusion(comparison, result),
-        "classes": by_class(comparison, result),
-        "subgroups": by_subgroup(comparison, result) if result is comparison.winner else None,
-    }
-    return {name: table for name, table in by_name.items() if table}
+    """Those of TABLES that it has. The winner's are the final model's."""
+    final = comparison.final()
+    if final and result is comparison.winner:
+        comparison, result = final.comparison, final.result
+    made = {name: make(comparison, result) for name, (_, make) in TABLES.items()}
+    return {name: table for name, table in made.items() if table}
 
 
 def for_files(comparison: Comparison) -> dict[str, TextTable]:
-    finished = comparison.resampled.variants
-    best = [finished[variant_id] for variant_id in tables.ranked(comparison)["variant"] if variant_id in finished]
-    if not best:
+    if not comparison.resampled.variants:
         return {}
-    by_name = {"cohort": cohort(comparison), "intervals": intervals(comparison, best[:MOST_COLUMNS])}
-    return by_name | {
-        f"winner-{name}": table
-        for name, table in (of_variant(comparison, comparison.winner) if comparison.winner else {}).items()
-    }
+    of_winner = of_variant(comparison, comparison.winner) if comparison.winner else {}
+    by_name = {"cohort": cohort(comparison), "intervals": every_interval(comparison)}
+    return by_name | {f"winner-{name}": table for name, table in of_winner.items()}

@@ -2,11 +2,13 @@
 
 from dataclasses import asdict
 
+import numpy as np
+
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.shift import LEVEL, REFERRED
 from analysis.experiment import WITHOUT_COPIES
 from analysis.formats import number
-from analysis.report.paper_tables import score_cell
+from analysis.report.paper_tables import labels_by_part, score_cell
 from analysis.report.tables import ranked
 from analysis.report.text_table import TextTable
 from analysis.tasks.part import Columns
@@ -20,21 +22,41 @@ THRESHOLDS = (
 def winner_by_set(comparison: Comparison) -> TextTable | None:
     """A column for the internal test set and for each external one."""
     shift, winner = comparison.shift, comparison.winner
-    sets = [name for name, variant in shift.scores if variant == shift.winner]
+    sets = list(shift.finals)
     if winner is None or len(sets) < 2:
         return None
-    cases = [comparison.on(name).resampled.variants[winner.id].test_cases() for name in sets]
+    finals = [shift.finals[name].variants[winner.id] for name in sets]
     rows = [
-        [f"{comparison.experiment.row_kind.capitalize()}s", *(f"{len(tested):,}" for tested in cases)],
-        ["Groups", *(f"{len(set(tested.groups)):,}" for tested in cases)],
+        [f"{comparison.experiment.row_kind.capitalize()}s", *(f"{len(own.test_cases()):,}" for own in finals)],
+        ["Groups", *(f"{len(set(own.test_cases().groups)):,}" for own in finals)],
     ]
     for key, metric in shift.metrics.items():
-        if key in shift.scores["test", winner.id]:
-            rows.append([metric.label, *(score_cell(shift.scores[name, winner.id][key], metric) for name in sets)])
+        if key in shift.final_scores["test"]:
+            rows.append([metric.label, *(score_cell(shift.final_scores[name][key], metric) for name in sets)])
+        elif key in shift.scores["test", winner.id]:
+            cells = (score_cell(shift.scores[name, winner.id][key], metric) for name in sets)
+            rows.append([metric.label, *cells])
     unit = comparison.experiment.task.error_unit
-    caption = f"{winner.label}, with 95% intervals." + (f" The unit of the errors: {unit}." if unit else "")
-    caption += f" {THRESHOLDS}" if winner.parts("validation") else ""
+    caption = f"{finals[1].label}, with 95% intervals.{shift.left_out(sets[1:])}"
+    if comparison.experiment.crossed:
+        caption += " On the internal rows, each is predicted by the one fold that held it out."
+    caption += f" The unit of the errors: {unit}." if unit else ""
+    if winner.parts("validation"):
+        caption += f" {THRESHOLDS}"
+        caption += "" if finals[1].label == winner.label else " The rows that rest on those are means over single fits."
     return TextTable(caption, ["", "Internal test", *sets[1:]], rows)
+
+
+def winner_by_set_and_class(comparison: Comparison) -> TextTable | None:
+    finals = {name: final for name in comparison.shift.finals if (final := comparison.final(name))}
+    if len(finals) < 2:
+        return None
+    parts = {
+        ("internal" if name == "test" else name,): (np.asarray(final.result.test_cases().y), final.intervals)
+        for name, final in finals.items()
+    }
+    caption = f"{list(finals.values())[1].result.label}: each label against its absence, with 95% intervals."
+    return labels_by_part(comparison.experiment.task, caption, ["Set"], parts)
 
 
 def variants_by_set(comparison: Comparison) -> TextTable | None:
@@ -53,9 +75,10 @@ def variants_by_set(comparison: Comparison) -> TextTable | None:
         )
     objective = experiment.task.metrics[experiment.objective].label
     caption = (
-        f"Every variant on every set, with 95% intervals. The verdict is by {objective}, against the winner. "
-        "scores.csv has all other scores."
+        f"Every variant on every set, as means over its single fits, with 95% intervals. The verdict is by "
+        f"{objective}, against the winner. scores.csv has all other scores."
     )
+    caption += shift.left_out(shift.tested_sites) if rows else ""
     header = ["Variant", "Set", "Verdict", *(metric.label for metric in metrics.values())]
     units = ["", "", "", *map(experiment.task.unit_of, metrics.values())]
     return TextTable(caption, header, rows, 3, units) if rows else None
@@ -80,7 +103,8 @@ def winner_degraded(comparison: Comparison) -> TextTable | None:
     ]
     error = comparison.experiment.task.subgroup_metrics["error"].label
     caption = (
-        f"{winner.label} on degraded test images, by severity. Each cell has: {error}, share referred. {THRESHOLDS}"
+        f"{winner.label}'s single fits on degraded test images, by severity. Each cell has: {error}, share referred. "
+        f"{THRESHOLDS}"
     )
     return TextTable(caption, ["Corruption", "Unchanged", *map(str, sorted(set(own["severity"]))[1:])], rows)
 
@@ -89,13 +113,13 @@ def winner_without_copies(comparison: Comparison) -> TextTable | None:
     experiment, winner = comparison.experiment, comparison.winner
     if winner is None or WITHOUT_COPIES not in experiment.test_sets:
         return None
-    both = [comparison, comparison.on(WITHOUT_COPIES)]
-    rows = [[f"{experiment.row_kind.capitalize()}s", *(f"{len(own.experiment.test_cases or ()):,}" for own in both)]]
+    both = [final for final in map(comparison.final, ("test", WITHOUT_COPIES)) if final]
+    rows = [[f"{experiment.row_kind.capitalize()}s", *(f"{len(own.result.test_cases()):,}" for own in both)]]
     for key, metric in experiment.task.metrics.items():
-        rows.append([metric.label, *(score_cell(own.intervals(winner.id)[key], metric) for own in both)])
+        rows.append([metric.label, *(score_cell(own.intervals[key], metric) for own in both)])
     caption = (
-        f"{winner.label}, with 95% intervals. The second column leaves out the test rows that have a copy or near "
-        "copy in training or validation. scores.csv has every variant."
+        f"{both[0].result.label}, with 95% intervals. The second column leaves out the test rows that have a "
+        "copy or near copy in training or validation. scores.csv has every variant."
     )
     return TextTable(caption, ["", "All test rows", "Without copies"], rows)
 
@@ -103,6 +127,7 @@ def winner_without_copies(comparison: Comparison) -> TextTable | None:
 TABLES = {
     "winner-copies": winner_without_copies,
     "winner-external": winner_by_set,
+    "winner-external-classes": winner_by_set_and_class,
     "external": variants_by_set,
     "winner-corruptions": winner_degraded,
 }

@@ -1,5 +1,6 @@
 """The tables of a comparison, for people and for papers."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.summary import mean_scores, shown_columns
-from analysis.formats import decimals, number, with_sd
+from analysis.formats import decimals, listing, number, with_sd
 from analysis.records import state_in_words
 from analysis.report.text_table import TextTable
 
@@ -21,12 +22,29 @@ def decimal_places(comparison: Comparison) -> dict[str, int]:
     return {name: shared if column.unit is None else places[name] for name, column in columns.items()}
 
 
+def confidence_note(comparison: Comparison) -> str:
+    """Which function ranks each variant's cases, for a task that has several."""
+    experiment = comparison.experiment
+    if len(experiment.task.prediction_type.confidence_functions) < 2:
+        return ""
+    by_function = defaultdict(list)
+    for result in experiment.tested:
+        by_function[result.confidence_function].append(result.label)
+    usual, *others = sorted(by_function, key=lambda name: -len(by_function[name]))
+    name_of = experiment.task.confidence_name
+    exceptions = [
+        f", but by {name_of(name)} for {listing(by_function[name], len(experiment.tested))}" for name in others
+    ]
+    return f" AURC ranks the cases by {name_of(usual)}{''.join(exceptions)}."
+
+
 def spread_note(comparison: Comparison) -> str:
     experiment = comparison.experiment
     cases = experiment.test_cases
     if cases is None:
         return "No test predictions yet."
     unit = f" The unit of the errors: {experiment.task.error_unit}." if experiment.task.error_unit else ""
+    unit += confidence_note(comparison)
     rows = f"{experiment.row_kind}s"
     if experiment.crossed:
         return (
@@ -44,8 +62,21 @@ def spread_note(comparison: Comparison) -> str:
 
 def ranked(comparison: Comparison) -> pd.DataFrame:
     """The summary with finished variants first, by validation score."""
-    table = comparison.summary
-    return table.iloc[np.lexsort((comparison.experiment.sign * table["validation"], table["state"] != "done"))]
+    experiment = comparison.experiment
+    ranks = np.array(list(map(experiment.validation_rank, experiment.variants))).reshape(-1, 2)
+    return comparison.summary.iloc[np.lexsort((ranks[:, 1], ranks[:, 0], comparison.summary["state"] != "done"))]
+
+
+def final_note(comparison: Comparison) -> str:
+    """What the first row of the results is, if it is no variant's own."""
+    final = comparison.final()
+    if final is None or final.is_winner:
+        return ""
+    if comparison.experiment.crossed:
+        return (
+            "The first row is the one to publish: in it each fold has chosen its variant, and no test row had a say. "
+        )
+    return "The first row is the final model, as an export has it. The others are single fits. "
 
 
 def results(comparison: Comparison, names: Sequence[str] | None = None) -> TextTable:
@@ -57,17 +88,18 @@ def results(comparison: Comparison, names: Sequence[str] | None = None) -> TextT
     def cells(scores: pd.Series | dict[str, float]) -> list[str]:
         return [with_sd(scores.get(name, np.nan), scores.get(f"{name}_sd", np.nan), places[name]) for name in shown]
 
-    rows = []
+    final, rows = comparison.final(), []
+    if final and not final.is_winner:
+        rows.append([final.result.label, "final", *cells(mean_scores(experiment, final.result))])
     for _, row in ranked(comparison).iterrows():
         standing = comparison.verdict.standing_of(row["variant"]) or (
             "" if row["state"] == "done" else state_in_words(row["state"])
         )
         rows.append([labels[row["variant"]], standing, *cells(row)])
-    if experiment.baseline and experiment.tested:
-        rows.append([experiment.baseline.label, "baseline", *cells(mean_scores(experiment, experiment.baseline))])
-    caption = spread_note(comparison)
+    rows += [[own.label, "baseline", *cells(mean_scores(experiment, own))] for own in experiment.baselines]
+    caption = final_note(comparison) + spread_note(comparison)
     if len(labels) > 1 and comparison.summary["validation"].notna().all():
-        caption += f" Rows are in the order of validation {columns[experiment.objective].label}."
+        caption += f" Variants are in the order of validation {columns[experiment.objective].label}."
     units = ["", "", *(experiment.task.unit_of(columns[name]) for name in shown)]
     return TextTable(caption, ["Variant", "Verdict", *(columns[name].label for name in shown)], rows, 2, units)
 

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from analysis.comparison.comparison import Comparison
 from analysis.formats import file_stem
 from analysis.report import page, paper_tables, shift, tables
@@ -13,7 +15,7 @@ from analysis.report.text_table import csv_bytes, to_csv
 from search_spaces.common.outputs import OutputKind, check_output, head_of
 
 # Tables that a later report may lack, when the winner has changed or a set was removed.
-_OCCASIONAL = (*(f"winner-{name}" for name in paper_tables.TITLES), *shift.TABLES, "corruptions")
+_OCCASIONAL = (*(f"winner-{name}" for name in paper_tables.TABLES), *shift.TABLES, "corruptions")
 
 
 class KeptFileWarning(UserWarning):
@@ -62,6 +64,12 @@ def write_report(
         "effects": comparison.effects,
         "subgroups": comparison.subgroups,
     }
+    if final := comparison.final():
+        tested = {split: comparison.final(split) for split in experiment.test_sets}
+        scores = [own.comparison.scores.assign(split=split) for split, own in tested.items() if own]
+        exact["final-scores"] = pd.concat([table[table["variant"] == final.result.id] for table in scores])
+    if len(comparison.subgroup_scores):
+        exact["subgroup-scores"] = comparison.subgroup_scores
     if experiment.degraded:
         exact["corruptions"] = comparison.shift.degradation
     files |= {f"{name}.csv": to_csv(table) for name, table in exact.items()}

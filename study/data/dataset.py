@@ -1,6 +1,6 @@
 """A data set as the models get it, and what any other data must share with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,6 +58,13 @@ class Dataset:
         twins = {} if self.has_twin is None else {"has_twin": self.has_twin}
         return pd.DataFrame({"id": self.ids, "group": self.units} | twins | subgroups)
 
+    def named_inputs(self) -> dict[str, NDArray[np.float32]]:
+        """What the model is given beside the pixels, as columns that are called input:NAME:PART."""
+        names = [f"{column.name}:{part}" for column in self.intake.columns for part in range(column.width)]
+        names += [f"size:{side}" for side in range(self.inputs.log_extent.shape[1])]
+        names += ["scale:"] * self.inputs.pixel_length.shape[1]
+        return {f"input:{name}": values for name, values in zip(names, self.inputs.joined().T, strict=True)}
+
     @property
     def groups(self) -> Texts | None:
         return self.patients.groups
@@ -89,3 +96,8 @@ class Dataset:
     def units(self) -> Texts:
         """What is drawn independently: each row's group, or else its id."""
         return self.ids if self.groups is None else self.groups
+
+
+def richest_inputs(setups: Iterable[Dataset]) -> dict[str, NDArray[np.float32]]:
+    """Those of the setup that has the most, so that no variant knows more than the baseline without images."""
+    return max((data.named_inputs() for data in setups), key=len)

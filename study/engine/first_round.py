@@ -83,7 +83,7 @@ class FirstRound:
             best = best_trial((trial for trial in run.trials if trial.number < FIRST_ROUND), self.sign)
             if best:
                 entries.append((run, best))
-        return min(entries, key=lambda entry: self.sign * entry[1].value, default=None)
+        return min(entries, key=lambda entry: entry[1].rank(self.sign)[:2], default=None)
 
     def must_wait(self, run: VariantRun, budget: int) -> bool:
         """Whether its next trial depends on first rounds that have not ended."""

@@ -8,6 +8,7 @@ import PIL
 
 from search_spaces.common.files import atomic_file, write_atomically
 from study.data import in_memory
+from study.data.dataset import richest_inputs
 from study.engine.resuming import check_resumable
 from study.engine.variant_run import ensembles_fold
 from study.planning.plan import Plan
@@ -56,6 +57,7 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
             intake=data.intake,
             grouped=data.groups is not None,
             grouped_by=list(data.patients.sources),
+            fixed_parts=[] if data.parts is None else sorted(set(data.parts)),
             repeats=prepared.split.repeats,
             dropped=prepared.inspection.dropped,
             warnings=prepared.inspection.warnings,
@@ -63,7 +65,8 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
     )
     write_record(folder.path / "run.json", manifest)  # first, so that the folder is never taken for someone else's
     in_memory.keep(plan.spec.data, folder.path)
-    write_atomically(folder.path / "data/rows.parquet", data.described().to_parquet())
+    inputs = richest_inputs(own.prepared.data for own in (plan, *plan.setups.values()))
+    write_atomically(folder.path / "data/rows.parquet", data.described().assign(**inputs).to_parquet())
     arrays = {"targets": data.targets, "digests": data.every_image[1], "patients": data.patients.digests()}
     for name, values in arrays.items():
         with atomic_file(folder.path / f"data/{name}.npy") as file:

@@ -160,6 +160,7 @@ class Schedule(Dispatcher):
                 work.trial,
                 "complete",
                 value=record.value,
+                nll=record.nll,
                 seconds=record.seconds,
                 stage=work.stage.key,
                 best_epoch=record.history.best_epoch if record.history else 0,

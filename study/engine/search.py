@@ -63,8 +63,8 @@ class Search:
     def _in_state(self, *states: str) -> list[Trial]:
         return [trial for trial in self.trials if trial.state in states]
 
-    def _rank(self, trial: Trial) -> tuple[float, int]:
-        return self.sign * trial.value, trial.number
+    def _rank(self, trial: Trial) -> tuple[float, float, int]:
+        return trial.rank(self.sign)
 
     @property
     def hopeless(self) -> bool:

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from analysis.metrics.selective import LOWEST
 from search_spaces.common.errors import InputError
 from search_spaces.tasks import TASKS
 from study.migrations import FORMAT
@@ -29,10 +30,12 @@ def migrate_manifest(stored: Json, folder: Path) -> Json:
     if version < 4:
         spec["protocol"].pop("racing", None)
         stored["began_near_defaults"] = spec["recipe"] == "fast"
+        stored["default_confidence"] = LOWEST
         if TASKS[spec["data"]["task"]].has_classes and len(data["names"]) == 2:
             data["default_positive"] = earlier_positive(data["names"], spec["data"].get("classes") or {})
         group = spec["data"].get("group")
         data["grouped_by"] = [f"'{group}'"] if isinstance(group, str) else []
+        data["fixed_parts"] = ["train"] if spec["data"].get("split") else []  # which others it had was not recorded
         views, scaled = data.pop("views", 0), bool(spec["data"].get("scale"))
         for record in (data, *stored.get("setups", {}).values()):
             decoding = with_its_own_reading(record.pop("decoding"))

@@ -12,6 +12,7 @@ from search_spaces.common.errors import InputError
 from search_spaces.common.patients import id_key
 from search_spaces.schema import External, Outliers
 from study.data import cache
+from study.data.dataset import richest_inputs
 from study.data.groups import key_digests
 from study.data.held_out import OUTLIERS, HeldOutRows, load_external, load_outliers, require_same_rows
 from study.data.seen import Seen
@@ -49,7 +50,8 @@ class HeldOutSet:
 
     def save(self, folder: RunFolder) -> None:
         data, rows = self.by_setup[PLAIN].data, self.by_setup[PLAIN].rows
-        table = data.described().iloc[rows].reset_index(drop=True).assign(fold=self.folds)
+        inputs = richest_inputs(own.data for own in self.by_setup.values()) if self.record.kind == "external" else {}
+        table = data.described().assign(**inputs).iloc[rows].reset_index(drop=True).assign(fold=self.folds)
         folder.sets.save(self.record, table, data.targets[rows] if len(data.targets) else data.targets)
 
 

@@ -13,7 +13,9 @@ import pandas as pd
 import yaml
 from numpy.typing import NDArray
 
+from analysis.baselines import smooth_features
 from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult, axes_of
+from analysis.formats import listing
 from analysis.predictions import Floats, Integers
 from analysis.records import SEVERITIES, Note
 from search_spaces.common.errors import InputError, count
@@ -27,6 +29,7 @@ from study.storage.shareable_spec import shareable_spec
 from trainables.messages import PREDICTIONS
 
 IDENTIFYING = ("ids", "images", "targets", "splits")  # the parts of the fingerprint that tell two studies apart
+INPUT = "input:"
 
 
 class RunReader:
@@ -81,8 +84,7 @@ class RunReader:
         """Each held-out set, with each fold's cases."""
         sets = []
         for record in self.set_records:
-            table = self.folder.load(self.folder.sets.file(record, f"{record.rows}.parquet"))
-            targets = None
+            table, targets = self._table_of(record), None
             if record.kind != "ood":
                 targets = self.folder.load(self.folder.sets.file(record, f"{record.rows}.npy"))
             predicted_by = np.broadcast_to(table.get("fold", EVERY_FOLD), len(table))
@@ -134,6 +136,17 @@ class RunReader:
             state=variant.state,
             notes=variant.notes,
             settings=variant.best.settings if variant.best else {},
+            network_settings={
+                fold: stages[keys.network].params.network.settings
+                for fold, keys in variant.folds.items()
+                if keys.network != keys.model
+            },
+            kept_epochs={
+                fold: history.best_epoch
+                for fold, keys in variant.folds.items()
+                if (history := stages[keys.network].history)
+            },
+            wanted_confidence=protocol.confidence or self.manifest.default_confidence,
             trials=trials,
             histories={fold: history for fold, history in histories.items() if history},
             training_seconds=sum(record.seconds for record in records if record.kind != "predict") / folds,
@@ -153,6 +166,37 @@ class RunReader:
             }
         return VariantResult("baseline", self.task.baseline_label, folds, crossed=self.spec.protocol.crossed)
 
+    def _input_baseline(self) -> VariantResult | None:
+        """What a small model of each fold's training rows predicts from the extra inputs and the scale."""
+        table, targets = self._rows
+        names, folds = [name for name in table if name.startswith(INPUT)], {}
+        if not names:
+            return None
+        inputs = table[names].to_numpy(np.float64)
+        sites = {
+            record.name: (self._table_of(record), cases) for record, cases in self._sets if record.kind == "external"
+        }
+        for fold, (training, validation) in enumerate(self.split.folds):
+            features = smooth_features(inputs[training])
+            predict = self.task.baseline_from(features(inputs[training]), targets[training])
+            if predict is None:
+                return None
+            rows = {"validation": validation, "test": self.split.test_of(fold)}
+            splits = {split: (cases, inputs[rows[split]]) for split, cases in self._cases[fold].items()}
+            for name, (own, cases) in sites.items():
+                if set(names) <= set(own):
+                    splits[name] = cases[fold], own[names].to_numpy(np.float64)
+            folds[fold] = {
+                split: SplitPrediction(cases, predict(features(values))) for split, (cases, values) in splits.items()
+            }
+        label = listing(list(dict.fromkeys(name.removeprefix(INPUT).rpartition(":")[0] for name in names)), 4)
+        return VariantResult(
+            "inputs", f"{label} alone", folds, crossed=self.spec.protocol.crossed, fixed_confidence="sr"
+        )
+
+    def _table_of(self, record: SetRecord) -> pd.DataFrame:
+        return self.folder.load(self.folder.sets.file(record, f"{record.rows}.parquet"))
+
     def _notes(self) -> list[Note]:
         texts = []
         if not self.progress.complete:
@@ -168,10 +212,13 @@ class RunReader:
 
     def _provenance(self) -> dict[str, str]:
         manifest, (training, validation) = self.manifest, self.split.folds[0]
+        tested = (
+            "each row is tested in one fold" if self.split.own_tests else f"the test set has {len(self.test_rows):,}"
+        )
         return {
             "Data": f"{count(manifest.data.rows, manifest.data.intake.geometry.noun)}. "
             f"Fold 0 has {len(training):,} for training and "
-            f"{len(validation):,} for validation; the test set has {len(self.test_rows):,}.",
+            f"{len(validation):,} for validation; {tested}.",
             "Fingerprint": ", ".join(f"{key} {manifest.fingerprint[key][:8]}" for key in IDENTIFYING),
             "Packages": "\n".join(
                 ", ".join(map(" ".join, environment.items())) for environment in manifest.environments
@@ -196,6 +243,7 @@ class RunReader:
             objective=self.spec.objective,
             variants=[self._variant(variant) for variant in self.progress.variants],
             baseline=self._baseline(),
+            input_baseline=self._input_baseline(),
             searched_folds=self._searched_folds(),
             training=_cases(*self._rows, self.split.folds[0][0]),
             left_out=self.manifest.data.dropped,
@@ -214,8 +262,8 @@ class RunReader:
 
 
 def _cases(table: pd.DataFrame, targets: NDArray[Any] | None, rows: Any) -> Cases:
-    columns = {name: table[name].to_numpy(dtype=object)[rows] for name in table}
-    subgroups = {name.partition(":")[2]: values for name, values in columns.items() if ":" in name}
+    columns = {name: table[name].to_numpy(dtype=object)[rows] for name in table if not name.startswith(INPUT)}
+    subgroups = {name.partition(":")[2]: values for name, values in columns.items() if name.startswith("subgroup:")}
     return Cases(
         columns["id"], columns.get("group", columns["id"]), None if targets is None else targets[rows], subgroups
     )

@@ -35,6 +35,7 @@ class DataRecord(BaseModel):
     grouped: bool
     grouped_by: list[str] = []  # the signs of a patient, each as it follows "by"
     default_positive: str | None = None  # the positive class, where the spec names none
+    fixed_parts: list[str] = []  # of train, validation and test, where the data has a split of its own
     repeats: bool
     dropped: dict[str, int]
     warnings: list[Note]
@@ -53,6 +54,7 @@ class Manifest(BaseModel):
     spec: Spec
     fingerprint: dict[str, str]
     ensembles_fold: int = 0  # on which they are searched
+    default_confidence: str | None = None  # where the spec names none
     began_near_defaults: bool = True  # the networks' searches did
     reading: int = READING  # the version of the rules by which its files were read
     environments: list[dict[str, str]]

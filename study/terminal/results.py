@@ -59,7 +59,8 @@ def _show_scores(comparison: Comparison, console: Console) -> None:
         if column.meaning
     ]
     console.print(" ".join([text.caption, *meanings]), style="dim")
-    points = comparison.winner and paper_tables.operating(comparison, comparison.winner, ("sensitivity", "specificity"))
+    final = comparison.final()
+    points = final and paper_tables.operating(final.comparison, final.result, ("sensitivity", "specificity"))
     if points:
         kept = [0, 1, 4, 5]
         console.print()

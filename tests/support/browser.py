@@ -11,7 +11,7 @@ def settled(page):
 def first_column(page):
     return [
         text.replace("\u26a0", "").strip()
-        for text in page.locator("#results tbody tr:not(.baseline) td:first-child").all_inner_texts()
+        for text in page.locator("#results tbody tr:not(.baseline, .final) td:first-child").all_inner_texts()
     ]
 
 

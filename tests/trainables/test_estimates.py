@@ -55,6 +55,15 @@ def test_calibration_and_confidence_agree(task, seed, count, factor):
 
 
 @pytest.mark.parametrize("task", KINDS)
+@given(seeds, member_counts)
+def test_the_report_mixes_the_folds_as_an_export_does(task, seed, count):
+    folds = [estimate_of(task, outputs(seed + fold, 3)).with_constants([0.5, fold, 2.0]) for fold in range(count)]
+    predictions = [fold.to_prediction() for fold in folds]
+    for name, values in vars(KINDS[task].mixed(folds).to_prediction()).items():
+        np.testing.assert_allclose(getattr(predictions[0].mixed(predictions), name), values, atol=1e-9, err_msg=name)
+
+
+@pytest.mark.parametrize("task", KINDS)
 @given(seeds, st.floats(0.2, 4))
 def test_a_cards_coverage_is_that_of_the_answers(task, seed, threshold):
     estimate, rng = estimate_of(task, outputs(seed, 3)).with_constants([0.5, 1.0, 2.0]), np.random.default_rng(seed + 1)

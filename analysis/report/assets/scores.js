@@ -28,11 +28,14 @@ function drawResults() {
       cells: [nameCell(variant, curves.has(variant)), standing, ...optional(variant.curves ? variant.scores.confidence : "", validationCell(variant)), ...scoresOf(variant.scores)],
     };
   });
-  if (data.baseline) rows.push({ className: "baseline", cells: [data.baseline.label, "baseline", ...optional("", ""), ...scoresOf(data.baseline.scores)] });
+  const extra = (className) => ({ label, scores }) => ({ className, cells: [label, className, ...optional("", ""), ...scoresOf(scores)] });
+  const final = shown().some((variant) => variant.id === data.winner) && data.final;
+  if (final) rows.unshift(extra("final")(final));
+  rows.push(...data.baselines.map(extra("baseline")));
   const header = ["Variant", "Verdict", ...optional("Confidence", [column(data.objective).label, "validation"]), ...data.columns.map((each) => [each.label, each.unit])];
   fill("results", table("results", {
     title: "Every variant on the test set", header, rows, left: 2 + choosesConfidence, most: 100, explain: true,
-    text: `${data.spread} ${data.texts.terms} Tick a variant to draw its curves.`,
+    text: `${final ? data.final_note : ""}${data.spread} ${data.texts.terms} Tick a variant to draw its curves.`,
   }));
 }
 

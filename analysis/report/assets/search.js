@@ -31,7 +31,8 @@ function drawSearch(variant) {
   plot("history", {
     title: "The search", height: 320, x: { title: "Trial", dtick: Math.ceil(trials.length / 15) }, y: { title: `Validation ${axisTitle(data.objective)}` },
     traces: [{ ...reference("best so far", of("complete").map((t) => t.number), sofar), line: { color: GREY, shape: "hv", width: 1.3 } }, dots("complete", marker(variant, 9)), dots("pruned", { color: GREY, symbol: "circle-open", size: 8 })],
-    text: "On one fold's validation rows. A pruned trial shows its best score when it was stopped.",
+    text: "On one fold's validation rows. A pruned trial shows its best score when it was stopped."
+      + (variant.search.left_out ? ` The earliest ${variant.search.left_out} trials are not drawn; optuna.log has all.` : ""),
   });
   const names = Object.keys(importances).reverse();
   plot("importances", {

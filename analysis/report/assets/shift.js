@@ -9,7 +9,8 @@ function drawShift() {
   fill("copies", ofWinner("winner-copies", "The chosen model, with and without copies"));
   fill("sites", every && [
     winner && data.elsewhere.map((text) => element("p", {}, text)),
-    ofWinner("winner-external", "The chosen model on each set"), printed("external", "Every variant on every set", every),
+    ofWinner("winner-external", "The chosen model on each set"), ofWinner("winner-external-classes", "By set, and class or finding"),
+    printed("external", "Every variant on every set", every),
   ]);
   if (!every) absent("sites", "Scores on an external set", data.status ? "study test RUN TABLE adds one" : "the table has no such split");
   const names = Object.keys(curves);

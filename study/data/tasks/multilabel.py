@@ -24,6 +24,7 @@ from study.data.tasks.base import Targets, Task
 
 MAX_FINDINGS = 1000
 NO_FINDING = re.compile(r"no[ _-]?findings?|none|normal", re.IGNORECASE)
+NONE_LISTED = ""  # the one finding of a list that names none, as that of healthy controls does
 SEPARATORS = "|;,/+ "
 _VALUES = dict.fromkeys(("true", "t", "present", "positive", "pos", "+"), 1.0)
 _VALUES |= dict.fromkeys(("false", "f", "absent", "negative", "neg"), 0.0)
@@ -47,6 +48,19 @@ def names_in(cell: str, separator: str) -> list[str]:
 def _is_cut_off(cell: str) -> bool:
     """Whether it begins as a list does, and does not end so."""
     return bool(re.match(r"\[|\{|c\(", cell)) and not re.search(r"[\])}]", cell)
+
+
+def _places(theirs: Sequence[str], own: Sequence[str]) -> dict[str, int]:
+    """Of another set's findings among the study's. Spaces and hyphens count only where they tell two apart."""
+    places: dict[str, int] = {}
+    for key_of in (cells.column_key, cells.name_key, str):
+        keys = list(map(key_of, own))
+        places |= {name: keys.index(key_of(name)) for name in theirs if keys.count(key_of(name)) == 1}
+    return {name: place for name, place in places.items() if _numbers(name) == _numbers(own[place])}  # T1-2 is not T12
+
+
+def _numbers(name: str) -> list[str]:
+    return re.findall("[0-9]+", name)
 
 
 def _combinations(names: set[str]) -> list[str]:
@@ -178,7 +192,7 @@ class Multilabel(Task):
             remedy = f"Put '{self.separator}' between all findings. If it is one finding, write it another way."
             rows = np.array([name in map(spelled.get, own) for own in lists], dtype=bool)
             selection.ask(rows, f"with the finding '{name}', which is made of others", None, remedy)
-        by_finding = {name: np.where(open_, np.nan, 0.0) for name in names}
+        by_finding = {name: np.where(open_, np.nan, 0.0) for name in names or [NONE_LISTED]}
         for row, listed_names in enumerate(lists):
             for part in listed_names:
                 by_finding[spelled[part]][row] = 1
@@ -191,8 +205,8 @@ class Multilabel(Task):
 
     def matched(self, new: Targets, names: Sequence[str], match_case: bool) -> Floats:
         """A finding that a list never names is absent. One that has no column is unknown."""
-        index = {cells.column_key(name): number for number, name in enumerate(names)}
-        if new.names and not any(cells.column_key(name) in index for name in new.names):
+        places = _places(new.names, names)
+        if new.names != [NONE_LISTED] and not places:
             raise InputError(
                 f"the model knows none of its findings ({some(new.names)}). It knows {some(names, 10)}. In a spec for "
                 "these rows, data.classes can rename theirs."
@@ -200,15 +214,14 @@ class Multilabel(Task):
         values = np.full((len(new.values), len(names)), np.nan)
         values[~np.isnan(new.values).all(axis=1) & bool(self.separator)] = 0
         for name, column in zip(new.names, new.values.T, strict=True):
-            place = index.get(cells.column_key(name))
-            if place is not None:
-                values[:, place] = np.fmax(values[:, place], column)  # several of theirs may be one of the study's
+            if name in places:  # several of theirs may be one of the study's
+                values[:, places[name]] = np.fmax(values[:, places[name]], column)
         return values
 
     def check_matched(self, new: Targets, names: Sequence[str], inspection: Inspection) -> None:
-        own, theirs = ({cells.column_key(name): name for name in listed} for listed in (names, new.names))
-        further = [name for key, name in theirs.items() if key not in own]
-        unnamed = [name for key, name in own.items() if key not in theirs]
+        places = _places(new.names, names)
+        further = [name for name in dict.fromkeys(new.names) if name not in (*places, NONE_LISTED)]
+        unnamed = [name for place, name in enumerate(names) if place not in places.values()]
         for name in further:  # "Pleural Effusion" for "Effusion" would make every effusion a false alarm
             key = cells.column_key(name)
             for known in unnamed:
@@ -247,8 +260,8 @@ class Multilabel(Task):
         few = [f"{name} ({size})" for name, size in zip(targets.names, sizes, strict=True) if size < 5 * FEWEST_CASES]
         if few:
             inspection.warn(
-                f"Too few cases to learn or to judge {some(few, 20)}. A finding with fewer than {FEWEST_CASES} test "
-                "cases is left out of the averages"
+                f"Too few cases in the whole data to learn or to judge {some(few, 20)}. A finding with fewer than "
+                f"{FEWEST_CASES} test cases is left out of the means of ROC AUC, average precision and the five rates"
             )
 
     def describe(self, targets: Targets) -> str:

@@ -83,7 +83,7 @@ def test_a_site_where_the_model_fails_is_said_so_with_thresholds_from_validation
     _, out, _ = command("report", run)
     assert "does clearly worse" in out
     assert "does not carry over" in " ".join(out.split())
-    assert re.search(r'"notes":\s*\["At dark, \w+ does clearly worse', (run / "report.html").read_text())
+    assert re.search(r'"notes":\s*\["At dark, the final model does clearly worse', (run / "report.html").read_text())
     results = study.load(run)
     winner, rows = results.verdict().winner, results.predictions()
     function = "confidence_" + results.summary().set_index("variant")["confidence"][winner]
@@ -204,7 +204,7 @@ def test_an_official_split_is_tested_on_its_test_part_and_calibrates_whole(run, 
     card = study.load_predictor(model).card
     assert "100 rows of new labelled data" in card  # one of each patient
     assert "label is taken for the study's kind" in card
-    assert "The scored rows are the study's own" in card
+    assert "What is seen on the study's own test rows" in card
 
 
 def test_outliers_can_be_added_without_the_training_images(run, tmp_path):

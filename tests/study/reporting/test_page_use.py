@@ -53,13 +53,13 @@ def downloaded(page, panel):
 
 def test_the_first_screen_names_the_model_its_usual_score_and_what_to_beware_of(page, grid):
     results = grid[0]
-    score = results.scores().set_index(["variant", "metric"]).loc[results.verdict().winner, "rmse"]
+    score = pd.read_csv(results.path / "tables/final-scores.csv").set_index("metric").loc["rmse"]
     model, good, sure, _ = page.locator("#answers strong").all_inner_texts()
     assert (model, good) == (first_column(page)[0], f"RMSE {score['value']:.0f} g")
     assert sure == f"{score['low']:.0f} to {score['high']:.0f}"
     assert "learned nothing" in page.inner_text("#notes")
     assert page.inner_text("#live").startswith("Finished. 4/4 trials, 8/8 folds")
-    assert "CRPS" not in page.inner_text("#summary")
+    assert "By test CRPS it" in page.inner_text("#summary")
     assert sum(page.locator("#summary").bounding_box()[key] for key in ("y", "height")) < 600
     explained = page.inner_text("#results .terms")
     assert all(f"{term}:" in explained for term in ("RMSE", "CRPS", "NLL", "QP 20%", "cae", "gaussian"))
@@ -130,7 +130,7 @@ def test_at_1280_px_no_column_is_cut_no_row_is_half_empty_and_all_downloads(page
     panels = page.locator(".scroll:visible, .js-plotly-plot:visible").count()
     assert page.locator("button:has-text('Download'):visible").count() == panels > 15
     table = pd.read_csv(downloaded(page, "#results"))
-    assert list(table["Variant"][:4]) == first_column(page)
+    assert list(table["Variant"][1:5]) == first_column(page)
     assert "RMSE (g)" in table
 
 
