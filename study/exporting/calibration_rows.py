@@ -1,10 +1,10 @@
-"""Which rows set an exported model's thresholds, and which are left to score it."""
+"""Which rows set an exported model's thresholds, and which score it."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from analysis.metrics import guarantees
+from analysis.metrics.guarantees import one_row_a_group
 from analysis.predictions import Integers
 from search_spaces.common.errors import InputError
 from study.data.dataset import Dataset
@@ -16,10 +16,6 @@ class CalibrationRows:
     source: Dataset  # the study's own data, or new data
     rows: Integers  # of `source`, one from each group
     scored: Integers  # of the study's own test rows
-
-
-def one_row_a_group(groups: np.ndarray, seed: int) -> Integers:
-    return guarantees.halve(groups, seed, share=1)[0]
 
 
 def choose_rows(data: Dataset, split: Split, fold: int | None, new: Dataset | None, seed: int) -> CalibrationRows:
@@ -39,10 +35,6 @@ def choose_rows(data: Dataset, split: Split, fold: int | None, new: Dataset | No
         fresh &= ~data.has_twin[test]
     if new is not None:
         return CalibrationRows(new, one_row_a_group(new.units, seed), test[fresh] if fresh.any() else test)
-    calibration, scored = (half[fresh[half]] for half in guarantees.halve(data.units[test], seed))
-    if not (len(calibration) and len(scored)):
-        raise InputError(
-            "the test set cannot be halved: it is one group, or copies of training images. Give new data with "
-            "--calibrate."
-        )
-    return CalibrationRows(data, test[calibration], test[scored])
+    if not fresh.any():
+        raise InputError("every test row is a copy of a training image. Give new data with --calibrate.")
+    return CalibrationRows(data, test[fresh][one_row_a_group(data.units[test[fresh]], seed)], test[fresh])

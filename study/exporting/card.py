@@ -5,22 +5,30 @@ import math
 import numpy as np
 
 from analysis.comparison import subgroups
-from analysis.formats import number, settings_in_words
+from analysis.comparison.intervals import intervals_of
+from analysis.comparison.resampling import Resampler
+from analysis.formats import number, settings_in_words, with_unit_once
 from analysis.metrics.base import finite_mean
+from analysis.report.paper_tables import score_cell
 from analysis.report.text_table import TextTable, markdown_text
 from search_spaces.common.errors import count, some
+from search_spaces.schema import Data
+from search_spaces.values import listed
 from study.data.dataset import Intake
 from study.exporting.promises import CardFacts, Promises, ScoredRows
 
 EXACT = "These are exact unless they say otherwise: the model never learned from the calibration rows.\n"
 APPROXIMATE = (
-    "**Coverage, sensitivity and referral are approximate.** They were set on each fold's predictions of its own "
-    "test rows, which stand in for the combined model's, and the scored rows are those same rows. `--fold N` or "
-    "`--calibrate` makes them exact. The rate of false alarms is exact.\n"
+    "**But for the false alarms, these are approximate.** They were set on each fold's predictions of its own "
+    "test rows, which stand in for the combined model's. `--fold N` or `--calibrate` makes them exact.\n"
 )
 ELSEWHERE = (
-    "They are for cases like the new data. The scored rows are the study's own, so what was seen on them neither "
-    "bears them out nor refutes them.\n"
+    "They are for cases like the new data. What is seen on the study's own test rows neither bears them out nor "
+    "refutes them.\n"
+)
+UNCHECKED = (
+    "The test rows set the thresholds for coverage, sensitivity and risk, so those rates on them would be no check, "
+    "and are not given.\n"
 )
 LIMITS = """\
 - **This is not a medical device.** It is a research model, and must not decide anyone's care.
@@ -36,7 +44,7 @@ the guarantee."""
 
 def _by_subgroup(facts: CardFacts, rows: ScoredRows) -> TextTable:
     experiment, scored = facts.experiment, rows.scored
-    guarantees, metric = experiment.task.guarantees, experiment.task.metrics[experiment.headline]
+    guarantees, metric = experiment.task.guarantees, experiment.task.subgroup_metrics["error"]
     shares = {
         "Covered": np.where(guarantees.coverable(scored), guarantees.covers(scored, facts.rules.conformal), np.nan),
         "Referred": ~rows.accepted,
@@ -44,29 +52,42 @@ def _by_subgroup(facts: CardFacts, rows: ScoredRows) -> TextTable:
     if facts.referral or experiment.task.classes:
         tolerance = facts.referral.tolerance if facts.referral else None
         shares["Accepted and wrong"] = guarantees.mistakes(scored, tolerance) & rows.accepted
-    breakdowns = {"all": {"": np.ones(len(rows.cases), bool)}} | subgroups.breakdowns(experiment, rows.cases)
     lines = []
-    for by, levels in breakdowns.items():
+    for by, levels in subgroups.breakdowns(experiment, rows.cases).items():
+        # A class's coverage is what its own threshold was set to.
+        is_set_here = isinstance(facts.rules.conformal, list) and not (
+            facts.options.calibrate or by in rows.cases.subgroups
+        )
         for level, members in levels.items():
             if members.any():
-                score = float(metric.resampled(scored, members[None].astype(np.float64))[0])
                 means = [finite_mean(values[members]) for values in shares.values()]
-                percents = ["" if math.isnan(mean) else f"{mean:.0%}" for mean in means]
-                lines.append([by, level, f"{members.sum():,}", number(score), *percents])
+                covered, *others = ("" if math.isnan(mean) else f"{mean:.0%}" for mean in means)
+                error = number(metric(scored[members]))
+                lines.append([by, level, f"{members.sum():,}", error, "" if is_set_here else covered, *others])
     caption = "Shares are of all of a subgroup's cases, referred or not. Subgroups carry no guarantee but those above."
-    return TextTable(caption, ["By", "Subgroup", "Cases", metric.label, *shares], lines, 2)
+    if not facts.options.calibrate:
+        caption += " These rows set the thresholds, so the shares show how subgroups differ, and check no guarantee."
+    header = ["By", "Subgroup", "Cases", experiment.task.label_with_unit(metric), *shares]
+    return TextTable(caption, header, lines, 2)
 
 
-def _takes(intake: Intake) -> str:
+def _takes(intake: Intake, block: Data) -> str:
     geometry, decoding = intake.geometry, intake.decoding
     kinds = {"volume": f"volumes, as {geometry.tiles} slices", "views": "cases of several images"}
-    text = f"{kinds.get(geometry.kind, 'images')}, resized ({decoding.resize}) to {decoding.width} x {decoding.height}"
+    how = "scales and pads" if decoding.resize == "pad" else "stretches"
+    text = f"{kinds.get(geometry.kind, 'images')}, which it {how} to {decoding.width} x {decoding.height} pixels"
     if geometry.is_vector:
         text = f"vectors of {count(geometry.channels, 'feature')}"
     window = decoding.window or decoding.measured_window
     if window:
         text += ", window {:g} to {:g}".format(*window)
-    return "; ".join([text, *(column.name for column in intake.columns)])
+    needs = [f"the column {column.name}" for column in intake.columns]
+    if block.scale_column:
+        needs.append(f"the column {block.scale_column}, the length of a pixel")
+    elif block.scale:
+        needs.append("the pixel spacing in each file's header")
+    needs += [f"the column {name}, which names the case" for name in listed(block.case)]
+    return "; ".join([text, *needs])
 
 
 def _calibrated_on(facts: CardFacts) -> str:
@@ -75,36 +96,59 @@ def _calibrated_on(facts: CardFacts) -> str:
     elif facts.options.calibrate:
         origin = "new labelled data"
     else:
-        origin = "a seeded half of the test groups"
-    return f"{count(facts.calibration_rows, 'row')} of {origin}, one from each group"
+        origin = "the test set"
+    one_each = ", one from each group" if facts.data.grouped or facts.options.calibrate else ""
+    return f"{count(len(facts.calibration.y), 'row')} of {origin}{one_each}"
 
 
 def _scored_on(facts: CardFacts, rows: ScoredRows) -> str:
+    task, cases = facts.experiment.task, rows.cases
+    which = count(len(cases), "test row")
     if facts.stand_in:
-        which = f"{count(len(rows.cases), 'row')} of the study, each by the one fold that held it out"
-    else:
-        which = count(len(rows.cases), "other test row")
-    metrics = [metric for metric in facts.experiment.task.metrics.values() if metric.sign]
-    return f"{which}: " + ", ".join(f"{metric.label} {number(metric(rows.scored))}" for metric in metrics)
+        which = f"{count(len(cases), 'row')} of the study, each by the one fold that held it out"
+        which += ", with the variant that this fold chose" if facts.nested else ""
+    if facts.data.grouped:
+        which += f" ({count(len(set(cases.groups)), 'group')})"
+    names = [*(name for name, metric in task.metrics.items() if metric.sign), *task.prominent]
+    metrics = {name: task.every_metric[name] for name in names}
+    scores = dict(facts.nested)
+    if not scores:
+        resampler = Resampler(cases.groups, rows.scored.fits)
+        scores = intervals_of(task, resampler, [rows.scored], metrics, facts.experiment.objective)
+    cells = {task.label_with_unit(metric): score_cell(scores[name], metric) for name, metric in metrics.items()}
+    return f"{which}, with 95% intervals: " + ", ".join(f"{label} {cell}" for label, cell in cells.items() if cell)
+
+
+def _settings(facts: CardFacts) -> dict[str, str]:
+    """Folds that had searches of their own may differ."""
+    result, settings = facts.result, {}
+    for fold in facts.folds if result.crossed else facts.folds[:1]:
+        whose = f" of fold {fold}" if result.crossed else ""
+        settings[f"Network's settings{whose}"] = settings_in_words(result.network_settings.get(fold, {}))
+        settings[f"Settings{whose}"] = settings_in_words(result.settings_of(fold, facts.experiment.sign))
+    settings["Epochs kept"] = ", ".join(
+        str(result.kept_epochs[fold]) for fold in facts.folds if fold in result.kept_epochs
+    )
+    if result.calibration:
+        settings["Uncertainty"] = f"each fit's has a {facts.experiment.task.calibrated_by} from its validation rows"
+    return settings
 
 
 def _about(facts: CardFacts, rows: ScoredRows) -> dict[str, str]:
     experiment, result, task = facts.experiment, facts.result, facts.experiment.task
-    unit = f" ({task.unit})" if task.unit and f"({task.unit})" not in task.names[0] else ""
     folds = f"fold {facts.folds[0]}" if len(facts.folds) == 1 else f"{len(facts.folds)} folds combined"
-    settings = {}
-    for fold in facts.folds:
-        heading = f"Settings of fold {fold}" if result.crossed else "Settings"
-        settings[heading] = settings_in_words(result.settings_of(fold, experiment.sign))
+    has_a_choice = len(task.prediction_type.confidence_functions) > 1
     return {
         "Variant": f"{result.id}, {folds}",
-        "Predicts": some(task.names, 30) + unit,
+        "Predicts": with_unit_once(some(task.names, 30), task.unit),
         "Positive class": "" if task.positive_index is None else task.classes[task.positive_index],
-        "Takes": _takes(facts.data.intake),
+        "Takes": _takes(facts.data.intake, facts.block),
         "Data": experiment.provenance["Data"],
-        **settings,
+        **_settings(facts),
+        "Ranks cases by": task.confidence_name(facts.rules.confidence_function) if has_a_choice else "",
         "Calibrated on": _calibrated_on(facts),
         "Scored on": _scored_on(facts, rows),
+        "Elsewhere": " ".join(facts.elsewhere),
         "Packages": experiment.provenance["Packages"].splitlines()[-1],
         "Warnings": "; ".join(result.notes),
         "Notes on the study": " ".join(experiment.anonymous_notes),
@@ -116,8 +160,7 @@ def write_card(facts: CardFacts, rows: ScoredRows) -> str:
     lines = [f"# Model card: {markdown_text(facts.experiment.name)}\n"]
     lines += [f"- **{name}:** {markdown_text(text)}" for name, text in _about(facts, rows).items() if text]
     lines += ["\n## Guarantees\n", APPROXIMATE if facts.approximate else EXACT]
-    if facts.options.calibrate:
-        lines.append(ELSEWHERE)
+    lines.append(ELSEWHERE if facts.options.calibrate else UNCHECKED)
     lines += Promises(facts, rows).lines()
     lines += [f"- **Warning.** {markdown_text(text)}" for text in facts.warnings]
     lines += ["\n## Scores by subgroup\n", _by_subgroup(facts, rows).markdown(), "## Limits\n", LIMITS, ""]

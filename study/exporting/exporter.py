@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from analysis.comparison.comparison import Comparison
+from analysis.comparison.intervals import Interval
 from analysis.experiment import Cases, VariantResult
 from analysis.metrics import guarantees
 from analysis.metrics.drift import Reference
@@ -20,7 +21,7 @@ from search_spaces.common.errors import InputError, suggest
 from search_spaces.common.outputs import check_output, write_together
 from study.data.dataset import Dataset
 from study.exporting import onnx_file
-from study.exporting.calibration_rows import CalibrationRows, choose_rows, one_row_a_group
+from study.exporting.calibration_rows import CalibrationRows, choose_rows
 from study.exporting.card import write_card
 from study.exporting.new_data import load_calibration_data
 from study.exporting.options import ExportOptions
@@ -77,7 +78,7 @@ class _Export:
 
     def __init__(self, reader: RunReader, options: ExportOptions) -> None:
         device = choose_device(options.device)
-        comparison = Comparison(reader.experiment())
+        self.comparison = comparison = Comparison(reader.experiment())
         self.options, self.task, self.experiment = options, reader.task, comparison.experiment
         self.result = _choose(comparison, options, reader.spec.protocol.folds)
         self.folds = sorted(self.result.folds) if options.fold is None else [options.fold]
@@ -132,7 +133,7 @@ class _Export:
 
     def _ordinary_distances(self, validation: Outcome, calibration: Outcome) -> list[Floats]:
         """Of each sample that must not count as unfamiliar. New calibration data stands for the cases to come."""
-        one_a_group = one_row_a_group(self.data.units[self.validation], self.seed)
+        one_a_group = guarantees.one_row_a_group(self.data.units[self.validation], self.seed)
         samples = [validation.distance.numpy()[one_a_group]]
         if self.options.calibrate:
             samples.append(calibration.distance.numpy())
@@ -182,7 +183,9 @@ class _Export:
         least, referral = calibration.referral(rules, validation.estimate.confidence(function).numpy(), by_fold)
         rules.min_confidence = least if math.isfinite(least) else None
 
+        is_final = self.result is self.comparison.winner and options.fold is None
         facts = CardFacts(
+            block=self.manifest.spec.data,
             data=self.manifest.data,
             experiment=self.experiment,
             result=self.result,
@@ -191,10 +194,14 @@ class _Export:
             rules=rules,
             referral=referral,
             warnings=[*warnings, *calibration.warnings],
-            calibration_rows=len(chosen.rows),
+            calibration=scored,
+            referred=int((rules.reasons(outcome) != 0).sum()),
+            overlooked=int(rules.overlooked(outcome).sum()),
             ordinary_rows=len(ordinary[-1]),
             approximate=self.stands_in and new is None,
             stand_in=self.stands_in,
+            elsewhere=self.comparison.shift.sentences if is_final else [],
+            nested=self._nested_scores(),
         )
         card = self._card(facts, chosen.scored)
         if facts.approximate and rules.min_confidence is not None:
@@ -203,12 +210,19 @@ class _Export:
             rules.min_confidence = float(np.quantile(own_outcome.estimate.confidence(function).numpy(), referred))
         return self._described(rules, card, self._drift_reference(chosen, rules))
 
+    def _nested_scores(self) -> dict[str, Interval]:
+        """The winner's own predictions are flattered, if its folds' test rows had a say in choosing it."""
+        final = self.comparison.final()
+        is_chosen = self.stands_in and self.result is self.comparison.winner
+        return final.intervals if is_chosen and final and not final.is_winner else {}
+
     def _card(self, facts: CardFacts, rows: Integers) -> str:
         data = self.data
         subgroups = {name: levels[rows] for name, levels in data.subgroups.items()}
         cases = Cases(data.ids[rows], data.units[rows], data.targets[rows], subgroups)
         outcome = self._as_if_unseen(self._outcome(data, rows), data, rows)
-        return write_card(facts, ScoredRows.of(cases, outcome, facts.rules))
+        fits = self.experiment.tested_in if self.stands_in else None
+        return write_card(facts, ScoredRows.of(cases, outcome, facts.rules, fits))
 
     def _described(self, rules: Rules, card: str, drift: Reference) -> model_file.ModelDescription:
         block, intake = self.manifest.spec.data, self.manifest.data.intake

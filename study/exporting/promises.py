@@ -1,31 +1,32 @@
-"""The guarantees on a model card, each beside what was seen on the scored rows."""
+"""The guarantees on a model card, and how far each may be off at this number of calibration rows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from analysis.comparison.intervals import Interval
 from analysis.experiment import Cases, Experiment, VariantResult
 from analysis.metrics.base import ratio
-from analysis.predictions import Booleans, Scored
+from analysis.metrics.guarantees import lowest_coverage, rows_for_level, upper_bound
+from analysis.predictions import Booleans, Integers, Scored
 from analysis.report.text_table import markdown_text
 from search_spaces.common.errors import count
+from search_spaces.schema import Data
 from study.exporting.options import ExportOptions
 from study.exporting.thresholds import Referral
 from study.serving.rules import Outcome, Rules
 from study.storage.records import DataRecord
-
-FEWEST_TO_JUDGE = 20  # scored rows, with which a share is near enough to normal
 
 
 @dataclass(frozen=True)
 class CardFacts:
     """What an export has settled, for its card."""
 
+    block: Data
     data: DataRecord
     experiment: Experiment
     result: VariantResult
@@ -36,29 +37,32 @@ class CardFacts:
     warnings: Sequence[str]
     stand_in: bool  # on the scored rows, its folds' own predictions stood in for the combined model's
     approximate: bool  # and so they did on the calibration rows
-    calibration_rows: int
+    elsewhere: Sequence[str]  # what the report says of it on each external set
+    nested: Mapping[str, Interval]  # the study's nested scores, if those are the ones to quote
+    calibration: Scored  # one row a group
+    referred: int  # of those
+    overlooked: int  # of those, as possibly positive
     ordinary_rows: int  # that set the threshold for unfamiliar images
 
 
 @dataclass(frozen=True)
 class ScoredRows:
-    """The rows that check a model, and what its rules make of them."""
+    """The rows that score a model, and what its rules make of them."""
 
     cases: Cases
     scored: Scored
     accepted: Booleans
     familiar: Booleans
-    overlooked: Booleans  # referred as possibly positive
 
     @classmethod
-    def of(cls, cases: Cases, outcome: Outcome, rules: Rules) -> Self:
-        scored = Scored(np.asarray(cases.y), outcome.estimate.to_prediction(), rules.confidence_function)
-        masks = rules.reasons(outcome) == 0, rules.familiar(outcome), rules.overlooked(outcome)
+    def of(cls, cases: Cases, outcome: Outcome, rules: Rules, fits: Integers | None) -> Self:
+        scored = Scored(np.asarray(cases.y), outcome.estimate.to_prediction(), rules.confidence_function, fits)
+        masks = rules.reasons(outcome) == 0, rules.familiar(outcome)
         return cls(cases, scored, *(mask.numpy() for mask in masks))
 
 
 class Promises:
-    """Writes each guarantee as a sentence, with how often it held on the scored rows."""
+    """Writes each guarantee as a sentence. A rate is shown only from rows that did not set its threshold."""
 
     def __init__(self, facts: CardFacts, rows: ScoredRows) -> None:
         self.facts, self.rows, self.options, self.rules = facts, rows, facts.options, facts.rules
@@ -91,70 +95,73 @@ class Promises:
             return "no such case"
         return f"{by_group:.1%} by group and {by_image:.1%} by image" if self.facts.data.grouped else f"{by_image:.1%}"
 
-    def _against_chance(self, promised: float, happened: NDArray[Any], among: Booleans, lowest_of: int = 1) -> str:
-        """A sentence on whether what was seen bears a promise out, or nothing if these rows cannot tell.
-
-        Both a threshold and its check come from samples, so a promise that holds can look broken.
-        """
-        facts, groups = self.facts, len(np.unique(self.group[among]))
-        if facts.approximate or self.options.calibrate or groups < FEWEST_TO_JUDGE:
-            return ""
-        both_samples = 1 + len(self.group_sizes) / facts.calibration_rows
-        standard_error = math.sqrt(promised * (1 - promised) * both_samples / groups)
-        luck = NormalDist().inv_cdf(1 - 0.025 / lowest_of) * standard_error
-        chance = f"chance alone moves it by up to about {100 * luck:.1f} points"
-        if np.average(happened[among], weights=1 / self.group_sizes[self.group][among]) >= promised - luck:
-            return f" With {count(groups, 'group' if facts.data.grouped else 'row')}, {chance}."
-        return f" **That falls short**, as {chance}. The calibration rows may be unusually easy: `--calibrate` on more."
+    def _elsewhere(self, happened: NDArray[Any], among: Booleans) -> str:
+        """The test rows are a check only if new data has set the thresholds."""
+        return f" On the study's test rows: {self._seen(happened, among)}." if self.options.calibrate else ""
 
     def _coverage(self) -> str:
         rules, scored, guarantees = self.rules, self.rows.scored, self.task.guarantees
         promise, size = map(markdown_text, guarantees.coverage_promise(scored.prediction, rules.conformal, rules.level))
-        covers, among = guarantees.covers(scored, rules.conformal), guarantees.coverable(scored)
-        line = f"- **Coverage.** {promise}.{self.for_whom} {size} On the scored rows: {self._seen(covers, among)}."
-        classes = []  # that have a promise of their own, and enough rows to judge it
-        if isinstance(rules.conformal, list):
-            classes = np.flatnonzero(np.bincount(scored.y) >= FEWEST_TO_JUDGE).tolist()
-        if classes:
-            worst = min(classes, key=lambda index: covers[scored.y == index].mean())
-            among = scored.y == worst
-            line += f" The lowest is for '{markdown_text(self.task.classes[worst])}': {self._seen(covers, among)}."
-        return line + self._against_chance(rules.level, covers, among, max(len(classes), 1))
+        seen = self._elsewhere(guarantees.covers(scored, rules.conformal), guarantees.coverable(scored))
+        return f"- **Coverage.** {promise}.{self.for_whom} {size} {self._lowest_coverage()}{seen}"
+
+    def _lowest_coverage(self) -> str:
+        """The promise is an average over draws of the calibration rows, and this model has one draw."""
+        calibration, level = self.facts.calibration, self.rules.level
+        rows, whose = int(self.task.guarantees.coverable(calibration).sum()), ""
+        if isinstance(self.rules.conformal, list):
+            sizes = np.bincount(calibration.y, minlength=len(self.task.classes))
+            is_few = sizes < rows_for_level(level)
+            by_threshold = {f"'{self.task.classes[index]}'": sizes[index] for index in np.flatnonzero(~is_few)}
+            by_threshold |= {"the rare classes": sizes[is_few].sum()} if is_few.any() else {}
+            name = min(by_threshold, key=lambda own: lowest_coverage(by_threshold[own], level, self.options.confidence))
+            rows, whose = int(by_threshold[name]), f" of {markdown_text(name)}"
+        about = "about " if self.task.labels and not self.task.classes else ""  # as if each case had one finding
+        lowest = math.floor(100 * lowest_coverage(rows, level, self.options.confidence))
+        return (
+            f"The promise is an average over draws of the calibration rows. With {count(rows, 'row')}{whose}, "
+            f"this model's own coverage{' of it' if whose else ''} may be as low as {about}{lowest}% "
+            f"({100 * self.options.confidence:g}% confidence)."
+        )
 
     def _unfamiliar(self) -> str:
         alarms = max(self.options.false_alarms, 1 / (self.facts.ordinary_rows + 1))
+        fits = self.rows.scored.fits  # the distances are the first fold's, which has learned from the others' rows
+        whose, unseen = ("the", True) if fits is None else ("the first fold's", fits == 0)
         ordinary = count(self.facts.ordinary_rows, "calibration row" if self.options.calibrate else "validation row")
         return (
             f"- **Unfamiliar images** are referred, by their distance from the training images. About {alarms:.1%} of "
-            f"ordinary images are false alarms, as set on {ordinary}, one a group. On the scored rows: "
-            f"{self._seen(~self.rows.familiar)}."
+            f"ordinary images are false alarms, as set on {ordinary}, one a group. On {whose} test rows: "
+            f"{self._seen(~self.rows.familiar, unseen)}."
         )
 
     def _sensitivity(self, promised: float, positive: int) -> str:
-        rows = self.rows
+        rows, calibration = self.rows, self.facts.calibration
         caught = ~rows.accepted | (rows.scored.prediction.predicted == positive)
-        among = rows.scored.y == positive
+        cases = count(int((calibration.y == positive).sum()), "calibration row")
         return (
             f"- **Sensitivity.** {self.sure}, at least {100 * promised:g}% of the cases of "
-            f"'{markdown_text(self.task.classes[positive])}' are called so or referred.{self.for_whom} On the scored "
-            f"rows: {self._seen(caught, among)}.{self._against_chance(promised, caught, among)} Of all cases, "
-            f"{rows.overlooked.mean():.1%} were referred for this."
+            f"'{markdown_text(self.task.classes[positive])}' are called so or referred, as set on its {cases}."
+            f"{self.for_whom}{self._elsewhere(caught, rows.scored.y == positive)} Expect "
+            f"{self._expected(self.facts.overlooked)} of all cases to be referred for this."
         )
 
+    def _expected(self, happened: int) -> str:
+        """A share of the calibration rows, with its 95% interval."""
+        rows = len(self.facts.calibration.y)
+        low, high = 1 - upper_bound(rows - happened, rows, 0.975), upper_bound(happened, rows, 0.975)
+        return f"{happened / rows:.0%} ({low:.0%} to {high:.0%})"
+
     def _referral(self, referral: Referral) -> str:
-        accepted = self.rows.accepted
         wrong = self.task.guarantees.mistakes(self.rows.scored, referral.tolerance)
         mistake = markdown_text(self.task.guarantees.mistake_name(referral.tolerance))
         rough = ""
         if self.options.sensitivity:
             rough = " It is approximate, as the same rows set the threshold for sensitivity."
-        share = f"{1 - accepted.mean():.0%}"
-        if self.options.calibrate:
-            expected = f"Of the scored rows, {share} were referred"
-        else:
-            expected = f"Expect {share} of cases to be referred, as on the scored rows"
+        if referral.tolerance and not self.options.tolerance:
+            rough += " That tolerance comes from the validation errors; `--tolerance` sets another."
         return (
             f"- **Referral.** {self.sure}, at most {100 * referral.risk:g}% of the accepted cases are {mistake} "
-            f"(Clopper-Pearson).{self.for_whom}{rough} {expected}. There, {wrong[accepted].sum():,} of the "
-            f"{accepted.sum():,} accepted were {mistake}: {self._seen(wrong, accepted)}."
+            f"(Clopper-Pearson).{self.for_whom}{rough}{self._elsewhere(wrong, self.rows.accepted)} Expect "
+            f"{self._expected(self.facts.referred)} of cases to be referred, for any reason."
         )

@@ -69,7 +69,7 @@ class ThresholdFitter:
             most = math.floor(1000 * (1 - confidence) ** (1 / len(odds))) / 1000 if len(odds) else 0
             raise InputError(
                 f"No model was written: a sensitivity of {wanted:g} with confidence {confidence:g} takes "
-                f"{math.ceil(math.log(1 - confidence) / math.log(wanted)):,} calibration rows of "
+                f"{guarantees.rows_for_rate(wanted, confidence):,} calibration rows of "
                 f"'{self.task.classes[positive]}', and there are {len(odds):,}. They support {most:g}. Lower "
                 "--sensitivity, or give more labelled data with --calibrate."
             )
@@ -130,7 +130,7 @@ class ThresholdFitter:
 
     def _refusal(self, trade_off: guarantees.TradeOff, risk: float) -> str:
         confidence = self.options.confidence
-        needed = math.ceil(math.log(1 - confidence) / math.log1p(-risk))  # with no mistake
+        needed = guarantees.rows_for_rate(1 - risk, confidence)
         helps = self.options.tolerance and trade_off.wrong[-1] and needed <= trade_off.rows
         best = int(trade_off.bounds.argmin())
         lowest = math.ceil(trade_off.bounds[best] * 1000) / 1000

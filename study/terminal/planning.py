@@ -5,10 +5,12 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from rich.console import Console
 
 from analysis.comparison.verdict import detectable_difference
 from analysis.formats import duration
+from analysis.metrics.guarantees import lowest_coverage, one_row_a_group, rows_for_level, rows_for_rate
 from search_spaces.common.errors import count
 from search_spaces.distributions import Choice, Distribution
 from study.data.cache import cores
@@ -16,6 +18,7 @@ from study.data.held_out import OUTLIERS
 from study.data.prepared import scoring_task
 from study.data.tasks import TASKS
 from study.engine.forecast import all_stages, forecast
+from study.exporting.options import ExportOptions
 from study.planning.graph import Graph
 from study.planning.packing import UNSEEN_CARD, demand_of
 from study.planning.plan import Plan
@@ -114,6 +117,32 @@ def _show_power(plan: Plan, console: Console) -> None:
     console.print(f"Smallest difference between {subject} that this study can detect: {difference}.{better}")
 
 
+def _show_guarantees(plan: Plan, console: Console) -> None:
+    """At the defaults of `study export`, and at the usual 95% for a risk and a sensitivity."""
+    data, test, usual = plan.prepared.data, plan.prepared.split.test, ExportOptions()
+    task, unit = scoring_task(plan.spec.data, data.names), "row" if data.groups is None else "group"
+    rows = test[one_row_a_group(data.units[test], plan.spec.protocol.seed)]
+    sizes, whose, of_each = np.array([len(rows)]), "", ""
+    if task.classes:
+        sizes = np.bincount(data.targets[rows], minlength=len(task.classes))
+        whose, of_each = f"'{task.classes[sizes.argmin()]}'", " of each class"
+    elif task.labels:
+        sizes = np.array([(data.targets[rows] == 1).any(axis=1).sum()])
+        whose, of_each = "with a finding", " with a finding"
+    cases = sizes.min()
+    needed, for_a_rate = rows_for_level(usual.level), rows_for_rate(0.95, usual.confidence)
+    has = f"{count(len(rows), f'test {unit}')}" + (f", of which {cases:,} are {whose}" if whose else "")
+    coverage = f"{usual.level:.0%} coverage needs {needed}{of_each}"
+    if cases >= needed:
+        lowest = math.floor(100 * min(lowest_coverage(size, usual.level, usual.confidence) for size in sizes))
+        coverage += f", and may truly be as low as {lowest}%"
+    needs = [coverage, f"--risk 0.05 needs {for_a_rate} that are accepted, or more if some are wrong"]
+    if task.positive_index is not None:
+        positives = (data.targets[rows] == task.positive_index).sum()
+        needs.append(f"--sensitivity 0.95 needs {for_a_rate} that are positive, and there are {positives:,}")
+    console.print(f"An export's guarantees will rest on {has}: {'; '.join(needs)}.")
+
+
 def _show_packing(plan: Plan, console: Console) -> None:
     cards, demand = find_cards().usable, demand_of(plan, Graph(plan))
     memory = min((card.memory for card in cards), default=UNSEEN_CARD)
@@ -151,6 +180,7 @@ def show_plan(plan: Plan, sheet: Path | None, estimate: bool, console: Console) 
         console.print("Pre-trainings and features are computed once, and shared by all trials that need them.")
     console.print(f"Objective: {plan.spec.objective} on validation rows.")
     _show_power(plan, console)
+    _show_guarantees(plan, console)
     if estimate and plan.spec.resources.gpu == "auto":
         _show_packing(plan, console)
     if estimate:

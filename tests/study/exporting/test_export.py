@@ -13,12 +13,10 @@ import torch
 from PIL import Image
 
 import study
-from analysis.metrics import guarantees
 from analysis.tasks import Box
 from study.exporting.exporter import export
 from study.exporting.options import ExportOptions
 from study.serving.image_statistics import is_blank
-from tests.support import samples
 from tests.support.inline import run_inline
 from tests.support.samples import CHECKOUT, EVERY_METHOD, QUICK_SEARCH, small_spec, squares, write_data, write_spec
 from trainables.extension import registry
@@ -155,17 +153,13 @@ def test_an_unreachable_risk_writes_no_model_and_names_one_that_can_be_had(train
     assert command("export", trained / "run", "-o", tmp_path / "m", "--risk", lowest, "--tolerance", "8")[0] == 0
 
 
-def test_the_card_says_so_when_the_scored_rows_fall_short_of_a_promise(tmp_path):
-    data = write_data(tmp_path, "classification", rows=500) | {"group": "none"}
-    run_inline(small_spec(data, protocol={"test_share": 0.6}), tmp_path / "fair")
-    assert "falls short" not in export(tmp_path / "fair", tmp_path / "m", ExportOptions(level=0.8))
-    table = pd.read_csv(data["labels"], dtype={"id": str}).assign(part=["train"] * 200 + ["test"] * 300)
-    scored = 200 + guarantees.halve(table["id"].to_numpy()[200:], seed=samples.SEED)[1]
-    table.loc[scored[table["kind"][scored] == "bright"], "kind"] = "dim"  # which no set will hold
-    table.to_csv(data["labels"], index=False)
-    run_inline(small_spec(data | {"split": "part"}), tmp_path / "unfair")
-    card = export(tmp_path / "unfair", tmp_path / "m", ExportOptions(level=0.8))
-    assert re.search(r"The lowest is for 'dim': [\d.]+%\. \*\*That falls short", card)
+def test_all_test_rows_calibrate_and_the_card_shows_no_rate_of_theirs_as_a_check(tmp_path):
+    data = write_data(tmp_path, rows=200) | {"group": "none"}
+    run_inline(small_spec(data, protocol={"test_share": 0.3}), tmp_path / "run")
+    card = export(tmp_path / "run", tmp_path / "m", ExportOptions())
+    assert "**Calibrated on:** 60 rows of the test set" in card
+    coverage = re.search(r"\*\*Coverage.*", card)[0]
+    assert re.findall(r"[\d.]+%", coverage) == ["90%", "83%", "95%"]  # 83% is the 5th percentile of Beta(55, 6)
 
 
 def test_new_data_can_calibrate_but_the_studys_own_cannot(trained, tmp_path):
@@ -239,7 +233,7 @@ def test_copies_of_training_images_neither_calibrate_nor_score(tmp_path):
         shutil.copyfile(tmp_path / f"images/{row:04d}.png", tmp_path / f"images/{row + 80:04d}.png")
     run_inline(small_spec(data | {"split": "part"}), tmp_path / "run")
     card = export(tmp_path / "run", tmp_path / "m", ExportOptions())
-    assert sum(map(int, re.findall(r"ed on:\*\* (\d+)", card))) == 60
+    assert re.findall(r"ed on:\*\* (\d+)", card) == ["60", "60"]
     assert "20 test rows with a copy or near copy in training" in card
     assert "0080" not in card
 
