@@ -2,19 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 
 from analysis.comparison.comparison import Comparison
 from analysis.experiment import Experiment
-from analysis.formats import listing, settings_in_words
+from analysis.formats import listing, settings_in_words, with_unit_once
+from analysis.metrics.calibration import SPREAD_BOUND
+from analysis.metrics.findings import FEWEST_CASES
 from analysis.records import CORRUPTIONS, UNCHANGED
 from analysis.report.text_table import markdown_text
-from search_spaces.augmentation import Augment
+from search_spaces.augmentation import FAMILIES, Augment
 from search_spaces.common.errors import count
 from study.reporting.references import METHODS, OBJECTIVES, Citations
+from study.reporting.statistics_text import statistics
 from study.storage.reader import RunReader
+from trainables.configs import StageParams
 
 WRITTEN_ANEW = "<!-- `study report` wrote this file. Once you edit it, the next one goes beside it. -->"
 EVERY = 1000  # a list in a paper leaves nothing out
+_TASK_NAMES = {"box": "the regression of a bounding box", "multilabel": "multilabel classification"}
 
 
 def methods_text(reader: RunReader, comparison: Comparison) -> str:
@@ -26,7 +32,7 @@ def methods_text(reader: RunReader, comparison: Comparison) -> str:
         "Splits": writer.splits,
         "Models": writer.models,
         "Search and selection": writer.search,
-        "Statistics": writer.statistics,
+        "Statistics": lambda: statistics(comparison, writer.citations),
         "Software": writer.software,
     }
     paragraphs = [f"**{title}.** {markdown_text(' '.join(part()))}" for title, part in parts.items()]
@@ -45,9 +51,10 @@ class _Writer:
         record, data, task = self.record, self.spec.data, self.experiment.task
         decoding, vectors = record.intake.decoding, record.intake.geometry.is_vector
         kind = "feature vector" if vectors else record.intake.geometry.noun
-        names = listing(list(task.names), 12) + (f" ({task.error_unit})" if task.error_unit else "")
-        outcomes = "outcome" if len(task.names) == 1 else "outcomes"
-        yield f"The data were {count(record.rows, kind)}, and the task was {data.task}, with the {outcomes} {names}."
+        names = with_unit_once(listing(list(task.names), EVERY), task.error_unit)
+        outcomes = "classes" if task.classes else "outcome" + "s" * (len(task.names) > 1)
+        job = _TASK_NAMES.get(data.task, data.task)
+        yield f"The data were {count(record.rows, kind)}, and the task was {job}, with the {outcomes} {names}."
         if task.positive_index is not None:
             yield f"The positive class was {task.names[task.positive_index]}."
         if record.dropped:
@@ -60,8 +67,9 @@ class _Writer:
         if window:
             yield "Values from {:g} to {:g} were mapped to 8 bits.".format(*window)
         if not vectors:
-            how = "scaled and padded" if decoding.resize == "pad" else "resized"
-            yield f"Images were {how} to {decoding.width} x {decoding.height} pixels."
+            how = "scaled and padded" if decoding.resize == "pad" else "stretched"
+            yield f"The models took images of {decoding.width} x {decoding.height} pixels."
+            yield f"Any of another size was {how} to that."
         if record.intake.columns:
             yield f"The models also received {listing([column.name for column in record.intake.columns], EVERY)}."
         if data.scale:
@@ -70,12 +78,40 @@ class _Writer:
             yield from self._augmentation()
 
     def _augmentation(self) -> Iterator[str]:
-        data, frozen = self.spec.data, [variant.axes["transfer"] == "frozen" for variant in self.finished]
-        if data.searches_augmentation and not all(frozen):
-            but = ", except on frozen backbones, which had none" if any(frozen) else ""
-            yield f"The strength of augmentation was one of the settings{but}."
-        elif changes := data.fixed_augmentation.model_dump(exclude_defaults=True):
-            yield f"Training images were augmented ({settings_in_words(changes)})."
+        """As the fits' own records have it."""
+        used = {variant: params.augment or Augment() for variant, params in self._networks.items()}
+        changes = {variant: settings_in_words(own.model_dump(exclude_defaults=True)) for variant, own in used.items()}
+        winner, kinds = self.comparison.winner, set(changes.values())
+        if self._searched_augmentation:
+            yield "The strength of augmentation was searched for the networks that were trained whole."
+            if kinds == {""}:
+                yield "The final fits used none."
+        if kinds == {""}:
+            return
+        if len(kinds) == 1:
+            yield f"Training images were augmented ({kinds.pop()})."
+        elif winner:
+            own = changes[winner.id]
+            yield f"The chosen pipeline's training images were {f'augmented ({own})' if own else 'not augmented'}."
+
+    @cached_property
+    def _networks(self) -> dict[str, StageParams]:
+        """What trained each finished variant's network in its first fold."""
+        finished, stages = {variant.id for variant in self.finished}, self.reader.folder.stages
+        variants = (variant for variant in self.reader.progress.variants if variant.id in finished)
+        return {variant.id: stages[variant.folds[min(variant.folds)].network].params for variant in variants}
+
+    @property
+    def _stretched(self) -> bool:
+        stages, variants = self.reader.folder.stages, self.reader.progress.variants
+        return any(stages[fold.model].stretched for variant in variants for fold in variant.folds.values())
+
+    @property
+    def _searched_augmentation(self) -> bool:
+        drawn = [
+            {str(trial.params.get(name)) for trial in variant.trials} for variant in self.finished for name in FAMILIES
+        ]
+        return any(len(values) > 1 for values in drawn)
 
     def splits(self) -> Iterator[str]:
         experiment, folds = self.experiment, self.spec.protocol.folds
@@ -84,8 +120,8 @@ class _Writer:
         sizes = f"{len(training or ()):,} for training and {len(validation):,} for validation"
         if experiment.crossed:
             yield (
-                f"Each of the {len(test):,} rows was tested once, in {folds}-fold cross-validation, and each fold had "
-                f"a search of its own. The first fold had {sizes}."
+                f"Each of the {len(test):,} rows was tested once, in {folds}-fold cross-validation. The first fold "
+                f"had {sizes}."
             )
         elif folds == 1 or experiment.repeats:
             yield f"Of the rows, {len(test):,} were held out for testing, with {sizes}."
@@ -94,8 +130,13 @@ class _Writer:
         else:
             yield f"Of the rows, {len(test):,} were held out for testing."
             yield f"The rest gave {folds} folds, the first with {sizes}."
-        if self.spec.data.split:
-            yield f"The column {self.spec.data.split} fixed the split."
+        if self.record.fixed_parts:
+            held_out = [part for part in ("validation", "test") if part in self.record.fixed_parts]
+            what = f"which rows were for {listing(held_out)}" if held_out else "which rows were held out"
+            column = f", in the column {self.spec.data.split}," if self.spec.data.split else ""
+            yield f"The data's own split{column} fixed {what}."
+        else:
+            yield "Rows were assigned at random, stratified by the outcome."
         if not experiment.grouped:
             yield "Rows were not grouped by patient."
         elif training and not set(first["test"].cases.groups) & {*training.groups, *validation.groups}:
@@ -129,9 +170,7 @@ class _Writer:
         return f"The models of {number} of the {len(self.finished)} pipelines{but} were"
 
     def _enlargements(self) -> Iterator[str]:
-        finished = {variant.id for variant in self.finished}
-        for variant in (variant for variant in self.reader.progress.variants if variant.id in finished):
-            network = self.reader.folder.stages[variant.folds[min(variant.folds)].network].params.network
+        for network in (params.network for params in self._networks.values()):
             if network.enlarged:
                 height, width = network.enlarged
                 yield f"{width} x {height} for {network.backbone} ({network.transfer})"
@@ -163,11 +202,40 @@ class _Writer:
         ensembles = self._named("ensemble")
         if ensembles:
             yield f"Ensembles built on the linear output: {ensembles}."
+            yield from self._ensemble_sizes()
+        if self.experiment.task.calibrated_by == "scale" and any(v.axes["output"] == "linear" for v in self.finished):
+            yield "A linear output's noise variance was one constant for each outcome, fitted on validation rows."
         for name in dict.fromkeys(filter(None, (variant.axes.get("setup") for variant in self.finished))):
             changes = {key: value for key, value in self.reader.manifest.setups[name].changes if value is not None}
             said = "; ".join(f"{key}: {_change(value)}" for key, value in changes.items())
             if changes:
                 yield f"The setup {name} changed the data ({said})."
+
+    def _ensemble_sizes(self) -> Iterator[str]:
+        depths = {
+            variant.axes["layers"] for variant in self.finished if variant.axes["ensemble"] not in ("none", "deep")
+        }
+        words = [
+            "all layers" if depth == "all" else f"the last {count(int(depth), 'layer')}" for depth in sorted(depths)
+        ]
+        if words:
+            which = "But for independently trained networks, their" if "deep" in self._ensembles else "Their"
+            layers = " or ".join(words).replace("last 1 layer", "last layer")
+            yield f"{which} members shared one trained network, and differed in {layers}."
+
+    def _where_searched(self) -> Iterator[str]:
+        folds = len(self.comparison.resampled.folds)
+        if self.experiment.crossed:
+            yield "Each fold had a search of its own."
+        elif folds > 1:
+            ensembles = self.reader.manifest.ensembles_fold if self._ensembles else 0
+            others = f", and ensembles on fold {ensembles}" if ensembles else ""
+            yield f"Of the folds 0 to {folds - 1}, networks were searched on fold 0{others}."
+            yield "The other folds took the same settings."
+
+    @property
+    def _ensembles(self) -> set[str]:
+        return {variant.axes["ensemble"] for variant in self.finished} - {"none"}
 
     def search(self) -> Iterator[str]:
         searches = [
@@ -186,11 +254,15 @@ class _Writer:
             trials = count(most, "trial") if fewest == most else f"{fewest} to {most} trials"
             yield f"Each pipeline's settings were searched for the best validation {objective}, in {trials}"
             yield f"with {self.cite('Optuna', 'akiba')}."
+            yield from self._where_searched()
             if self.reader.manifest.began_near_defaults:
-                yield "A network's search began with its default settings and with set points around them."
+                yield "A network's search began with its default settings and with fixed variations of them."
             cut = [f"{states[state]:,} {state}" for state in ("pruned", "failed") if states[state]]
             if cut:
                 yield f"All searches together had {states.total():,} trials, with {listing(cut)}."
+        if self._stretched:
+            yield "Where a fit's predicted standard deviation differed from its validation RMSE"
+            yield f"by more than a factor of {SPREAD_BOUND}, it was scaled to that factor."
         if self.spec.protocol.calibrate:
             how = (
                 self.cite("a temperature", "guo") if self.experiment.task.calibrated_by == "temperature" else "a scale"
@@ -200,35 +272,51 @@ class _Writer:
         if winner:
             if len(self.finished) > 1:
                 yield f"The pipeline with the best validation {label}, {winner.label}, was chosen."
+                yield from self._how_chosen()
             whose = "In the first fold its" if winner.crossed else "Its"
             yield f"{whose} settings were: {settings_in_words(dict(winner.settings))}."
+            for settings in list(winner.network_settings.values())[:1]:
+                yield f"The network that it builds on was trained with: {settings_in_words(settings)}."
+            if winner.kept_epochs:
+                epochs = listing(list(map(str, winner.kept_epochs.values())), EVERY)
+                yield f"Validation rows chose the epoch whose weights were kept, which fold by fold was {epochs}."
+        yield from self._thresholds()
+        final = self.comparison.final()
         if self.experiment.crossed and len(self.finished) > 1:
-            yield "One fold's validation rows are another's test rows, so this choice flatters it a little."
+            yield "One fold's validation rows are another's test rows, so this choice may flatter it."
+            yield "The main scores are therefore nested: each fold's own validation rows chose its pipeline."
+            if final and final.is_winner:
+                yield "All chose the same."
         else:
-            yield "No setting, threshold or model was chosen on the rows that tested it."
+            yield "No setting, model or threshold behind these scores was chosen on the rows that tested it."
 
-    def statistics(self) -> Iterator[str]:
-        folds, unit = len(self.comparison.resampled.folds), "groups" if self.experiment.grouped else "rows"
-        if self.experiment.crossed:
-            yield "The folds' test predictions were scored together."
-        elif folds > 1:
-            yield f"Scores are means over the {folds} fits, on the same test rows."
-        yield f"The 95% intervals come from a bootstrap of the test {unit}."
-        yield f"They allow for {self.comparison.resampled.what_varies}."
-        if any(metric.support for metric in self.experiment.task.every_metric.values()):
-            yield "Those of proportions are Clopper-Pearson intervals, at the sample size that the bootstrap implies."
-        if len(self.finished) > 1:
-            together = ", corrected for all pairs by the studentised range" if len(self.finished) > 2 else ""
-            yield f"Pipelines were compared by paired differences on the same resamples{together}."
-        names = [by for by in dict.fromkeys(self.comparison.subgroups["by"]) if by in self.spec.data.subgroups]
-        if names:
-            yield f"Results were broken down by {listing(names, EVERY)}, with no correction for multiplicity."
+    def _how_chosen(self) -> Iterator[str]:
+        experiment, folds = self.experiment, self.comparison.resampled.folds
+        fresh = [f"fold {fold}" for fold in folds if fold not in experiment.searched_folds]
+        if 0 < len(fresh) < len(folds):
+            yield f"That score was from the folds that no search had used ({listing(fresh, EVERY)})."
+        best, second, *_ = sorted(map(experiment.validation_rank, self.finished))
+        if best[0] == second[0] and best != second:
+            yield "Of those with an equal score, it had the lowest validation NLL."
+
+    def _thresholds(self) -> Iterator[str]:
+        task, winner = self.experiment.task, self.comparison.winner
+        if task.classes:
+            yield "A case's answer was its likeliest class."
+            if task.positive_index is not None:
+                yield "The other operating points' thresholds were set on the fits' predictions of validation rows."
+        elif task.labels:
+            yield "Each fit called a finding from the threshold with the highest Youden's index on its validation rows,"
+            yield f"or from their prevalence if they had fewer than {FEWEST_CASES} cases with it or without it."
+        if winner and len(task.prediction_type.confidence_functions) > 1:
+            yield f"The chosen pipeline ranked cases by {task.confidence_name(winner.confidence_function)}."
 
     def software(self) -> Iterator[str]:
         first, *later = (
             ", ".join(map(" ".join, environment.items())) for environment in self.reader.manifest.environments
         )
-        yield f"The study ran with the recipe {self.spec.recipe} and the seed {self.spec.protocol.seed}, on {first}."
+        recipe, seed = self.spec.recipe, self.spec.protocol.seed
+        yield f"The study ran with the training recipe {recipe} and the seed {seed}, on {first}."
         yield from (f"It was continued on {environment}." for environment in later)
 
 

@@ -5,6 +5,8 @@ REFERENCES = {
     "framework. KDD 2019.",
     "brosse": "Brosse N, Riquelme C, Martin A, Gelly S, Moulines E. On last-layer algorithms for classification: "
     "decoupling representation from uncertainty estimation. arXiv:2001.08049, 2020.",
+    "fay": "Fay MP, Feuer EJ. Confidence intervals for directly standardized rates: a method based on the gamma "
+    "distribution. Statistics in Medicine 16(7), 1997.",
     "gal": "Gal Y, Ghahramani Z. Dropout as a Bayesian approximation: representing model uncertainty in deep learning. "
     "ICML 2016.",
     "geifman": "Geifman Y, Uziel G, El-Yaniv R. Bias-reduced uncertainty estimation for deep neural classifiers. "
@@ -56,7 +58,7 @@ METHODS: dict[str, dict[str, tuple[str, ...]]] = {
     "ensemble": {
         "sgld": ("stochastic gradient Langevin dynamics", "welling", "brosse"),
         "sgd": ("iterates of stochastic gradient descent", "brosse"),
-        "bootstrap": ("the bootstrap", "brosse"),
+        "bootstrap": ("members fitted to bootstrap resamples", "brosse"),
         "dropout": ("dropout", "gal", "brosse"),
         "laplace": ("a Laplace approximation", "kristiadi"),
         "swag": ("SWAG", "maddox"),

@@ -134,10 +134,11 @@ def test_init_finds_the_patient_in_the_names_and_a_size_may_have_two_sides(tmp_p
     table[["age"]].assign(file=names).to_csv(data["labels"], index=False)
     assert command("init", data["labels"], "-o", tmp_path / "s.yaml")[0] == 0
     found = prepare(load_spec(tmp_path / "s.yaml", overrides=["data.size=[16, 20]"])).data
-    assert list(found.groups) == [name[:3] for name in names]
+    assert [group[:3] for group in found.groups] == [name[:3] for name in names]
+    assert len(set(found.groups)) == 30
     assert found.images.shape[2:] == (16, 20)
     by_path = data | {"image": "file", "group": {"pattern": r"^\d+"}}
-    assert list(prepare(load_spec({"data": by_path})).data.groups) == list(found.groups)
+    assert list(prepare(load_spec({"data": by_path})).data.groups) == [name[:3] for name in names]
 
 
 def test_a_scale_of_another_kind_is_refused_when_no_unit_relates_the_two(tmp_path):

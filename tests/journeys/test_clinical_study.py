@@ -142,7 +142,7 @@ def test_cross_tests_every_row_once_by_a_model_that_never_saw_its_group(tmp_path
         == pytest.approx(value)
         == analysis.evaluate(results.predictions()).summary()[metric][1]
     )
-    assert "each fold choose its own" in results.report(include_images=True).read_text()
+    assert "nested" in results.report(include_images=True).read_text()
     for options, words in (({}, "are approximate"), ({"fold": 1}, "These are exact")):
         card = study.load_predictor(study.export(results, tmp_path / "m", level=0.8, refer=0.2, **options)).card
         assert words in card
