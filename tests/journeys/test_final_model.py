@@ -63,12 +63,14 @@ def test_a_baseline_has_the_same_inputs_and_no_image_and_the_methods_are_true(tm
     methods = (run / "methods.md").read_text()
     for sentence in (
         "the outcome age (years). ",
-        "The network that it builds on was trained with: ",
         "fixed which rows were for test",
         "predicted from clue alone",
     ):
         assert sentence in methods
     assert "augment" not in methods
+    assert ("The network that it builds on was trained" in methods) == ("bootstrap" in study.load(run).verdict().winner)
+    card = study.load_predictor(study.export(run, tmp_path / "m", variant="bootstrap")).card
+    assert "**Network's settings:** epochs 4" in card
 
 
 def test_findings_that_differ_by_a_hyphen_stay_apart_in_another_set_and_a_set_may_have_none(tmp_path):
