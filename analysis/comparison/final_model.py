@@ -44,7 +44,7 @@ def _nested(experiment: Experiment, winner: VariantResult, finished: Sequence[Va
 
 def _combined(result: VariantResult) -> VariantResult | None:
     folds, splits = result.parts("test"), {}
-    for split in result.folds[min(folds)]:
+    for split in ("validation", "test", "ood"):  # any other set is mixed when it is the test set
         parts = result.parts(split)
         if len(parts) == len(folds):
             splits[split] = _of_all_folds(parts)

@@ -193,7 +193,8 @@ def intervals_of(
     task: Task, resampler: Resampler, folds: Sequence[Scored], metrics: Mapping[str, Metric], objective: str
 ) -> dict[str, Interval]:
     """The objective has more resamples, as in the verdict."""
-    scores = resampler.score(folds, metrics) | resampler.score(folds, {objective: metrics[objective]}, RESAMPLES)
+    others = {name: metric for name, metric in metrics.items() if name != objective}
+    scores = resampler.score(folds, others) | resampler.score(folds, {objective: metrics[objective]}, RESAMPLES)
     return {name: own_interval(scores[name], metric, task.unseen_mistakes) for name, metric in metrics.items()}
 
 

@@ -161,10 +161,13 @@ class Shift:
         return intervals
 
     @cached_property
+    def _final_task(self) -> Task:
+        return self.task_for([name for name in self.finals if name != "test"])
+
+    @cached_property
     def final_scores(self) -> dict[str, Scores]:
         """By set, the internal test set first."""
-        task = self.task_for([name for name in self.finals if name != "test"]) if self.finals else self.task
-        return {name: self._scores(own, str(self.winner), task) for name, own in self.finals.items()}
+        return {name: self._scores(own, str(self.winner), self._final_task) for name, own in self.finals.items()}
 
     @cached_property
     def standings(self) -> dict[str, Mapping[str, str]]:
@@ -209,10 +212,7 @@ class Shift:
         The same fits predict both sets, so their luck is no part of the difference.
         """
         sites = [name for name in self.finals if name != "test"]
-        if not sites:
-            return {}
-        task = self.task_for(sites)
-        scores = {name: self._scores_by_rows_alone(own, task) for name, own in self.finals.items()}
+        scores = {name: self._scores_by_rows_alone(own, self._final_task) for name, own in self.finals.items()}
         return {
             site: [key for key in self._main if _is_worse(scores[site][key], scores["test"][key], self.metrics[key])]
             for site in sites

@@ -15,7 +15,7 @@ from analysis.comparison.operating_points import RATES, operating_points
 from analysis.comparison.summary import OOD_METRICS
 from analysis.experiment import Cases, VariantResult
 from analysis.formats import decimals, listing, number
-from analysis.metrics import diagnostic
+from analysis.metrics import diagnostic, findings
 from analysis.metrics.base import Metric
 from analysis.predictions import Scored
 from analysis.report import tables
@@ -198,14 +198,8 @@ def by_class(comparison: Comparison, result: VariantResult) -> TextTable | None:
         for index, name in enumerate(task.labels)
     ]
     caption = f"{result.label}: each label against its absence, on test. {_note(comparison)}"
-    header = ["Class" if task.classes else "Finding", *first, *(_plain_label(task, key) for key in keys)]
+    header = ["Class" if task.classes else "Finding", *first, *(findings.LABELS[key] for key in keys)]
     return TextTable(caption, header, rows) if keys else None
-
-
-def _plain_label(task: Task, key: str) -> str:
-    """A score's label without any class. Two classes with no positive one have no such score of their own."""
-    of_any_class = diagnostic.rates(None) | {"average_precision": diagnostic.average_precision(None)}
-    return (of_any_class | task.every_metric)[key].label
 
 
 def confusion(comparison: Comparison, result: VariantResult) -> TextTable | None:
@@ -276,7 +270,7 @@ def labels_by_part(
         for index, label in enumerate(task.labels)
     ]
     words = [*header, "Class" if task.classes else "Finding"]
-    labels = [_plain_label(task, key) for key in keys]
+    labels = [findings.LABELS[key] for key in keys]
     return TextTable(caption, [*words, "Cases", *labels], rows, len(words)) if keys and rows else None
 
 
