@@ -94,8 +94,9 @@ class History(BaseModel):
     """A value for each epoch."""
 
     loss: list[float]
-    score: list[float | None]  # a fit whose length another fold chose is scored only at its end
+    score: list[float | None]  # None where the epoch was not scored
     best_epoch: int  # counted from 1
+    out_of_time: bool = False  # a time limit set its length, and the last epoch may not be whole
 
 
 class Note(BaseModel):

@@ -53,6 +53,11 @@ class Augment(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     def active(self) -> bool:
         return self.flip or self.warps or self.shades
 
+    def scaled(self, moves: float, light: float) -> "Augment":
+        """With multiples of the changes that `auto` makes: those that move the image, and the others."""
+        factors = {"rotate": moves, "shift": moves, "zoom": moves, "brightness": light, "contrast": light}
+        return self.model_copy(update={key: factor * getattr(self, key) for key, factor in factors.items()})
+
     def strengthened(self, settings: dict[str, Any]) -> "Augment":
         """With the families that a trial's settings switch on."""
         changes = {
@@ -68,7 +73,7 @@ class Augment(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
 # Black corners, which no real image has, would cost a small network several times its error.
 MODERATE = Augment(rotate=10, shift=0.08, zoom=0.15, brightness=0.1, contrast=0.25, fill="edge")
 
-# Each spoils one kind of target: an angle, a place, a size, a brightness. As a setting, 1 is MODERATE's strength.
+# Each changes one kind of target: an angle, a place, a size, a brightness. As a setting, 1 is MODERATE's strength.
 FAMILIES = {
     "augment_rotate": ("rotate",),
     "augment_shift": ("shift",),

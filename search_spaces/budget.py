@@ -4,6 +4,8 @@ import math
 
 USUAL_EPOCHS = 15  # what `epochs: auto` is taken to cost, and its length under a schedule that needs one
 LEAST_STEPS = 300  # before it may stop: a network that starts slowly must not be taken for one that has finished
+AMPLE_EPOCHS = {True: 1900, False: 9500}  # over the root of the rows, by whether the weights are pretrained
+MOST_AMPLE_EPOCHS = {True: 100, False: 400}
 FIRST_ROUND = 3  # trials near the defaults, before variants learn from their siblings
 REDUCTION = 3  # a third of the trials go on from each rung, for three times as long
 STEPS_IN_EPOCH = REDUCTION**2  # the unit in which a trial's curve counts
@@ -14,6 +16,14 @@ def first_rung(rows: int) -> int:
     steps = (1, REDUCTION, STEPS_IN_EPOCH)
     enough = {1: 27_000, REDUCTION: 9_000, STEPS_IN_EPOCH: 1_000}
     return next((step for step in steps if rows >= enough[step]), REDUCTION * STEPS_IN_EPOCH)
+
+
+def ample_epochs(rows: int, pretrained: bool) -> int:
+    """The length of `epochs: auto` under the schedule `decay`, which needs its end in advance.
+
+    More rows need fewer epochs, and random weights more. An eighth of it gives most of the gain.
+    """
+    return min(math.ceil(AMPLE_EPOCHS[pretrained] / math.sqrt(rows)), MOST_AMPLE_EPOCHS[pretrained])
 
 
 def usual_epochs(rows: int, batch_size: int) -> float:

@@ -298,6 +298,7 @@ class Protocol(Block):
     folds: int = Field(default=5, ge=1, le=MAX_FOLDS)
     test: Literal["holdout", "cross"] = "holdout"
     calibrate: bool = False
+    blend: bool = False
     test_share: float = Field(default=0.1, gt=0, lt=1)
     validation_share: float = Field(default=0.1, gt=0, lt=1)
     seed: int = Field(default=0, ge=0)

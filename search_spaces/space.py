@@ -78,15 +78,27 @@ def fit_space(spec: Spec, catalogue: Catalogue, transfer: str, output: str, back
     shared = dict(catalogue.fit[spec.recipe][transfer])
     if backbone and transfer == "finetune":
         shared |= catalogue.backbones[backbone].fine_tuning
-    if spec.data.searches_augmentation and transfer != "frozen":  # whose stored views could not follow a search
-        shared |= {name: replace(shared[name], search=Choice((0.0, 0.5, 1.0, 1.5))) for name in FAMILIES}
+    if spec.data.searches_augmentation and transfer != "frozen":  # whose stored copies could not follow a search
+        shared |= {name: replace(shared[name], default=1.0, search=Choice((0.0, 0.5, 1.0, 1.5))) for name in FAMILIES}
+    if not TASKS[spec.data.task].has_box:
+        del shared["box_map"]
+    if transfer != "finetune":
+        del shared["frozen_stages"]
     shared["hidden"] = replace(shared["hidden"], default=list(TASKS[spec.data.task].hidden))
     general = {key: value for key, value in spec.search.items() if key in shared or key == CONDITIONAL}
     return _overlay({**shared, **catalogue.outputs[output].settings}, general, spec.search.get(output, {}))
 
 
 def ensemble_space(spec: Spec, catalogue: Catalogue, ensemble: str) -> Space:
-    return _overlay(catalogue.ensembles[ensemble].settings, spec.search.get(ensemble, {}))
+    """An ensemble's rate is either `lr` itself, as in its paper, or `relative_lr`."""
+    settings, written = dict(catalogue.ensembles[ensemble].settings), spec.search.get(ensemble, {})
+    if "relative_lr" in settings:
+        is_relative_unasked = spec.recipe != "classic" or "relative_lr" in written
+        if written.get("lr", "auto" if is_relative_unasked else None) == "auto":
+            settings["lr"] = replace(settings["lr"], default="auto", search=None)
+        else:
+            del settings["relative_lr"]
+    return _overlay(settings, written)
 
 
 def pretraining_settings(spec: Spec, catalogue: Catalogue, pretraining: str) -> Settings:

@@ -9,6 +9,7 @@ class TaskDefaults:
     outputs: tuple[str, ...]
     hidden: tuple[int, ...]
     has_classes: bool = False  # so that some can be held out
+    has_box: bool = False
     own_keys: tuple[str, ...] = ("case", "slices")  # of `data`, which some tasks have no use for
     augmentation_may_spoil: bool = False  # its target could be an angle, a place, a size or a brightness
     confidences: tuple[str, ...] = ()  # the functions that protocol.confidence may name
@@ -22,7 +23,9 @@ TASKS = {
         own_keys=("case", "slices", "scale"),
         augmentation_may_spoil=True,
     ),
-    "box": TaskDefaults(("crps", "rmse", "mae", "nll", "qp20", "iou"), ("linear", "svgp", "ppgp"), (50,), own_keys=()),
+    "box": TaskDefaults(
+        ("crps", "rmse", "mae", "nll", "qp20", "iou"), ("linear", "svgp", "ppgp"), (50,), has_box=True, own_keys=()
+    ),
     "classification": TaskDefaults(
         ("aurc", "accuracy", "nll", "brier", "ece", "roc_auc", "balanced_accuracy"),
         ("linear",),

@@ -3,21 +3,37 @@
 import functools
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from search_spaces.catalogue import BackboneTraits, Catalogue, Method, Positive, Setting
 from search_spaces.distributions import Range
 from search_spaces.grid import TIMM_HUB, TRANSFORMERS
 from trainables.extension import registry
-from trainables.recipes import RECIPES, TRANSFERS, fit_settings
+from trainables.recipes import FIT_SETTINGS, RECIPES, TRANSFERS, fit_settings
 
 # Transformers, and other networks without BatchNorm, forget their pre-training at a ResNet's rate.
 _GENTLE = {"lr": Setting(Positive, 3e-5, Range(3e-6, 3e-4, log=True))}
 _NEEDS_GENTLE = re.compile("vit|dino|swin|deit|beit|eva|clip|siglip|convnext|mixer|xcit|cait|former")
+_CONVNEXT, _SMALL_CONVNEXT = re.compile("convnext"), re.compile("convnext(v2)?_(zepto|atto|femto|pico|nano)")
 _HAS_BATCH_NORM = re.compile("resnet|regnet|efficientnet|mobilenet")
 _ON_THE_HUB = re.compile(rf"({TRANSFORMERS}|{TIMM_HUB})[\w. -]+(/[\w.-]+)?(@[\w.-]+)?")
 
 
+def _convnext_settings(rate: float) -> dict[str, Setting]:
+    """With its first stage frozen it learns faster for each image, and a step takes a fifth less time."""
+    return {
+        "lr": Setting(Positive, rate, Range(rate / 10, 3 * rate, log=True)),
+        "head_lr": replace(FIT_SETTINGS["head_lr"], default=3e-3),
+        "batch_size": replace(FIT_SETTINGS["batch_size"], default=32),
+        "frozen_stages": replace(FIT_SETTINGS["frozen_stages"], default=1),
+    }
+
+
 def _traits(name: str, transferable: bool) -> BackboneTraits:
+    if _CONVNEXT.match(name):
+        return BackboneTraits(
+            transferable, fine_tuning=_convnext_settings(3e-4 if _SMALL_CONVNEXT.match(name) else 1e-4)
+        )
     gentle = not _HAS_BATCH_NORM.search(name) if name.startswith(TRANSFORMERS) else _NEEDS_GENTLE.search(name)
     return BackboneTraits(transferable, fine_tuning=_GENTLE if gentle else {})
 

@@ -28,6 +28,7 @@ class ModelConfig:
     enlarged: tuple[int, ...] = ()  # the height and width that the backbone sees, if they are not the image's
     architecture: str = ""  # of a backbone from the hub, as JSON
     class_distance: bool = False  # whether it measures how far an image lies from the training classes
+    corrects_changes: bool = False  # whether it is told how augmentation changed each training image
 
 
 class EnsembleConfig(BaseModel):
@@ -45,11 +46,19 @@ class FittedConfig(BaseModel):
     calibration: list[float] = []  # the factors that soften its predictions
 
 
+class Blend(BaseModel):
+    """One fold's mixture of some of an export's models."""
+
+    models: list[int]  # their places, each as often as it counts
+    calibration: list[float] = []
+
+
 class StageParams(BaseModel, frozen=True):
     """What a stage's result depends on, besides its input files. Each kind of stage has only some."""
 
     network: ModelConfig
     augment: Augment | None = None
+    auto_augment: bool = False  # the user left the changes to us, so their strength may follow the training
     objective: str = ""
     seed: int = 0
     method: str = ""  # a pre-training or an ensemble

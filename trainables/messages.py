@@ -1,5 +1,6 @@
 """What the driver and a worker send each other. It imports no heavy library."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +28,19 @@ class DriverFile:
     size: int
 
 
+@dataclass(frozen=True)
+class Allowance:
+    """The time that a stage may take, with the predictions that follow from it."""
+
+    seconds: float
+    predicted_rows: int = 0
+    issued: float = field(default_factory=time.time)
+
+    def seconds_left(self) -> float:
+        """A worker takes some to start. Its clock may be wrong, so that counts only up to half of them."""
+        return self.seconds - min(max(time.time() - self.issued, 0), self.seconds / 2)
+
+
 @dataclass(frozen=True, repr=False)
 class Job:
     """`files` names these, as far as the stage needs them:
@@ -42,6 +56,7 @@ class Job:
     constants: list[float] = field(default_factory=list)  # that its model found on validation rows
     precision: str = "auto"
     whole_card: bool = False
+    allowance: Allowance | None = None
     # A test has its models' files as network<n> and members<n>. Its splits are one set's name, or else corruptions.
     models: Sequence[FittedConfig] = ()
     splits: Sequence[str] = ()
@@ -82,6 +97,7 @@ class StageResult(BaseModel):
     nll: float | None = None  # on them too
     constants: list[float] = []
     stretched: bool = False  # whether they scale its spread
+    tta: list[str] = []  # the changed copies of an image that it also predicts from
     warnings: list[str] = []
     history: History | None = None
     precision: str = ""

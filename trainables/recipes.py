@@ -18,9 +18,12 @@ FIT_SETTINGS = {
     "weight_decay": Setting(NonNegative, 1e-5, Range(1e-6, 1e-3, log=True)),
     "hidden": Setting(Count | list[Count], []),  # its default comes from the task
     "optimizer": Setting(Literal["adam", "sgd", "muon"], "muon"),
-    "schedule": Setting(Literal["one_cycle", "constant", "warm_up", "halving"], "warm_up"),
+    "schedule": Setting(Literal["one_cycle", "constant", "warm_up", "decay", "halving"], "warm_up"),
     "averaging": Setting(bool, True),
     "patience": Setting(Whole, 0),
+    "tta": Setting(bool, True),
+    "box_map": Setting(bool, True),
+    "frozen_stages": Setting(Whole, 0),
     "class_weights": Setting(Literal["none", "balanced"], "none"),
     **dict.fromkeys(FAMILIES, Setting(Annotated[float, Field(ge=0, le=4)], 0.0)),
 }
@@ -34,7 +37,14 @@ TRANSFERS = {
 # The defaults that each recipe changes. `classic` trains as the two papers do.
 RECIPES: dict[str, Settings] = {
     "fast": {},
-    "classic": {"epochs": USUAL_EPOCHS, "optimizer": "adam", "schedule": "one_cycle", "averaging": False},
+    "classic": {
+        "epochs": USUAL_EPOCHS,
+        "optimizer": "adam",
+        "schedule": "one_cycle",
+        "averaging": False,
+        "tta": False,
+        "box_map": False,
+    },
 }
 
 

@@ -15,6 +15,11 @@ RECENT = 20  # trials that stand for a search
 LAST_LAYER_SHARE, LAST_LAYER_SECONDS = 0.1, 2.0
 
 
+def usable_seconds(time_limit: float) -> float:
+    """For the stages, from the start of planning on. The imports come before that, and the report after them."""
+    return 0.99 * time_limit - START_SECONDS / 2
+
+
 @dataclass(frozen=True)
 class Pending:
     stage: Stage

@@ -15,8 +15,8 @@ from study.engine.variant_run import VariantRun
 
 NEAR = (0.2, 0.33)  # the distance from the default, as a share of the range
 RATES = ("lr", "head_lr")  # which matter most, and tend to be too low or too high together
-# Trials 1 and 2 of a search for augmentation: every family, and those that leave angles and sizes alone.
-TRIED_FAMILIES = {1: tuple(FAMILIES), 2: ("augment_shift", "augment_light")}
+# Trials 1 and 2 of a search for augmentation: the families that each leaves out.
+LEFT_OUT_FAMILIES = {1: tuple(FAMILIES), 2: ("augment_rotate", "augment_zoom")}
 
 
 def near_defaults(space: Space, seed: int, number: int) -> Settings:
@@ -26,9 +26,9 @@ def near_defaults(space: Space, seed: int, number: int) -> Settings:
     that instead.
     """
     settings, searched = space.defaults, space.searched
-    families = [name for name in TRIED_FAMILIES[number] if name in searched]
+    families = [name for name in LEFT_OUT_FAMILIES[number] if name in searched]
     if families:
-        return settings | {name: searched[name].first(1.0) for name in families}
+        return settings | {name: searched[name].first(0.0) for name in families}
     rng = np.random.default_rng(seed)
     side = -1 if number == 1 else 1
     for name, distribution in searched.items():

@@ -1,7 +1,7 @@
 """What a study that has not begun will cost on this machine. `study init` and `study plan` both ask here."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -19,7 +19,8 @@ from trainables.devices import choose_device, find_cards
 @dataclass(frozen=True)
 class Forecast:
     seconds: float  # of the whole command
-    trial_seconds: float  # of all its stages together
+    unlimited_seconds: float  # that it would take without its time limit
+    trial_seconds: float  # of all its stages together, without that limit too
     slots: int  # stages that run at once
     on_gpu: bool
 
@@ -42,7 +43,11 @@ def forecast(plan: Plan, timings: Timings | None = None) -> Forecast:
     try:
         with tempfile.TemporaryDirectory() as scratch:
             probe = Probe(plan, Path(scratch), device, {} if timings is None else timings)
-            wall = wall_seconds(stages, probe.seconds, slots)
-            return Forecast(START_SECONDS + wall, wall_seconds(stages, probe.seconds, 1), slots, on_gpu)
+            seconds = unlimited = START_SECONDS + wall_seconds(stages, probe.seconds, slots)
+            limit = plan.spec.protocol.time_limit
+            if limit and limit < unlimited:  # it shortens the searches and the training, and nothing else
+                fixed = [replace(own, trials=0) for own in stages if not own.stage.is_elastic]
+                seconds = max(limit, START_SECONDS + wall_seconds(fixed, probe.seconds, slots))
+            return Forecast(seconds, unlimited, wall_seconds(stages, probe.seconds, 1), slots, on_gpu)
     finally:
         torch.set_num_threads(threads)

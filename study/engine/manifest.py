@@ -39,6 +39,7 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
         spec=plan.spec.model_copy(update={"data": in_memory.within(plan.spec.data, folder.path)}),
         fingerprint=prepared.fingerprint(),
         ensembles_fold=ensembles_fold(plan),
+        folds_pick_epochs=plan.spec.protocol.trials == 1,
         environments=environments if environment in environments else [*environments, environment],
         hub_commits=(earlier.hub_commits if earlier else {}) | commits,
         variants=variants,

@@ -70,6 +70,13 @@ def variants_progress(schedule: Schedule) -> list[VariantProgress]:
     return [_variant(schedule, runs) for runs in by_variant.values()]
 
 
+def _seconds_left(schedule: Schedule) -> float | None:
+    """A time limit shortens what the stages would take by themselves."""
+    left, limit = schedule.seconds_left(schedule.budget), schedule.plan.spec.protocol.time_limit
+    to_the_limit = limit - (time.monotonic() - schedule.plan.began) if limit else 0
+    return min(left, to_the_limit) if left is not None and to_the_limit > 0 else left
+
+
 def progress_of(schedule: Schedule) -> Progress:
     variants = variants_progress(schedule)
     return Progress(
@@ -81,5 +88,5 @@ def progress_of(schedule: Schedule) -> Progress:
         budget=schedule.budget,
         asked=schedule.asked,
         seconds=time.monotonic() - schedule.plan.began,
-        seconds_left=schedule.seconds_left(schedule.budget),
+        seconds_left=_seconds_left(schedule),
     )

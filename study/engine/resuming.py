@@ -11,7 +11,7 @@ from study.storage.records import Manifest, VariantRecord
 from study.storage.run_folder import RunFolder
 
 # Keys of `protocol` that may change, or whose effect the data's fingerprint shows. All others hold for a run's life.
-_FREE = {"calibrate", "confidence", "trials", "time_limit", "test_share", "validation_share"}
+_FREE = {"blend", "calibrate", "confidence", "trials", "time_limit", "test_share", "validation_share"}
 _DATA_CHANGES = {
     "ids": "the rows or their order",
     "images": "the images' pixels or size",

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from analysis.records import Trial
+from study.engine.allowances import allowance_of
 from study.engine.costs import seconds_left
 from study.engine.dispatch import Dispatcher
 from study.engine.first_round import FirstRound
@@ -41,7 +42,15 @@ class Schedule(Dispatcher):
     # What to run
 
     def _job(self, work: Work) -> Job:
-        return self.files.job(work.stage, self.stages)
+        job = self.files.job(work.stage, self.stages)
+        if self.plan.spec.protocol.time_limit is None:
+            return job
+        runs = [run for run in self.runs if not self.failure(run)]
+        rounds = max(self._rounds, *(len(run.trials) for run in self.runs))
+        allowance = allowance_of(work, runs, self.running.values(), rounds, max(self.slots, 1))
+        if allowance:
+            work.deadline = time.monotonic() + allowance.seconds
+        return replace(job, allowance=allowance)
 
     def demand(self) -> Demand:
         return demand_of(self.plan, self.graph)
@@ -63,8 +72,9 @@ class Schedule(Dispatcher):
             yield from self._trials(run)
             if run.searched(self.budget):
                 yield from self._towards(run.predictions(), run)
-        for run in self.runs:  # a slot would idle, so pre-train the later folds ahead of their turn
+        for run in self.runs:  # a slot would idle, so work on the later folds ahead of their turn
             if not run.parent and not self.failure(run):
+                yield from self._towards(run.fits_ahead(), run)
                 for fold in run.folds[1:]:
                     yield from self._towards(run.shared(fold), run)
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from search_spaces.augmentation import Augment
-from search_spaces.budget import usual_epochs, whole_fits
+from search_spaces.budget import ample_epochs, usual_epochs, whole_fits
 from search_spaces.geometry import Geometry, Inputs
 from study.engine.costs import Pending
 from study.engine.pruning import Halving
@@ -23,6 +23,7 @@ from trainables.configs import ModelConfig
 from trainables.data.batches import Batches, Rows
 from trainables.data.fold import Fold
 from trainables.ensembles.base import Problem
+from trainables.ensembles.descent import with_absolute_rate
 from trainables.errors import TrainingError
 from trainables.messages import Job
 from trainables.models.encoder import Encoder
@@ -33,6 +34,7 @@ from trainables.training.fit import VALIDATION_PASSES
 from trainables.training.loop import Learner
 from trainables.training.monitor import Monitor
 from trainables.training.optimizers import make_optimizers
+from trainables.training.stopping import CHECKS
 
 TIMED_SECONDS = 0.25
 TIMED_PIXELS = {"cpu": 2**17, "cuda": 2**23}  # in a batch that is timed, at most
@@ -175,11 +177,14 @@ class Probe:
     def _fit(self, stage: Stage) -> float:
         settings = stage.params.network.settings
         epochs, passes = settings["epochs"], settings.get("passes", 1)
-        if epochs == "auto":
+        decays = settings["schedule"] == "decay"
+        if epochs == "auto" and decays:
+            epochs = ample_epochs(self.training, pretrained=stage.params.network.transfer != "none")
+        elif epochs == "auto":
             epochs = usual_epochs(self.training, settings["batch_size"])
-        validation = self._forward(stage) * self.validation
-        epoch = self._fit_step(stage) * self.training + validation * min(passes, VALIDATION_PASSES)
-        return epochs * epoch + validation * passes
+        checks = min(epochs, CHECKS) if decays else epochs
+        validations = checks * min(passes, VALIDATION_PASSES) + passes
+        return epochs * self._fit_step(stage) * self.training + validations * self._forward(stage) * self.validation
 
     def _pretrain(self, stage: Stage) -> float:
         network = stage.params.network
@@ -197,8 +202,11 @@ class Probe:
             model = FittedModel(learner.module, stage.params.fitted([]).ensemble)
             fold = self._before_the_tail(model, learner.fold) if on_features else learner.fold
             watch = _Stopwatch()
+            problem = Problem(model.varied, fold, 0, watch, iter(()))
+            model.method.values = with_absolute_rate(problem, model.method.values)
+            watch.began = time.perf_counter()
             with suppress(_Enough, TrainingError):
-                for _ in model.method.members(Problem(model.varied, fold, 0, watch, iter(()))):
+                for _ in model.method.members(problem):
                     pass
             return (time.perf_counter() - watch.began) / watch.share / learner.rows
 

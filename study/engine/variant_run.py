@@ -42,7 +42,7 @@ class VariantRun:
     def pruning(self) -> PruningRule:
         """Successive halving needs scores that mean something early, as those of averaged weights do."""
         defaults = self.space.defaults
-        if self.parent or not defaults["averaging"] or defaults["schedule"] == "one_cycle":
+        if self.parent or not defaults["averaging"] or defaults["schedule"] in ("one_cycle", "decay"):
             return Median()
         # Augmentation pays only late, so the trials that try it out are not judged early.
         spared = FIRST_ROUND if set(FAMILIES) & set(self.space.searched) else 0
@@ -87,14 +87,15 @@ class VariantRun:
         """The stages that all this variant's trials build on."""
         parent_fit = self._parents_best(fold)
         if parent_fit:
-            needs = self.graph.trained_inputs(self.variant, parent_fit)
+            needs = self.graph.ensembles_inputs(self.variant, parent_fit)
         else:
             needs = self.graph.shared_by_fits(self.variant, self.space.defaults, fold)
         return [stage for stage, _ in needs.values()]
 
     def _model(self, trial: Trial | None, fold: int, parent_fit: Stage | None) -> Stage:
-        # A fold that chose its own epoch would flatter its own validation score.
-        last_epoch = trial.best_epoch if trial and fold != self.searched_fold else 0
+        # A fold that chose its own epoch would flatter its own validation score. Where all do, that favours no variant.
+        follows = fold != self.searched_fold and self.plan.spec.protocol.trials > 1
+        last_epoch = trial.best_epoch if trial and follows and trial.settings.get("schedule") != "decay" else 0
         key = (trial and trial.number, fold, parent_fit and parent_fit.key, last_epoch)
         if key not in self._stages:
             settings = trial.settings if trial else self.space.defaults
@@ -107,6 +108,12 @@ class VariantRun:
     def model(self, trial: Trial, fold: int) -> Stage:
         """The stage that trains a trial's settings on a fold. On the searched fold that is the trial itself."""
         return self._model(trial, fold, self._parents_best(fold))
+
+    def fits_ahead(self) -> list[Stage]:
+        """The later folds' fits, if they need not wait for the search, as it has one trial."""
+        if self.parent or self.plan.spec.protocol.trials > 1:
+            return []
+        return [self.model(trial, fold) for trial in self.trials if trial.state != "failed" for fold in self.folds[1:]]
 
     def best_model(self, fold: int) -> Stage | None:
         search = self.search

@@ -20,6 +20,7 @@ class Work:
     started: float = field(default_factory=time.monotonic)
     share: float = 0.0
     node: str | None = None
+    deadline: float | None = None  # under a time limit
 
     @property
     def label(self) -> str:

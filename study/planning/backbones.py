@@ -52,10 +52,10 @@ def prepare_backbones(
 
 def sized_backbone(name: str, transfer: str, geometry: Geometry, folder: Path | None = None) -> ReadyBackbone:
     """Finds the size at which a backbone sees the images, and tries it on one. It fetches no weights."""
-    if geometry.is_vector and name in ("small_cnn", "vgg16"):
+    registered = registry.methods("backbone").get(name)
+    if geometry.is_vector and getattr(registered, "needs_images", False):
         raise InputError(f"the data holds feature vectors, which {name} cannot take. Use features or mlp.")
     architecture = hub.read_architecture(name, folder)
-    registered = registry.methods("backbone").get(name)
     # A dense network, and a user's own, are built for the data's size.
     takes_any_size = name == "mlp" or (registered is not None and not is_built_in(registered))
     enlarged: tuple[int, ...] = ()

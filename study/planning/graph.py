@@ -17,7 +17,7 @@ from trainables.configs import EnsembleConfig, ModelConfig, StageKind, StagePara
 from trainables.messages import ENCODER, FEATURES, MEMBERS, NETWORK, StageResult
 from trainables.models.fitted import build_ensemble
 
-AUGMENTED_COPIES = 3  # augmented copies of each image that a frozen backbone sees
+AUGMENTED_COPIES = 3  # of each image, whose features are stored for a frozen backbone's fits and for ensembles
 # The kinds of method whose code a stage runs. All other stages run the backbone's.
 METHODS_OF_STAGE = {"pretrain": ("backbone", "pretraining"), "fit": ("backbone", "output"), "ensemble": ("ensemble",)}
 
@@ -52,6 +52,11 @@ class Stage:
     def key(self) -> str:
         needs = {name: stage.key for name, (stage, _) in self.needs.items()}
         return f"{self.kind}-{digest([self.params.model_dump(), needs, self.basis])}"
+
+    @property
+    def is_elastic(self) -> bool:
+        """Whether it trains a network, for as long as a time limit allows."""
+        return self.kind in ("pretrain", "fit") and self.params.network.transfer != "frozen"
 
     @property
     def parents(self) -> list["Stage"]:
@@ -92,6 +97,10 @@ class Graph:
             return Augment()
         return self.spec.data.fixed_augmentation.strengthened(settings)
 
+    def _may_change_the_target(self, settings: Settings | None) -> bool:
+        """Changes that the user names are taken to leave it as it is."""
+        return settings is not None and self.spec.data.searches_augmentation and self._augmentation(settings).active
+
     def _network(self, variant: Variant, fold: int, settings: Settings | None = None) -> ModelConfig:
         """A variant's network. Without settings it is the encoder alone, which all outputs share."""
         backbone, task = self._backbones[variant.backbone, variant.transfer], self.spec.data.task
@@ -108,6 +117,7 @@ class Graph:
             enlarged=backbone.enlarged,
             architecture=backbone.architecture,
             class_distance=settings is not None and TASKS[task].has_classes,
+            corrects_changes=self._may_change_the_target(settings) and variant.transfer != "frozen",
         )
 
     def _stage(
@@ -153,6 +163,7 @@ class Graph:
         params = StageParams(
             network=self._network(variant, fold, settings),
             augment=self._augmentation(settings),
+            auto_augment=self.spec.data.augment == "auto",
             last_epoch=last_epoch,
             objective=self.spec.objective,
             seed=self._seed("fit", fold, repeat),
@@ -171,8 +182,30 @@ class Graph:
         extraction = self._stage("extract", f"{fit.label}, features", fit.variant, fit.fold, params, needs)
         return {"network": (fit, NETWORK), "images": (extraction, FEATURES)}
 
+    def ensembles_inputs(self, variant: Variant, fit: Stage) -> Needs:
+        """With the features of augmented images, if the fit saw those.
+
+        The papers' recipe uses the plain ones alone. So does a fit whose target the changes may alter.
+        """
+        needs, augment, network = self.trained_inputs(variant, fit), fit.params.augment, fit.params.network
+        keeps_to_plain = self.spec.recipe == "classic" or network.corrects_changes or network.settings.get("box_map")
+        if variant.layers == "all" or keeps_to_plain or not (augment and augment.active):
+            return needs
+        params = StageParams(
+            network=fit.params.network,
+            layers=variant.layers,
+            augment=augment,
+            copies=AUGMENTED_COPIES,
+            seed=self._seed("copies", fit.fold),
+        )
+        sources = (
+            {"network": (fit, NETWORK)} | self._frozen_features(variant) | self._augmented_features(variant, augment)
+        )
+        extraction = self._stage("extract", f"{fit.label}, augmented features", fit.variant, fit.fold, params, sources)
+        return needs | {"copies": (extraction, FEATURES)}
+
     def ensemble(self, variant: Variant, values: Settings, parent: Stage) -> Stage:
-        needs, fold = self.trained_inputs(variant, parent), parent.fold
+        needs, fold = self.ensembles_inputs(variant, parent), parent.fold
         own = EnsembleConfig(method=variant.ensemble, values=values, layers=variant.layers)
         for number in range(build_ensemble(own).refits):
             refit = self.fit(parent.variant, parent.params.network.settings, fold, number + 1, parent.params.last_epoch)

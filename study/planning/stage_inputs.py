@@ -79,6 +79,8 @@ class StageInputs:
         """Only the stages that train nothing get them."""
         if stage.kind not in ("extract", "predict") or self.test is None:
             return None
+        if stage.params.copies and "network" in stage.needs:
+            return None
         if self.own_tests:
             return self.own_tests[stage.fold]
         return None if stage.params.copies else self.test  # only rows that some fold trains on need augmented copies

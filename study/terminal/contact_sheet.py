@@ -44,8 +44,8 @@ def write_sheet(plan: Plan, path: Path) -> None:
     views = [(images, targets)]
     if options.active:
         torch.manual_seed(0)
-        changed, maps = augment(images, options)
-        views.append((changed, trainables.tasks.TASKS[task](len(data.names)).move(targets, maps)))
+        changed, changes = augment(images, options)
+        views.append((changed, trainables.tasks.TASKS[task](len(data.names)).move(targets, changes.maps)))
     lines = len(views) * math.ceil(len(rows) / COLUMNS)
     sheet = Image.new("RGB", (COLUMNS * (TILE + 4), lines * (TILE + CAPTION)), "white")
     pen = ImageDraw.Draw(sheet)

@@ -4,6 +4,7 @@ torchvision's v2 transforms give all images of a batch the same draw, so they do
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,20 +14,41 @@ from search_spaces.augmentation import Augment
 from search_spaces.geometry import WHITE
 from trainables.data import tiles
 
+MAP_VALUES, CHANGE_VALUES = 6, 8
 
-def augment(images: Tensor, options: Augment) -> tuple[Tensor, Tensor]:
-    """The changed images, and (rows, 2, 3) maps from the new position of a point to its old one, both in -1..1.
 
-    All views or slices of a case get the same change.
-    """
-    maps = []
+class Changes(NamedTuple):
+    """What was done to each image of a batch."""
+
+    maps: Tensor  # (rows, 2, 3): from the new position of a point to its old one, both in -1..1
+    light: Tensor  # (rows, 2): the logarithm of the contrast's factor, and the brightness as a share of white
+
+    @classmethod
+    def none(cls, rows: int, device: torch.device) -> "Changes":
+        return cls(torch.eye(2, 3, device=device).expand(rows, 2, 3), torch.zeros(rows, 2, device=device))
+
+    @classmethod
+    def of_flat(cls, flat: Tensor) -> "Changes":
+        return cls(flat[:, :MAP_VALUES].view(-1, 2, 3), flat[:, MAP_VALUES:])
+
+    def flat(self) -> Tensor:
+        """(rows, CHANGE_VALUES)"""
+        return torch.cat([self.maps.flatten(1), self.light], dim=1)
+
+
+def augment(images: Tensor, options: Augment) -> tuple[Tensor, Changes]:
+    """The changed images, and their changes. All views or slices of a case get the same."""
+    changes = []
 
     def change(whole: Tensor) -> Tensor:
-        moved, own = _move(whole, options)
-        maps.append(own)
-        return _shade(moved.float(), options, _present_channels(images)) if options.shades else moved
+        changed, maps = _move(whole, options)
+        light = maps.new_zeros(len(maps), 2)
+        if options.shades:
+            changed, light = _shade(changed.float(), options, _present_channels(images))
+        changes.append(Changes(maps, light))
+        return changed
 
-    return tiles.each_changed(images, change, alike=True), maps[0]
+    return tiles.each_changed(images, change, alike=True), changes[0]
 
 
 def _present_channels(images: Tensor) -> Tensor | None:
@@ -65,7 +87,9 @@ def _move(images: Tensor, options: Augment) -> tuple[Tensor, Tensor]:
     return functional.grid_sample(images.float(), grid, padding_mode=padding, align_corners=False), maps
 
 
-def _shade(images: Tensor, options: Augment, present: Tensor | None) -> Tensor:
+def _shade(images: Tensor, options: Augment, present: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The images, and `Changes.light`."""
+    log_contrast = brightness = images.new_zeros(len(images), 1, 1, 1)
     if options.blur:
         largest = options.blur * max(images.shape[2:])
         images = blurred(images, largest * _signed(images, options).abs().flatten(), largest)
@@ -75,12 +99,14 @@ def _shade(images: Tensor, options: Augment, present: Tensor | None) -> Tensor:
         mean = images.mean((1, 2, 3), keepdim=True)
         if present is not None:  # an absent view is black, and would darken it
             mean = mean / present.mean(1).view(-1, 1, 1, 1)
-        images = torch.lerp(mean, images, (1 + options.contrast) ** _signed(images, options))
+        log_contrast = math.log1p(options.contrast) * _signed(images, options)
+        images = torch.lerp(mean, images, log_contrast.exp())
     if options.brightness:
-        images = images + WHITE * options.brightness * _signed(images, options)
+        brightness = options.brightness * _signed(images, options)
+        images = images + WHITE * brightness
     if options.noise:
         images = images + torch.randn_like(images) * (WHITE * options.noise * _signed(images, options))
-    return images.clamp(0, WHITE)
+    return images.clamp(0, WHITE), torch.cat([log_contrast, brightness], dim=1).flatten(1)
 
 
 def blurred(images: Tensor, deviations: Tensor, largest: float) -> Tensor:

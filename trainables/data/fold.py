@@ -8,11 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from search_spaces.augmentation import Augment
-from trainables.data.augment import augment
+from trainables.data.augment import CHANGE_VALUES, Changes, augment
 from trainables.data.batches import Batches, TensorInputs, are_features, upload
 from trainables.tasks.base import Task
-
-MAP_VALUES = 6  # of the affine map that follows each stored copy's features
 
 
 @dataclass(frozen=True)
@@ -22,24 +20,30 @@ class Fold:
     training: Batches
     validation: Batches
     augment: Augment
-    copies: NDArray[np.float32] | None = None  # a frozen backbone's features of augmented copies, each with its map
+    copies: NDArray[np.float32] | None = None  # the features of augmented copies, each followed by its changes
 
     def augmented(self, positions: NDArray[np.int64], task: Task) -> tuple[Tensor, TensorInputs, Tensor]:
         """A training batch: images, inputs and targets, which are not yet standardised."""
+        return self.augmented_with_changes(positions, task)[:3]
+
+    def augmented_with_changes(
+        self, positions: NDArray[np.int64], task: Task
+    ) -> tuple[Tensor, TensorInputs, Tensor, Changes]:
         images, inputs, targets = self.training.take(positions)
+        changes = Changes.none(len(images), images.device)
         if self.augment.active and not are_features(images):
-            images, maps = augment(images, self.augment)
-            targets = self._moved(targets, maps, task)
+            images, changes = augment(images, self.augment)
+            targets = self._moved(targets, changes.maps, task)
         elif self.copies is not None:
             count = self.copies.shape[1]
             drawn = torch.randint(count + 1, (len(positions),)).numpy()  # the last stands for the image itself
             stored = upload(np.asarray(self.copies[self.training.rows.index[positions], drawn % count]), images.device)
-            features, maps = stored[:, :-MAP_VALUES], stored[:, -MAP_VALUES:].view(-1, 2, 3)
+            features, maps = stored[:, :-CHANGE_VALUES], Changes.of_flat(stored[:, -CHANGE_VALUES:]).maps
             plain = upload(drawn == count, images.device)
             images = torch.where(plain[:, None], images, features)
             plain_targets = plain if targets.ndim == 1 else plain[:, None]
             targets = torch.where(plain_targets, targets, self._moved(targets, maps, task))
-        return images, inputs, targets
+        return images, inputs, targets, changes
 
     def _moved(self, targets: Tensor, maps: Tensor, task: Task) -> Tensor:
         """The targets of augmented images. A length in pixels changes with the zoom."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
@@ -49,7 +49,8 @@ class Ensemble(ABC):
 
 
 DESCENT_SETTINGS = {
-    "lr": Setting(Positive, 1e-3, Range(1e-5, 0.1, log=True)),
+    "lr": Setting(Positive | Literal["auto"], 1e-3, Range(1e-5, 0.1, log=True)),
+    "relative_lr": Setting(Positive, 0.5, Range(0.3, 1.2, log=True)),  # times 1 / the curvature, under `lr: auto`
     "batch_size": Setting(Count, 32),
     "prior_variance": Setting(Positive, 0.5),
 }

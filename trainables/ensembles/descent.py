@@ -20,6 +20,7 @@ from torch.nn import functional
 
 from trainables.data.batches import upload
 from trainables.ensembles.base import Problem
+from trainables.ensembles.curvature import largest_curvature
 from trainables.errors import TrainingError
 from trainables.models.stochastic_layers import CHUNK_VALUES
 
@@ -55,7 +56,9 @@ class Descent(ABC):
             next(self._steps)
         loss = self._probe_loss()
         if not loss <= BLOW_UP * (self._start + 1):
-            raise TrainingError(f"the chain diverged: its loss went from {self._start:.3g} to {loss:.3g}; lower lr")
+            raise TrainingError(
+                f"the chain diverged: its loss went from {self._start:.3g} to {loss:.3g}; lower its rate"
+            )
 
     @abstractmethod
     def members(self) -> Tensor:
@@ -106,7 +109,7 @@ class LastLayerDescent(Descent):
     def _gather(self, block: NDArray[np.int64]) -> tuple[Any, ...]:
         """Everything that the block's steps read, each with the step on its first axis."""
         steps, positions = len(block), block.ravel()
-        features, _, targets = self.problem.fold.training.take(positions)
+        features, _, targets = self.problem.fold.augmented(positions, self.task)
         rate = self.problem.varied.dropout.rate
         if rate:
             features = functional.dropout(features, rate)
@@ -137,9 +140,9 @@ class AutogradDescent(Descent):
         varied = self.problem.varied
         for epoch in self._epochs:
             for positions in epoch:
-                values, inputs, targets = self.problem.fold.augmented(positions, self.task)
+                values, inputs, targets, changes = self.problem.fold.augmented_with_changes(positions, self.task)
                 varied.dropout.training = True
-                losses = self.task.nll(varied.module(values, inputs), self.task.encode(targets))
+                losses = self.task.nll(varied.module(values, inputs, changes), self.task.encode(targets))
                 varied.dropout.training = False
                 if self.counts is not None:
                     losses = losses * self.counts[0, upload(positions, self.device)]
@@ -155,6 +158,15 @@ class AutogradDescent(Descent):
     def _probe_loss(self) -> float:
         values, inputs, targets = self._probe
         return float(self.task.nll(self.problem.varied.module(values, inputs), self.task.encode(targets)).mean())
+
+
+def with_absolute_rate(problem: Problem, values: Mapping[str, Any]) -> dict[str, Any]:
+    """`lr: auto` is `relative_lr` over the curvature of the loss and the prior. Steps diverge from about 2 of it on."""
+    if values.get("lr") != "auto" or "relative_lr" not in values:
+        return dict(values)
+    rows = len(problem.fold.training)
+    curvature = largest_curvature(problem, min(values["batch_size"], rows)) + 1 / (rows * values["prior_variance"])
+    return {**values, "lr": values["relative_lr"] / curvature}
 
 
 def descent(

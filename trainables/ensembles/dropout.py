@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from search_spaces.catalogue import Count, Setting, Share
-from search_spaces.distributions import Choice
+from search_spaces.catalogue import Count, Positive, Setting, Share
+from search_spaces.distributions import Choice, Range
 from trainables.ensembles.base import DESCENT_SETTINGS, Ensemble, Problem
 from trainables.ensembles.descent import descent
 from trainables.extension.registry import register
@@ -15,6 +15,7 @@ from trainables.extension.registry import register
 @register("ensemble", "dropout")
 class FineTunedDropout(Ensemble):
     settings = DESCENT_SETTINGS | {
+        "relative_lr": Setting(Positive, 0.1, Range(0.02, 0.5, log=True)),  # the masks give the spread
         "dropout_rate": Setting(Share, 0.1, Choice((0.1, 0.3, 0.5))),
         "samples": Setting(Count, 100),
         "epochs": Setting(Count, 10),

@@ -6,7 +6,7 @@ import math
 import re
 import sys
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from search_spaces.common.errors import InputError
 from search_spaces.grid import TRANSFORMERS
 from trainables.extension import registry
-from trainables.models.backbone import Backbone, Shape
+from trainables.models.backbone import MAPS, Backbone, Shape
 from trainables.models.transformers_backbone import Transformers
 
 
@@ -45,21 +45,76 @@ def _block(before: int, after: int, stride: int = 1, bias: bool = False, pool: b
     return [nn.Conv2d(before, after, 3, stride, 1, bias=bias), nn.BatchNorm2d(after), *pooling, nn.ReLU(inplace=True)]
 
 
+class _Staged(Backbone):
+    """Stages of convolutions, whose last map is averaged over the image."""
+
+    needs_images = True
+
+    def __init__(self, shape: Shape, stages: list[nn.Module]) -> None:
+        super().__init__(shape)
+        self.body = nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        self.dropout_sites = stages
+        self.gains_from_bfloat16 = math.prod(shape[1:]) > 16 * 16  # on less, converting costs more than it saves
+
+    def with_maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        maps = [images]
+        for stage in self.dropout_sites:
+            maps.append(stage(maps[-1]))
+        return maps[-1].mean((2, 3)), maps[-MAPS:]
+
+
 @registry.register("backbone", "small_cnn")
-class SmallCnn(Backbone):
+class SmallCnn(_Staged):
     """Four convolutions, 16 to 128 wide."""
 
     def __init__(self, shape: Shape) -> None:
-        super().__init__(shape)
         stages: list[nn.Module] = [
             nn.Sequential(*_block(shape[0], 16, stride=2), *_block(16, 32, pool=True)),
             nn.Sequential(*_block(32, 64, pool=True)),
             nn.Sequential(*_block(64, 128)),
         ]
-        self.body = nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        super().__init__(shape, stages)
         self.widths = {2: 32, 4: 64, 8: 128}
-        self.dropout_sites = stages
-        self.gains_from_bfloat16 = math.prod(shape[1:]) > 16 * 16  # on less, converting costs more than it saves
+
+
+class _Residual(nn.Sequential):
+    def __init__(self, width: int) -> None:
+        super().__init__(*_block(width, width))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values + super().forward(values)
+
+
+@registry.register("backbone", "residual_cnn")
+class ResidualCnn(_Staged):
+    """A residual network that grows with the image: it has a stage for each halving down to a map of 4 to 7 cells.
+
+    Strides take the place of pooling, which spares half of the work of the first layers.
+    """
+
+    WIDTHS: ClassVar[tuple[int, ...]] = (16, 32, 64, 128, 192, 256)
+    FEWEST_STAGES, FEWEST_CELLS = 4, 4
+
+    def __init__(self, shape: Shape) -> None:
+        halvings = max(int(math.log2(math.sqrt(math.prod(shape[1:])) / self.FEWEST_CELLS)), 1)
+        widths = self.WIDTHS[: max(halvings, self.FEWEST_STAGES)]
+        stages: list[nn.Module] = []
+        by_reduction, before, reduction = {}, shape[0], 1
+        for number, width in enumerate(widths):
+            stride = 2 if number >= len(widths) - halvings else 1
+            residual = [_Residual(width)] if number >= 2 else []
+            stages.append(nn.Sequential(*_block(before, width, stride), *residual))
+            before, reduction = width, reduction * stride
+            by_reduction[reduction] = width
+        super().__init__(shape, stages)
+        self.widths = by_reduction
+
+
+@registry.register("backbone", "wide_residual_cnn")
+class WideResidualCnn(ResidualCnn):
+    """Twice as wide, at about four times the work."""
+
+    WIDTHS: ClassVar = tuple(2 * width for width in ResidualCnn.WIDTHS)
 
 
 @registry.register("backbone", "vgg16")
@@ -67,7 +122,7 @@ class Vgg16(Backbone):
     """VGG-16's convolutions with BatchNorm, pooled. Its weights have the names that timm and torchvision use."""
 
     timm_name = "vgg16_bn"
-    gains_from_bfloat16 = True
+    gains_from_bfloat16 = needs_images = True
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
@@ -113,11 +168,25 @@ class Timm(Backbone):
         # Wu et al. drop after each layer of a DenseNet, and after each stage of a ResNet but not its stem.
         dense_layers = [module for module in modules.values() if type(module).__name__ == "DenseLayer"]
         after_stem = [stage["module"] for stage in stages if stage["reduction"] > 2]
-        self.dropout_sites = dense_layers or [modules[name] for name in after_stem if name in modules]
+        self._stages = [modules[name] for name in after_stem if name in modules]
+        self.dropout_sites = dense_layers or self._stages
         # Depthwise convolutions make a step of EfficientNet or MobileNet over twice as slow in bfloat16.
         self.gains_from_bfloat16 = not any(
             isinstance(module, nn.Conv2d) and module.groups == module.in_channels > 1 for module in modules.values()
         )
+
+    def with_maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        body: Any = self.body
+        if not hasattr(body, "forward_intermediates"):
+            return self(images), []
+        last, maps = body.forward_intermediates(images, indices=MAPS)
+        return body.forward_head(last), maps
+
+    def first_stages(self, count: int) -> list[nn.Parameter]:
+        parameters = list(self.body.parameters())
+        staged = {id(parameter) for stage in self._stages[:count] for parameter in stage.parameters()}
+        last = max((place for place, parameter in enumerate(parameters) if id(parameter) in staged), default=-1)
+        return parameters[: last + 1]
 
     def download(self) -> dict[str, Tensor]:
         import timm

@@ -107,11 +107,30 @@ class Encoder(nn.Module):
             most = prediction_rows((self.geometry.channels, *self.enlarged))
             if not (self.training or torch.compiler.is_exporting()) and len(images) > most:
                 return torch.cat([self.of_each(part) for part in images.split(most)])  # it was sized for small images
-            images = functional.interpolate(images.float(), self.enlarged, mode="bilinear")
-        # Grey images broadcast to the three channels of an ImageNet backbone.
-        pixels = ((images.float() - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        pixels = self._pixels(images)
         with self.mixed():
             return self.backbone(pixels).float()
+
+    def with_maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """What `of_each` gives, and the backbone's feature maps."""
+        pixels = self._pixels(images)
+        with self.mixed():
+            pooled, maps = self.backbone.with_maps(pixels)
+        return pooled.float(), [values.float() for values in maps]
+
+    def map_widths(self) -> list[int]:
+        """The channels of each feature map."""
+        was_training = self.training
+        with torch.no_grad():
+            _, maps = self.eval().with_maps(torch.zeros(1, *self.geometry.tile_shape))
+        self.train(was_training)
+        return [values.shape[1] for values in maps]
+
+    def _pixels(self, images: Tensor) -> Tensor:
+        if self.enlarged:
+            images = functional.interpolate(images.float(), self.enlarged, mode="bilinear")
+        # Grey images broadcast to the three channels of an ImageNet backbone.
+        return ((images.float() - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
     def mixed(self) -> AbstractContextManager[Any]:
         """Predictions stay in float32, so that they are the same on any device and in any batch."""

@@ -95,6 +95,12 @@ class FittedModel(nn.Module):
         output = self.network.output
         return output.learns_noise or len(self.members) > 1 or self.passes > 1 or output.draws > 1
 
+    @property
+    def varies_encoder(self) -> bool:
+        """Whether each member or pass has an encoder of its own."""
+        varies = not self.tail if self.ensemble else bool(self.network.output.dropout_rate)
+        return varies and not self.network.encoder.frozen
+
     def forward(self, images: Tensor, inputs: TensorInputs, pooled: Tensor | None = None) -> tuple[Estimate, Tensor]:
         """One batch's estimate, and its pooled features.
 
@@ -102,11 +108,11 @@ class FittedModel(nn.Module):
         """
         network = self.network
         if pooled is None:
-            pooled = network.encoder(images)
+            pooled = network.encoded(images)
         if self.tail:
             values = network.latent(pooled, inputs, self.tail)
-        elif (self.ensemble or network.output.dropout_rate) and not network.encoder.frozen:
-            values = images  # each member or pass has an encoder of its own
+        elif self.varies_encoder:
+            values = images
         else:
             values = pooled
         return self._finished(self._estimate(values, inputs, pooled), inputs), pooled

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,12 +10,16 @@ from torch import Tensor, nn
 
 from search_spaces.geometry import Inputs
 from trainables.configs import ModelConfig
-from trainables.data.batches import Rows, TensorInputs, joined
+from trainables.data.augment import Changes
+from trainables.data.batches import Rows, TensorInputs, are_features, joined
 from trainables.extension import registry
+from trainables.models import locator
+from trainables.models.correction import ChangeCorrection
 from trainables.models.distance import ClassDistance
 from trainables.models.dropout import Dropout
 from trainables.models.encoder import Encoder
 from trainables.models.pooling import AttentionPooling
+from trainables.models.tta import Tta
 from trainables.outputs.base import Output
 from trainables.tasks import TASKS
 from trainables.tasks.regression import Gaussian
@@ -39,17 +44,29 @@ class Network(nn.Module):
         self.pooling: nn.Module = nn.Identity()
         if geometry.is_tiled:
             self.pooling = AttentionPooling(self.encoder.width, slices=geometry.tiles if geometry.is_volume else 0)
+        self.locates = False
+        if self.settings.get("box_map") and not self.encoder.frozen and (map_widths := self.encoder.map_widths()):
+            self.pooling, self.locates = locator.BoxLocator(map_widths), True
+        pooled_width = locator.FEATURES if self.locates else self.encoder.width
+        self.correction = ChangeCorrection(pooled_width) if config.corrects_changes else None
         hidden = config.settings["hidden"]
         hidden_widths = [hidden] if isinstance(hidden, int) else hidden
-        widths = [self.encoder.width + input_width, *hidden_widths]
+        widths = [pooled_width + input_width, *hidden_widths]
         self.hidden = nn.Sequential()
         for depth in range(1, len(widths)):
             relu = depth < len(widths) - 1 or self.task.relu_before_output
             dense = nn.Linear(widths[depth - 1], widths[depth])
             self.hidden.append(nn.Sequential(dense, nn.ReLU() if relu else nn.Identity()))
+        if self.locates and len(self.hidden):  # large random weights on so few features would take long to unlearn
+            self.hidden[0][0].weight.data.mul_(0.1)
         self.output: Output = kind.for_task(self.task)(widths[-1], self.task, self.settings, config.rows)
         self.distance = ClassDistance(widths[-1], config.width) if config.class_distance else None
         self.dropout = self._monte_carlo_dropout()
+        # Stored features have no copies, a box would move with them, and dropout has many passes already.
+        suits_tta = not (
+            self.encoder.frozen or geometry.is_vector or self.task.targets_move or self.output.dropout_rate
+        )
+        self.tta = Tta() if self.settings.get("tta") and suits_tta else None
 
     def _monte_carlo_dropout(self) -> Dropout:
         """At the backbone's sites, or if it has none or is frozen, at the inputs of the dense layers."""
@@ -83,9 +100,39 @@ class Network(nn.Module):
         self.dropout.training = mode
         return super().train(mode)
 
-    def latent(self, images: Tensor, inputs: TensorInputs, layers: int = 1) -> Tensor:
-        """What the last `layers` dense layers take in. The output counts as one."""
-        values = self.pooling(self.encoder(images))
+    def encoded(self, images: Tensor, in_training: bool = False) -> Tensor:
+        """All that the layers after the backbone need of the images. `latent` takes this in their place too."""
+        if are_features(images):
+            return images
+        if self.locates:
+            return self.located(images)[0]
+        if self.tta and self.tta.kept and not in_training:
+            return self.tta(self.encoder, images)
+        return self.encoder(images)
+
+    def encodes_like(self, other: "Network") -> bool:
+        """Whether `encoded` gives the same in both, as for a fit and its ensembles, or for one frozen backbone."""
+        if other is self:
+            return True
+        if any(getattr(self.config, key) != getattr(other.config, key) for key in ("backbone", "transfer", "enlarged")):
+            return False
+        own, others = (one.encoder.state_dict() if one.encoder.frozen else one.state_dict() for one in (self, other))
+        return own.keys() == others.keys() and all(torch.equal(own[name], others[name]) for name in own)
+
+    def located(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """For a network that `locates`: the encoded images, and their maps of the box."""
+        pooled, maps = self.encoder.with_maps(images)
+        features, log_odds = cast(locator.BoxLocator, self.pooling).locate(maps)
+        return torch.cat([pooled, features], dim=1), log_odds
+
+    def latent(self, images: Tensor, inputs: TensorInputs, layers: int = 1, changes: Changes | None = None) -> Tensor:
+        """What the last `layers` dense layers take in. The output counts as one.
+
+        A batch that is learned from comes with its `changes`.
+        """
+        values = self.pooling(self.encoded(images, in_training=changes is not None))
+        if self.correction and changes is not None:
+            values = self.correction(values, changes)
         if len(self.input_mean):
             # The answer must be in proportion to a pixel's length, so the network is not told it.
             hidden_length = replace(inputs, pixel_length=torch.full_like(inputs.pixel_length, math.nan))
@@ -101,8 +148,8 @@ class Network(nn.Module):
             inputs.pixel_length.isnan(), self._by_part(self.input_mean).pixel_length, inputs.pixel_length
         )
 
-    def forward(self, images: Tensor, inputs: TensorInputs) -> Tensor | Gaussian:
-        return self.output(self.latent(images, inputs))
+    def forward(self, images: Tensor, inputs: TensorInputs, changes: Changes | None = None) -> Tensor | Gaussian:
+        return self.output(self.latent(images, inputs, changes=changes))
 
 
 class Tail(nn.Module):
@@ -112,5 +159,5 @@ class Tail(nn.Module):
         super().__init__()
         self.layers = nn.Sequential(*[*network.hidden, network.output][-layers:])
 
-    def forward(self, features: Tensor, inputs: TensorInputs) -> Tensor:
+    def forward(self, features: Tensor, inputs: TensorInputs, changes: Changes | None = None) -> Tensor:
         return self.layers(features)

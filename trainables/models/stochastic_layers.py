@@ -22,6 +22,7 @@ class StochasticLayers:
         self.task, self.last_layer = network.eval().task, layers == "1"
         dense: list[Any] = [*network.hidden, network.output]
         self.module: nn.Module = network
+        self.is_tail = layers != "all"
         if layers == "all":
             backbone = network.encoder.backbone
             parts = [*dense, network.pooling] if network.encoder.frozen else [backbone, *dense, network.pooling]
@@ -32,7 +33,7 @@ class StochasticLayers:
             sites = []
         self.dropout = Dropout(dropout_rate, sites, dense) if dropout_rate else Dropout(0.0, [], [])
         # Members that are plain dense layers run as one stack of matrices.
-        self.stacks = layers != "all" and not dropout_rate
+        self.stacks = self.is_tail and not dropout_rate
         self._activations = [layer[1] for layer in dense[:-1]]
 
         self.parameters = [parameter for part in parts for parameter in part.parameters()]

@@ -6,56 +6,89 @@ from functools import partial
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from search_spaces.augmentation import Augment
-from trainables.data.augment import augment
-from trainables.data.batches import TensorInputs
+from trainables.data.augment import CHANGE_VALUES, Changes, augment
+from trainables.data.batches import TensorInputs, upload
 from trainables.messages import FEATURES, PREDICTIONS, StageResult
 from trainables.models import precision
 from trainables.models.encoder import Encoder
 from trainables.stages.context import Context
 
+Forward = Callable[[Tensor, TensorInputs, Changes | None], Tensor]
+
 
 @precision.predicting()
 def extract(context: Context) -> StageResult:
-    """Features in the place of images: a frozen backbone's, or those that a fit's last `layers` take in."""
-    forward: Callable[[Tensor, TensorInputs], Tensor]
-    if "network" in context.files:
-        forward = partial(context.model().network.latent, layers=int(context.params.layers))
-    else:
-        encoder = Encoder.of(context.params.network)
-        context.start(encoder)
-        encoder.to(context.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-        forward = (
-            partial(_augmented_copies, context, encoder)
-            if context.params.copies
-            else lambda images, inputs: encoder(images)
-        )
-    splits, stored = context.splits("train", "validation").values(), None
-    began, done, total = time.perf_counter(), 0, sum(map(len, splits))
-    for batches in splits:
+    """Features in the place of images: a frozen backbone's, or those that a fit's last `layers` take in.
+
+    With `copies` they are (rows, copies, features + CHANGE_VALUES): each augmented copy's features and its changes.
+    """
+    forward, encoder = _extractor(context)
+    splits, stored = context.splits("train", "validation"), None
+    if context.params.copies and "network" in context.files:
+        splits = {"train": splits["train"]}
+    began, done, total = time.perf_counter(), 0, sum(map(len, splits.values()))
+    for name, batches in splits.items():
         start = 0
         for images, inputs in batches.in_order():
-            features = forward(images, inputs).cpu().numpy()
+            rows = batches.rows.index[start : start + len(images)]
+            if context.params.copies:
+                copies = [_encoded_copy(context, encoder, images, rows, copy) for copy in range(context.params.copies)]
+                features = torch.stack(
+                    [torch.cat([forward(own, inputs, how), how.flat()], 1) for own, how in copies], 1
+                )
+            else:
+                features = forward(images, inputs, Changes.none(len(rows), images.device) if name == "train" else None)
             if stored is None:
                 shape = (len(batches.rows.images), *features.shape[1:])
                 stored = np.lib.format.open_memmap(context.out / FEATURES, "w+", np.float32, shape)
-            stored[batches.rows.index[start : start + len(features)]] = features
-            start, done = start + len(features), done + len(features)
+            stored[rows] = features.cpu().numpy()
+            start, done = start + len(rows), done + len(rows)
             context.monitor.progress(done / total)
-    return StageResult(seconds_per_image=(time.perf_counter() - began) / total)
+    # Copies are only trained on, so they add nothing to the time of a prediction.
+    return StageResult(seconds_per_image=0.0 if context.params.copies else (time.perf_counter() - began) / total)
 
 
-def _augmented_copies(context: Context, encoder: Encoder, images: Tensor, inputs: TensorInputs) -> Tensor:
-    """(rows, copies, features + 6): each augmented copy's features, and its affine map. They are only trained on."""
-    fastest = precision.fastest(context.device, encoder.backbone.gains_from_bfloat16)
-    copies = []
-    for _ in range(context.params.copies):
-        changed, maps = augment(images, context.params.augment or Augment())
-        with precision.computing_in(fastest if context.job.precision == "auto" else torch.float32, context.device):
-            copies.append(torch.cat([encoder(changed), maps.flatten(1)], dim=1))
-    return torch.stack(copies, dim=1)
+def _extractor(context: Context) -> tuple[Forward, Callable[[Tensor], Tensor]]:
+    """What makes the features, and its first part, which encodes training images."""
+    encode: Callable[[Tensor], Tensor]
+    if "network" in context.files:
+        network, layers = context.model().network, int(context.params.layers)
+        encoder, encode = network.encoder, partial(network.encoded, in_training=True)
+
+        def forward(images: Tensor, inputs: TensorInputs, changes: Changes | None) -> Tensor:
+            return network.latent(images, inputs, layers, changes)
+    else:
+        encoder = encode = Encoder.of(context.params.network)
+        context.start(encoder)
+        encoder.to(context.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+        def forward(images: Tensor, inputs: TensorInputs, changes: Changes | None) -> Tensor:
+            return encoder(images)
+
+    dtype = torch.float32
+    if context.job.precision == "auto" and encoder.frozen:
+        dtype = precision.fastest(context.device, encoder.backbone.gains_from_bfloat16)
+
+    def encode_quickly(images: Tensor) -> Tensor:
+        with precision.computing_in(dtype, context.device):
+            return encode(images)
+
+    return forward, encode_quickly
+
+
+def _encoded_copy(
+    context: Context, encode: Callable[[Tensor], Tensor], images: Tensor, rows: NDArray[np.int64], copy: int
+) -> tuple[Tensor, Changes]:
+    """Of an augmented copy of each image. A frozen backbone's have been stored."""
+    if "copies" in context.files:
+        stored = upload(np.load(context.files["copies"], mmap_mode="r")[rows, copy], context.device)
+        return stored[:, :-CHANGE_VALUES], Changes.of_flat(stored[:, -CHANGE_VALUES:])
+    changed, changes = augment(images, context.params.augment or Augment())
+    return encode(changed), changes
 
 
 def predict(context: Context) -> StageResult:

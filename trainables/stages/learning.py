@@ -12,6 +12,7 @@ from torch import Tensor
 import analysis.tasks
 from trainables.data.fold import Fold
 from trainables.ensembles.base import Problem
+from trainables.ensembles.descent import with_absolute_rate
 from trainables.extension import registry
 from trainables.messages import ENCODER, KEPT, MEMBERS, NETWORK, StageResult
 from trainables.models import weights
@@ -40,7 +41,7 @@ def start_pretraining(context: Context) -> Pretraining:
 
 def pretrain(context: Context) -> StageResult:
     learner = start_pretraining(context)
-    history = train(learner, context.params.seed, context.monitor)
+    history = train(learner, context.params.seed, context.monitor, allowance=context.job.allowance)
     weights.save(learner.encoder.state_dict(), context.out / ENCODER)
     return StageResult(history=history, precision=_precision_of(learner.encoder), warnings=learner.health_warnings())
 
@@ -51,16 +52,18 @@ def start_fit(context: Context) -> Fit:
     network.adapt(fold.training.rows)
     if network.settings["class_weights"] == "balanced":
         network.task.balance(fold.training.rows.targets)
-    learner = Fit(network.place(context.device), fold, context.params.objective)
+    learner = Fit(network.place(context.device), fold, context.params.objective, context.params.auto_augment)
     learner.prepare_output(np.random.default_rng(context.params.seed))
     return learner
 
 
 def fit(context: Context) -> StageResult:
     learner = start_fit(context)
-    history = train(learner, context.params.seed, context.monitor, context.params.last_epoch)
+    history = train(learner, context.params.seed, context.monitor, context.params.last_epoch, context.job.allowance)
+    fold = replace(learner.fold, validation=learner.choose_tta())
     weights.save(learner.module.state_dict(), context.out / NETWORK)
-    result = assess(FittedModel(learner.module), learner.fold, context.params.objective)
+    result = assess(FittedModel(learner.module), fold, context.params.objective)
+    result.tta = learner.module.tta.kept if learner.module.tta else []
     result.history, result.precision = history, _precision_of(learner.module.encoder)
     result.warnings += learner.health_warnings()
     return result
@@ -88,6 +91,7 @@ def ensemble(context: Context) -> StageResult:
 
     refits = (context.model(f"refit{number}").varied.flat() for number in range(model.method.refits))
     problem = Problem(model.varied, fold, context.params.seed, monitor, refits, reached)
+    model.method.values = with_absolute_rate(problem, model.method.values)  # before a snapshot moves the weights
     saved = monitor.last_snapshot()
     if saved:
         problem = replace(problem, done=int(saved["done"]))

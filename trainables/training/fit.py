@@ -1,19 +1,30 @@
 """The main fit: backbone, dense layers and output, trained together."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 import analysis.tasks
+from search_spaces.augmentation import Augment
+from search_spaces.budget import ample_epochs
 from trainables.data.batches import Batches
 from trainables.data.fold import Fold
 from trainables.models.fitted import FittedModel
+from trainables.models.locator import features_of_true, map_loss
 from trainables.models.network import Network
 from trainables.models.precision import predicting
+from trainables.models.tta import COPIES
 from trainables.training.loop import Learner
 from trainables.training.optimizers import ParameterGroup
 
+GROWTH, MOST_GROWTH = 1.5, 2.5  # of augmentation's moves: with each setback, and in all
+FADING_SHARE = 0.3  # of a fit
+LOCATOR_RATE, CORRECTION_RATE = 3e-3, 1e-2  # of layers that start anew, whatever the backbone's rate
+REFIT_STEPS, REFIT_ROWS, REFIT_RATE = 300, 128, 5e-3  # of the layers after a locator
 COLLAPSED = 1e-3  # the latent vectors' spread over images, as a share of their length
 GLANCE_ROWS = 1500
 DISTANCE_ROWS = 2000  # that describe the classes in feature space
@@ -23,11 +34,17 @@ VALIDATION_PASSES = 5  # of Monte Carlo dropout after each epoch; the trial's sc
 class Fit(Learner):
     module: Network
 
-    def __init__(self, network: Network, fold: Fold, objective: str) -> None:
+    def __init__(self, network: Network, fold: Fold, objective: str, grows_augmentation: bool = False) -> None:
+        self.grows_augmentation = grows_augmentation
         self.module, self.fold, self.settings, self.objective = network, fold, network.settings, objective
         self.rows, self.scoring = len(fold.training), analysis.tasks.TASKS[network.task.name]()
         self.sign = self.scoring.metrics[objective].sign
-        self.body = [*network.encoder.parameters(), *network.hidden.parameters(), *network.pooling.parameters()]
+        self.ample_epochs = ample_epochs(self.rows, pretrained=network.config.transfer != "none")
+        self.validation_rows = len(fold.validation)
+        for parameter in network.encoder.backbone.first_stages(self.settings.get("frozen_stages", 0)):
+            parameter.requires_grad_(False)
+        self.head = [*network.hidden.parameters(), *network.pooling.parameters()]
+        self.body = [*network.encoder.parameters(), *self.head]
         self.constraint = network.output.constraint(self.body)
 
     def prepare_output(self, rng: np.random.Generator) -> None:
@@ -38,7 +55,8 @@ class Fit(Learner):
             self.module.train()
             latents = torch.empty(0, device=self.fold.training.device)
             for positions in self.epoch(rng):
-                fresh = self.module.latent(*self.fold.training.take(positions)[:2])
+                images, inputs, targets = self.fold.training.take(positions)
+                fresh = self.module.latent(features_of_true(targets) if self.module.locates else images, inputs)
                 latents = torch.cat([latents, fresh])
                 if len(latents) >= count:
                     break
@@ -48,14 +66,40 @@ class Fit(Learner):
             self.module.output.prepare(sample)
 
     def parameter_groups(self) -> list[ParameterGroup]:
-        return [
-            ParameterGroup(self.body, self.settings["lr"], self.settings["weight_decay"]),
-            ParameterGroup(self.module.output.parameters(), self.settings["head_lr"]),
-        ]
+        network, rate, decay = self.module, self.settings["lr"], self.settings["weight_decay"]
+        groups = [ParameterGroup(self.body, rate, decay)]
+        if network.locates:
+            groups = [
+                ParameterGroup(network.encoder.parameters(), rate, decay),
+                ParameterGroup(self.head, LOCATOR_RATE),
+            ]
+        if network.correction:
+            groups.append(ParameterGroup(network.correction.parameters(), CORRECTION_RATE))
+        return [*groups, ParameterGroup(network.output.parameters(), self.settings["head_lr"])]
+
+    def _augmentation(self) -> Augment:
+        """Under `decay` it moves images further after each setback on validation rows, a sign of overfitting.
+
+        That growth fades towards the end, and so does all of an augmentation that may change the target.
+        """
+        if not (self.grows_augmentation and self.settings["schedule"] == "decay"):
+            return self.fold.augment
+        growth = min(GROWTH**self.setbacks, MOST_GROWTH)
+        fading = min(self.share_left / FADING_SHARE, 1.0)
+        if self.module.correction or self.module.task.targets_move:  # a turned box grows
+            return self.fold.augment.scaled(moves=fading * growth, light=fading)
+        return self.fold.augment.scaled(moves=1 + fading * (growth - 1), light=1.0)
 
     def loss(self, positions: NDArray[np.int64]) -> Tensor:
-        images, inputs, targets = self.fold.augmented(positions, self.module.task)
-        return self.module.output.loss(self.module.latent(images, inputs), self.module.task.encode(targets))
+        network = self.module
+        fold = replace(self.fold, augment=self._augmentation())
+        values, inputs, targets, changes = fold.augmented_with_changes(positions, network.task)
+        of_the_map: Tensor | float = 0.0
+        if network.locates:
+            values, log_odds = network.located(values)
+            of_the_map = map_loss(log_odds, targets)
+        latent = network.latent(values, inputs, changes=changes)
+        return network.output.loss(latent, network.task.encode(targets)) + of_the_map
 
     def forward(self, positions: NDArray[np.int64]) -> None:
         if self.settings["averaging"]:  # without augmentation, as images are when they are predicted
@@ -76,8 +120,29 @@ class Fit(Learner):
         score = self.scoring.validation_score(self.objective, y, prediction)
         return score, self.scoring.validation_score("nll", y, prediction)
 
-    @predicting()
     def finish(self) -> None:
+        if self.module.locates:
+            self._refit_head()
+        self._describe_training_rows()
+
+    def _refit_head(self) -> None:
+        """The layers after a locator have learned from maps that were still changing. Now they learn from its last."""
+        network, training = self.module, self.fold.training
+        with predicting():
+            encoded = torch.cat([network.encoded(images) for images, _ in training.in_order()])
+        targets = network.task.encode(training.targets)
+        optimizer = torch.optim.Adam([*network.hidden.parameters(), *network.output.parameters()])
+        network.output.train()
+        for step in range(REFIT_STEPS):
+            optimizer.param_groups[0]["lr"] = REFIT_RATE * (1 - step / REFIT_STEPS)
+            rows = torch.randint(len(encoded), (REFIT_ROWS,), device=encoded.device)
+            optimizer.zero_grad()
+            network.output.loss(network.latent(encoded[rows], training.inputs[rows]), targets[rows]).backward()
+            optimizer.step()
+        network.eval()
+
+    @predicting()
+    def _describe_training_rows(self) -> None:
         network, training = self.module, self.fold.training
         if network.output.needs_noise:
             model = FittedModel(network)
@@ -89,6 +154,32 @@ class Fit(Learner):
             sample = training.sample(max(DISTANCE_ROWS, 10 * network.task.width))
             latent = torch.cat([network.latent(*batch) for batch in sample.in_order()])
             network.distance.fit(latent, network.task.dense(network.task.encode(sample.targets)))
+
+    @predicting()
+    def choose_tta(self) -> Batches:
+        """Keeps each changed copy that lowers the validation NLL, of those that training has shown the network.
+
+        Returns the validation rows, as the features that it then has for them if it has made those.
+        """
+        network, validation, augment = self.module, self.fold.validation, self.fold.augment
+        shown = {"shifted": bool(augment.shift) or augment.crop < 1, "mirrored": augment.flip}
+        if network.tta is None or not any(shown.values()):
+            return validation
+
+        def features(change: Callable[[Tensor], Tensor]) -> Tensor:
+            return torch.cat([network.encoder(change(images)) for images, _ in validation.in_order()])
+
+        def averaged(copies: list[Tensor]) -> Batches:
+            mean = torch.stack(copies).mean(0).cpu().numpy()
+            return Batches(replace(validation.rows, images=mean, index=np.arange(len(mean))), validation.device)
+
+        kept = [features(lambda images: images)]
+        for name in filter(shown.get, COPIES):
+            more = [*kept, features(COPIES[name])]
+            if self._scores(averaged(more))[1] < self._scores(averaged(kept))[1]:
+                kept = more
+                network.tta.kept.append(name)
+        return averaged(kept)
 
     @predicting()
     def health_warnings(self) -> list[str]:

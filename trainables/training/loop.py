@@ -1,6 +1,7 @@
 """The one training loop, for the main fit and for pre-training."""
 
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,14 +18,15 @@ from analysis.records import History
 from search_spaces.budget import REDUCTION, STEPS_IN_EPOCH, USUAL_EPOCHS, first_rung
 from trainables.data.batches import shuffled
 from trainables.errors import TrainingError
-from trainables.messages import Step
+from trainables.messages import Allowance, Step
 from trainables.models.encoder import Encoder
 from trainables.models.weights import prefixed, under
 from trainables.outputs.base import Constraint
 from trainables.training.averaging import Average
+from trainables.training.clock import Clock
 from trainables.training.monitor import Monitor
 from trainables.training.optimizers import ParameterGroup, make_optimizers, rate_factor
-from trainables.training.stopping import Epoch, Stopping
+from trainables.training.stopping import Epoch, Stopping, setbacks
 
 SHORT_EPOCH = 44  # steps; after fewer, over 1% of BatchNorm's running statistics is older than the epoch
 STATISTICS_ROWS = 128
@@ -39,6 +41,9 @@ class Learner(ABC):
     rows: int
     sign = 1  # -1 if a higher validation score is better
     constraint = Constraint()
+    ample_epochs = USUAL_EPOCHS
+    validation_rows = 0
+    share_left, setbacks = 1.0, 0  # which the loop keeps up to date
 
     @abstractmethod
     def parameter_groups(self) -> list[ParameterGroup]: ...
@@ -70,7 +75,7 @@ class Learner(ABC):
 class _Training:
     """All that a fit carries from one epoch to the next."""
 
-    def __init__(self, learner: Learner, monitor: Monitor, last_epoch: int) -> None:
+    def __init__(self, learner: Learner, monitor: Monitor, last_epoch: int, allowance: Allowance | None) -> None:
         self.learner, self.module, self.monitor, settings = learner, learner.module, monitor, learner.settings
         precision = next(
             (module.precision for module in self.module.modules() if isinstance(module, Encoder)), torch.float32
@@ -85,7 +90,9 @@ class _Training:
             for own in group["params"]
         ]
         self.average = Average([moment for moment, _ in self.moments] if settings.get("averaging") else [])
-        self.stopping = Stopping(settings, math.ceil(learner.rows / settings["batch_size"]), learner.sign, last_epoch)
+        steps_in_epoch = math.ceil(learner.rows / settings["batch_size"])
+        self.stopping = Stopping(settings, steps_in_epoch, learner.sign, last_epoch, learner.ample_epochs)
+        self.clock = Clock(allowance, steps_in_epoch)
         self.log: list[Epoch] = []
         self.glances: list[Step] = []
         self.best: dict[str, Tensor] = {}
@@ -94,26 +101,39 @@ class _Training:
         torch.manual_seed(int(rng.integers(2**62)))
         self.module.train()
         self.learner.constraint.restart()
+        self.learner.setbacks = setbacks(self.log)
         epoch, batches = len(self.log), self.learner.epoch(rng)
         total, rungs = torch.zeros((), device=self.moments[0][0].device), self._rungs_within(len(batches))
         for step, positions in enumerate(batches):
             total += self._step(positions, epoch, step, len(batches))
+            self.clock.count_step(len(positions))
+            if self.clock.is_up:
+                break
             if step in rungs:
                 self._glance(batches, rungs[step])
-        loss = _finite("loss", total.item() / len(batches), epoch)
-        if epoch + 1 < self.stopping.last_epoch:
+        loss = _finite("loss", total.item() / (step + 1), epoch)
+        if self.stopping.is_checked(self.log, max((epoch + 1) / self.stopping.horizon, self.clock.used)):
+            self._validate(batches, loss)
+        else:
             self.log.append(Epoch(loss, math.nan, math.nan))
-            return
+
+    def _validate(self, batches: list[NDArray[np.int64]], loss: float) -> None:
         with self._judged_weights(batches):
+            began = time.monotonic()
             score, nll = self.learner.validate()
-            self.log.append(Epoch(loss, _finite("validation score", score, epoch), nll))
-            if self.stopping.best_epoch(self.log) == epoch + 1:
+            self.clock.count_prediction(self.learner.validation_rows, time.monotonic() - began)
+            self.log.append(Epoch(loss, _finite("validation score", score, len(self.log)), nll))
+            if self.stopping.best_epoch(self.log) == len(self.log):
                 self.best = {name: tensor.clone() for name, tensor in self.module.state_dict().items()}
 
+    @property
+    def is_over(self) -> bool:
+        return self.clock.is_up or self.stopping.is_over(self.log)
+
     def _step(self, positions: NDArray[np.int64], epoch: int, step: int, steps: int) -> Tensor:
-        factor = rate_factor(
-            self.learner.settings.get("schedule", "constant"), epoch, step, steps, self.stopping.horizon
-        )
+        schedule = self.learner.settings.get("schedule", "constant")
+        factor = rate_factor(schedule, epoch, step, steps, self.stopping.horizon, self.clock.used)
+        self.learner.share_left = 1 - max((epoch + step / steps) / self.stopping.horizon, self.clock.used)
         for group, peak in self.groups:
             group["lr"] = peak * factor
         loss = self.learner.loss(positions)
@@ -129,7 +149,7 @@ class _Training:
 
     def _rungs_within(self, steps: int) -> dict[int, float]:
         """On large data a search compares trials before their first epoch ends. From a step to its share of that."""
-        if self.log or self.stopping.last_epoch or not self.average.means:
+        if self.log or self.stopping.last_epoch or self.stopping.decays or not self.average.means:
             return {}
         shares = [rung / STEPS_IN_EPOCH for rung in (1, REDUCTION) if rung >= first_rung(self.learner.rows)]
         return {int(share * steps): share for share in shares}
@@ -156,10 +176,14 @@ class _Training:
 
     def report(self, epochs: int) -> Step:
         score = self.log[epochs - 1].score
-        return Step(self.stopping.share_done(self.log[:epochs]), None if math.isnan(score) else score, epochs)
+        share = self.stopping.share_done(self.log[:epochs])
+        if epochs == len(self.log):
+            share = max(share, self.clock.used)
+        return Step(share, None if math.isnan(score) else score, epochs)
 
     def snapshot(self) -> dict[str, Tensor]:
         tensors = {"log": torch.tensor(self.log, dtype=torch.float64)}
+        tensors["clock"] = torch.tensor([self.clock.used, self.clock.seconds_left], dtype=torch.float64)
         tensors["glances"] = torch.tensor([astuple(glance) for glance in self.glances], dtype=torch.float64)
         tensors |= prefixed("now/", self.module.state_dict()) | prefixed("best/", self.best)
         tensors |= {f"average/{number}": mean for number, mean in enumerate(self.average.means)}
@@ -178,29 +202,34 @@ class _Training:
                 state[parameter][name] = restored
         self.log, self.best = [Epoch(*row) for row in tensors["log"].tolist()], under("best/", tensors)
         self.glances = [Step(*row) for row in tensors["glances"].tolist()]
+        self.clock.resume(*tensors["clock"].tolist())
 
 
-def train(learner: Learner, seed: int, monitor: Monitor, last_epoch: int = 0) -> History:
+def train(
+    learner: Learner, seed: int, monitor: Monitor, last_epoch: int = 0, allowance: Allowance | None = None
+) -> History:
     """Train, and leave in the module the weights of the best epoch, or of `last_epoch` if that is given.
 
     Each epoch is seeded by its number, so a fit that resumes from a snapshot ends as one that was never stopped.
+    With an `allowance` it also ends when its time is up, within an epoch too.
     """
-    training = _Training(learner, monitor, last_epoch)
+    training = _Training(learner, monitor, last_epoch, allowance)
     tensors = monitor.last_snapshot()
     if tensors:
         training.restore(tensors)
         monitor.recall([*training.glances, *map(training.report, range(1, len(training.log) + 1))])
     log, stopping = training.log, training.stopping
-    while not stopping.is_over(log):
+    while not training.is_over:
         training.run_epoch(np.random.default_rng([seed, len(log)]))
-        if not stopping.is_over(log) and monitor.snapshot_due():
+        if not training.is_over and monitor.snapshot_due():
             monitor.save_snapshot(training.snapshot())
         monitor.trained(training.report(len(log)))
     learner.module.load_state_dict(training.best)
     learner.module.eval()
     learner.finish()
     scores = [None if math.isnan(entry.score) else entry.score for entry in log]
-    return History(loss=[entry.loss for entry in log], score=scores, best_epoch=stopping.best_epoch(log))
+    losses, out_of_time = [entry.loss for entry in log], training.clock.is_up and not stopping.is_over(log)
+    return History(loss=losses, score=scores, best_epoch=stopping.best_epoch(log), out_of_time=out_of_time)
 
 
 def _finite(name: str, value: float, epoch: int) -> float:

@@ -94,13 +94,18 @@ def _mixes_channels(parameter: Tensor) -> bool:
     return parameter.ndim == 4 and min(parameter.shape[:2]) > 3
 
 
-def rate_factor(schedule: str, epoch: int, step: int, steps: int, epochs: int) -> float:
-    """The learning rate as a share of its peak, at one of an epoch's `steps`. Both count from 0."""
-    done = (epoch + step / steps) / epochs
+def rate_factor(schedule: str, epoch: int, step: int, steps: int, epochs: int, time_used: float = 0.0) -> float:
+    """The learning rate as a share of its peak, at one of an epoch's `steps`. Both count from 0.
+
+    A schedule that has an end follows the share of the time that is used, if that is ahead of the steps.
+    """
+    done = min(max((epoch + step / steps) / epochs, time_used), 1.0)
     if schedule == "constant":
         return 1.0
     if schedule == "warm_up":
         return min((epoch * steps + step + 1) / min(WARM_UP_STEPS, epochs * steps / 5), 1.0)
+    if schedule == "decay":
+        return min(max((epoch * steps + step + 1) / WARM_UP_STEPS, 10 * done), 1.0) * (1 - done)
     if schedule == "halving":
         return 0.5 ** (epoch // 20)
     if done < 0.3:  # one cycle, with the shape of torch's OneCycleLR

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from search_spaces.budget import LEAST_STEPS, USUAL_EPOCHS
 
 MOST_EPOCHS = 200
+CHECKS = 12  # on validation rows under `decay`, whose early epochs are seldom the best
 
 WINDOW_SHARE, LEAST_WINDOW = 0.25, 3  # of the epochs so far, in which there must be a gain
 LEAST_GAIN = 0.005  # of the error that is left, or in nats of the NLL
@@ -19,6 +20,12 @@ class Epoch(NamedTuple):
     nll: float  # breaks ties
 
 
+def setbacks(log: Sequence[Epoch]) -> int:
+    """How often the validation NLL was above its lowest until then."""
+    nlls = [entry.nll for entry in log if not math.isnan(entry.nll)]
+    return sum(nll > min(nlls[:place]) for place, nll in enumerate(nlls) if place)
+
+
 @dataclass(frozen=True)
 class Stopping:
     """`last_epoch`, if not 0, is a length that another fold has found: train that long, and keep the last weights."""
@@ -27,23 +34,40 @@ class Stopping:
     steps_in_epoch: int
     sign: int  # -1 if a higher score is better; such scores are at most 1
     last_epoch: int = 0
+    ample_epochs: int = USUAL_EPOCHS
 
     @property
     def automatic(self) -> bool:
-        return self.settings["epochs"] == "auto" and self.settings.get("schedule") != "one_cycle"
+        return self.settings["epochs"] == "auto" and self.settings.get("schedule") not in ("one_cycle", "decay")
+
+    @property
+    def decays(self) -> bool:
+        return self.settings.get("schedule") == "decay"
 
     @property
     def horizon(self) -> int:
         """The epochs that the rate's schedule spans."""
         if self.settings["epochs"] != "auto":
             return self.settings["epochs"]
-        return MOST_EPOCHS if self.automatic else USUAL_EPOCHS
+        if self.automatic:
+            return MOST_EPOCHS
+        return self.ample_epochs if self.decays else USUAL_EPOCHS
+
+    def is_checked(self, log: Sequence[Epoch], share_done: float) -> bool:
+        """Whether the epoch that follows the log, and ends with that share of the fit done, is scored."""
+        if share_done >= 1:
+            return True
+        if self.last_epoch:
+            return len(log) + 1 >= self.last_epoch
+        checks = sum(not math.isnan(entry.score) for entry in log)
+        return not self.decays or bool(self.settings.get("patience")) or int(CHECKS * share_done) > checks
 
     def best_epoch(self, log: Sequence[Epoch]) -> int:
         """Counted from 1."""
         if self.last_epoch:
             return len(log)
-        return 1 + min(range(len(log)), key=lambda epoch: (self.sign * log[epoch].score, log[epoch].nll))
+        scored = (epoch for epoch, entry in enumerate(log) if not math.isnan(entry.score))
+        return 1 + min(scored, key=lambda epoch: (self.sign * log[epoch].score, log[epoch].nll))
 
     def is_over(self, log: Sequence[Epoch]) -> bool:
         if self.last_epoch or not log or len(log) >= self.horizon:

@@ -1,0 +1,90 @@
+"""How a time limit is shared among the stages that train networks, so that the study ends on time."""
+
+import heapq
+import time
+from collections.abc import Collection, Sequence
+
+from study.engine.costs import LAST_LAYER_SECONDS, OVERHEAD_SECONDS, Pending, pending_stages, usable_seconds
+from study.engine.variant_run import VariantRun
+from study.engine.work import Work
+from study.planning.graph import AUGMENTED_COPIES, Stage
+from trainables.messages import Allowance
+from trainables.training.fit import DISTANCE_ROWS
+
+
+def equal_share(rooms: Sequence[float], stages: int) -> float:
+    """The most seconds that each of so many stages can have, in slots that have those seconds left."""
+    offers = [(-room, 1, room) for room in rooms]
+    heapq.heapify(offers)
+    for _ in range(stages - 1):
+        _, taken, room = offers[0]
+        heapq.heapreplace(offers, (-room / (taken + 1), taken + 1, room))
+    return -offers[0][0]
+
+
+def allowance_of(
+    work: Work, runs: Sequence[VariantRun], running: Collection[Work], rounds: int, slots: int
+) -> Allowance | None:
+    """For a stage that starts now, and is among the `running`. `rounds` is the trials that each variant is sure of.
+
+    All stages that are still to train get an equal share, but for those of variants that end sooner anyway.
+    """
+    run, now = work.run, time.monotonic()
+    if run is None or run.plan.spec.protocol.time_limit is None or not work.stage.is_elastic:
+        return None
+    pending, others = pending_stages(runs, rounds), [other for other in running if other is not work]
+    left = usable_seconds(run.plan.spec.protocol.time_limit) - (now - run.plan.began)
+    left -= sum(waiting.times * _fixed_seconds(waiting.stage) for waiting in pending) / slots
+    busy_for = [max(other.deadline - now, 0) for other in others if other.deadline]
+    waiting = [_natural_seconds(own) for own in pending if own.stage.is_elastic for _ in range(own.times)]
+    waiting = sorted(waiting)[: max(len(waiting) - len(busy_for), 1)]
+
+    def rooms(spoken_for: float) -> list[float]:
+        waits = [0.0, *busy_for, *[0.0] * (slots - 1 - len(busy_for))]
+        return [max(left - wait - spoken_for / slots, 1e-3) for wait in waits]
+
+    spoken_for, short = 0.0, 0
+    while short < len(waiting) - 1 and waiting[short] < equal_share(rooms(spoken_for), len(waiting) - short):
+        spoken_for, short = spoken_for + waiting[short], short + 1
+    own_room, share = rooms(spoken_for)[0], equal_share(rooms(spoken_for), len(waiting) - short)
+    in_turn = max(int(own_room / share + 1e-9), _stages_in_a_row(work, run, runs))
+    return Allowance(own_room / in_turn, _predicted_rows(work.stage, run, runs))
+
+
+def _fixed_seconds(stage: Stage) -> float:
+    return OVERHEAD_SECONDS + (LAST_LAYER_SECONDS if stage.kind == "ensemble" else 0)
+
+
+def _natural_seconds(pending: Pending) -> float:
+    """What its variant's best fit took, if that ended by itself."""
+    search = pending.run.search
+    if pending.stage.kind != "fit" or pending.run.parent or not (search and search.best):
+        return float("inf")
+    record = pending.run.folder.stages[search.best.stage]
+    return float("inf") if record.history and record.history.out_of_time else record.seconds
+
+
+def _ensembles(run: VariantRun, runs: Sequence[VariantRun]) -> list[VariantRun]:
+    return [other for other in runs if other.parent is run]
+
+
+def _stages_in_a_row(work: Work, run: VariantRun, runs: Sequence[VariantRun]) -> int:
+    """Those that train one after the other, from this one on, however many slots there are."""
+    is_searched_fold = work.stage.fold == run.searched_fold and not run.parent
+    folds_wait = len(run.folds) > 1 and run.plan.spec.protocol.trials > 1
+    refits_wait = any(ensemble.variant.layers == "all" for ensemble in _ensembles(run, runs))
+    return 1 + int(work.stage.kind == "pretrain") + int(is_searched_fold and (folds_wait or refits_wait))
+
+
+def _predicted_rows(stage: Stage, run: VariantRun, runs: Sequence[VariantRun]) -> int:
+    """How many images pass through the network once it is trained."""
+    if stage.kind != "fit":
+        return 0
+    prepared, network = run.plan.prepared, stage.params.network
+    training, validation = map(len, prepared.split.folds[stage.fold])
+    held_out = len(prepared.split.test_of(stage.fold)) + sum(len(own.rows) for own in prepared.sets.values())
+    passes = network.settings.get("passes", 1 + int(network.settings["tta"]))
+    predicted = (validation + held_out) * passes
+    rows = validation * (1 + passes) + predicted + (min(training, DISTANCE_ROWS) if network.class_distance else 0)
+    depths = {ensemble.variant.layers for ensemble in _ensembles(run, runs)} - {"all"}
+    return rows + len(depths) * (predicted + (1 + AUGMENTED_COPIES) * training)
