@@ -16,6 +16,7 @@ from analysis.tasks.base import Task
 from search_spaces.common.errors import InputError, suggest
 from search_spaces.grid import TIMM_HUB, TRANSFORMERS
 
+BLEND = "blend"  # the id of the variant that mixes the others
 WITHOUT_COPIES = "test without copies"
 AXES = ("backbone", "transfer", "pretraining", "output", "ensemble", "layers")
 
@@ -36,6 +37,8 @@ def axes_of(variant: str) -> dict[str, str]:
 
 def short_labels(variants: Sequence[str]) -> dict[str, str]:
     """Distinct names that leave out what all variants share."""
+    if BLEND in variants:
+        return short_labels([variant for variant in variants if variant != BLEND]) | {BLEND: BLEND}
     every = [axes_of(variant) for variant in variants]
     if not all(every):
         return {variant: variant for variant in variants}
@@ -110,6 +113,7 @@ class VariantResult:
     wanted_confidence: str | None = None  # the spec's, which holds if it ranks this variant's cases at all
     network_settings: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)  # by fold, under an ensemble
     kept_epochs: Mapping[int, int] = field(default_factory=dict)  # of each fold's network
+    blend: Mapping[int, Mapping[str, int]] = field(default_factory=dict)  # by fold: how often it holds each variant
 
     def settings_of(self, fold: int, sign: int) -> Mapping[str, Any]:
         best = best_trial(self.later_searches.get(fold, ()), sign)

@@ -41,6 +41,9 @@ STUDY = {
 METHODS = {
     "mlp": "a small dense network",
     "small_cnn": "a small convolutional network",
+    "residual_cnn": "a small residual network, trained from scratch",
+    "wide_residual_cnn": "a wider residual network, trained from scratch",
+    "blend": "a mixture of the other variants, with weights that validation rows chose",
     "finetune": "a pretrained backbone, trained further",
     "frozen": "a pretrained backbone, left as it is",
     "dml": "pre-training that draws images with like targets together",

@@ -1,18 +1,19 @@
 """What a model says of some images. Every array has a row for each image."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import entr, expit, log_expit, log_softmax, logsumexp
+from scipy.special import entr, expit, log_expit, log_softmax, logsumexp, ndtr
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Booleans = NDArray[np.bool_]
+TINY = 1e-300  # keeps the logarithm of a probability finite
 
 
 class Prediction(ABC):
@@ -38,6 +39,11 @@ class Prediction(ABC):
     def mixed(cls, predictions: Sequence[Self]) -> Self | None:
         """The equal mixture of several models' predictions of the same rows, as an export makes it, if it has one."""
         return None
+
+    @classmethod
+    def mixture_losses(cls, predictions: Sequence[Self], y: NDArray[Any]) -> Callable[[Floats], Floats]:
+        """A function from (mixtures, models) weights, which sum to 1, to a proper score for each mixture and row."""
+        raise NotImplementedError(f"a {cls.__name__} cannot be blended")
 
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(*(values[rows] for values in vars(self).values()))
@@ -75,6 +81,17 @@ class GaussianPrediction(Prediction):
         means, stds, model_stds = _stacked(predictions)
         std, std_model = (np.sqrt(np.mean(own**2, axis=0) + means.var(axis=0)) for own in (stds, model_stds))
         return cls(means.mean(axis=0), std, std_model)
+
+    @classmethod
+    def mixture_losses(cls, predictions: Sequence[Self], y: Floats) -> Callable[[Floats], Floats]:
+        """The CRPS. Each model's variance is that of its whole error already, so their disagreement is not added."""
+        means, stds, _ = _stacked(predictions)
+
+        def losses(weights: Floats) -> Floats:
+            std = np.sqrt(np.tensordot(weights, stds**2, 1))
+            return gaussian_crps(y, np.tensordot(weights, means, 1), std).mean(axis=2)
+
+        return losses
 
     def shift_from(self, before: Self) -> Floats:
         """In its standard deviations."""
@@ -132,6 +149,12 @@ class ClassPrediction(Prediction):
         entropy = entr(votes).sum(axis=1) - entropies.mean(axis=0)
         return cls(logs, softmax_response(logs), -std, -entropy, distances.mean(axis=0))
 
+    @classmethod
+    def mixture_losses(cls, predictions: Sequence[Self], y: Integers) -> Callable[[Floats], Floats]:
+        """The NLL."""
+        of_the_truth = np.exp([one.log_probabilities[np.arange(len(y)), y] for one in predictions])
+        return lambda weights: -np.log(weights @ of_the_truth + TINY)
+
     def shift_from(self, before: Self) -> Floats:
         """In the log odds of its class, either way: a patch over a lesion can look like more of a lesion."""
         return np.abs(before.log_odds(before.predicted[0]) - self.log_odds(before.predicted[0]))
@@ -177,9 +200,22 @@ class FindingsPrediction(Prediction):
         )
         return cls(mixed_odds, mixed_thresholds, np.sqrt(expit(odds).var(axis=0) + np.mean(stds**2, axis=0)))
 
+    @classmethod
+    def mixture_losses(cls, predictions: Sequence[Self], y: Floats) -> Callable[[Floats], Floats]:
+        """The NLL, summed over the findings that are known."""
+        odds = np.stack([one.log_odds for one in predictions])
+        of_the_truth = np.where(np.isfinite(y), expit(np.where(y == 1, odds, -odds)), 1.0)
+        return lambda weights: -np.log(np.tensordot(weights, of_the_truth, 1) + TINY).sum(axis=2)
+
     def shift_from(self, before: Self) -> Floats:
         """The largest change in a finding's probability."""
         return np.abs(expit(self.log_odds) - expit(before.log_odds)).max(axis=1)
+
+
+def gaussian_crps(y: Floats, mean: Floats, std: Floats) -> Floats:
+    """std (z (2 Phi(z) - 1) + 2 phi(z) - 1 / sqrt(pi)) with z = (y - mean) / std, for each entry."""
+    z = (y - mean) / std
+    return std * (z * (2 * ndtr(z) - 1) + np.sqrt(2 / np.pi) * np.exp(-(z**2) / 2) - 1 / np.sqrt(np.pi))
 
 
 def _stacked(predictions: Sequence[Prediction]) -> list[Floats]:

@@ -18,8 +18,8 @@ from analysis.metrics.base import finite_mean
 
 ALIKE = 0.05  # the members' spread, as a share of the whole uncertainty
 MEMBERS_ALIKE = (
-    "the members barely differ, so this is nearly a single network. To make them differ, raise the low end of the "
-    "range of their lr, under that ensemble's name in the spec's search"
+    "the members barely differ, so this is nearly a single network. To make them differ, raise their relative_lr, or "
+    "their lr if the spec names one"
 )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from analysis.blend import members_in_words
 from analysis.comparison.intervals import LEVEL, BootstrapScores, Interval
 from analysis.comparison.summary import point_estimate
 from analysis.comparison.verdict import Decision
@@ -32,7 +33,7 @@ def sentences(decision: Decision, resampled: BootstrapScores, shipped: Shipped |
     words = _Words(decision, resampled, resampled.variants[decision.winner], shipped)
     remarks = resampled.experiment.task.remarks({name: astuple(own) for name, own in shipped.scores.items()})
     comparing = [*words.single_fits(), *words.rivals(), *words.calibration(), *words.advice()]
-    return [words.opening(), *remarks, *comparing, *words.limits()]
+    return [words.opening(), *words.blend(), *remarks, *comparing, *words.limits()]
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,10 @@ class _Words:
             f"{self.winner.label} {won}. The final model combines its {folds} folds, as an export does. Its test "
             f"{label} is {score}."
         )
+
+    def blend(self) -> Iterator[str]:
+        if self.winner.blend:
+            yield f"It mixes {members_in_words(self.winner, self.experiment.variants)}."
 
     def single_fits(self) -> Iterator[str]:
         if self.shipped.result is self.winner:

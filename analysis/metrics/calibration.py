@@ -4,20 +4,14 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp, ndtr, ndtri
+from scipy.special import logsumexp, ndtri
 
 from analysis.metrics import weighted
 from analysis.metrics.base import Metric, every_row, mean_loss, mean_of
-from analysis.predictions import Floats, Integers, Scored
+from analysis.predictions import Floats, Integers, Scored, gaussian_crps
 
 ECE_BINS = 15
 SPREAD_BOUND = 1.15  # the factor by which a built-in method's spread may differ from its validation error
-
-
-def crps(y: Floats, mean: Floats, std: Floats) -> Floats:
-    """std (z (2 Phi(z) - 1) + 2 phi(z) - 1 / sqrt(pi)) with z = (y - mean) / std, for each entry."""
-    z = (y - mean) / std
-    return std * (z * (2 * ndtr(z) - 1) + np.sqrt(2 / np.pi) * np.exp(-(z**2) / 2) - 1 / np.sqrt(np.pi))
 
 
 def _misfit(scored: Scored) -> Floats:
@@ -89,7 +83,7 @@ OVERCONFIDENCE = Metric(
 )
 CRPS = mean_loss(
     "CRPS",
-    lambda scored: crps(*scored.gaussian),
+    lambda scored: gaussian_crps(*scored.gaussian),
     unit=None,
     meaning="the mean error of the whole predicted distribution",
 )

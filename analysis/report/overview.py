@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from analysis import glossary
+from analysis.blend import members_in_words
 from analysis.comparison.comparison import Comparison, FinalModel
 from analysis.comparison.summary import OOD_METRICS, mean_scores
 from analysis.experiment import VariantResult
@@ -41,6 +42,8 @@ def _which(comparison: Comparison, winner: VariantResult) -> Answer:
     verdict, finished = comparison.verdict, comparison.resampled.variants
     parts = {value: glossary.METHODS.get(value) for value in winner.axes.values() if value in winner.label.split()}
     details = [f"{name} is {meaning}." for name, meaning in parts.items() if meaning][-1:]
+    if winner.blend:
+        details = [f"It mixes {members_in_words(winner, comparison.experiment.variants)}."]
     if not verdict.standing:
         return Answer("Which model", winner.label, [*details, "No other variant is there to compare it with."])
     ties, better = (

@@ -15,7 +15,7 @@ from analysis.comparison.comparison import Comparison
 from analysis.comparison.effects import matched_pairs
 from analysis.comparison.subgroups import is_neglected, neglect_notes
 from analysis.comparison.summary import mean_scores, shown_columns
-from analysis.experiment import Experiment, VariantResult
+from analysis.experiment import BLEND, Experiment, VariantResult
 from analysis.metrics import guarantees
 from analysis.records import Trial, best_trial, state_in_words
 from analysis.report import overview, paper_tables, searches, shift, tables
@@ -115,7 +115,7 @@ def _referral(experiment: Experiment, result: VariantResult) -> Columns | None:
 
 def _filters(experiment: Experiment, result: VariantResult) -> dict[str, str]:
     """Freely named variants are switched off one by one."""
-    return result.axes if all(result.axes for result in experiment.variants) else {"variant": result.label}
+    return result.axes if all(own.axes or own.id == BLEND for own in experiment.variants) else {"variant": result.label}
 
 
 def _axes(experiment: Experiment) -> dict[str, list[str]]:

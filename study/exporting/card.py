@@ -1,12 +1,15 @@
 """The model card: what the model is, how it scores, what it promises, and on what assumptions."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from analysis.blend import members_in_words
 from analysis.comparison import subgroups
 from analysis.comparison.intervals import intervals_of
 from analysis.comparison.resampling import Resampler
+from analysis.experiment import VariantResult
 from analysis.formats import number, settings_in_words, with_unit_once
 from analysis.metrics.base import finite_mean
 from analysis.report.paper_tables import score_cell
@@ -119,16 +122,27 @@ def _scored_on(facts: CardFacts, rows: ScoredRows) -> str:
     return f"{which}, with 95% intervals: " + ", ".join(f"{label} {cell}" for label, cell in cells.items() if cell)
 
 
-def _settings(facts: CardFacts) -> dict[str, str]:
+def _fit_settings(result: VariantResult, folds: Sequence[int], sign: int) -> dict[str, str]:
     """Folds that had searches of their own may differ."""
-    result, settings = facts.result, {}
-    for fold in facts.folds if result.crossed else facts.folds[:1]:
+    settings = {}
+    for fold in folds if result.crossed else folds[:1]:
         whose = f" of fold {fold}" if result.crossed else ""
         settings[f"Network's settings{whose}"] = settings_in_words(result.network_settings.get(fold, {}))
-        settings[f"Settings{whose}"] = settings_in_words(result.settings_of(fold, facts.experiment.sign))
-    settings["Epochs kept"] = ", ".join(
-        str(result.kept_epochs[fold]) for fold in facts.folds if fold in result.kept_epochs
-    )
+        settings[f"Settings{whose}"] = settings_in_words(result.settings_of(fold, sign))
+    settings["Epochs kept"] = ", ".join(str(result.kept_epochs[fold]) for fold in folds if fold in result.kept_epochs)
+    return settings
+
+
+def _settings(facts: CardFacts) -> dict[str, str]:
+    result, experiment = facts.result, facts.experiment
+    if result.blend:
+        settings = {"Mixes": members_in_words(result, experiment.variants, facts.folds)}
+        for member in experiment.variants:
+            folds = [fold for fold in facts.folds if member.id in result.blend[fold]]
+            own = _fit_settings(member, folds, experiment.sign)
+            settings |= {f"{name} ({markdown_text(member.label)})": text for name, text in own.items()}
+    else:
+        settings = _fit_settings(result, facts.folds, experiment.sign)
     if result.calibration:
         settings["Uncertainty"] = f"each fit's has a {facts.experiment.task.calibrated_by} from its validation rows"
     return settings

@@ -26,7 +26,7 @@ from study.exporting.card import write_card
 from study.exporting.new_data import load_calibration_data
 from study.exporting.options import ExportOptions
 from study.exporting.promises import CardFacts, ScoredRows
-from study.exporting.stored_models import read_fold
+from study.exporting.stored_models import members_of, read_mixture
 from study.exporting.thresholds import ThresholdFitter
 from study.serving import drift_alarm, model_file, self_check
 from study.serving.fold_mixture import FoldMixture
@@ -82,7 +82,7 @@ class _Export:
         self.options, self.task, self.experiment = options, reader.task, comparison.experiment
         self.result = _choose(comparison, options, reader.spec.protocol.folds)
         self.folds = sorted(self.result.folds) if options.fold is None else [options.fold]
-        self.mixture = FoldMixture([read_fold(reader, self.result, fold, device) for fold in self.folds])
+        self.mixture = read_mixture(reader, self.result, self.experiment.variants, self.folds, device)
         if options.onnx:
             onnx_file.check_size(self.mixture, self.result.label)
 
@@ -98,9 +98,10 @@ class _Export:
         self.detector = self._fit_detector()
 
     def _require_stored_predictions(self) -> None:
-        for fold, model in zip(self.folds, self.mixture.folds, strict=True):
+        members = members_of(self.result, self.experiment.variants, self.folds)
+        for (member, fold), model in zip(members, self.mixture.models, strict=True):
             rows = self.split.folds[fold][1][:CHECKED_ROWS]
-            stored = self.result.folds[fold]["validation"].prediction
+            stored = member.folds[fold]["validation"].prediction
             self_check.require_stored_predictions(
                 FoldMixture([model]), self.data.images[rows], self.data.inputs[rows], stored
             )
@@ -237,7 +238,8 @@ class _Export:
             decoding=intake.decoding,
             all_grey=intake.geometry.channels == 1 and not (block.channels or self.options.calibrate),
             inputs=list(intake.columns),
-            folds=[fold.config for fold in self.mixture.folds],
+            folds=[model.config for model in self.mixture.models],
+            blends=self.mixture.blends,
             rules=rules,
             card=card,
             warnings=list(self.result.notes),

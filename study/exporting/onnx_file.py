@@ -4,7 +4,6 @@ import importlib.util
 import json
 import logging
 import warnings
-from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -41,19 +40,13 @@ def check_can_write(path: Path) -> None:
 
 
 def check_size(mixture: FoldMixture, name: str) -> None:
-    networks = sum(1 if fold.ensemble is None or fold.varied.stacks else len(fold.members) for fold in mixture.folds)
-    size = sum(_bytes(fold.tensors()) for fold in mixture.folds)
-    if mixture.encoder.frozen:  # the folds share it
-        size -= (len(mixture.folds) - 1) * _bytes(mixture.encoder.state_dict())
+    networks = sum(1 if own.ensemble is None or own.varied.stacks else len(own.members) for own in mixture.models)
+    size = sum(tensor.nbytes for tensor in mixture.tensors().values())
     remedy = "Export one fold with --fold, or a smaller variant with --variant."
     if networks > MOST_NETWORKS:
         raise InputError(f"--onnx: {name} is {networks} separate networks, and the limit is {MOST_NETWORKS}. {remedy}")
     if size > MOST_BYTES:
         raise InputError(f"--onnx: {name} has {size / 2**30:.1f} GiB of weights, and ONNX holds 2. {remedy}")
-
-
-def _bytes(tensors: Mapping[str, Tensor]) -> int:
-    return sum(tensor.nbytes for tensor in tensors.values())
 
 
 def build(served: ServedModel, examples: NDArray[Any], inputs: ArrayInputs) -> bytes:
@@ -89,7 +82,8 @@ def build(served: ServedModel, examples: NDArray[Any], inputs: ArrayInputs) -> b
 
 
 def _parts(module: ServedModel) -> str:
-    return f"the backbone {module.config.backbone} with the output {module.config.output}"
+    networks = (model.network.config for model in module.mixture.models)
+    return " or ".join(dict.fromkeys(f"the backbone {own.backbone} with the output {own.output}" for own in networks))
 
 
 def _arguments(module: ServedModel, examples: NDArray[Any], inputs: ArrayInputs) -> dict[str, Tensor]:

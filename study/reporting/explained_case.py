@@ -6,8 +6,7 @@ import torch
 
 from analysis.experiment import Experiment
 from search_spaces.common.errors import InputError
-from study.exporting.stored_models import read_fold
-from study.serving.fold_mixture import FoldMixture
+from study.exporting.stored_models import read_mixture
 from study.serving.saliency import check_can_explain, saliency
 from study.serving.saliency_picture import to_png
 from study.storage.reader import RunReader
@@ -21,8 +20,8 @@ def explained_case(reader: RunReader, experiment: Experiment, variant: str, posi
         raise InputError("that variant has no test predictions.")
     tested_in = experiment.tested_in
     fold = min(result.parts("test")) if tested_in is None else int(tested_in[position])
-    model = read_fold(reader, result, fold, torch.device("cpu"))
-    check_can_explain(model.network.config)
+    mixture = read_mixture(reader, result, experiment.variants, [fold], torch.device("cpu"))
+    check_can_explain(mixture.config)
     data, row = data_of_run(reader.folder, moved, result.axes.get("setup", "")), reader.test_rows[position]
-    maps = saliency(FoldMixture([model]), data.images[row], data.inputs[[row]], result.confidence_function)
+    maps = saliency(mixture, data.images[row], data.inputs[[row]], result.confidence_function)
     return to_png(data.images[row], maps)

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
+from analysis.blend import PARTS, members_in_words
 from analysis.comparison.comparison import Comparison
-from analysis.experiment import Experiment
-from analysis.formats import listing, settings_in_words, with_unit_once
+from analysis.experiment import Experiment, VariantResult
+from analysis.formats import duration, listing, settings_in_words, with_unit_once
 from analysis.metrics.calibration import SPREAD_BOUND
 from analysis.metrics.findings import FEWEST_CASES
 from analysis.records import CORRUPTIONS, UNCHANGED
@@ -44,7 +45,8 @@ class _Writer:
     def __init__(self, reader: RunReader, comparison: Comparison) -> None:
         self.reader, self.spec, self.record = reader, reader.spec, reader.manifest.data
         self.comparison, self.experiment = comparison, comparison.experiment
-        self.finished, self.citations = list(comparison.resampled.variants.values()), Citations()
+        self.compared, self.citations = list(comparison.resampled.variants.values()), Citations()
+        self.finished = [variant for variant in self.compared if not variant.blend]
         self.cite = self.citations.cite
 
     def data(self) -> Iterator[str]:
@@ -91,8 +93,32 @@ class _Writer:
         if len(kinds) == 1:
             yield f"Training images were augmented ({kinds.pop()})."
         elif winner:
-            own = changes[winner.id]
-            yield f"The chosen pipeline's training images were {f'augmented ({own})' if own else 'not augmented'}."
+            for member in self._chosen:
+                own, whose = changes[member.id], "The chosen pipeline's" if member is winner else f"For {member.label},"
+                yield f"{whose} training images were {f'augmented ({own})' if own else 'not augmented'}."
+        networks = self._networks.values()
+        if any(own.auto_augment and own.network.settings["schedule"] == "decay" for own in networks):
+            yield "Rotation, shift and zoom grew up to 2.5-fold where the validation NLL rose, and fell at the end."
+        if any(own.network.corrects_changes for own in networks):
+            yield "In training, a learned layer corrected each image's features for the change that was made to it."
+        stages = self.reader.folder.stages
+        copies = {
+            name
+            for own in self.reader.progress.variants
+            for keys in own.folds.values()
+            for name in stages[keys.network].tta
+        }
+        if copies:
+            which = " and a ".join(sorted(copies))
+            yield f"Where that lowered the validation NLL, features were averaged with a {which} copy's."
+
+    @property
+    def _chosen(self) -> list[VariantResult]:
+        """The winner, or the variants that it blends."""
+        winner = self.comparison.winner
+        if not (winner and winner.blend):
+            return [winner] if winner else []
+        return [variant for variant in self.finished if any(variant.id in own for own in winner.blend.values())]
 
     @cached_property
     def _networks(self) -> dict[str, StageParams]:
@@ -184,7 +210,7 @@ class _Writer:
 
     def models(self) -> Iterator[str]:
         yield f"{count(len(self.finished), 'pipeline').capitalize()} finished."
-        others = len(self.experiment.variants) - len(self.finished)
+        others = len(self.experiment.variants) - len(self.compared)
         if others:
             yield f"A further {others} failed, stopped early or had not finished, and took no part in the comparison."
         yield f"Backbones: {self._named('backbone')}, starting from {self._named('transfer')}."
@@ -198,6 +224,10 @@ class _Writer:
             yield f"Pre-training on the training rows, where used: {pretraining}."
         if self.record.intake.geometry.is_tiled:
             yield self.cite("The features of a case's images were pooled by attention", "ilse") + "."
+        if any(
+            own.network.settings.get("box_map") and own.network.transfer != "frozen" for own in self._networks.values()
+        ):
+            yield "A backbone with feature maps learned a map of the box, whose moments were the output layer's input."
         yield f"Output layers: {self._named('output')}."
         ensembles = self._named("ensemble")
         if ensembles:
@@ -268,17 +298,23 @@ class _Writer:
                 self.cite("a temperature", "guo") if self.experiment.task.calibrated_by == "temperature" else "a scale"
             )
             yield f"Each fit's uncertainty was calibrated by {how}, fitted on its validation rows."
+        histories = [history for variant in self.finished for history in variant.histories.values()]
+        if any(history.out_of_time for history in histories):
+            yield f"A time limit of {duration(self.spec.protocol.time_limit or 0)} set how long networks were trained."
+        yield from self._blend()
         winner = self.comparison.winner
-        if winner:
-            if len(self.finished) > 1:
-                yield f"The pipeline with the best validation {label}, {winner.label}, was chosen."
-                yield from self._how_chosen()
-            whose = "In the first fold its" if winner.crossed else "Its"
-            yield f"{whose} settings were: {settings_in_words(dict(winner.settings))}."
-            for settings in list(winner.network_settings.values())[:1]:
+        if winner and len(self.finished) > 1:
+            yield f"The pipeline with the best validation {label}, {winner.label}, was chosen."
+            yield from self._how_chosen()
+        for member in self._chosen:
+            whose = "In the first fold its" if member.crossed else "Its"
+            if member is not winner:
+                whose = f"For {member.label}, {whose.lower()}"
+            yield f"{whose} settings were: {settings_in_words(dict(member.settings))}."
+            for settings in list(member.network_settings.values())[:1]:
                 yield f"The network that it builds on was trained with: {settings_in_words(settings)}."
-            if winner.kept_epochs:
-                epochs = listing(list(map(str, winner.kept_epochs.values())), EVERY)
+            if member.kept_epochs:
+                epochs = listing(list(map(str, member.kept_epochs.values())), EVERY)
                 yield f"Validation rows chose the epoch whose weights were kept, which fold by fold was {epochs}."
         yield from self._thresholds()
         final = self.comparison.final()
@@ -290,12 +326,20 @@ class _Writer:
         else:
             yield "No setting, model or threshold behind these scores was chosen on the rows that tested it."
 
+    def _blend(self) -> Iterator[str]:
+        for blend in (variant for variant in self.compared if variant.blend):
+            selection = self.cite("greedy selection on validation rows", "caruana")
+            yield f"One more pipeline, blend, mixed the others by {selection}."
+            whose = "On average over the folds its" if blend.crossed else "Its"
+            yield f"{whose} weights were {members_in_words(blend, self.finished)}."
+            yield f"Its own validation score was cross-fitted in {PARTS} parts."
+
     def _how_chosen(self) -> Iterator[str]:
         experiment, folds = self.experiment, self.comparison.resampled.folds
         fresh = [f"fold {fold}" for fold in folds if fold not in experiment.searched_folds]
         if 0 < len(fresh) < len(folds):
             yield f"That score was from the folds that no search had used ({listing(fresh, EVERY)})."
-        best, second, *_ = sorted(map(experiment.validation_rank, self.finished))
+        best, second, *_ = sorted(map(experiment.validation_rank, self.compared))
         if best[0] == second[0] and best != second:
             yield "Of those with an equal score, it had the lowest validation NLL."
 

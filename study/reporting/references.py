@@ -5,6 +5,8 @@ REFERENCES = {
     "framework. KDD 2019.",
     "brosse": "Brosse N, Riquelme C, Martin A, Gelly S, Moulines E. On last-layer algorithms for classification: "
     "decoupling representation from uncertainty estimation. arXiv:2001.08049, 2020.",
+    "caruana": "Caruana R, Niculescu-Mizil A, Crew G, Ksikes A. Ensemble selection from libraries of models. "
+    "ICML 2004.",
     "fay": "Fay MP, Feuer EJ. Confidence intervals for directly standardized rates: a method based on the gamma "
     "distribution. Statistics in Medicine 16(7), 1997.",
     "gal": "Gal Y, Ghahramani Z. Dropout as a Bayesian approximation: representing model uncertainty in deep learning. "
@@ -37,7 +39,12 @@ REFERENCES = {
 
 # By axis and value: the words, and the keys of their references. Any other value goes by its own name.
 METHODS: dict[str, dict[str, tuple[str, ...]]] = {
-    "backbone": {"small_cnn": ("a four-layer convolutional network",), "mlp": ("a dense network",)},
+    "backbone": {
+        "small_cnn": ("a four-layer convolutional network",),
+        "residual_cnn": ("a small residual network",),
+        "wide_residual_cnn": ("a wider residual network",),
+        "mlp": ("a dense network",),
+    },
     "transfer": {
         "none": ("random weights",),
         "finetune": ("pretrained weights that were fine-tuned",),

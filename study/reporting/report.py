@@ -75,7 +75,7 @@ def _optuna_journal(experiment: Experiment) -> bytes:
         path = str(Path(scratch, "optuna.log"))
         # Optuna's usual lock is a symbolic link, which Windows and some shared disks do not allow.
         storage = optuna.storages.JournalStorage(JournalFileBackend(path, JournalFileOpenLock(path)))
-        for result in experiment.variants:
+        for result in (result for result in experiment.variants if not result.blend):
             study = optuna.create_study(
                 storage=storage, study_name=result.id, direction=optuna_direction(experiment.sign)
             )

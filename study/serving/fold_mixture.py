@@ -11,14 +11,16 @@ from torch import Tensor, nn
 from analysis.predictions import Floats, Prediction
 from search_spaces.common.errors import InputError
 from search_spaces.geometry import ArrayInputs
-from trainables.configs import FittedConfig
+from trainables.configs import Blend, FittedConfig
 from trainables.data.batches import TensorInputs, as_tensors
 from trainables.estimates.base import Estimate
 from trainables.models.encoder import Encoder
 from trainables.models.fitted import FittedModel
 from trainables.models.precision import predicting
-from trainables.models.weights import under
+from trainables.models.weights import prefixed, under
 from trainables.tasks.base import Task
+
+ENCODER, ENCODER_OF = "network/encoder.", "encoder_of"  # in the names of a model's tensors
 
 
 @contextmanager
@@ -39,54 +41,93 @@ def rebuilding() -> Iterator[None]:
 class Mixed(NamedTuple):
     estimate: Estimate
     of_first_fold: Estimate
-    features: Tensor  # the first fold's pooled ones in float64, by which unfamiliar images are known
+    features: Tensor  # the first model's pooled ones in float64, by which unfamiliar images are known
 
 
 class FoldMixture(nn.Module):
-    """An equal mixture of the folds' models.
+    """An equal mixture of the folds. A fold is one model, or with `blends`, a mixture of some of them.
 
-    It is for one thread at a time, as members and dropout's passes take turns in one network.
+    Models that encode images alike share one encoder, which sees each image once. It is for one thread at a time, as
+    members and dropout's passes take turns in one network.
     """
 
-    def __init__(self, folds: Sequence[FittedModel]) -> None:
+    def __init__(self, models: Sequence[FittedModel], blends: Sequence[Blend] = ()) -> None:
         super().__init__()
-        self.folds: Any = nn.ModuleList(folds)
-        self.config = folds[0].network.config
+        self.models: Any = nn.ModuleList(models)
+        self.blends, self.config = list(blends), models[0].network.config
+        self.encoded_by = [
+            next(place for place, other in enumerate(models) if other.network.encodes_like(model.network))
+            for model in models
+        ]
+        for place in self._borrowers():
+            models[place].network.encoder = models[self.encoded_by[place]].network.encoder
         self.eval()
 
+    def _borrowers(self) -> list[int]:
+        """The models that need no encoder of their own."""
+        places = enumerate(self.encoded_by)
+        return [place for place, source in places if source != place and not self.models[place].varies_encoder]
+
     @classmethod
-    def load(cls, configs: Sequence[FittedConfig], tensors: Mapping[str, Tensor], device: torch.device) -> Self:
+    def load(
+        cls,
+        configs: Sequence[FittedConfig],
+        tensors: Mapping[str, Tensor],
+        device: torch.device,
+        blends: Sequence[Blend] = (),
+    ) -> Self:
+        models = []
         with rebuilding():
-            folds = [FittedModel.load(config, under(f"{n}/", tensors), device) for n, config in enumerate(configs)]
-        return cls(folds)
+            for place, config in enumerate(configs):
+                own = under(f"{place}/", tensors)
+                if ENCODER_OF in own:
+                    own |= prefixed(ENCODER, under(f"{int(own[ENCODER_OF])}/{ENCODER}", tensors))
+                models.append(FittedModel.load(config, own, device))
+        return cls(models, blends)
 
     def tensors(self) -> dict[str, Tensor]:
-        return {f"{n}/{name}": tensor for n, fold in enumerate(self.folds) for name, tensor in fold.tensors().items()}
+        """A shared encoder is there once."""
+        tensors, borrowers = dict[str, Tensor](), self._borrowers()
+        for place, model in enumerate(self.models):
+            own = model.tensors()
+            if place in borrowers:
+                own = {name: tensor for name, tensor in own.items() if not name.startswith(ENCODER)}
+                own[ENCODER_OF] = torch.tensor(self.encoded_by[place])
+            tensors |= prefixed(f"{place}/", own)
+        return tensors
 
     @property
     def task(self) -> Task:
-        return self.folds[0].task
+        return self.models[0].task
 
     @property
     def encoder(self) -> Encoder:
-        """The first fold's."""
-        return self.folds[0].network.encoder
+        """The first model's."""
+        return self.models[0].network.encoder
 
     def features(self, examples: Tensor) -> Tensor:
         """`Mixed.features` alone."""
-        pooled = self.encoder(examples.to(self.encoder.mean.device))
-        return self.encoder.averaged(pooled).double().to(examples.device)
+        encoded = self.models[0].network.encoded(examples.to(self.encoder.mean.device))
+        return self.encoder.averaged(encoded).double().to(examples.device)
 
     def forward(self, examples: Tensor, inputs: TensorInputs) -> Mixed:
         """The results are on the device of the arguments, wherever the networks are."""
         home, device = examples.device, self.encoder.mean.device
         examples, inputs = examples.to(device), inputs.map(lambda part: part.to(device))
-        first, *others = self.folds
-        of_first_fold, pooled = first(examples, inputs)
-        shared = pooled if self.encoder.frozen else None
-        by_fold = [of_first_fold, *(fold(examples, inputs, shared)[0] for fold in others)]
-        estimate = self.task.estimate_type.mixed(by_fold) if others else of_first_fold
-        return Mixed(estimate.to(home), of_first_fold.to(home), self.encoder.averaged(pooled).double().to(home))
+        by_model, encoded = [], dict[int, Tensor]()
+        for model, source in zip(self.models, self.encoded_by, strict=True):
+            estimate, encoded[source] = model(examples, inputs, encoded.get(source))
+            by_model.append(estimate)
+        by_fold = [self._blended(blend, by_model) for blend in self.blends] or by_model
+        features = self.encoder.averaged(encoded[0]).double()
+        return Mixed(self._mixed(by_fold).to(home), by_fold[0].to(home), features.to(home))
+
+    def _mixed(self, estimates: Sequence[Estimate]) -> Estimate:
+        return self.task.estimate_type.mixed(estimates) if len(estimates) > 1 else estimates[0]
+
+    def _blended(self, blend: Blend, by_model: Sequence[Estimate]) -> Estimate:
+        estimate = self._mixed([by_model[place] for place in blend.models])
+        return estimate.softened(blend.calibration) if blend.calibration else estimate
 
     @predicting()
     def predict(self, examples: NDArray[Any], inputs: ArrayInputs) -> tuple[Prediction, Floats]:
@@ -96,10 +137,8 @@ class FoldMixture(nn.Module):
 
     def portable(self) -> "FoldMixture":
         """A copy on the CPU, without the operations that ONNX lacks."""
-        copy = self.load([fold.config for fold in self.folds], self.tensors(), torch.device("cpu"))
-        for fold in copy.folds:
-            fold.network.output.freeze()
-            fold.members = fold.members.clone()
-            if copy.encoder.frozen:
-                fold.network.encoder = copy.encoder
+        copy = self.load([model.config for model in self.models], self.tensors(), torch.device("cpu"), self.blends)
+        for model in copy.models:
+            model.network.output.freeze()
+            model.members = model.members.clone()
         return copy

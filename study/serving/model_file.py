@@ -22,7 +22,7 @@ from study.data.tables.inputs import InputColumn
 from study.migrations import FORMAT
 from study.migrations.model import migrate_model, require_known_format
 from study.serving.rules import Rules
-from trainables.configs import FittedConfig
+from trainables.configs import Blend, FittedConfig
 
 _KEY = "uq-study"
 
@@ -39,7 +39,8 @@ class ModelDescription(BaseModel):
     decoding: Decoding
     all_grey: bool  # no calibration image had colour, so referring those that do leaves the guarantees as they are
     inputs: list[InputColumn]
-    folds: list[FittedConfig]
+    folds: list[FittedConfig]  # a model for each, or else those that the blends pick from
+    blends: list[Blend] = []
     rules: Rules
     card: str
     warnings: list[str] = []

@@ -50,7 +50,7 @@ class Predictor:
         self.card, self._description = description.card, description
         for warning in description.warnings:
             warnings.warn(f"the study warned of this model: {warning}", ModelWarning, stacklevel=3)
-        mixture = FoldMixture.load(description.folds, tensors, choose_device(device))
+        mixture = FoldMixture.load(description.folds, tensors, choose_device(device), description.blends)
         self_check.require_same_answer(mixture, tensors, path)
         self._model = ServedModel(mixture, OodDetector.from_tensors(tensors), description)
         self._lock = threading.Lock()  # the model is for one thread at a time

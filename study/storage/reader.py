@@ -3,7 +3,8 @@
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import yaml
 from numpy.typing import NDArray
 
 from analysis.baselines import smooth_features
+from analysis.blend import blend_of
 from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult, axes_of
 from analysis.formats import listing
 from analysis.predictions import Floats, Integers
@@ -117,8 +119,7 @@ class RunReader:
 
     def _variant(self, variant: VariantProgress) -> VariantResult:
         stages, trials = self.folder.stages, self.folder.trials(variant.search)
-        records = [stages[key] for fold in variant.folds.values() for key in fold.lineage]
-        folds = len(variant.folds) or np.nan
+        lineages = [key for fold in variant.folds.values() for key in fold.lineage]
         histories = {fold: stages[keys.model].history for fold, keys in variant.folds.items()}
         later = {fold: self.folder.trials(search) for fold, search in variant.later_searches.items()}
         for trial in itertools.chain(trials, *later.values()):
@@ -149,10 +150,30 @@ class RunReader:
             wanted_confidence=protocol.confidence or self.manifest.default_confidence,
             trials=trials,
             histories={fold: history for fold, history in histories.items() if history},
-            training_seconds=sum(record.seconds for record in records if record.kind != "predict") / folds,
-            seconds_per_image=sum(record.seconds_per_image for record in records) / folds,
+            **self._seconds(lineages, len(variant.folds) or np.nan),
         )
         return result.calibrated(self.task) if protocol.calibrate else result
+
+    def _results(self) -> list[VariantResult]:
+        """Every variant, and then their blend. A setup's variants take other images, so they have no part in that."""
+        results = [self._variant(variant) for variant in self.progress.variants]
+        members = [result for result in results if result.state == "done" and "setup" not in result.axes]
+        if not self.spec.protocol.blend or len(members) < 2:
+            return results
+        blend = blend_of(members, self.task, self.spec.protocol.seed)
+        by_id = {variant.id: variant for variant in self.progress.variants}
+        keys = {key for fold, own in blend.blend.items() for name in own for key in by_id[name].folds[fold].lineage}
+        used = [result for result in members if any(result.id in own for own in blend.blend.values())]
+        notes = [f"{result.label}: {note}" for result in used for note in result.notes]
+        return [*results, replace(blend, notes=notes, **self._seconds(keys, len(blend.folds)))]
+
+    def _seconds(self, keys: Iterable[str], folds: float) -> dict[str, Any]:
+        """What one fold takes, from the stages of so many."""
+        records = [self.folder.stages[key] for key in keys]
+        return {
+            "training_seconds": sum(record.seconds for record in records if record.kind != "predict") / folds,
+            "seconds_per_image": sum(record.seconds_per_image for record in records) / folds,
+        }
 
     def _baseline(self) -> VariantResult:
         """What each fold's training targets predict without any image."""
@@ -203,6 +224,10 @@ class RunReader:
             texts.append("The study is still running" if self.running else "The study is incomplete")
         if self.progress.budget < self.spec.protocol.trials:
             texts.append(f"The time limit stopped every search at {count(self.progress.budget, 'trial')}")
+        fits = {keys.network for variant in self.progress.variants for keys in variant.folds.values()}
+        cut_short = sum(self.folder.stages[key].was_cut_short for key in fits)
+        if cut_short:
+            texts.append(f"The time limit ended {cut_short} of the {count(len(fits), 'fit')} early")
         return [
             *(Note(text=text) for text in texts),
             *left_out_notes(self.manifest.data.dropped),
@@ -230,7 +255,7 @@ class RunReader:
         }
 
     def _searched_folds(self) -> Sequence[int]:
-        if self.spec.protocol.crossed:
+        if self.spec.protocol.crossed or self.manifest.folds_pick_epochs:
             return range(self.spec.protocol.folds)
         ensembles = any(axes_of(variant.id)["ensemble"] != "none" for variant in self.progress.variants)
         return sorted({0, self.manifest.ensembles_fold if ensembles else 0})
@@ -241,7 +266,7 @@ class RunReader:
             name=self.spec.name,
             task=self.task,
             objective=self.spec.objective,
-            variants=[self._variant(variant) for variant in self.progress.variants],
+            variants=self._results(),
             baseline=self._baseline(),
             input_baseline=self._input_baseline(),
             searched_folds=self._searched_folds(),

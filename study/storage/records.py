@@ -54,6 +54,7 @@ class Manifest(BaseModel):
     spec: Spec
     fingerprint: dict[str, str]
     ensembles_fold: int = 0  # on which they are searched
+    folds_pick_epochs: bool = False  # each on its own validation rows, as no search came before them
     default_confidence: str | None = None  # where the spec names none
     began_near_defaults: bool = True  # the networks' searches did
     reading: int = READING  # the version of the rules by which its files were read
@@ -87,6 +88,13 @@ class StageRecord(StageResult):
     fold: int
     params: StageParams
     checksums: dict[str, str] = Field(default_factory=dict)  # SHA-256 of each of its files
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether a time limit ended a fit that was to have another length. `auto` under `decay` asks for none."""
+        settings = self.params.network.settings
+        fills_its_time = (settings.get("epochs"), settings.get("schedule")) == ("auto", "decay")
+        return bool(self.history and self.history.out_of_time) and not fills_its_time
 
 
 class FoldStages(BaseModel):
