@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from search_spaces.common.errors import InputError, count, some
+from search_spaces.common.errors import InputError
 from search_spaces.common.files import remove_leftovers, write_atomically
 from study.cli.options import option
 from study.terminal.text import make_console
@@ -21,51 +21,36 @@ def init(
     ] = None,
     group: Annotated[str | None, option("The patient column, or none.", metavar="COLUMN")] = None,
     positive: Annotated[str | None, option("The class that sensitivity speaks of.", metavar="CLASS")] = None,
-    minutes: Annotated[
-        float | None, option("The time that the study may take here; about 60 by default.", metavar="N")
+    inputs: Annotated[
+        list[str] | None,
+        option("A column that the model is given; repeat it, or say none.", "--input", metavar="COLUMN"),
+    ] = None,
+    scale: Annotated[str | None, option("The column of a pixel's length, dicom, or none.", metavar="COLUMN")] = None,
+    ordered: Annotated[bool | None, option("Whether the classes are grades.", "--ordered/--no-ordered")] = None,
+    minutes: Annotated[float, option("The time that the study takes.", metavar="N")] = 60,
+    gpus: Annotated[
+        int | None, option("Size it for a cluster with so many GPUs, and not for here.", metavar="N")
     ] = None,
 ) -> None:
     """Write a commented spec for your own data."""
-    from analysis.formats import duration
-    from study.starter import sizing
     from study.starter.guess import Given
     from study.starter.guessing import guess
-    from study.starter.ladder import DOWNLOADS
-    from study.starter.template import spec_text
 
-    if minutes is not None and not 0 < minutes < math.inf:
+    if not 0 < minutes < math.inf:
         raise InputError(f"--minutes {minutes:g}: give a number above 0.")
-    guessed, console = guess(labels, images, Given(image, target or [], task, group, positive)), make_console()
+    if gpus is not None and gpus < 1:
+        raise InputError(f"--gpus {gpus}: give 1 or more, or leave it out to size the study for this machine.")
     if out.exists():
         raise InputError(f"{out} exists already. Remove it, or name another file with --out.")
-    study, seconds = sizing.choose(guessed, minutes or sizing.USUAL_MINUTES)
+    guessed = guess(labels, images, Given(image, target or [], task, group, positive, inputs or [], scale, ordered))
+
+    from study.starter.design import design
+    from study.starter.template import spec_text
+    from study.terminal.starting import show_start
+
+    console = make_console()
+    study = design(guessed, minutes, gpus, say=lambda line: console.print(line, style="dim"))
     remove_leftovers(out.absolute().parent)
     write_atomically(out, spec_text(guessed, study, minutes, out.absolute().parent).encode())
-    for key, why in guessed.why.items():
-        value = guessed.data[key]
-        if isinstance(value, list | dict):
-            value = ", ".join(value.values() if isinstance(value, dict) else value)
-        console.print(f"{key}: {value} ({why})")
-    size = f"{min(study.size, guessed.side)} px, " if guessed.side else ""
-    console.print(
-        f"Study: {size}{count(study.trials, 'trial')} a variant, {count(study.folds, 'fold')}; roughly "
-        f"{duration(seconds)} here. --minutes N makes it smaller or larger."
-    )
-    if study.pretrained:
-        names = " and ".join(DOWNLOADS[name] for name in study.pretrained)
-        console.print(f"`study plan` or `study run` will download the weights {names} from huggingface.co, once.")
-    if guessed.possible_inputs:
-        guessed.warnings.append(
-            f"The model could also be given {some(guessed.possible_inputs, 8)}. Switch on data.inputs for those that "
-            "are known before the label is."
-        )
-    if seconds > 60 * (minutes or math.inf):
-        guessed.warnings.append("Even the smallest study takes longer than --minutes. data.limit uses fewer rows.")
-    if "group" not in guessed.data:
-        guessed.warnings.append(
-            "No column of patients was found. `study plan` says whether the headers or the paths show them. If not, "
-            "and one patient has several images, set data.group."
-        )
-    for warning in guessed.warnings:
-        console.print(f"Note: {warning}", style="yellow")
+    show_start(guessed, study, minutes, gpus, console)
     console.print(f"Wrote {out}. Next: study plan {out}", soft_wrap=True)

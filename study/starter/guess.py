@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rich.prompt import Prompt
+from rich.prompt import Confirm, Prompt
+from rich.text import Text
 
 from search_spaces.catalogue import Settings
 from search_spaces.common.errors import InputError, some
 from study.terminal.text import make_console
+
+NONE = "none"  # as an answer
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,9 @@ class Given:
     task: str | None = None
     group: str | None = None
     positive: str | None = None
+    inputs: Sequence[str] = ()
+    scale: str | None = None
+    ordered: bool | None = None
 
 
 @dataclass
@@ -34,17 +40,19 @@ class Guess:
     fixes_split: bool = False
     features: int = 0  # of each row, if the rows are feature vectors
     side: int = 0  # of a usual image, as if it were square
+    aspect: float = 1.0  # its width over its height
     channels: int = 1
     images_in_case: float = 1  # on average
     possible_scale: str | None = None
     possible_inputs: list[str] = field(default_factory=list)
+    likely_inputs: list[str] = field(default_factory=list)  # those that cannot reveal the label, if nobody has chosen
 
     def settle(self, key: str, value: Any, why: str) -> None:
         self.data[key], self.why[key] = value, why
 
 
 def ask(question: str, options: Sequence[str], flag: str) -> str:
-    if not sys.stdin.isatty():
+    if not can_ask():
         raise InputError(f"{question} Say which with {flag}: {some(options, 20)}.")
     console = make_console()
     console.print(question)
@@ -56,3 +64,31 @@ def ask(question: str, options: Sequence[str], flag: str) -> str:
     except EOFError:
         raise InputError(f"No answer. Say which with {flag}.") from None
     return answer if answer in options else numbered[answer]
+
+
+def can_ask() -> bool:
+    return sys.stdin.isatty()
+
+
+def ask_yes(question: str) -> bool:
+    """No, unless somebody is there to say yes."""
+    try:
+        return can_ask() and Confirm.ask(Text(question), default=False, console=make_console())
+    except EOFError:
+        return False
+
+
+def ask_several(question: str, options: Sequence[str], usual: Sequence[str]) -> list[str]:
+    console = make_console()
+    console.print(question)
+    numbered = {str(number): option for number, option in enumerate(options, start=1)}
+    for number, option in numbered.items():
+        console.print(f"  {number}. {option}")
+    default = " ".join(number for number, option in numbered.items() if option in usual) or NONE
+    while True:
+        try:
+            answer = Prompt.ask(f"Numbers, or {NONE}", default=default, console=console).replace(",", " ").split()
+        except EOFError:
+            return list(usual)
+        if answer == [NONE] or set(answer) <= set(numbered):
+            return [option for number, option in numbered.items() if number in answer]

@@ -13,9 +13,9 @@ from analysis.levels import is_plainly_safe
 from search_spaces.common import cells
 from search_spaces.common.cells import PART_NAMES
 from search_spaces.common.errors import InputError, some, suggest
-from search_spaces.common.patients import INDEPENDENT, identifies
+from search_spaces.common.patients import INDEPENDENT
 from search_spaces.common.text import name_as_text
-from search_spaces.schema import Data, Source
+from search_spaces.schema import FROM_DICOM, Data, Source
 from search_spaces.values import listed
 from study.data.cases import MAX_VIEWS
 from study.data.groups import patient_columns
@@ -26,11 +26,11 @@ from study.data.tables.reading import read_table
 from study.data.tables.table import Table
 from study.data.tasks import TASKS
 from study.data.tasks.multilabel import names_in
-from study.starter.guess import Given, Guess, ask
+from study.starter.guess import NONE, Given, Guess, ask
 from study.starter.images import SLICES, VOLUMES, look_at_files, settle_image_column
-from study.starter.targets import ASIDE, settle_target
+from study.starter.offers import settle_inputs, settle_order, settle_scale
+from study.starter.targets import settle_target
 
-_SEX = re.compile("^(patient)?(sex|gender|male|female)$")
 # Anything short in brackets, or a well-known unit as the last word.
 _UNIT = re.compile(
     r"[(\[]\s*(?:in )?([^()\[\]]{1,16}?)\s*[)\]]\s*$|"
@@ -38,7 +38,6 @@ _UNIT = re.compile(
     re.IGNORECASE,
 )
 _EXAM = re.compile("(exam|study|accession|visit)(instance)?(id|uid|no|number)?")
-_SCALE = re.compile("pixel(size|spacing)|perpixel|^spacing")
 _PLAIN_NAMES = ("labels", "data", "train", "metadata", "annotations")  # the folder says more of such a table
 
 
@@ -52,13 +51,13 @@ def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
         guessed.features = listing.images.shape[1]
     else:
         _, guessed.channels, height, width = listing.images.shape
-        guessed.side = round(math.sqrt(height * width))
-    units = set(map(_unit_in, guessed.data.get("target", ())))
-    if TASKS[guessed.data["task"]].has_unit and len(units) == 1 and "" not in units:
-        guessed.settle("unit", units.pop(), "from the column's name")
+        guessed.side, guessed.aspect = round(math.sqrt(height * width)), width / height
     if search_spaces.tasks.TASKS[guessed.data["task"]].has_classes:
         column = (guessed.data.get("target") or listing.target)[0]
         guessed.classes = sorted(set(listing.table.names(column)[~listing.table.blanks(column)]))
+        settle_order(column, guessed, given)
+    elif given.ordered:
+        raise InputError("--ordered has a meaning only for classification.")
     _settle_positive(guessed, given)
     if given.group == INDEPENDENT:
         guessed.settle("group", INDEPENDENT, "as given: the rows are independent")
@@ -81,6 +80,12 @@ def _settle_positive(guessed: Guess, given: Given) -> None:
             guessed.settle("positive", classes[likely], "the class that sensitivity speaks of, by its name; check it")
 
 
+def _settle_unit(guessed: Guess) -> None:
+    units = set(map(_unit_in, guessed.data["target"]))
+    if TASKS[guessed.data["task"]].has_unit and len(units) == 1 and "" not in units:
+        guessed.settle("unit", units.pop(), "from the column's name")
+
+
 def _unit_in(column: str) -> str:
     match = _UNIT.search(column)
     return (match[1] or match[2]) if match else ""
@@ -93,6 +98,8 @@ def _columns(labels: Path | None, images: Path | None, given: Given) -> Guess:
         labels, images = None, labels
     if labels is not None:
         return _from_table(labels, images or labels.parent, given)
+    if {given.scale, *given.inputs} - {None, NONE}:
+        raise InputError("--scale and --input name columns, so they need a table: study init LABELS --images DIR")
     if images is None:
         raise InputError("give a table and --images, or a folder with a subfolder for each class.")
     packed = images.suffix.lower() == ".npz" or any(images.glob("*ubyte*"))
@@ -140,8 +147,9 @@ def _from_table(labels: Path, images: Path, given: Given) -> Guess:
     table = read_table(labels, [name for name in (given.image, *given.target) if name])
     folder = labels.absolute().parent.name if labels.stem.casefold() in _PLAIN_NAMES else ""
     guessed = Guess(name_as_text(folder or labels.stem), len(table), {"labels": labels, "images": images})
-    for name in filter(None, (given.image, *given.target, given.group != INDEPENDENT and given.group)):
-        table[str(name)]
+    options = [name for name in (given.group, given.scale, *given.inputs) if name not in (NONE, FROM_DICOM)]
+    for name in filter(None, (given.image, *given.target, *options)):
+        table[name]
     image = settle_image_column(table, guessed, given)
     rest = [name for name in table.columns if name not in listed(image) and len(set(table.names(name)) - {""}) > 1]
     for name in rest:
@@ -166,18 +174,11 @@ def _from_table(labels: Path, images: Path, given: Given) -> Guess:
     few = [name for name in rest if name not in guessed.data["target"] and len(set(table.names(name))) <= 6]
     few = [name for name in few if is_plainly_safe(name, table[name])]
     _case(table, rest, guessed)
-    scales = [name for name in rest if _SCALE.search(cells.column_key(name)) and name not in guessed.data["target"]]
-    if scales and "scale" in search_spaces.tasks.TASKS[guessed.data["task"]].own_keys:
-        guessed.possible_scale = scales[0]
-    measured = [name for name in rest if name not in (*guessed.data["target"], *scales) and not identifies(name)]
-    guessed.possible_inputs = [
-        name
-        for name in measured
-        if _SEX.match(cells.column_key(name))
-        or (np.isfinite(table.numbers(name)).mean() > 0.9 and not ASIDE.match(cells.column_key(name)))
-    ][:8]
     if few:
         guessed.settle("subgroups", few[:4], "few distinct values; the report breaks results down by them")
+    _settle_unit(guessed)
+    settle_scale(table, rest, guessed, given)
+    settle_inputs(table, rest, guessed, given)
     return guessed
 
 

@@ -22,7 +22,8 @@ from study.data.volumes.slices import slice_shape
 from study.starter.guess import Given, Guess, ask
 
 SAMPLE = 300
-MEASURED_IMAGES = 8
+MEASURED_IMAGES = 16
+UNLIKE_SHAPES = 1.5  # the ratio of a wide image's aspect to a tall one's, from which stretching would distort too much
 SLICES = 16
 VOLUMES = "the files are volumes; this many slices are taken from each"
 _VIEWS = re.compile("left|right|view|frontal|lateral|^(l|r|os|od|pa|ap)$|cc|mlo|image_?[0-9]", re.IGNORECASE)
@@ -30,26 +31,32 @@ _MASKS = re.compile("mask|segmentation|annotation|label|ground.?truth|^gt$|^seg$
 
 
 def look_at_files(listing: Listing, guessed: Guess) -> None:
-    """Their usual size, and whether they are volumes."""
+    """Their usual size and shape, and whether they are volumes."""
     spread = slice(None, None, max(len(listing.table) // MEASURED_IMAGES, 1))
     column = listed(guessed.data.get("image") or listing.image)[0]
     files = listing.files and listing.files[spread]
     if not files:
         index = ImageIndex([guessed.data["images"]], "slices" in guessed.data)
         files = [file for name in listing.table[str(column)][spread] if name for file in index.find(name)]
-    sides, volumes = [], []
+    sizes, volumes = [], []
     for file in files:
         with suppress(Exception):  # `study plan` names the files that cannot be read
             pixels, size = decode(file.read(), Decoding(8, 8))
-            sides.append(math.sqrt(math.prod(size)))
+            sizes.append(size)
             guessed.channels = max(guessed.channels, len(pixels))
             continue
         with suppress(Exception):
             volumes.append(slice_shape(file))
-    if len(volumes) > len(sides):
+    if len(volumes) > len(sizes):
         guessed.settle("slices", SLICES, VOLUMES)
-        sides, guessed.images_in_case = [math.sqrt(math.prod(shape)) for shape in volumes], SLICES
-    guessed.side = max(round(statistics.median(sides or [DEFAULT_SIZE])), 4)
+        guessed.images_in_case = SLICES
+        guessed.side = max(round(statistics.median(math.sqrt(math.prod(shape)) for shape in volumes)), 4)
+        return
+    widths, heights = np.array(sizes or [(DEFAULT_SIZE, DEFAULT_SIZE)]).T
+    tall, guessed.aspect, wide = np.quantile(widths / heights, [0.1, 0.5, 0.9]).tolist()
+    guessed.side = max(round(np.median(np.sqrt(widths * heights))), 4)
+    if wide / tall > UNLIKE_SHAPES and "scale" not in guessed.data:
+        guessed.settle("resize", "pad", "the images differ in shape, which stretching would distort")
 
 
 def _name_different_files(columns: Sequence[Sequence[Sequence[ImageFile]]]) -> bool:

@@ -1,9 +1,8 @@
 """The best study that fits a time on this machine, by the forecast that `study plan` makes too."""
 
-import bisect
-import functools
+import math
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from analysis.experiment import short_labels
 from search_spaces import yaml_reader
+from search_spaces.budget import whole_fits
 from search_spaces.geometry import WHITE, Geometry, Inputs
 from search_spaces.grid import enumerate_variants
 from search_spaces.loading import load_spec
@@ -22,41 +22,81 @@ from study.data.images.decoding import Decoding
 from study.data.inspection import Inspection
 from study.data.prepared import Prepared
 from study.data.splits import make_split
-from study.engine.forecast import forecast
-from study.engine.timing import Timings
+from study.engine.costs import START_SECONDS
+from study.engine.forecast import Forecast, forecast
 from study.planning.backbones import sized_backbone
 from study.planning.plan import Plan
+from study.starter import studies
 from study.starter.guess import Guess
-from study.starter.ladder import DINO, LADDER, VECTORS, Study, is_crossed
-from study.starter.template import spec_text
+from study.starter.studies import Study
+from study.starter.template import outputs_of, spec_text
 from trainables.catalogue import catalogue
+from trainables.devices import find_cards
 
-USUAL_MINUTES = 60
-CROSSED_TRIALS = 4  # the few validation rows of a small data set cannot tell more apart
-DINO_IN_TIMM = "vit_small_patch14_dinov2"  # the same network, which is built without a download
-
-
-def choose(guessed: Guess, minutes: float) -> tuple[Study, float]:
-    """The last study of the ladder that fits, or else the first, and its seconds."""
-    studies = [
-        replace(study, trials=min(study.trials, CROSSED_TRIALS)) if is_crossed(guessed, study) else study
-        for study in (VECTORS if guessed.features else LADDER)
-    ]
-    timings: Timings = {}
-
-    @functools.cache
-    def seconds(study: Study) -> float:
-        return forecast(_rehearsal(guessed, study), timings).seconds
-
-    fitting = bisect.bisect_right(studies, 60 * minutes, key=seconds)
-    chosen = studies[max(fitting - 1, 0)]
-    return chosen, seconds(chosen)
+UNLIMITED_MINUTES = 1e6
+THREAD_GAIN = 0.75  # a fit on k cores is taken to be k to this power times as fast
+CORES_IN_A_CARD = 40  # what a GPU that cannot be timed is taken to be worth. It has not been measured.
 
 
-def _rehearsal(guessed: Guess, study: Study) -> Plan:
-    """The plan of the spec that would be written, on made-up data of the same size, and with no weights."""
-    text = spec_text(guessed, study, None, Path.cwd()).replace(DINO, DINO_IN_TIMM)
-    spec, known = load_spec(yaml_reader.read(text, "spec")), catalogue()
+@dataclass(frozen=True)
+class Machine:
+    slots: int  # its cores, or its cards
+    seconds_a_pixel: float  # through convnext_atto in training, in one of those
+    on_gpu: bool
+
+
+def time_machine(guessed: Guess, gpus: int | None) -> Machine:
+    """This one, or a cluster with so many GPUs."""
+    # A GPU's time on small images is that of launching its work.
+    reference = Study(224 if find_cards().usable else 64, (studies.PRETRAINED,))
+    cost = forecast_of(guessed, reference, UNLIMITED_MINUTES)
+    seconds = cost.trial_seconds / studies.work_of_a_fit(guessed, reference, studies.PRETRAINED)
+    if gpus is None:
+        return Machine(cost.slots, seconds, cost.on_gpu)
+    return Machine(gpus, seconds if cost.on_gpu else seconds / CORES_IN_A_CARD, on_gpu=True)
+
+
+def _seconds(guessed: Guess, study: Study, machine: Machine) -> float:
+    """With enough epochs in each fit."""
+    work = max(studies.work_of_a_fit(guessed, study, network) for network in study.networks)
+    a_fit = machine.seconds_a_pixel * work / studies.AMPLE_OVER_ENOUGH / study.cpu**THREAD_GAIN
+    if studies.is_crossed(guessed, study):
+        fits_a_variant = study.folds * whole_fits(study.trials)
+    else:
+        fits_a_variant = study.folds + whole_fits(study.trials) - 1
+    if study.trials > 1:  # a search begins with a fit of full length
+        a_fit *= studies.AMPLE_OVER_ENOUGH
+    fits = fits_a_variant * sum(len(outputs_of(guessed, study, network)) for network in study.networks)
+    return START_SECONDS + a_fit * math.ceil(fits / (machine.slots // study.cpu))
+
+
+def with_threads(guessed: Guess, study: Study, machine: Machine) -> Study:
+    """Cores that no fit would use are shared out among the fits."""
+    counts = [1] if machine.on_gpu else range(1, machine.slots + 1)
+    return min((replace(study, cpu=cpu) for cpu in counts), key=lambda own: _seconds(guessed, own, machine))
+
+
+def choose(guessed: Guess, minutes: float, machine: Machine, has_weights: bool = True) -> Study:
+    """The richest study whose fits get enough epochs, or else the first. Its time limit then sets their length."""
+    candidates = []
+    for study in studies.studies(guessed):
+        networks = tuple(network for network in study.networks if has_weights or not network.pretrained)
+        candidates.append(with_threads(guessed, replace(study, networks=networks), machine))
+    fitting = [study for study in candidates if _seconds(guessed, study, machine) <= 60 * minutes]
+    return fitting[-1] if fitting else candidates[0]
+
+
+def spec_of(guessed: Guess, study: Study, minutes: float) -> Spec:
+    return load_spec(yaml_reader.read(spec_text(guessed, study, minutes, Path.cwd()), "spec"))
+
+
+def forecast_of(guessed: Guess, study: Study, minutes: float) -> Forecast:
+    """What `study plan` would say, from made-up data of the same size, and with no weights."""
+    return forecast(rehearsal(guessed, study, minutes))
+
+
+def rehearsal(guessed: Guess, study: Study, minutes: float) -> Plan:
+    spec, known = spec_of(guessed, study, minutes), catalogue()
     variants, prepared = enumerate_variants(spec, known), _made_up_data(guessed, study, spec)
     networks = {(variant.backbone, variant.transfer) for variant in variants.kept}
     backbones = {network: sized_backbone(*network, prepared.data.geometry) for network in networks}
@@ -64,15 +104,15 @@ def _rehearsal(guessed: Guess, study: Study) -> Plan:
     return Plan(spec, known, variants, prepared, [], backbones, time.monotonic(), labels)
 
 
-def _geometry(guessed: Guess, study: Study) -> Geometry:
+def geometry_of(guessed: Guess, study: Study) -> Geometry:
     if guessed.features:
         return Geometry("vector", guessed.features)
-    side, tiles = min(study.size, guessed.side), round(guessed.images_in_case)
-    return Geometry("views" if tiles > 1 else "image", guessed.channels, side, side, tiles)
+    tiles = round(guessed.images_in_case)
+    return Geometry("views" if tiles > 1 else "image", guessed.channels, *studies.size_of(guessed, study), tiles)
 
 
 def _made_up_data(guessed: Guess, study: Study, spec: Spec) -> Prepared:
-    geometry, rng = _geometry(guessed, study), np.random.default_rng(0)
+    geometry, rng = geometry_of(guessed, study), np.random.default_rng(0)
     rows = max(guessed.rows, 10 * spec.protocol.folds)  # enough to be split
     targets: NDArray[Any]
     if TASKS[spec.data.task].has_classes:

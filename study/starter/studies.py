@@ -1,66 +1,112 @@
-"""The studies that `study init` chooses among."""
+"""The studies that `study init` chooses among, from the shape of the data, in the order in which time pays."""
 
-import importlib.util
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
+from search_spaces.budget import ample_epochs
 from study.starter.guess import Guess
 
 CROSSED_BELOW = 1500  # rows, of which a held-out fifth would be too few to judge by
-DINO = "hf:facebook/dinov2-small"
-DOWNLOADS = {"resnet18": "timm/resnet18.a1_in1k (47 MB)", DINO: "facebook/dinov2-small (88 MB)"}
+FOLDS_FIRST_BELOW = 7000  # rows, on which more fits gain more than larger networks do
+SIDES, LARGE_SIDES = (64, 96, 128, 160, 192, 224), (288, 384, 512)
+ENLARGED_SIDE = 96  # a pretrained network gains from it even where the files are smaller
+SMALLEST_SIDE, SIDE_STEP = 32, 32  # a ConvNeXt takes multiples of that step
+MOST_ASPECT = 4
+AMPLE_OVER_ENOUGH = 8  # a study is taken on if its fits can have this part of their ample epochs
+Change = dict[str, Any]  # to a study's fields
+
+
+@dataclass(frozen=True)
+class Network:
+    backbone: str
+    cost: float  # of a pixel in training on a processor, against convnext_atto's
+    megabytes: int = 0  # of its pretrained weights, if it starts from those
+
+    @property
+    def pretrained(self) -> bool:
+        return self.megabytes > 0
+
+
+TINY_CNN = Network("small_cnn", 0.25)
+SCRATCH, WIDE_SCRATCH = Network("residual_cnn", 0.19), Network("wide_residual_cnn", 0.7)
+PRETRAINED = Network("convnext_atto.d2_in1k", 1.0, megabytes=15)
+LARGE_PRETRAINED = Network("convnext_tiny.fb_in22k_ft_in1k", 5.2, megabytes=114)
+ON_VECTORS = Network("features", 0), Network("mlp", 0)
 
 
 @dataclass(frozen=True)
 class Study:
-    size: int
-    trials: int
-    folds: int
-    frozen: bool = False
-    fine_tuned: int = 0  # how many of the task's outputs, from the last
-
-    @property
-    def pretrained(self) -> list[str]:
-        """The backbones whose weights it needs."""
-        names = [frozen_backbone()] if self.frozen else []
-        if self.fine_tuned and "resnet18" not in names:
-            names.append("resnet18")
-        return names
+    side: int  # of a square with as many pixels
+    networks: tuple[Network, ...]
+    folds: int = 1
+    every_method: bool = False  # all the task's starter outputs and ensembles
+    trials: int = 1
+    cpu: int = 1  # for each fit
+    why: str = ""  # these networks, if a trial has changed them
 
 
-# Each costs more than the one before. A better model comes before a longer search.
-LADDER = (
-    Study(32, 1, 1),
-    Study(32, 3, 1),
-    Study(32, 3, 3),
-    Study(48, 3, 3, frozen=True),
-    Study(64, 4, 3, frozen=True),
-    Study(64, 4, 5, frozen=True),
-    Study(64, 4, 5, frozen=True, fine_tuned=1),
-    Study(96, 4, 5, frozen=True, fine_tuned=1),
-    Study(128, 6, 5, frozen=True, fine_tuned=1),
-    Study(128, 10, 5, frozen=True, fine_tuned=3),
-    Study(160, 10, 5, frozen=True, fine_tuned=3),
-    Study(224, 20, 5, frozen=True, fine_tuned=3),
-)
-VECTORS = (Study(1, 3, 1), Study(1, 6, 3), Study(1, 20, 5))
+def studies(guessed: Guess) -> Iterator[Study]:
+    """Each costs more than the one before: pixels and two unlike networks, larger ones, folds, methods and trials."""
+    yield Study(min(SMALLEST_SIDE, guessed.side), (TINY_CNN,))
+    study = Study(SIDES[0], (SCRATCH,))
+    yield study
 
+    def with_real_pixels(sides: tuple[int, ...]) -> list[Change]:
+        return [{"side": side} for side in sides if side <= 1.15 * guessed.side]
 
-def frozen_backbone() -> str:
-    return DINO if importlib.util.find_spec("transformers") else "resnet18"
-
-
-def batch_size(guessed: Guess) -> int:
-    """In rows. A row may be a case of many images, of which a batch holds at most 128."""
-    if guessed.rows < 2000:
-        usual = 32
-    elif guessed.rows * guessed.images_in_case < 50_000:
-        usual = 64
+    folds: list[Change] = [{"folds": 5}] if _is_small(guessed) else [{"folds": 3}, {"folds": 5}]
+    enlarged: list[Change] = [{"side": ENLARGED_SIDE}] if 1.15 * guessed.side < ENLARGED_SIDE else []
+    larger: list[Change] = [{"networks": (WIDE_SCRATCH, LARGE_PRETRAINED)}]
+    if _is_small(guessed):
+        middle = [*folds, *enlarged, *larger]
+    elif guessed.rows < FOLDS_FIRST_BELOW:
+        middle = [*enlarged, *folds, *larger]
     else:
-        usual = 128
-    fitting = 2 ** int(math.log2(128 / guessed.images_in_case))
-    return min(usual, max(fitting, 4))
+        middle = [*enlarged, *larger, *folds]
+    changes: list[Change] = [{"networks": (SCRATCH, PRETRAINED)}, *with_real_pixels(SIDES[1:]), *middle]
+    changes += [*with_real_pixels(LARGE_SIDES), {"every_method": True}, {"trials": 3}, {"trials": 10}, {"trials": 20}]
+    for change in changes:
+        study = replace(study, **change)
+        yield study
+
+
+def study_of_vectors() -> Study:
+    """Its fits take seconds, so the time limit alone sizes it."""
+    return Study(1, ON_VECTORS, folds=5, every_method=True, trials=20)
+
+
+def _is_small(guessed: Guess) -> bool:
+    return guessed.rows < CROSSED_BELOW and not guessed.fixes_split
 
 
 def is_crossed(guessed: Guess, study: Study) -> bool:
-    return guessed.rows < CROSSED_BELOW and not guessed.fixes_split and study.folds > 1
+    return _is_small(guessed) and study.folds > 1
+
+
+def tested_share(guessed: Guess) -> float:
+    return 0.2 if guessed.rows < 5000 else 0.1
+
+
+def size_of(guessed: Guess, study: Study) -> tuple[int, int]:
+    """The height and width that come nearest to the usual image's shape."""
+    stretch = math.sqrt(min(max(guessed.aspect, 1 / MOST_ASPECT), MOST_ASPECT))
+    step = SIDE_STEP if study.side >= SIDES[0] else 1
+    height, width = (max(round(study.side * factor / step), 1) * step for factor in (1 / stretch, stretch))
+    return height, width
+
+
+def work_of_a_fit(guessed: Guess, study: Study, network: Network) -> float:
+    """In pixels through convnext_atto, for its ample epochs."""
+    rows = max(round(0.75 * guessed.rows), 1)
+    pixels = guessed.images_in_case * math.prod(size_of(guessed, study))
+    return network.cost * pixels * rows * ample_epochs(rows, network.pretrained)
+
+
+def batch_size(guessed: Guess) -> int | None:
+    """In rows, or None for each network's own. A row may be a case of many images, of which a batch holds 128."""
+    fitting = max(2 ** int(math.log2(128 / guessed.images_in_case)), 4)
+    if guessed.rows < CROSSED_BELOW:
+        return min(16, fitting)
+    return min(32, fitting) if guessed.rows < FOLDS_FIRST_BELOW or fitting < 64 else None

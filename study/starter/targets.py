@@ -13,6 +13,8 @@ from study.starter.guess import Given, Guess, ask
 
 MOST_CLASSES = 20  # whole numbers with more values than this are measurements
 _TARGET = re.compile("target|label|class|^y$|diagnos|outcome|grade|finding|^dx$|boneage")
+GRADE = re.compile("grade|stage|severity|rating|birads|gleason|^(kl|isup)$")
+SCALE = re.compile("pixel(size|spacing)|perpixel|^spacing")
 ASIDE = re.compile(
     r"^(width|height|sex|gender|male|female|site|hospital|scanner|device|fold|index|column\d+|unnamed.*)$"
 )
@@ -43,7 +45,8 @@ def settle_target(table: Table, rest: list[str], guessed: Guess, given: Given) -
     else:
         for task in tasks.values():
             task.refuse_unnamed(table, asked=given.task is not None)
-        plausible = [name for name in rest if not ASIDE.match(cells.column_key(name))] or rest
+        by_name = {name: cells.column_key(name) for name in rest}
+        plausible = [name for name, key in by_name.items() if not (ASIDE.match(key) or SCALE.search(key))] or rest
         likely = [name for name in plausible if _TARGET.search(cells.column_key(name))] or plausible
         if not likely:
             raise InputError(f"{table.name}: no column is left that varies, so there is nothing to predict.")
@@ -74,7 +77,7 @@ def settle_target(table: Table, rest: list[str], guessed: Guess, given: Given) -
         return guessed.settle(
             "task", "regression", f"{distinct:,} different numbers, {known.min():g} to {known.max():g}"
         )
-    if re.search("label|class|categor|digit|type", targets[0].casefold()):
+    if re.search("label|class|categor|digit|type", targets[0].casefold()) or GRADE.search(cells.column_key(targets[0])):
         return guessed.settle("task", "classification", f"{distinct} numbered classes")
     question = f"'{targets[0]}' holds {distinct} whole numbers. Are they classes or measurements?"
     return guessed.settle("task", ask(question, ["classification", "regression"], "--task"), "as answered")

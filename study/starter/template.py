@@ -9,10 +9,9 @@ from typing import Any
 
 import jinja2
 
-import search_spaces.tasks
 from study.data.tasks import TASKS
 from study.starter.guess import Guess
-from study.starter.ladder import Study, batch_size, frozen_backbone, is_crossed
+from study.starter.studies import Network, Study, batch_size, is_crossed, size_of, tested_share
 from study.starter.targets import MOST_CLASSES
 
 TEMPLATE = Path(__file__).with_name("spec.yaml.jinja")
@@ -28,19 +27,24 @@ _ORDER = (
     "unknown",
     "absent",
     "unit",
+    "scale",
+    "classes",
+    "ordered",
     "positive",
     "split",
     "group",
     "case",
     "slices",
+    "inputs",
     "subgroups",
+    "resize",
 )
 
 
 def _written(value: Any, folder: Path) -> str:
     """YAML for a value. Anything but a plain word is quoted, so a column's name cannot become syntax."""
     if isinstance(value, int):
-        return str(value)
+        return str(value).lower()
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_written(entry, folder)}" for key, entry in value.items()) + "}"
     if isinstance(value, list):
@@ -56,30 +60,50 @@ def _noted(text: str, comment: str) -> str:
     return f"{text:<44} # {' '.join(comment.split())}" if comment else text
 
 
-def spec_text(guessed: Guess, study: Study, minutes: float | None, folder: Path) -> str:
-    """`minutes` is a limit that the user asked for."""
+def outputs_of(guessed: Guess, study: Study, network: Network) -> tuple[str, ...]:
+    """A GP starts slowly, so a pretrained network, which takes few steps, has the second."""
+    outputs = TASKS[guessed.data["task"]].starter_outputs
+    if study.every_method:
+        return outputs
+    return outputs[:2][-1:] if network.pretrained else outputs[:1]
+
+
+def _grids(guessed: Guess, study: Study) -> list[dict[str, Any]]:
+    """Ensembles need several passes over the training rows, which a pretrained network can seldom spare."""
+    ensembles, grids = TASKS[guessed.data["task"]].starter_ensembles, list[dict[str, Any]]()
+    for network in study.networks:
+        grid: dict[str, Any] = {"backbone": network.backbone}
+        if network.pretrained:
+            grid["transfer"] = "finetune"
+        if not ensembles:
+            grid["output"] = list(outputs_of(guessed, study, network))
+        elif study.every_method:
+            grid["ensemble"] = ["none", *ensembles]
+        elif not (network.pretrained or grids):
+            grid["ensemble"] = ["none", *ensembles[:2]]
+        grids.append(grid)
+    return grids
+
+
+def spec_text(guessed: Guess, study: Study, minutes: float, folder: Path) -> str:
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"yaml": partial(_written, folder=folder), "noted": _noted}
     data = {key: guessed.data[key] for key in _ORDER if key in guessed.data}
     template = environment.from_string(TEMPLATE.read_text("utf-8"))
     coded = guessed.classes if all(map(str.isdigit, guessed.classes)) and len(guessed.classes) <= MOST_CLASSES else []
 
+    height, width = size_of(guessed, study)
     return template.render(
-        name=guessed.name,
-        classes=guessed.classes,
-        coded=coded,
-        crossed=is_crossed(guessed, study),
+        guessed=guessed,
         study=study,
-        minutes=minutes,
-        side=guessed.side,
-        inputs=guessed.possible_inputs,
-        scale=guessed.possible_scale,
-        frozen=frozen_backbone(),
-        batch=batch_size(guessed),
-        outputs=search_spaces.tasks.TASKS[data["task"]].outputs,
-        fixes_split=guessed.fixes_split,
-        rows=guessed.rows,
         data=data,
-        why=guessed.why,
+        coded=coded,
+        size=height if height == width else [height, width],
+        unused_inputs=[name for name in guessed.possible_inputs if name not in data.get("inputs", ())],
+        grids=_grids(guessed, study),
+        batch=batch_size(guessed),
+        minutes=minutes,
+        crossed=is_crossed(guessed, study),
+        test_share=tested_share(guessed),
         task=TASKS[data["task"]],
     )

@@ -157,11 +157,18 @@ def _show_packing(plan: Plan, console: Console) -> None:
 
 def _show_time(plan: Plan, console: Console) -> None:
     cost = forecast(plan)
-    console.print(
-        f"Time: about {duration(cost.seconds)} here, {cost.slots} at a time on the {'GPU' if cost.on_gpu else 'CPU'} "
-        f"({duration(cost.trial_seconds)} of trials in all). This comes from a few timed steps at the default "
-        "settings, and can be off by half where trials are pruned or choose their own length."
-    )
+    where = f"{cost.slots} at a time on the {'GPU' if cost.on_gpu else 'CPU'}"
+    if cost.seconds < cost.unlimited_seconds:
+        console.print(
+            f"Time: about {duration(cost.seconds)} here, {where}. The training is fitted to protocol.time_limit, and "
+            f"would take {duration(cost.unlimited_seconds)} without it."
+        )
+    else:
+        console.print(
+            f"Time: about {duration(cost.seconds)} here, {where} ({duration(cost.trial_seconds)} of trials in all). "
+            "This comes from a few timed steps at the default settings, and can be off by half where trials are "
+            "pruned or choose their own length."
+        )
 
 
 def show_plan(plan: Plan, sheet: Path | None, estimate: bool, console: Console) -> None:
@@ -170,6 +177,8 @@ def show_plan(plan: Plan, sheet: Path | None, estimate: bool, console: Console) 
         write_sheet(plan, sheet)
         console.print(f"Contact sheet: {sheet}", soft_wrap=True)
     _show_variants(plan, console)
+    if plan.spec.protocol.blend:
+        console.print("One more variant, blend, mixes those without a setup. It trains nothing.")
     console.print(f"Recipe: {plan.spec.recipe}.")
     totals: Counter[str] = Counter()
     for pending in all_stages(plan):

@@ -8,6 +8,7 @@ from rich.console import Console
 
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.summary import shown_columns
+from analysis.formats import duration
 from analysis.report import paper_tables, shift, tables
 from analysis.report.searches import edge_warnings
 from analysis.report.writing import kept_file_text
@@ -34,9 +35,10 @@ _BRIEF = (
     "r2",
     "coverage90",
 )
+FULL_USE = 0.8  # of a time limit
 _NOTHING_LEARNED = (
     "Even the winner may have learned nothing. Look at the images (`study plan SPEC --preview preview.png`), and try a "
-    "new run with more epochs, a smaller batch_size, a larger data.size, or resnet18 with transfer: finetune."
+    "new run with more epochs, a smaller batch_size, a larger data.size, or convnext_atto with transfer: finetune."
 )
 
 
@@ -101,6 +103,19 @@ def show_results(comparison: Comparison, console: Console) -> None:
         console.print(_NOTHING_LEARNED, style="yellow")
 
 
+def _show_unused_time(reader: RunReader, console: Console) -> None:
+    limit, progress = reader.spec.protocol.time_limit, reader.progress
+    stages = [reader.folder.stages[keys.network] for variant in progress.variants for keys in variant.folds.values()]
+    was_short_of_time = progress.budget < reader.spec.protocol.trials or any(
+        stage.history and stage.history.out_of_time for stage in stages
+    )
+    if limit and progress.seconds < FULL_USE * limit and not was_short_of_time:
+        console.print(
+            f"The study needed less than its {duration(limit)}: every fit had all its epochs and every search all its "
+            "trials, so more time would gain it nothing."
+        )
+
+
 def report_run(
     run: Path,
     include_images: bool = False,
@@ -121,6 +136,7 @@ def report_run(
     else:
         show_results(comparison, console)
     if comparison.winner and reader.progress.complete and not (only_other_data or out):
+        _show_unused_time(reader, console)
         console.print(
             f"Next: `study export {shlex.quote(str(run))} -o MODEL` makes a model of {comparison.winner.label}.",
             soft_wrap=True,

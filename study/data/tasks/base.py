@@ -23,7 +23,8 @@ class Targets:
 
 
 class Task(ABC):
-    starter_variants: ClassVar[tuple[str, str]]  # the line of `variants` that `study init` writes, and its comment
+    starter_outputs: ClassVar[tuple[str, ...]] = ("linear",)  # that `study init` writes; see `outputs_of`
+    starter_ensembles: ClassVar[tuple[str, ...]] = ()  # the first two, or given time all
     has_unit: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False
 

@@ -38,7 +38,7 @@ def _codes_among(names: set[str], real: Sequence[str]) -> list[str]:
 class Classification(Task):
     unknown: Sequence[str] = ()
     real: Sequence[str] = ()
-    starter_variants = ("ensemble: [none, sgld, bootstrap, dropout]", "also sgd, swag, laplace, deep")
+    starter_ensembles = ("sgld", "bootstrap", "sgd", "dropout")
     has_classes = True
 
     def reading(self, codes: CellCodes) -> Task:

@@ -81,7 +81,7 @@ class Multilabel(Task):
     separator: str | None = None
     unknown: Sequence[str] = ()
     absent: Sequence[str] = ()
-    starter_variants = ("ensemble: [none, sgld, bootstrap, dropout]", "also sgd, swag, laplace, deep")
+    starter_ensembles = ("sgld", "bootstrap", "sgd", "dropout")
 
     def reading(self, codes: CellCodes) -> Task:
         return Multilabel(codes.separator, codes.unknown, codes.absent)

@@ -21,7 +21,7 @@ STRATA = 20
 class Regression(Task):
     codes: CellCodes = field(default_factory=CellCodes)
 
-    starter_variants = ("output: [linear, svgp, ppgp]", "also gaussian, mc_dropout")
+    starter_outputs = ("ppgp", "gaussian", "svgp", "linear")
     has_unit: ClassVar[bool] = True
 
     def reading(self, codes: CellCodes) -> Task:
