@@ -16,7 +16,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
+from unittest import mock
 
 import psutil
 
@@ -181,11 +182,28 @@ def ray_session(address: str | None, log: IO[str], allocator: Mapping[str, str] 
 
 
 def _end_processes(scratch: Path) -> None:
-    """What is left of a private Ray that failed. Its workers follow their node."""
+    """Those of a private Ray, with their workers."""
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             if any(str(scratch) in word for word in child.cmdline()):
-                child.kill()
+                for process in (*child.children(recursive=True), child):
+                    with suppress(psutil.Error):
+                        process.kill()
+
+
+def _shut_down(scratch: Path) -> None:
+    """A private Ray holds nothing worth the seconds that it would give its processes to end by themselves."""
+    import ray
+    from ray._private.node import Node
+
+    gently = Node.kill_all_processes
+
+    def at_once(node: Node, *arguments: Any, **options: Any) -> None:
+        _end_processes(scratch)
+        gently(node, *arguments, **options)
+
+    with mock.patch.object(Node, "kill_all_processes", at_once):
+        ray.shutdown()
 
 
 def start_privately_for_tune() -> None:
@@ -205,14 +223,13 @@ def _connect(
     address: str | None, scratch: Path, stack: ExitStack, allocator: Mapping[str, str], log: IO[str] | None = None
 ) -> None:
     stack.enter_context(_environment(_NO_REPORTS | (_PRIVATE_ENVIRONMENT if address is None else {})))
-    import ray
     from ray._private import ray_constants
 
     ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True  # it prints a C++ trace on SIGTERM
     if log:
         stack.enter_context(_quiet(log))
     stack.callback(_end_processes, scratch)
-    stack.callback(ray.shutdown)
+    stack.callback(_shut_down, scratch)
     # Workers put the driver's folder first on their path, where a user's analysis.py would replace ours.
     (scratch / "empty").mkdir()
     workers = _WORKER_ENVIRONMENT | dict(allocator)
@@ -258,7 +275,7 @@ def _only(cards: devices.Cards) -> dict[str, str]:
 
 def _start(scratch: Path, stack: ExitStack, workers: dict[str, str]) -> None:
     import ray
-    from ray._private import ray_constants
+    from ray._private import node, ray_constants
 
     # Ray reads this switch when it is imported, which may have happened before.
     stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
@@ -267,7 +284,9 @@ def _start(scratch: Path, stack: ExitStack, workers: dict[str, str]) -> None:
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     workers = workers | {"HOME": str(Path.home())}
     cards = devices.find_cards()
-    with _environment({"HOME": str(scratch)} | _only(cards)):
+    # An autoscaler, a dashboard's server and a forwarder of logs would each take a second, and have nothing to do.
+    idle_helpers = dict.fromkeys(("start_monitor", "start_api_server", "start_log_monitor"), mock.DEFAULT)
+    with _environment({"HOME": str(scratch)} | _only(cards)), mock.patch.multiple(node.Node, **idle_helpers):
         ray.init(
             address="local",
             num_cpus=local_cpus(),
