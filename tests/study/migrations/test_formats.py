@@ -171,6 +171,8 @@ WRITERS = {
     "views": (samples.write_exams, 80, 30),
     "volumes": (samples.write_volumes, 80, 20),
     "lengths": (samples.write_discs, 80, 0),
+    "blended": (lambda folder, rows: write_data(folder, rows=rows), 120, 0),
+    "boxes": (lambda folder, rows: write_data(folder, "box", rows), 120, 0),
     "raced": (lambda folder, rows: write_data(folder, rows=rows), 120, 0),
 }
 LATER_RUNS = [
