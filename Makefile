@@ -37,4 +37,4 @@ lint: install
 
 bench: install
 	@test -f benchmarks/$(NAME).py || { echo "Name one of benchmarks/*.py, as in: make bench NAME=report"; exit 2; }
-	$(BIN)/python -m benchmarks.$(NAME)
+	$(BIN)/python -m benchmarks.$(NAME) $(ARGS)
