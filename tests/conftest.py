@@ -53,7 +53,7 @@ def _seeded(request):
 
 @pytest.fixture(scope="session", autouse=True)
 def _steady_machine():
-    """What `study init` chooses must not depend on this processor. tests/study/engine/test_forecast.py times it."""
+    """What `study init` chooses must not depend on this processor, or on a network. Some tests undo this."""
     from study.planning.backbones import ReadyBackbone
     from tests.support.steady_probe import SteadyProbe
 
@@ -61,6 +61,8 @@ def _steady_machine():
         patch.setattr("study.engine.forecast.Probe", SteadyProbe)
         patch.setattr("study.engine.forecast.cores", lambda: 2)
         patch.setattr("study.starter.sizing.sized_backbone", lambda *_: ReadyBackbone((), ""))
+        patch.setattr("study.starter.design._has_weights", lambda *_: False)
+        patch.setattr("study.starter.design._pilot", lambda *_: None)
         yield
 
 

@@ -22,7 +22,6 @@ Say = Callable[[str], None]
 def design(guessed: Guess, minutes: float, gpus: int | None, say: Say) -> Study:
     """It may settle `inputs` too."""
     if guessed.features:
-        _use_inputs(guessed, guessed.likely_inputs, "known before the label is")
         return studies.study_of_vectors()
     machine = sizing.time_machine(guessed, gpus)
     study = sizing.choose(guessed, minutes, machine)
@@ -30,17 +29,12 @@ def design(guessed: Guess, minutes: float, gpus: int | None, say: Say) -> Study:
         study = sizing.choose(guessed, minutes, machine, has_weights=False)
     pilot = _pilot(guessed, study, minutes, say)
     if pilot is None:
-        _use_inputs(guessed, guessed.likely_inputs, "known before the label is")
         return study
-    _use_inputs(guessed, pilot.telling_inputs(), "in a short fit, it explained some of the errors")
+    inputs = [name for name in pilot.telling_inputs() if name in guessed.likely_inputs]
+    if inputs:
+        guessed.settle("inputs", inputs, "in a short fit, it explained some of the errors; new cases will need it too")
     changed = _without_laggard(study, pilot)
     return sizing.with_threads(guessed, changed, machine) if _has_weights(guessed, changed, say, study) else study
-
-
-def _use_inputs(guessed: Guess, columns: list[str], why: str) -> None:
-    used = [name for name in columns if name in guessed.likely_inputs]
-    if used:
-        guessed.settle("inputs", used, f"{why}; new cases will need it too")
 
 
 def _has_weights(guessed: Guess, study: Study, say: Say, fetched: Study | None = None) -> bool:

@@ -45,7 +45,7 @@ class Guess:
     images_in_case: float = 1  # on average
     possible_scale: str | None = None
     possible_inputs: list[str] = field(default_factory=list)
-    likely_inputs: list[str] = field(default_factory=list)  # those that cannot reveal the label, if nobody has chosen
+    likely_inputs: list[str] = field(default_factory=list)  # those that cannot reveal the label, for a pilot to try
 
     def settle(self, key: str, value: Any, why: str) -> None:
         self.data[key], self.why[key] = value, why
@@ -92,3 +92,4 @@ def ask_several(question: str, options: Sequence[str], usual: Sequence[str]) -> 
             return list(usual)
         if answer == [NONE] or set(answer) <= set(numbered):
             return [option for number, option in numbered.items() if number in answer]
+        console.print(f"Give numbers from 1 to {len(options)}, or {NONE}.")

@@ -30,6 +30,8 @@ _SCALES_OF_WORDS = (
 def settle_scale(table: Table, rest: Sequence[str], guessed: Guess, given: Given) -> None:
     data = guessed.data
     if given.scale not in (None, NONE):
+        if "scale" not in TASKS[data["task"]].own_keys:
+            raise InputError("--scale has a meaning only for the regression of a length.")
         guessed.settle("scale", table.find(str(given.scale)) or given.scale, "as given")
         return
     columns = [name for name in rest if SCALE.search(cells.column_key(name)) and name not in data["target"]]
@@ -53,8 +55,11 @@ def settle_inputs(table: Table, rest: Sequence[str], guessed: Guess, given: Give
     """Only the user knows whether a column reveals the label. A sex and an age do not, unless the target is an age."""
     data = guessed.data
     if given.inputs:
-        if list(given.inputs) != [NONE]:
-            guessed.settle("inputs", [table.find(name) or name for name in given.inputs], "as given")
+        columns = [table.find(name) or name for name in given.inputs if name != NONE]
+        for name in set(columns) & set(data["target"]):
+            raise InputError(f"--input {name}: this is the target, which the model must not be given.")
+        if columns:
+            guessed.settle("inputs", columns, "as given")
         return
     others = [name for name in rest if name not in data["target"] and not identifies(name)]
     keys = {name: cells.column_key(name) for name in others if not SCALE.search(cells.column_key(name))}

@@ -47,7 +47,7 @@ class Machine:
 
 def time_machine(guessed: Guess, gpus: int | None) -> Machine:
     """This one, or a cluster with so many GPUs."""
-    # A GPU's time on small images is that of launching its work.
+    # A GPU's time on small images would be that of launching its work.
     reference = Study(224 if find_cards().usable else 64, (studies.PRETRAINED,))
     cost = forecast_of(guessed, reference, UNLIMITED_MINUTES)
     seconds = cost.trial_seconds / studies.work_of_a_fit(guessed, reference, studies.PRETRAINED)

@@ -67,7 +67,7 @@ def _show_data(plan: Plan, console: Console) -> None:
         f"Split: {len(split.test):,} test rows; {count(len(split.folds), 'fold')} of about {len(training):,} "
         f"training and {len(validation):,} validation rows{repeats}"
     )
-    if spec.protocol.crossed:
+    if spec.protocol.crossed and spec.protocol.trials > 1:
         console.print(
             "Every row is tested once, so each fold has a search of its own: "
             f"{spec.protocol.trials * spec.protocol.folds:,} fits a variant, where `test: holdout` takes "

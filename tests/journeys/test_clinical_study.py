@@ -186,6 +186,8 @@ def test_init_proposes_the_positive_class_calibration_and_cross_for_small_data(t
     assert spec["data"]["positive"] == "lesion"
     assert spec["protocol"]["test"] == "cross"
     assert spec["protocol"]["calibrate"]
-    said = " ".join(command("plan", "spec.yaml", "--set", "variants.backbone=small_cnn")[1].split())
+    said = " ".join(
+        command("plan", "spec.yaml", "--set", "variants.backbone=small_cnn", "--set", "protocol.trials=4")[1].split()
+    )
     assert "20 fits a variant" in said
     assert "Smallest difference between variants that this study can detect: about" in said

@@ -18,7 +18,7 @@ QUICK = ["protocol.trials=2", "protocol.folds=1", "search.epochs=15", "data.size
 
 
 @pytest.mark.parametrize(
-    ("name", "variants"), [pytest.param("wider", 3, marks=pytest.mark.slow), ("clinic", 1), ("methods", 3)]
+    ("name", "variants"), [pytest.param("wider", 4, marks=pytest.mark.slow), ("clinic", 1), ("methods", 4)]
 )
 def test_the_guides(tmp_path, monkeypatch, command, name, variants):
     monkeypatch.chdir(tmp_path)
@@ -33,7 +33,8 @@ def test_the_guides(tmp_path, monkeypatch, command, name, variants):
     assert list(results.summary()["state"]) == ["done"] * variants
     assert results.summary()["rmse"].min() < 0.6 * results.predictions()["y"].std()
     if name == "methods":
-        assert command("export", "run", "-o", "model", "--variant", "beta_nll", "--level", "0.8")[0] == 0
+        code, _, errors = command("export", "run", "-o", "model", "--variant", "beta_nll", "--level", "0.8")
+        assert code == 0, errors
         study.load_dataset("spec.yaml")  # which unloads the plug-in
         assert "--plugin" in command("predict", "model", "images")[2]
         assert command("predict", "model", "images", "--plugin", "methods.py", "-o", "out.csv")[0] == 0

@@ -35,7 +35,8 @@ def execute(schedule, work, job, snapshot_seconds=math.inf, watch=lambda message
 
 def made_up_score(job):
     """Lowest at a rate of 1e-3, and far higher for svgp."""
-    rate = (job.params.values or job.params.network.settings).get("lr", 1)
+    settings = job.params.values or job.params.network.settings
+    rate = settings["relative_lr"] / 500 if "relative_lr" in settings else settings.get("lr", 1)
     return abs(math.log10(rate) + 3) + (100 if job.params.network.output == "svgp" else 0)
 
 

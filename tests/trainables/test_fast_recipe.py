@@ -115,7 +115,8 @@ def test_a_fit_resumes_exactly_and_a_given_length_gives_that_epochs_model(tmp_pa
 
     best = whole["history"]["best_epoch"]
     given, third = bench.run("fit", params | {"last_epoch": best})
-    assert given["history"]["score"] == [None] * (best - 1) + [whole["value"]]
+    assert given["history"]["score"] == [None] * (best - 1) + [whole["history"]["score"][best - 1]]
+    assert given["value"] == whole["value"]
     assert same_weights(first, third)
 
 
@@ -149,7 +150,7 @@ def test_auto_moves_a_box_with_its_object_never_mirrors_and_adds_no_black(seed):
     images = torch.full((4, 1, 64, 64), 60, dtype=torch.uint8)
     images[:, :, 20:36, 16:28] = 200
     torch.manual_seed(seed)
-    changed, maps = augment(images, MODERATE)
+    changed, (maps, _) = augment(images, MODERATE)
     assert (maps[:, :, :2].det() > 0).all()
     assert changed.min() > 20
     for image, box in zip(changed[:, 0], 64 * move_boxes(torch.tensor([[16, 20, 28, 36]] * 4) / 64, maps), strict=True):

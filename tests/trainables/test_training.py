@@ -98,7 +98,7 @@ def test_boxes_move_with_the_pixels(seed, flip, rotate, crop, shift):
     torch.manual_seed(seed)
     images = torch.zeros(6, 1, 80, 120, dtype=torch.uint8)
     images[:, :, 28:44, 42:66] = 255
-    changed, maps = augment(images, Augment(flip=flip, rotate=rotate, crop=crop, shift=shift))
+    changed, (maps, _) = augment(images, Augment(flip=flip, rotate=rotate, crop=crop, shift=shift))
     boxes = move_boxes(torch.tensor([[42 / 120, 28 / 80, 66 / 120, 44 / 80]] * 6), maps) * torch.tensor([120, 80] * 2)
     for image, box in zip(changed, boxes, strict=True):
         rows, columns = (image[0] > 100).numpy().nonzero()

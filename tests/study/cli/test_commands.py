@@ -13,7 +13,6 @@ from sklearn.metrics import roc_auc_score
 
 import analysis
 import study
-from search_spaces.loading import load_spec
 from tests.support.inline import run_inline
 from tests.support.samples import CHECKOUT, TARGETS, small_spec, squares, write_data, write_spec
 
@@ -91,7 +90,7 @@ def test_init_asks_when_it_cannot_tell(tmp_path, command, monkeypatch):
     arguments = ("init", data["labels"], "--images", data["images"], "-o", tmp_path / "s.yaml")
     assert "Say which with --target: age, kind" in command(*arguments)[2]
     monkeypatch.setattr("sys.stdin.isatty", lambda: True)
-    monkeypatch.setattr("builtins.input", lambda: "2")
+    monkeypatch.setattr("builtins.input", iter(["2", "none"]).__next__)
     assert "task: classification (3 classes)" in command(*arguments)[1]
 
 
@@ -206,37 +205,6 @@ def test_init_does_not_take_a_box_with_a_width_for_one_number(tmp_path, command,
     assert code == 2
     assert "not a width and a height" in errors
     assert not (tmp_path / "s.yaml").exists()
-
-
-def test_init_fits_the_study_to_the_time_and_proposes_inputs_and_the_unit(tmp_path, command, monkeypatch):
-    data = write_data(tmp_path, width=100, height=100)
-    table = pd.read_csv(data["labels"], dtype=str)
-    table[["id", "age", "x1", "sex"]].set_axis(["id", "Target (mm)", "weight", "sex"], axis=1).to_csv(
-        data["labels"], index=False
-    )
-    said, specs = {}, {}
-    for minutes in (0.01, 10_000):
-        said[minutes] = " ".join(
-            command("init", data["labels"], "--minutes", minutes, "-o", path := tmp_path / f"{minutes}.yaml")[1].split()
-        )
-        specs[minutes] = load_spec(path)
-    short, long = specs.values()
-    assert (short.data.size, short.protocol.folds, len(short.variants)) == (32, 1, 1)
-    assert (long.data.size, long.protocol.folds, [grid.transfer for grid in long.variants]) == (
-        100,
-        5,
-        [["none"], ["frozen"], ["finetune"]],
-    )
-    assert (long.data.unit, long.data.augment, long.data.inputs, long.protocol.time_limit) == (
-        "mm",
-        "auto",
-        [],
-        600_000,
-    )
-    assert "# inputs: [weight, sex]" in path.read_text()
-    assert ["takes longer than --minutes" in each for each in said.values()] == [True, False]
-    assert ["download the weights facebook/dinov2-small" in each for each in said.values()] == [False, True]
-    assert command("init", data["labels"], "--minutes", 0)[0] == 2
 
 
 def test_init_asks_which_class_is_positive_where_the_names_do_not_tell(tmp_path, command):

@@ -41,10 +41,20 @@ def test_every_kind_of_stage_is_timed_once_and_more_trials_cost_more(tmp_path):
     assert longer.trial_seconds > first.trial_seconds
 
 
-def test_init_times_pretrained_backbones_without_their_weights(tmp_path, command, monkeypatch):
+def test_a_time_limit_caps_the_forecast_but_not_below_what_it_cannot_shorten(tmp_path):
+    spec, timings = small_spec(write_data(tmp_path), search={"epochs": 10**7}), {}
+
+    def under(limit):
+        return forecast(make_plan(load_spec(spec | {"protocol": spec["protocol"] | {"time_limit": limit}})), timings)
+
+    assert under(600).seconds == 600 < under(600).unlimited_seconds
+    assert START_SECONDS < under(1).seconds < 600
+
+
+def test_init_times_a_pretrained_backbone_without_its_weights(tmp_path, command, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setattr(timing, "TIMED_PIXELS", {"cpu": 1})
     labels, path = write_data(tmp_path)["labels"], tmp_path / "s.yaml"
-    code, _, errors = command("init", labels, "--target", "age", "--minutes", 10_000, "-o", path)
+    code, _, errors = command("init", labels, "--target", "age", "--minutes", 0.01, "-o", path)
     assert code == 0, errors
-    assert [grid.transfer for grid in load_spec(path).variants] == [["none"], ["frozen"], ["finetune"]]
+    assert [grid.backbone for grid in load_spec(path).variants] == [["small_cnn"]]

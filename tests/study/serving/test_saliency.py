@@ -68,7 +68,7 @@ def test_the_maps_change_when_the_weights_are_randomised(model):
     predictor = study.load_predictor(model)
     trained = maps_of(predictor, range(1000, 1006))
     torch.manual_seed(0)
-    for layer in predictor._model.mixture.folds[0].network.modules():
+    for layer in predictor._model.mixture.models[0].network.modules():
         getattr(layer, "reset_parameters", lambda: None)()
     for (before, _), (after, _) in zip(trained, maps_of(predictor, range(1000, 1006)), strict=True):
         for old, new in zip(before, after, strict=True):
