@@ -1,4 +1,4 @@
-# PneumoniaMNIST, with its official split: the first grid that `study init` writes, with the classes named.
+# PneumoniaMNIST, with its official split: a small network and three last-layer ensembles.
 data:
   task: classification
   arrays: pneumoniamnist.npz
