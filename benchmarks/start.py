@@ -25,5 +25,7 @@ def study() -> None:
 
 
 if __name__ == "__main__":
-    whole, imports = alternate(study, lambda: subprocess.run([sys.executable, "-c", "import torch, ray.tune"], check=True))
+    whole, imports = alternate(
+        study, lambda: subprocess.run([sys.executable, "-c", "import torch, ray.tune"], check=True)
+    )
     print(f"study {whole:.1f} s, imports {imports:.1f} s, ratio: {whole / imports:.2f}")

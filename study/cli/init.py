@@ -7,7 +7,6 @@ import typer
 from search_spaces.common.errors import InputError
 from search_spaces.common.files import remove_leftovers, write_atomically
 from study.cli.options import option
-from study.terminal.text import make_console
 
 
 def init(
@@ -45,11 +44,12 @@ def init(
     guessed = guess(labels, images, Given(image, target or [], task, group, positive, inputs or [], scale, ordered))
 
     from study.starter.design import design
+    from study.starter.summary import show_start
     from study.starter.template import spec_text
-    from study.terminal.starting import show_start
+    from study.terminal.live import LiveView
 
-    console = make_console()
-    study = design(guessed, minutes, gpus, say=lambda line: console.print(line, style="dim"))
+    view = LiveView()
+    study, console = design(guessed, minutes, gpus, view), view.console
     remove_leftovers(out.absolute().parent)
     write_atomically(out, spec_text(guessed, study, minutes, out.absolute().parent).encode())
     show_start(guessed, study, minutes, gpus, console)

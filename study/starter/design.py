@@ -1,48 +1,50 @@
 """From what the data is to the study that `study init` writes: a size by the clock, and then a pilot."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from analysis.formats import duration, listing
 from search_spaces.common.errors import InputError
 from search_spaces.grid import Variant
+from study.engine.listener import Listener
 from study.planning.backbones import prepare_backbones
 from study.starter import sizing, studies
 from study.starter.guess import Guess
 from study.starter.pilot import Pilot, run_pilot
 from study.starter.studies import Study
+from trainables.devices import find_cards
 from trainables.errors import TrainingError
 
 PILOT_SHARE = 0.02  # of the study's time, for each network
 PILOT_SECONDS = 3, 45  # at least and at most
 
-Say = Callable[[str], None]
 
-
-def design(guessed: Guess, minutes: float, gpus: int | None, say: Say) -> Study:
+def design(guessed: Guess, minutes: float, gpus: int | None, listener: Listener) -> Study:
     """It may settle `inputs` too."""
     if guessed.features:
         return studies.study_of_vectors()
     machine = sizing.time_machine(guessed, gpus)
     study = sizing.choose(guessed, minutes, machine)
-    if not _has_weights(guessed, study, say):
+    if not _has_weights(guessed, study, listener):
         study = sizing.choose(guessed, minutes, machine, has_weights=False)
-    pilot = _pilot(guessed, study, minutes, say)
+    is_too_large_for_here = gpus and not find_cards().usable
+    pilot = None if is_too_large_for_here else _pilot(guessed, study, minutes, listener)
     if pilot is None:
         return study
     inputs = [name for name in pilot.telling_inputs() if name in guessed.likely_inputs]
     if inputs:
         guessed.settle("inputs", inputs, "in a short fit, it explained some of the errors; new cases will need it too")
     changed = _without_laggard(study, pilot)
-    return sizing.with_threads(guessed, changed, machine) if _has_weights(guessed, changed, say, study) else study
+    return sizing.with_threads(guessed, changed, machine) if _has_weights(guessed, changed, listener, study) else study
 
 
-def _has_weights(guessed: Guess, study: Study, say: Say, fetched: Study | None = None) -> bool:
+def _has_weights(guessed: Guess, study: Study, listener: Listener, fetched: Study | None = None) -> bool:
     """Fetches them, so that a study is not written that could not start."""
     spec, geometry = sizing.spec_of(guessed, study, sizing.UNLIMITED_MINUTES), sizing.geometry_of(guessed, study)
     for network in study.networks:
         if network.pretrained and network not in (fetched.networks if fetched else ()):
-            say(f"Fetching timm/{network.backbone} ({network.megabytes} MB) from huggingface.co, unless it is cached.")
+            listener.alert(
+                f"Fetching {network.backbone} ({network.megabytes} MB) from huggingface.co/timm, unless it is cached."
+            )
             try:
                 prepare_backbones(spec, [Variant(network.backbone, "finetune")], geometry, "spec")
             except InputError as error:
@@ -51,17 +53,18 @@ def _has_weights(guessed: Guess, study: Study, say: Say, fetched: Study | None =
     return True
 
 
-def _pilot(guessed: Guess, study: Study, minutes: float, say: Say) -> Pilot | None:
+def _pilot(guessed: Guess, study: Study, minutes: float, listener: Listener) -> Pilot | None:
     """None if it would settle nothing, or could not keep away from the test rows, or if the data has a fault."""
     if studies.is_crossed(guessed, study) or not (len(study.networks) > 1 or guessed.likely_inputs):
         return None
     least, most = PILOT_SECONDS
     seconds = min(max(PILOT_SHARE * 60 * minutes, least), most)
     names = listing([network.backbone for network in study.networks])
-    say(f"Reading the images, and trying {names} on training rows for {duration(seconds)} each.")
+    listener.alert(f"Reading the images, and trying {names} on training rows for {duration(seconds)} each.")
     with_inputs = {"inputs": guessed.likely_inputs} if guessed.likely_inputs else {}
     try:
-        return run_pilot(sizing.spec_of(replace(guessed, data=guessed.data | with_inputs), study, minutes), seconds)
+        spec = sizing.spec_of(replace(guessed, data=guessed.data | with_inputs), study, minutes)
+        return run_pilot(spec, seconds, listener.decoding)
     except InputError:
         guessed.warnings.append("No network was tried, as the data has a fault. `study plan` names it.")
     except TrainingError as error:

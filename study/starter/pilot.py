@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 
-from analysis.predictions import Floats
+from analysis.predictions import Floats, Integers
 from search_spaces.grid import Variant
 from search_spaces.schema import Spec
+from study.data.cache import OnProgress
 from study.data.tables.inputs import InputColumn
 from study.planning.graph import Graph
 from study.planning.plan import Plan, make_plan
@@ -37,6 +39,13 @@ class Pilot:
 
     residuals: dict[str, Floats]  # by backbone, (rows, outputs): the prediction or the probability, less the truth
     inputs: dict[str, Floats]  # by column, (rows, its width)
+    groups: Integers  # of the rows, numbered from 0
+
+    def _is_surely_not_zero(self, values: Floats) -> bool:
+        """The mean of any column of (rows, columns). A patient's rows count as one draw."""
+        sums = np.zeros((self.groups.max() + 1, values.shape[1]))
+        np.add.at(sums, self.groups, values)
+        return bool((np.abs(sums.mean(axis=0)) > SURE * sums.std(axis=0) / math.sqrt(len(sums))).any())
 
     def _errors(self, backbone: str) -> Floats:
         return np.square(self.residuals[backbone]).sum(axis=1)
@@ -44,8 +53,7 @@ class Pilot:
     def lag(self, backbone: str) -> float:
         """Its error as a multiple of the best one's, if it is surely far behind, and else 0."""
         own, best = self._errors(backbone), min(map(self._errors, self.residuals), key=np.mean)
-        gaps = own - best
-        is_sure = gaps.mean() > SURE * gaps.std() / math.sqrt(len(gaps))
+        is_sure = self._is_surely_not_zero((own - best)[:, None])
         return float(own.mean() / best.mean()) if is_sure and own.mean() > FAR_BEHIND * best.mean() else 0.0
 
     def telling_inputs(self) -> list[str]:
@@ -54,23 +62,23 @@ class Pilot:
         telling = []
         for name, values in self.inputs.items():
             products = (values - values.mean(axis=0))[:, :, None] * (residuals - residuals.mean(axis=0))[:, None]
-            errors = products.std(axis=0) / math.sqrt(len(products))
-            if (np.abs(products.mean(axis=0)) > SURE * errors).any():
+            if self._is_surely_not_zero(products.reshape(len(products), -1)):
                 telling.append(name)
         return telling
 
 
-def run_pilot(spec: Spec, seconds: float) -> Pilot:
+def run_pilot(spec: Spec, seconds: float, progress: OnProgress | None = None) -> Pilot:
     """Fits each of the spec's backbones for so long, with a linear output, on the rows of its first fold."""
     grids = [grid.model_copy(update={"output": ["linear"], "ensemble": ["none"]}) for grid in spec.variants]
-    plan = make_plan(spec.model_copy(update={"variants": grids}))
+    plan = make_plan(spec.model_copy(update={"variants": grids}), progress=progress)
     data, (_, validation) = plan.prepared.data, plan.prepared.split.folds[0]
     without_inputs = replace(data, inputs=replace(data.inputs, columns=data.inputs.columns[:, :0]))
     plan = replace(plan, prepared=replace(plan.prepared, data=without_inputs))
     with torch.random.fork_rng(devices=[]):
         residuals = {variant.backbone: _residuals(plan, variant, seconds) for variant in plan.variants.kept}
-    scored = data.inputs.columns[validation[:: math.ceil(len(validation) / SCORED_ROWS)]]
-    return Pilot(residuals, _by_column(scored.astype(np.float64), data.intake.columns))
+    scored = validation[:: math.ceil(len(validation) / SCORED_ROWS)]
+    inputs = _by_column(data.inputs.columns[scored].astype(np.float64), data.intake.columns)
+    return Pilot(residuals, inputs, pd.factorize(data.units[scored])[0])
 
 
 def _by_column(values: Floats, columns: Sequence[InputColumn]) -> dict[str, Floats]:

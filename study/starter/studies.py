@@ -11,7 +11,7 @@ from study.starter.guess import Guess
 CROSSED_BELOW = 1500  # rows, of which a held-out fifth would be too few to judge by
 FOLDS_FIRST_BELOW = 7000  # rows, on which more fits gain more than larger networks do
 SIDES, LARGE_SIDES = (64, 96, 128, 160, 192, 224), (288, 384, 512)
-ENLARGED_SIDE = 96  # a pretrained network gains from it even where the files are smaller
+ENLARGED_SIDE, MOST_ENLARGED = 96, 4  # a pretrained network gains from that side even where the files are smaller
 SMALLEST_SIDE, SIDE_STEP = 32, 32  # a ConvNeXt takes multiples of that step
 MOST_ASPECT = 4
 AMPLE_OVER_ENOUGH = 8  # a study is taken on if its fits can have this part of their ample epochs
@@ -31,7 +31,7 @@ class Network:
 
 TINY_CNN = Network("small_cnn", 0.25)
 SCRATCH, WIDE_SCRATCH = Network("residual_cnn", 0.19), Network("wide_residual_cnn", 0.7)
-PRETRAINED = Network("convnext_atto.d2_in1k", 1.0, megabytes=15)
+PRETRAINED = Network("convnext_atto", 1.0, megabytes=15)
 LARGE_PRETRAINED = Network("convnext_tiny.fb_in22k_ft_in1k", 5.2, megabytes=114)
 ON_VECTORS = Network("features", 0), Network("mlp", 0)
 
@@ -57,7 +57,7 @@ def studies(guessed: Guess) -> Iterator[Study]:
         return [{"side": side} for side in sides if side <= 1.15 * guessed.side]
 
     folds: list[Change] = [{"folds": 5}] if _is_small(guessed) else [{"folds": 3}, {"folds": 5}]
-    enlarged: list[Change] = [{"side": ENLARGED_SIDE}] if 1.15 * guessed.side < ENLARGED_SIDE else []
+    enlarged: list[Change] = [{"side": ENLARGED_SIDE}] if 1.15 < ENLARGED_SIDE / guessed.side <= MOST_ENLARGED else []
     larger: list[Change] = [{"networks": (WIDE_SCRATCH, LARGE_PRETRAINED)}]
     if _is_small(guessed):
         middle = [*folds, *enlarged, *larger]

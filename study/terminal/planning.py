@@ -86,6 +86,8 @@ def _show_variants(plan: Plan, console: Console) -> None:
         searched = [f"the plug-in's space {space.conditional}"] if space.conditional else []
         searched += [f"{name} {_shown(distribution)}" for name, distribution in space.searched.items()]
         trials = min(plan.spec.protocol.trials, space.size)
+        if trials == 1 and not space.conditional:
+            searched = []
         rows.append([plan.labels[variant.id], ", ".join(searched) or "nothing", str(trials)])
     console.print()
     console.print(table(["Variant", "Searched", "Trials"], rows, left=2))
@@ -178,7 +180,7 @@ def show_plan(plan: Plan, sheet: Path | None, estimate: bool, console: Console) 
         console.print(f"Contact sheet: {sheet}", soft_wrap=True)
     _show_variants(plan, console)
     if plan.spec.protocol.blend:
-        console.print("One more variant, blend, mixes those without a setup. It trains nothing.")
+        console.print("One more variant, blend, mixes the others. It trains nothing.")
     console.print(f"Recipe: {plan.spec.recipe}.")
     totals: Counter[str] = Counter()
     for pending in all_stages(plan):

@@ -10,9 +10,9 @@ from sklearn import metrics as sk
 
 import analysis
 from analysis.metrics.accuracy import iou
-from analysis.metrics.calibration import crps
 from analysis.metrics.selective import LOWEST, choose_confidence
 from analysis.predictions import ClassPrediction, GaussianPrediction, Scored, softmax_response
+from analysis.predictions import gaussian_crps as crps
 from analysis.tasks import TASKS
 
 METRICS = {name: task().metrics for name, task in TASKS.items()}

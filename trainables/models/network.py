@@ -44,9 +44,11 @@ class Network(nn.Module):
         self.pooling: nn.Module = nn.Identity()
         if geometry.is_tiled:
             self.pooling = AttentionPooling(self.encoder.width, slices=geometry.tiles if geometry.is_volume else 0)
-        self.locates = False
-        if self.settings.get("box_map") and not self.encoder.frozen and (map_widths := self.encoder.map_widths()):
-            self.pooling, self.locates = locator.BoxLocator(map_widths), True
+        may_locate = self.task.targets_move and self.settings.get("box_map") and not self.encoder.frozen
+        map_widths = self.encoder.map_widths() if may_locate else []
+        self.locates = bool(map_widths)
+        if self.locates:
+            self.pooling = locator.BoxLocator(map_widths)
         pooled_width = locator.FEATURES if self.locates else self.encoder.width
         self.correction = ChangeCorrection(pooled_width) if config.corrects_changes else None
         hidden = config.settings["hidden"]
@@ -58,7 +60,7 @@ class Network(nn.Module):
             dense = nn.Linear(widths[depth - 1], widths[depth])
             self.hidden.append(nn.Sequential(dense, nn.ReLU() if relu else nn.Identity()))
         if self.locates and len(self.hidden):  # large random weights on so few features would take long to unlearn
-            self.hidden[0][0].weight.data.mul_(0.1)
+            next(self.hidden.parameters()).data.mul_(0.1)
         self.output: Output = kind.for_task(self.task)(widths[-1], self.task, self.settings, config.rows)
         self.distance = ClassDistance(widths[-1], config.width) if config.class_distance else None
         self.dropout = self._monte_carlo_dropout()

@@ -43,7 +43,7 @@ class Clock:
         self._read()
 
     def _read(self) -> None:
-        if math.isinf(self.seconds):
+        if math.isinf(self.seconds) or self.is_up:
             return
         elapsed = time.monotonic() - self.began
         a_prediction = self._seconds_a_prediction or PREDICTION_COST * elapsed / self._rows

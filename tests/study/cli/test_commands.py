@@ -123,7 +123,7 @@ def test_classification_results_follow_from_the_stored_predictions(tmp_path):
             data,
             variants={"ensemble": "bootstrap"},
             search={"epochs": 1, "lr": 1e-5, "head_lr": 1e-3},
-            protocol={"folds": 2},
+            protocol={"folds": 2, "trials": 2},
         ),
         tmp_path / "run",
     )

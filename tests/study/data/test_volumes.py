@@ -148,8 +148,14 @@ def test_a_spots_height_in_millimetres_is_learned_from_init_to_predict(tmp_path,
     pd.DataFrame(rows).to_csv(tmp_path / "labels.csv", index=False)
     assert command("init", tmp_path / "labels.csv", "--images", tmp_path / "scans", "-o", tmp_path / "s.yaml")[0] == 0
     data = yaml.safe_load((tmp_path / "s.yaml").read_text())["data"]
-    assert (data["slices"], data["size"], data["unit"]) == (16, 8, "mm")
-    data |= {"labels": tmp_path / "labels.csv", "images": tmp_path / "scans", "slices": 6, "augment": {"flip": True}}
+    assert (data["slices"], data["size"], data["unit"]) == (16, 64, "mm")
+    data |= {
+        "labels": tmp_path / "labels.csv",
+        "images": tmp_path / "scans",
+        "slices": 6,
+        "size": 8,
+        "augment": {"flip": True},
+    }
     run_inline(small_spec(data, search={"epochs": 50}), tmp_path / "run")
     results = study.load(tmp_path / "run")
     assert results.summary()["r2"][0] > 0.75

@@ -74,7 +74,9 @@ def test_it_asks_whether_a_target_is_a_length(init, answer):
     ],
 )
 def test_only_columns_that_cannot_reveal_the_label_are_inputs_unasked(init, monkeypatch, columns, options, inputs):
-    everything = Pilot({"residual_cnn": np.eye(2), "small_cnn": np.eye(2), "wide_residual_cnn": np.eye(2)}, {})
+    everything = Pilot(
+        {"residual_cnn": np.eye(2), "small_cnn": np.eye(2), "wide_residual_cnn": np.eye(2)}, {}, np.arange(2)
+    )
     monkeypatch.setattr(Pilot, "telling_inputs", lambda self: list(columns))
     monkeypatch.setattr("study.starter.design._pilot", lambda *_: everything)
     assert init(columns, *options)[0].inputs == inputs

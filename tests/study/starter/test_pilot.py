@@ -14,9 +14,9 @@ from tests.support.samples import small_spec, write_data
 
 @pytest.fixture
 def _patient_clock(monkeypatch):
-    """Each reading takes a hundredth of a second, so that a pilot has the same steps on every machine."""
+    """Each reading takes 1/128 of a second, so that a pilot has the same steps on every machine."""
     readings = iter(range(10**9))
-    monkeypatch.setattr("trainables.training.clock.time", type("Time", (), {"monotonic": lambda: next(readings) / 100}))
+    monkeypatch.setattr("trainables.training.clock.time", type("Time", (), {"monotonic": lambda: next(readings) / 128}))
     monkeypatch.setattr("trainables.messages.Allowance.seconds_left", lambda self: self.seconds)
 
 
@@ -44,7 +44,7 @@ def test_no_test_target_has_a_say(tmp_path, monkeypatch):
     spec = load_spec(small_spec(write_data(tmp_path), search={"schedule": "decay"}))
     before = run_pilot(spec, 0.1).residuals["mlp"]
 
-    def with_other_test_targets(spec):
+    def with_other_test_targets(spec, progress):
         plan = make_plan(spec)
         plan.prepared.data.targets[plan.prepared.split.test] = 1e6
         return plan
@@ -65,7 +65,9 @@ def test_no_test_target_has_a_say(tmp_path, monkeypatch):
 def test_only_a_network_that_is_surely_far_behind_is_replaced(scratch, pretrained, rows, networks):
     rng, study = np.random.default_rng(0), studies.Study(64, (studies.SCRATCH, studies.PRETRAINED))
     spreads = zip(study.networks, (scratch, pretrained), strict=True)
-    tried = Pilot({network.backbone: rng.normal(0, spread, (rows, 1)) for network, spread in spreads}, {})
+    tried = Pilot(
+        {network.backbone: rng.normal(0, spread, (rows, 1)) for network, spread in spreads}, {}, np.arange(rows)
+    )
     assert design._without_laggard(study, tried).networks == networks
 
 
@@ -85,3 +87,11 @@ def test_with_no_network_and_with_faulty_data_init_still_writes_a_spec(tmp_path,
     assert "The study goes without convnext_atto" in out
     assert "No network was tried, as the data has a fault" in out
     assert [grid.transfer for grid in load_spec(path).variants] == [["none"]]
+
+
+def test_a_useless_input_is_seldom_taken_although_a_patients_images_share_their_error():
+    rng, patients, taken = np.random.default_rng(0), np.arange(500) // 10, 0
+    for _ in range(300):
+        errors, sexes = rng.normal(size=(50, 1))[patients], rng.integers(2, size=(50, 1))[patients]
+        taken += bool(Pilot({"mlp": errors}, {"sex": sexes}, patients).telling_inputs())
+    assert taken <= 6
