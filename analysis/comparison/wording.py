@@ -16,6 +16,7 @@ from analysis.formats import decimals, listing, number
 from analysis.metrics.base import Metric
 
 FEW_MISTAKES = 20
+NOTABLE_GAP = 0.01  # in NLL or ECE. Near twins, such as a blend and its main member, differ surely and by less.
 
 
 class Shipped(NamedTuple):
@@ -145,7 +146,7 @@ class _Words:
             gaps = [
                 self.resampled.interval({self.winner.id: 1, rival: -1}, name, len(ties) * len(names)) for name in names
             ]
-            if all(gap.estimate > 0 for gap in gaps) and any(gap.low > 0 for gap in gaps):
+            if all(gap.estimate > 0 for gap in gaps) and any(gap.low > 0 and gap.estimate > NOTABLE_GAP for gap in gaps):
                 both = []
                 for name in names:
                     own, other = (
