@@ -146,7 +146,9 @@ class _Words:
             gaps = [
                 self.resampled.interval({self.winner.id: 1, rival: -1}, name, len(ties) * len(names)) for name in names
             ]
-            if all(gap.estimate > 0 for gap in gaps) and any(gap.low > 0 and gap.estimate > NOTABLE_GAP for gap in gaps):
+            if all(gap.estimate > 0 for gap in gaps) and any(
+                gap.low > 0 and gap.estimate > NOTABLE_GAP for gap in gaps
+            ):
                 both = []
                 for name in names:
                     own, other = (

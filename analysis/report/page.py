@@ -120,7 +120,7 @@ def _filters(experiment: Experiment, result: VariantResult) -> dict[str, str]:
 
 def _axes(experiment: Experiment) -> dict[str, list[str]]:
     """The values of each axis in which variants differ."""
-    every = [_filters(experiment, result) for result in experiment.variants]
+    every = [own for result in experiment.variants if (own := _filters(experiment, result))]  # the blend has none
     values = {axis: [filters.get(axis, "") for filters in every] for own in every for axis in own}
     if len(set(values.get("layers", ())) - {"none"}) < 2:  # then it only says whether there is an ensemble
         values.pop("layers", None)
@@ -129,7 +129,7 @@ def _axes(experiment: Experiment) -> dict[str, list[str]]:
 
 def _grids(comparison: Comparison) -> Columns:
     """With the id of each cell's variant, so that the filters apply."""
-    if comparison.summary[["transfer", "pretraining"]].nunique().max() < 2:
+    if comparison.summary.groupby("backbone")[["transfer", "pretraining"]].nunique().max(axis=None) < 2:
         return {}
     layouts, grids = tables.grid_layouts(comparison), tables.grids(comparison, comparison.experiment.headline)
     return {backbone: asdict(grid) | {"ids": layouts[backbone].rows} for backbone, grid in grids.items()}

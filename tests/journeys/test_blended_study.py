@@ -9,6 +9,7 @@ import torch
 import analysis
 import study
 from analysis import blend
+from analysis.report import page
 from tests.support.inline import run_inline
 from tests.support.samples import small_spec, write_data, write_findings
 
@@ -65,6 +66,7 @@ def test_the_report_describes_it_and_its_predictions_can_be_evaluated_again(blen
     folder, *_ = blended
     results = study.load(folder / "run")
     results.report()
+    assert set(page._axes(results._comparison.experiment)) == {"backbone", "ensemble"}
     methods = (folder / "run/methods.md").read_text()
     assert "3 pipelines finished" in methods
     assert "mixed the others by greedy selection" in methods
