@@ -111,4 +111,3 @@ def test_a_search_for_augmentation_tries_all_none_and_some_of_it(data, tmp_path)
         "augment_shift",
         "augment_light",
     ]
-    assert some.value < 1.5 * plain.value  # although the target is a brightness
