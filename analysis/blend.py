@@ -50,15 +50,11 @@ def blend_of(variants: Sequence[VariantResult], task: Task, seed: int) -> Varian
         by_fold = {}
         for fold in folds:
             parts = [member.folds[fold] for member in members]
-            splits = [split for split in parts[0] if all(split in parts[place] for place in picks[fold])]
-            by_fold[fold] = {
-                split: SplitPrediction(
-                    parts[0][split].cases,
-                    _mixture({place: parts[place][split].prediction for place in picks[fold]}, picks[fold]),
-                )
-                for split in splits
-            }
-            by_fold[fold]["validation"] = _out_of_part([part["validation"] for part in parts], *validation[fold])
+            by_fold[fold] = {"validation": _out_of_part([part["validation"] for part in parts], *validation[fold])}
+            for split, own in parts[0].items():
+                if split != "validation" and all(split in parts[place] for place in picks[fold]):
+                    predictions = {place: parts[place][split].prediction for place in picks[fold]}
+                    by_fold[fold][split] = SplitPrediction(own.cases, _mixture(predictions, picks[fold]))
         return VariantResult(
             BLEND,
             BLEND,

@@ -119,6 +119,10 @@ class VariantResult:
         best = best_trial(self.later_searches.get(fold, ()), sign)
         return best.settings if best else self.settings
 
+    def members_among(self, variants: Sequence["VariantResult"]) -> list["VariantResult"]:
+        """Those that a blend holds, in any fold."""
+        return [variant for variant in variants if any(variant.id in counts for counts in self.blend.values())]
+
     def calibrated(self, task: Task) -> "VariantResult":
         """With each fold's predictions softened by what its validation rows ask for."""
         factors = {fold: task.fit_calibration(scored) for fold, scored in self.by_fold("validation").items()}

@@ -20,7 +20,7 @@ _ON_THE_HUB = re.compile(rf"({TRANSFORMERS}|{TIMM_HUB})[\w. -]+(/[\w.-]+)?(@[\w.
 
 
 def _convnext_settings(rate: float) -> dict[str, Setting]:
-    """With its first stage frozen it learns faster for each image, and a step takes a fifth less time."""
+    """With its first stage frozen it learns faster for each image, and a step takes less time."""
     return {
         "lr": Setting(Positive, rate, Range(rate / 10, 3 * rate, log=True)),
         "head_lr": replace(FIT_SETTINGS["head_lr"], default=3e-3),

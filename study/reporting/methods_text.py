@@ -118,7 +118,7 @@ class _Writer:
         winner = self.comparison.winner
         if not (winner and winner.blend):
             return [winner] if winner else []
-        return [variant for variant in self.finished if any(variant.id in own for own in winner.blend.values())]
+        return winner.members_among(self.finished)
 
     @cached_property
     def _networks(self) -> dict[str, StageParams]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rich.console import Console
 from rich.prompt import Confirm, Prompt
 from rich.text import Text
 
@@ -47,18 +48,28 @@ class Guess:
     possible_inputs: list[str] = field(default_factory=list)
     likely_inputs: list[str] = field(default_factory=list)  # those that cannot reveal the label, for a pilot to try
 
+    @property
+    def unused_inputs(self) -> list[str]:
+        return [name for name in self.possible_inputs if name not in self.data.get("inputs", ())]
+
     def settle(self, key: str, value: Any, why: str) -> None:
         self.data[key], self.why[key] = value, why
+
+
+def _show_numbered(question: str, options: Sequence[str], console: Console) -> dict[str, str]:
+    """Returns the options by their numbers."""
+    console.print(question)
+    numbered = {str(number): option for number, option in enumerate(options, start=1)}
+    for number, option in numbered.items():
+        console.print(f"  {number}. {option}")
+    return numbered
 
 
 def ask(question: str, options: Sequence[str], flag: str) -> str:
     if not can_ask():
         raise InputError(f"{question} Say which with {flag}: {some(options, 20)}.")
     console = make_console()
-    console.print(question)
-    numbered = {str(number): option for number, option in enumerate(options, start=1)}
-    for number, option in numbered.items():
-        console.print(f"  {number}. {option}")
+    numbered = _show_numbered(question, options, console)
     try:
         answer = Prompt.ask("Number or name", choices=[*options, *numbered], show_choices=False, console=console)
     except EOFError:
@@ -80,10 +91,7 @@ def ask_yes(question: str) -> bool:
 
 def ask_several(question: str, options: Sequence[str], usual: Sequence[str]) -> list[str]:
     console = make_console()
-    console.print(question)
-    numbered = {str(number): option for number, option in enumerate(options, start=1)}
-    for number, option in numbered.items():
-        console.print(f"  {number}. {option}")
+    numbered = _show_numbered(question, options, console)
     default = " ".join(number for number, option in numbered.items() if option in usual) or NONE
     while True:
         try:

@@ -34,7 +34,7 @@ def _time(guessed: Guess, study: Study, minutes: float, gpus: int | None) -> str
 
 def _notes(guessed: Guess) -> Iterator[str]:
     yield from guessed.warnings
-    unused = [name for name in guessed.possible_inputs if name not in guessed.data.get("inputs", ())]
+    unused = guessed.unused_inputs
     if unused:
         yield f"The model could also be given {some(unused, 8)}. --input names those that are known before the label."
     if guessed.possible_scale:

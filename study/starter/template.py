@@ -99,7 +99,6 @@ def spec_text(guessed: Guess, study: Study, minutes: float, folder: Path) -> str
         data=data,
         coded=coded,
         size=height if height == width else [height, width],
-        unused_inputs=[name for name in guessed.possible_inputs if name not in data.get("inputs", ())],
         grids=_grids(guessed, study),
         batch=batch_size(guessed),
         minutes=minutes,

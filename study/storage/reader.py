@@ -163,8 +163,7 @@ class RunReader:
         blend = blend_of(members, self.task, self.spec.protocol.seed)
         by_id = {variant.id: variant for variant in self.progress.variants}
         keys = {key for fold, own in blend.blend.items() for name in own for key in by_id[name].folds[fold].lineage}
-        used = [result for result in members if any(result.id in own for own in blend.blend.values())]
-        notes = [f"{result.label}: {note}" for result in used for note in result.notes]
+        notes = [f"{result.label}: {note}" for result in blend.members_among(members) for note in result.notes]
         return [*results, replace(blend, notes=notes, **self._seconds(keys, len(blend.folds)))]
 
     def _seconds(self, keys: Iterable[str], folds: float) -> dict[str, Any]:
