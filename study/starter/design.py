@@ -73,12 +73,12 @@ def _pilot(guessed: Guess, study: Study, minutes: float, listener: Listener) -> 
 
 
 def _without_laggard(study: Study, pilot: Pilot) -> Study:
-    """A network that is far behind would add nothing to the blend. Its time goes to the other's larger sibling."""
-    for network in study.networks:
-        lag = pilot.lag(network.backbone)
-        if lag:
-            kind, others = "random weights", (studies.PRETRAINED, studies.LARGE_PRETRAINED)
-            if network.pretrained:
-                kind, others = "pretrained weights", (studies.SCRATCH, studies.WIDE_SCRATCH)
-            return replace(study, networks=others, why=f"in a short fit, {kind} had {lag:.1f} times the squared error")
-    return study
+    """Random weights that are far behind would add nothing to the blend, so a pretrained network gets their time.
+
+    Pretrained weights stay however far behind they are: a pilot gives them few steps, and they catch up.
+    """
+    lag = max(pilot.lag(network.backbone) for network in study.networks if not network.pretrained)
+    if not lag:
+        return study
+    why = f"in a short fit, random weights had {lag:.1f} times the squared error"
+    return replace(study, networks=(studies.PRETRAINED, studies.LARGE_PRETRAINED), why=why)

@@ -78,10 +78,7 @@ def with_threads(guessed: Guess, study: Study, machine: Machine) -> Study:
 
 def choose(guessed: Guess, minutes: float, machine: Machine, has_weights: bool = True) -> Study:
     """The richest study whose fits get enough epochs, or else the first. Its time limit then sets their length."""
-    candidates = []
-    for study in studies.studies(guessed):
-        networks = tuple(network for network in study.networks if has_weights or not network.pretrained)
-        candidates.append(with_threads(guessed, replace(study, networks=networks), machine))
+    candidates = [with_threads(guessed, study, machine) for study in studies.studies(guessed, has_weights)]
     fitting = [study for study in candidates if _seconds(guessed, study, machine) <= 60 * minutes]
     return fitting[-1] if fitting else candidates[0]
 

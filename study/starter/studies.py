@@ -47,7 +47,7 @@ class Study:
     why: str = ""  # these networks, if a trial has changed them
 
 
-def studies(guessed: Guess) -> Iterator[Study]:
+def studies(guessed: Guess, has_weights: bool) -> Iterator[Study]:
     """Each costs more than the one before: pixels and two unlike networks, larger ones, folds, methods and trials."""
     yield Study(min(SMALLEST_SIDE, guessed.side), (TINY_CNN,))
     study = Study(SIDES[0], (SCRATCH,))
@@ -57,7 +57,8 @@ def studies(guessed: Guess) -> Iterator[Study]:
         return [{"side": side} for side in sides if side <= 1.15 * guessed.side]
 
     folds: list[Change] = [{"folds": 5}] if _is_small(guessed) else [{"folds": 3}, {"folds": 5}]
-    enlarged: list[Change] = [{"side": ENLARGED_SIDE}] if 1.15 < ENLARGED_SIDE / guessed.side <= MOST_ENLARGED else []
+    gains_from_enlarging = has_weights and 1.15 < ENLARGED_SIDE / guessed.side <= MOST_ENLARGED
+    enlarged: list[Change] = [{"side": ENLARGED_SIDE}] if gains_from_enlarging else []
     larger: list[Change] = [{"networks": (WIDE_SCRATCH, LARGE_PRETRAINED)}]
     if _is_small(guessed):
         middle = [*folds, *enlarged, *larger]
@@ -69,7 +70,7 @@ def studies(guessed: Guess) -> Iterator[Study]:
     changes += [*with_real_pixels(LARGE_SIDES), {"every_method": True}, {"trials": 3}, {"trials": 10}, {"trials": 20}]
     for change in changes:
         study = replace(study, **change)
-        yield study
+        yield replace(study, networks=tuple(each for each in study.networks if has_weights or not each.pretrained))
 
 
 def study_of_vectors() -> Study:

@@ -57,12 +57,12 @@ def test_no_test_target_has_a_say(tmp_path, monkeypatch):
     ("scratch", "pretrained", "rows", "networks"),
     [
         (2.0, 1.0, 500, (studies.PRETRAINED, studies.LARGE_PRETRAINED)),
-        (1.0, 2.0, 500, (studies.SCRATCH, studies.WIDE_SCRATCH)),
+        (1.0, 2.0, 500, (studies.SCRATCH, studies.PRETRAINED)),
         (1.2, 1.0, 500, (studies.SCRATCH, studies.PRETRAINED)),
         (2.0, 1.0, 6, (studies.SCRATCH, studies.PRETRAINED)),
     ],
 )
-def test_only_a_network_that_is_surely_far_behind_is_replaced(scratch, pretrained, rows, networks):
+def test_only_random_weights_that_are_surely_far_behind_are_replaced(scratch, pretrained, rows, networks):
     rng, study = np.random.default_rng(0), studies.Study(64, (studies.SCRATCH, studies.PRETRAINED))
     spreads = zip(study.networks, (scratch, pretrained), strict=True)
     tried = Pilot(

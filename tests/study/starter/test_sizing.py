@@ -91,3 +91,8 @@ def test_init_refuses_no_time_and_no_gpus(tmp_path, command, option):
     code, _, errors = command("init", tmp_path / "labels.csv", *option)
     assert code == 2
     assert option[0] in errors
+
+
+def test_small_images_are_enlarged_only_for_pretrained_weights():
+    sides = [sizing.choose(guess_of(5000, 28), 600, LAPTOP, has_weights).side for has_weights in (True, False)]
+    assert sides == [96, 64]
