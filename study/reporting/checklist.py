@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from analysis.comparison.comparison import Comparison
 from analysis.report.text_table import TextTable
-from study.reporting.methods_text import WRITTEN_ANEW
+from study.reporting.methods.text import WRITTEN_ANEW
 from study.storage.reader import RunReader
 
 # The topic, its items in each guideline, and the parts of methods.md or the tables that answer it.

@@ -15,7 +15,7 @@ from analysis.report.cases import Pictures
 from analysis.report.writing import warn_of_kept_file, write_report
 from study.data.images.contact import picture_of
 from study.reporting.checklist import checklist
-from study.reporting.methods_text import methods_text
+from study.reporting.methods.text import methods_text
 from study.storage.reader import RunReader
 from study.storage.relocation import data_of_run
 

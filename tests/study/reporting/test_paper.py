@@ -14,7 +14,7 @@ from analysis.levels import by_range, by_range_or_name
 from analysis.report.text_table import TextTable
 from study.engine.listener import Listener
 from study.other_data.request import Request, score_sets
-from study.reporting.references import METHODS, OBJECTIVES, REFERENCES
+from study.reporting.methods.references import METHODS, OBJECTIVES, REFERENCES
 from tests.support.inline import inline_backend, run_inline
 from tests.support.samples import QUICK_SEARCH, small_spec, write_data
 from trainables.extension import registry

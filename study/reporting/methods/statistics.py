@@ -8,7 +8,7 @@ from analysis.comparison.resampling import FEWER_RESAMPLES, RESAMPLES
 from analysis.comparison.subgroups import tasks_by_column
 from analysis.formats import listing
 from analysis.tasks.base import Task
-from study.reporting.references import Citations
+from study.reporting.methods.references import Citations
 
 
 def statistics(comparison: Comparison, citations: Citations) -> Iterator[str]:
