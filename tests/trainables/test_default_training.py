@@ -22,6 +22,7 @@ from trainables.models.stochastic_layers import StochasticLayers
 from trainables.stages.learning import start_fit
 from trainables.training.monitor import Monitor
 from trainables.training.stopping import Epoch, setbacks
+from trainables.training.tta_choice import choose_tta
 
 
 @pytest.mark.parametrize(("side", "stages", "cells"), [(8, 4, 4), (28, 4, 7), (96, 4, 6), (224, 5, 7), (512, 6, 8)])
@@ -112,8 +113,8 @@ def test_a_copy_is_kept_only_if_validation_favours_it_and_is_stored_with_the_wei
     learner, images = start_fit(bench.context(params)), 255 * torch.rand(2, 1, 16, 16)
     plain, with_shifted, with_mirrored = nlls
     answers = iter([with_shifted, plain, with_mirrored, min(plain, with_shifted)])
-    learner._scores = lambda batches: (0, next(answers))
-    learner.choose_tta()
+    learner.scores = lambda batches: (0, next(answers))
+    choose_tta(learner)
     other = start_fit(bench.context(params)).module
     other.load_state_dict(learner.module.state_dict())
     assert other.tta.kept == kept
@@ -124,8 +125,8 @@ def test_a_copy_is_kept_only_if_validation_favours_it_and_is_stored_with_the_wei
 def test_a_network_that_never_saw_a_mirror_image_is_not_given_one(tmp_path):
     bench = Bench(tmp_path, "classification")
     learner, falling = start_fit(bench.context(bench.params() | {"augment": {"shift": 0.1}})), iter(range(9))
-    learner._scores = lambda batches: (0, next(falling))
-    learner.choose_tta()
+    learner.scores = lambda batches: (0, next(falling))
+    choose_tta(learner)
     assert learner.module.tta.kept == ["shifted"]
 
 

@@ -27,13 +27,19 @@ class Changes(NamedTuple):
     def none(cls, rows: int, device: torch.device) -> "Changes":
         return cls(torch.eye(2, 3, device=device).expand(rows, 2, 3), torch.zeros(rows, 2, device=device))
 
-    @classmethod
-    def of_flat(cls, flat: Tensor) -> "Changes":
-        return cls(flat[:, :MAP_VALUES].view(-1, 2, 3), flat[:, MAP_VALUES:])
-
     def flat(self) -> Tensor:
         """(rows, CHANGE_VALUES)"""
         return torch.cat([self.maps.flatten(1), self.light], dim=1)
+
+
+def pack_copy(features: Tensor, changes: Changes) -> Tensor:
+    """How an augmented copy is stored: its features, and then its changes."""
+    return torch.cat([features, changes.flat()], dim=1)
+
+
+def unpack_copy(stored: Tensor) -> tuple[Tensor, Changes]:
+    features, flat = stored[:, :-CHANGE_VALUES], stored[:, -CHANGE_VALUES:]
+    return features, Changes(flat[:, :MAP_VALUES].view(-1, 2, 3), flat[:, MAP_VALUES:])
 
 
 def augment(images: Tensor, options: Augment) -> tuple[Tensor, Changes]:

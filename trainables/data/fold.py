@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from search_spaces.augmentation import Augment
-from trainables.data.augment import CHANGE_VALUES, Changes, augment
+from trainables.data.augment import Changes, augment, unpack_copy
 from trainables.data.batches import Batches, TensorInputs, are_features, upload
 from trainables.tasks.base import Task
 
@@ -20,7 +20,7 @@ class Fold:
     training: Batches
     validation: Batches
     augment: Augment
-    copies: NDArray[np.float32] | None = None  # the features of augmented copies, each followed by its changes
+    copies: NDArray[np.float32] | None = None  # (rows, copies, a packed copy)
 
     def augmented(self, positions: NDArray[np.int64], task: Task) -> tuple[Tensor, TensorInputs, Tensor]:
         """A training batch: images, inputs and targets, which are not yet standardised."""
@@ -38,7 +38,7 @@ class Fold:
             count = self.copies.shape[1]
             drawn = torch.randint(count + 1, (len(positions),)).numpy()  # the last stands for the image itself
             stored = upload(np.asarray(self.copies[self.training.rows.index[positions], drawn % count]), images.device)
-            features, maps = stored[:, :-CHANGE_VALUES], Changes.of_flat(stored[:, -CHANGE_VALUES:]).maps
+            features, (maps, _) = unpack_copy(stored)
             plain = upload(drawn == count, images.device)
             images = torch.where(plain[:, None], images, features)
             plain_targets = plain if targets.ndim == 1 else plain[:, None]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from search_spaces.augmentation import Augment
-from trainables.data.augment import CHANGE_VALUES, Changes, augment
+from trainables.data.augment import Changes, augment, pack_copy, unpack_copy
 from trainables.data.batches import TensorInputs, upload
 from trainables.messages import FEATURES, PREDICTIONS, StageResult
 from trainables.models import precision
@@ -24,7 +24,7 @@ Forward = Callable[[Tensor, TensorInputs, Changes | None], Tensor]
 def extract(context: Context) -> StageResult:
     """Features in the place of images: a frozen backbone's, or those that a fit's last `layers` take in.
 
-    With `copies` they are (rows, copies, features + CHANGE_VALUES): each augmented copy's features and its changes.
+    With `copies` they are those of augmented copies, as (rows, copies, a packed copy).
     """
     forward, encoder = _extractor(context)
     splits, stored = context.splits("train", "validation"), None
@@ -37,9 +37,7 @@ def extract(context: Context) -> StageResult:
             rows = batches.rows.index[start : start + len(images)]
             if context.params.copies:
                 copies = [_encoded_copy(context, encoder, images, rows, copy) for copy in range(context.params.copies)]
-                features = torch.stack(
-                    [torch.cat([forward(own, inputs, how), how.flat()], 1) for own, how in copies], 1
-                )
+                features = torch.stack([pack_copy(forward(own, inputs, how), how) for own, how in copies], 1)
             else:
                 features = forward(images, inputs, Changes.none(len(rows), images.device) if name == "train" else None)
             if stored is None:
@@ -85,8 +83,7 @@ def _encoded_copy(
 ) -> tuple[Tensor, Changes]:
     """Of an augmented copy of each image. A frozen backbone's have been stored."""
     if "copies" in context.files:
-        stored = upload(np.load(context.files["copies"], mmap_mode="r")[rows, copy], context.device)
-        return stored[:, :-CHANGE_VALUES], Changes.of_flat(stored[:, -CHANGE_VALUES:])
+        return unpack_copy(upload(np.load(context.files["copies"], mmap_mode="r")[rows, copy], context.device))
     changed, changes = augment(images, context.params.augment or Augment())
     return encode(changed), changes
 

@@ -24,6 +24,7 @@ from trainables.stages.context import Context
 from trainables.tasks import TASKS
 from trainables.training.fit import Fit
 from trainables.training.loop import train
+from trainables.training.tta_choice import choose_tta
 
 INTERIM_MEMBERS = 10  # that stand for an unfinished ensemble, when a monitor wants its score
 
@@ -60,7 +61,7 @@ def start_fit(context: Context) -> Fit:
 def fit(context: Context) -> StageResult:
     learner = start_fit(context)
     history = train(learner, context.params.seed, context.monitor, context.params.last_epoch, context.job.allowance)
-    fold = replace(learner.fold, validation=learner.choose_tta())
+    fold = replace(learner.fold, validation=choose_tta(learner))
     weights.save(learner.module.state_dict(), context.out / NETWORK)
     result = assess(FittedModel(learner.module), fold, context.params.objective)
     result.tta = learner.module.tta.kept if learner.module.tta else []

@@ -1,6 +1,5 @@
 """The main fit: backbone, dense layers and output, trained together."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -17,14 +16,13 @@ from trainables.models.fitted import FittedModel
 from trainables.models.locator import features_of_true, map_loss
 from trainables.models.network import Network
 from trainables.models.precision import predicting
-from trainables.models.tta import COPIES
+from trainables.training.box_head import refit_box_head
 from trainables.training.loop import Learner
 from trainables.training.optimizers import ParameterGroup
 
 GROWTH, MOST_GROWTH = 1.5, 2.5  # of augmentation's moves: with each setback, and in all
 FADING_SHARE = 0.3  # of a fit
 LOCATOR_RATE, CORRECTION_RATE = 3e-3, 1e-2  # of layers that start anew, whatever the backbone's rate
-REFIT_STEPS, REFIT_ROWS, REFIT_RATE = 300, 128, 5e-3  # of the layers after a locator
 COLLAPSED = 1e-3  # the latent vectors' spread over images, as a share of their length
 GLANCE_ROWS = 1500
 DISTANCE_ROWS = 2000  # that describe the classes in feature space
@@ -108,12 +106,13 @@ class Fit(Learner):
             self.loss(positions)
 
     def validate(self) -> tuple[float, float]:
-        return self._scores(self.fold.validation)
+        return self.scores(self.fold.validation)
 
     def glance(self) -> float:
-        return self._scores(self.fold.validation.sample(GLANCE_ROWS))[0]
+        return self.scores(self.fold.validation.sample(GLANCE_ROWS))[0]
 
-    def _scores(self, batches: Batches) -> tuple[float, float]:
+    def scores(self, batches: Batches) -> tuple[float, float]:
+        """The objective and the NLL."""
         model = FittedModel(self.module)
         model.passes, model.measures_distance = min(model.passes, VALIDATION_PASSES), False
         prediction, y = model.fit_constants(batches), batches.rows.truths
@@ -122,24 +121,8 @@ class Fit(Learner):
 
     def finish(self) -> None:
         if self.module.locates:
-            self._refit_head()
+            refit_box_head(self.module, self.fold.training)
         self._describe_training_rows()
-
-    def _refit_head(self) -> None:
-        """The layers after a locator have learned from maps that were still changing. Now they learn from its last."""
-        network, training = self.module, self.fold.training
-        with predicting():
-            encoded = torch.cat([network.encoded(images) for images, _ in training.in_order()])
-        targets = network.task.encode(training.targets)
-        optimizer = torch.optim.Adam([*network.hidden.parameters(), *network.output.parameters()])
-        network.output.train()
-        for step in range(REFIT_STEPS):
-            optimizer.param_groups[0]["lr"] = REFIT_RATE * (1 - step / REFIT_STEPS)
-            rows = torch.randint(len(encoded), (REFIT_ROWS,), device=encoded.device)
-            optimizer.zero_grad()
-            network.output.loss(network.latent(encoded[rows], training.inputs[rows]), targets[rows]).backward()
-            optimizer.step()
-        network.eval()
 
     @predicting()
     def _describe_training_rows(self) -> None:
@@ -154,32 +137,6 @@ class Fit(Learner):
             sample = training.sample(max(DISTANCE_ROWS, 10 * network.task.width))
             latent = torch.cat([network.latent(*batch) for batch in sample.in_order()])
             network.distance.fit(latent, network.task.dense(network.task.encode(sample.targets)))
-
-    @predicting()
-    def choose_tta(self) -> Batches:
-        """Keeps each changed copy that lowers the validation NLL, of those that training has shown the network.
-
-        Returns the validation rows, as the features that it then has for them if it has made those.
-        """
-        network, validation, augment = self.module, self.fold.validation, self.fold.augment
-        shown = {"shifted": bool(augment.shift) or augment.crop < 1, "mirrored": augment.flip}
-        if network.tta is None or not any(shown.values()):
-            return validation
-
-        def features(change: Callable[[Tensor], Tensor]) -> Tensor:
-            return torch.cat([network.encoder(change(images)) for images, _ in validation.in_order()])
-
-        def averaged(copies: list[Tensor]) -> Batches:
-            mean = torch.stack(copies).mean(0).cpu().numpy()
-            return Batches(replace(validation.rows, images=mean, index=np.arange(len(mean))), validation.device)
-
-        kept = [features(lambda images: images)]
-        for name in filter(shown.get, COPIES):
-            more = [*kept, features(COPIES[name])]
-            if self._scores(averaged(more))[1] < self._scores(averaged(kept))[1]:
-                kept = more
-                network.tta.kept.append(name)
-        return averaged(kept)
 
     @predicting()
     def health_warnings(self) -> list[str]:
