@@ -13,8 +13,9 @@ from pydantic import BaseModel, ValidationError
 from search_spaces import yaml_reader
 from search_spaces.common.errors import InputError, raise_all, suggest
 from search_spaces.common.text import decode_text, name_as_text
+from search_spaces.data_schema import Data
 from search_spaces.grid import TIMM_HUB, TRANSFORMERS
-from search_spaces.schema import Data, Grid, Protocol, Spec
+from search_spaces.schema import Grid, Protocol, Spec
 
 PRESETS = Path(__file__).parent / "presets"
 MAX_EXTENDS = 10

@@ -1,278 +1,31 @@
 """The spec's keys, types and defaults."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     field_validator,
-    model_serializer,
     model_validator,
 )
 
-from search_spaces.augmentation import MODERATE, Augment
-from search_spaces.common.patients import INDEPENDENT
+from search_spaces.data_schema import Block, Data, Setup
 from search_spaces.tasks import TASKS
 from search_spaces.values import (
-    Augmentation,
-    Columns,
     Many,
     Names,
-    Size,
     Text,
-    as_mapping,
     as_name,
     as_seconds,
-    as_set_name,
     as_setups,
-    number_as_text,
     plain_name,
 )
 
-FROM_DICOM = "dicom"  # as data.scale
-MAX_SLICES = 256
 MAX_FOLDS = 100
 MAX_TRIALS = 100_000
-
-_INHERITED = (
-    "task",
-    "image",
-    "target",
-    "group",
-    "inputs",
-    "subgroups",
-    "match_case",
-    "window",
-    "drop",
-    "rename",
-    "decimal",
-    "encoding",
-    "separator",
-    "unknown",
-    "absent",
-    "real",
-    "orientation",
-    "case",
-    "slices",
-    "scale",
-)
-
-
-class Block(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Pattern(Block):
-    """A part of each cell of a column, or else of each image's path: the first in brackets, or all that fits."""
-
-    pattern: str
-    column: Text | None = None
-
-    @field_validator("pattern")
-    @classmethod
-    def _compiles(cls, pattern: str) -> str:
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise ValueError(f"this is no regular expression ({error})") from None
-        return pattern
-
-
-def _as_group(value: Any) -> Any:
-    if isinstance(value, dict | Pattern):
-        return Pattern.model_validate(value)
-    return INDEPENDENT if value is False or str(value).lower() == INDEPENDENT else number_as_text(value)
-
-
-Group = Annotated[str | Pattern, BeforeValidator(_as_group)]
-Unknown = Many[Annotated[Text, BeforeValidator(lambda value: "blank" if value in (None, "") else value)]]
-
-
-class CellCodes(Block):
-    """What a spec says of its table's cells."""
-
-    separator: str | None = None
-    unknown: list[str] = []
-    absent: list[str] = []
-    real: list[str] = []
-
-
-class Source(Block):
-    """Where rows and images come from. A second data set, under `ood`, has these keys alone."""
-
-    reader: str | None = None
-    options: dict[str, Any] = {}
-    labels: Many[Path] = []
-    images: Many[Path] = []
-    arrays: Path | None = None
-    image: Columns | None = None
-    sheet: Text | None = None
-    decimal: Literal[".", ","] | None = None
-    encoding: str | None = None
-    match_case: bool = False
-    rename: dict[Text, Text] = {}
-    where: dict[Text, Many[Text]] = {}
-    drop: Many[Literal["missing_images", "unreadable_images", "blank_values", "repeated_ids"]] = []
-    limit: int | None = Field(default=None, ge=1)
-    slices: int | None = Field(default=None, ge=1, le=MAX_SLICES)
-    window: tuple[float, float] | None = None
-    orientation: Literal["sform", "qform"] | None = None
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if self.arrays and self.images:
-            raise ValueError("give either arrays or images, not both")
-        if self.window and self.window[0] >= self.window[1]:
-            raise ValueError("window is [lowest, highest], and the first must be the smaller")
-        return self
-
-    @property
-    def paths(self) -> list[Path]:
-        return [*self.labels, *self.images, *([self.arrays] if self.arrays else [])]
-
-    def with_paths(self, change: Callable[[Path], Path]) -> Self:
-        lists = {"labels": list(map(change, self.labels)), "images": list(map(change, self.images))}
-        return self.model_copy(update={**lists, "arrays": self.arrays and change(self.arrays)})
-
-
-class Outliers(Source):
-    classes: Many[Text] = []
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if bool(self.classes) == bool(self.reader or self.labels or self.images or self.arrays):
-            raise ValueError("give either classes to hold out, or a second data set (images, arrays or reader)")
-        return self
-
-
-class External(Source):
-    """A labelled test set from elsewhere. It inherits the keys that it does not give: see `Data.elsewhere`."""
-
-    target: Many[Text] = []
-    classes: Annotated[dict[Text, Text], BeforeValidator(as_mapping)] = {}  # from its own classes to the study's
-    separator: str | None = Field(default=None, min_length=1)
-    unknown: Unknown = []
-    absent: Unknown = []
-    real: Many[Text] = []
-    split: Text | None = None
-    group: Group | None = None
-    case: Columns | None = None
-    scale: Text | None = None
-    subgroups: Many[Text] = []
-
-    @model_validator(mode="after")
-    def _has_images(self) -> Self:
-        if not (self.reader or self.arrays or self.images or self.labels):
-            raise ValueError("say where the set is: labels and images, or arrays")
-        return self
-
-    @model_serializer(mode="wrap")
-    def _as_written(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
-        """A default that was written out would no longer be inherited."""
-        return {key: value for key, value in dump(self).items() if key in self.model_fields_set}
-
-
-class Setup(Block):
-    """Changes to `data` that keep its rows and their split. None leaves a key as it is."""
-
-    size: Size | None = None
-    resize: Literal["stretch", "pad"] | None = None
-    channels: Literal[1, 3] | None = None
-    window: tuple[float, float] | None = None
-    inputs: Many[Text] | None = None
-    augment: Augmentation | None = None
-
-
-class Data(Source):
-    task: Annotated[Literal[tuple(TASKS)], BeforeValidator(as_name)]  # type: ignore[valid-type]
-    target: Many[Text] = []
-    unit: Text = ""
-    positive: Text | None = None
-    classes: Annotated[dict[Text, Text], BeforeValidator(as_mapping)] = {}  # from a class in the data to its name
-    ordered: bool = False
-    size: Size | None = None
-    resize: Literal["stretch", "pad"] = "stretch"
-    channels: Literal[1, 3] | None = None
-    augment: Augmentation = Augment()
-    split: Text | None = None
-    group: Group | None = None
-    separator: str | None = Field(default=None, min_length=1)  # between the findings in one column
-    unknown: Unknown = []  # the cells that leave a finding open, or that stand for a missing number
-    absent: Unknown = []  # the cells that say that a finding is not there
-    real: Many[Text] = []  # numbers, or their columns, that only look like codes or slips
-    case: Columns | None = None
-    scale: Text | None = None
-    inputs: Many[Text] = []
-    subgroups: Many[Text] = []
-    ood: Outliers | None = None
-    external: dict[Annotated[Text, AfterValidator(as_set_name)], External] = {}
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if not (self.reader or self.arrays or self.images):
-            raise ValueError("say where the images are: images (a folder or a zip) or arrays")
-        if self.ood and self.ood.classes and not TASKS[self.task].has_classes:
-            raise ValueError("ood.classes needs task: classification. Name a second data set instead")
-        given = [key for key in ("case", "slices", "scale", "separator", "absent") if getattr(self, key)]
-        if self.has_cases and not self.case:
-            given.append("case")
-        for key in (key for key in given if key not in TASKS[self.task].own_keys):
-            raise ValueError(
-                f"{key} needs task: {' or '.join(name for name, task in TASKS.items() if key in task.own_keys)}"
-            )
-        together = [key for key in given if key in ("case", "slices", "scale")]
-        if len(together) > 1:
-            raise ValueError(f"{' and '.join(together)} cannot be used together")
-        if self.slices and self.arrays:
-            raise ValueError("slices needs files of volumes, not arrays")
-        return self
-
-    @property
-    def group_column(self) -> str | None:
-        if self.group == INDEPENDENT:
-            return None
-        return self.group.column if isinstance(self.group, Pattern) else self.group
-
-    @property
-    def has_cases(self) -> bool:
-        return bool(self.case) or isinstance(self.image, list)
-
-    @property
-    def codes(self) -> "CellCodes":
-        return CellCodes(separator=self.separator, unknown=self.unknown, absent=self.absent, real=self.real)
-
-    @property
-    def scale_column(self) -> str | None:
-        return None if self.scale == FROM_DICOM else self.scale
-
-    @property
-    def set_names(self) -> list[str]:
-        """Of the held-out sets that it names."""
-        return ["ood", *self.external] if self.ood else list(self.external)
-
-    def elsewhere(self, block: External) -> "Data":
-        """Another data set that is read as this one is, but for what the block says."""
-        inherited = {key: getattr(self, key) for key in _INHERITED}
-        beside = {"images": [block.labels[0].parent]} if block.labels and not (block.images or block.arrays) else {}
-        own = {key: getattr(block, key) for key in block.model_fields_set}
-        return Data.model_validate(inherited | own | beside)
-
-    @property
-    def searches_augmentation(self) -> bool:
-        return self.augment == "auto" and TASKS[self.task].augmentation_may_spoil
-
-    @property
-    def fixed_augmentation(self) -> Augment:
-        """What every trial and every pre-training gets."""
-        if isinstance(self.augment, Augment):
-            return self.augment
-        return Augment() if self.searches_augmentation else MODERATE
 
 
 class Grid(Block):

@@ -7,8 +7,8 @@ import numpy as np
 
 from analysis.predictions import Integers
 from search_spaces.common.errors import InputError
+from search_spaces.data_schema import Data, Source
 from search_spaces.geometry import PIXEL_TYPE, WHITE
-from search_spaces.schema import Data, Source
 from study.data.cache import DecodedRows
 from study.data.images.decoding import PLAIN_RANGES, Decoding, array_range
 from study.data.row_loader import RowLoader

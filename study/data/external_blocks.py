@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from search_spaces.common.errors import InputError
+from search_spaces.data_schema import Data, External
 from search_spaces.loading import validated
-from search_spaces.schema import Data, External
 
 
 def block_of_file(source: Path, images: Path | None) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from search_spaces.common import cells
 from search_spaces.common.patients import INDEPENDENT
-from search_spaces.schema import Data, External, Pattern
+from search_spaces.data_schema import Data, External, Pattern
 from search_spaces.values import Columns, listed
 from study.data.images.index import ImageIndex
 from study.data.readers.listing import Listing

@@ -14,7 +14,7 @@ from analysis.formats import listing
 from search_spaces.common import cells, patients
 from search_spaces.common.errors import count, some
 from search_spaces.common.patients import FEW_GROUPS, INDEPENDENT
-from search_spaces.schema import Data, Pattern
+from search_spaces.data_schema import Data, Pattern
 from search_spaces.values import listed
 from study.data.inspection import Inspection
 from study.data.paths import is_label, numbering_restarts, shared_part

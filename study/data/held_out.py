@@ -11,8 +11,9 @@ from analysis.records import Note
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, raise_all, some
 from search_spaces.common.patients import INDEPENDENT
+from search_spaces.data_schema import FROM_DICOM, Data, External, Outliers, Source
 from search_spaces.geometry import Inputs
-from search_spaces.schema import FROM_DICOM, Data, External, Outliers, Source, Spec
+from search_spaces.schema import Spec
 from search_spaces.values import listed
 from study.data import cache, loading
 from study.data.cases import as_cases

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from search_spaces.common.errors import InputError
 from search_spaces.common.files import atomic_file, write_atomically
+from search_spaces.data_schema import Data
 from search_spaces.loading import SpecLike
-from search_spaces.schema import Data
 from study.data.tables.table import to_text
 
 FOLDER = "in-memory-data"  # in a run folder, which keeps the only lasting copy

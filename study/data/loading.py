@@ -9,8 +9,9 @@ import numpy as np
 from analysis.predictions import Floats, Integers
 from search_spaces.common.errors import InputError, raise_all, some
 from search_spaces.common.patients import INDEPENDENT, holds_record_ids
+from search_spaces.data_schema import FROM_DICOM, Data, Pattern
 from search_spaces.geometry import Geometry, Inputs
-from search_spaces.schema import FROM_DICOM, Data, Pattern, Spec
+from search_spaces.schema import Spec
 from study.data import cache
 from study.data.cases import as_cases
 from study.data.dataset import Dataset, Intake

@@ -10,7 +10,8 @@ from analysis.formats import listing
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, count, raise_all, some, suggest
 from search_spaces.common.patients import FEW_GROUPS
-from search_spaces.schema import Data, Spec
+from search_spaces.data_schema import Data
+from search_spaces.schema import Spec
 from study.data import cache, loading
 from study.data.dataset import Dataset
 from study.data.fingerprints import digest_of, fingerprint_of

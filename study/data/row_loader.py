@@ -11,7 +11,7 @@ from analysis.predictions import Booleans, Integers
 from search_spaces.common import cells
 from search_spaces.common.cells import PART_NAMES
 from search_spaces.common.errors import InputError, count, raise_all, some
-from search_spaces.schema import Source
+from search_spaces.data_schema import Source
 from search_spaces.values import Columns
 from study.data import cache
 from study.data.cases import in_long_form

@@ -15,7 +15,7 @@ from analysis.metrics.base import finite_mean
 from analysis.report.paper_tables import score_cell
 from analysis.report.text_table import TextTable, markdown_text
 from search_spaces.common.errors import count, some
-from search_spaces.schema import Data
+from search_spaces.data_schema import Data
 from search_spaces.values import listed
 from study.data.dataset import Intake
 from study.exporting.promises import CardFacts, Promises, ScoredRows

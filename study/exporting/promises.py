@@ -15,7 +15,7 @@ from analysis.metrics.guarantees import lowest_coverage, rows_for_level, upper_b
 from analysis.predictions import Booleans, Integers, Scored
 from analysis.report.text_table import markdown_text
 from search_spaces.common.errors import count
-from search_spaces.schema import Data
+from search_spaces.data_schema import Data
 from study.exporting.options import ExportOptions
 from study.exporting.thresholds import Referral
 from study.serving.rules import Outcome, Rules

@@ -10,7 +10,7 @@ from analysis.predictions import Integers
 from analysis.records import SEVERITIES, Note
 from search_spaces.common.errors import InputError
 from search_spaces.common.patients import id_key
-from search_spaces.schema import External, Outliers
+from search_spaces.data_schema import External, Outliers
 from study.data import cache
 from study.data.dataset import richest_inputs
 from study.data.groups import key_digests

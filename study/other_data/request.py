@@ -12,9 +12,9 @@ import pandas as pd
 
 from analysis.experiment import axes_of
 from search_spaces.common.errors import InputError
+from search_spaces.data_schema import Outliers
 from search_spaces.grid import Variant
 from search_spaces.loading import is_spec_file, read_data_block, validated
-from search_spaces.schema import Outliers
 from search_spaces.values import as_set_name
 from study.data import in_memory
 from study.data.external_blocks import block_of_file, block_of_spec

@@ -11,7 +11,7 @@ from analysis.comparison.comparison import Comparison
 from analysis.imported.table import from_table
 from search_spaces.common.errors import InputError
 from search_spaces.common.text import name_as_text
-from search_spaces.schema import Source
+from search_spaces.data_schema import Source
 from study.data.tables.reading import read_table
 from study.data.tables.table import Table
 

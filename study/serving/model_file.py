@@ -15,7 +15,7 @@ from torch import Tensor
 from analysis.metrics.drift import Reference
 from search_spaces.common.errors import InputError
 from search_spaces.common.outputs import OutputKind, head_of
-from search_spaces.schema import CellCodes
+from search_spaces.data_schema import CellCodes
 from search_spaces.values import Columns
 from study.data.images.decoding import Decoding
 from study.data.tables.inputs import InputColumn

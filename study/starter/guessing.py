@@ -15,7 +15,7 @@ from search_spaces.common.cells import PART_NAMES
 from search_spaces.common.errors import InputError, some, suggest
 from search_spaces.common.patients import INDEPENDENT
 from search_spaces.common.text import name_as_text
-from search_spaces.schema import FROM_DICOM, Data, Source
+from search_spaces.data_schema import FROM_DICOM, Data, Source
 from search_spaces.values import listed
 from study.data.cases import MAX_VIEWS
 from study.data.groups import patient_columns

@@ -12,7 +12,8 @@ from analysis.records import Note, Status, TrialState
 from search_spaces.catalogue import Settings
 from search_spaces.common.errors import DamagedFileError, InputError, count
 from search_spaces.common.files import write_atomically
-from search_spaces.schema import Setup, Spec
+from search_spaces.data_schema import Setup
+from search_spaces.schema import Spec
 from study.data.dataset import Intake
 from study.data.images.decoding import READING
 from study.migrations import FORMAT

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from search_spaces.common.errors import InputError, raise_all
-from search_spaces.schema import Data, Source
+from search_spaces.data_schema import Data, Source
 from study.data import in_memory, loading
 from study.data.dataset import Dataset
 from study.data.fingerprints import fingerprint_of

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from search_spaces.common.errors import InputError, suggest
-from search_spaces.schema import Source
+from search_spaces.data_schema import Source
 from study.data.readers import arrays, bone_age, deep_lesion, digits, downloads, folders, table  # noqa: F401
 from study.data.readers.listing import Listing
 from study.data.tables.table import Table

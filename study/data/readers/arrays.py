@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from search_spaces.common.errors import InputError, some
-from search_spaces.schema import Data, Source
+from search_spaces.data_schema import Data, Source
 from study.data.archives import open_zip
 from study.data.readers.listing import Listing
 from study.data.readers.table import read_labels

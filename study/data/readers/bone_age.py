@@ -4,7 +4,7 @@ from pathlib import Path
 
 from analysis.records import Note
 from search_spaces.common.errors import InputError
-from search_spaces.schema import Source
+from search_spaces.data_schema import Source
 from study.data.images.index import Contents
 from study.data.readers.listing import Listing
 from study.data.tables.reading import read_table

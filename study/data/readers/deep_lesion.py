@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from analysis.records import Note
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, suggest
-from search_spaces.schema import Source
+from search_spaces.data_schema import Source
 from study.data.readers.listing import Listing
 from study.data.tables.reading import read_table
 from trainables.extension.registry import register

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from search_spaces.schema import Source
+from search_spaces.data_schema import Source
 from study.data.readers.listing import Listing
 from study.data.tables.table import Table
 from trainables.extension.registry import register

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from search_spaces.common.errors import InputError
-from search_spaces.schema import Source
+from search_spaces.data_schema import Source
 from study.data.cache import cache_folder
 from study.data.images.index import Contents
 from study.data.readers import arrays, folders

@@ -12,7 +12,7 @@ from analysis.records import Note
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, some
 from search_spaces.common.patients import patient_in_path
-from search_spaces.schema import Data, Outliers, Source
+from search_spaces.data_schema import Data, Outliers, Source
 from study.data.images.files import without_extension
 from study.data.images.index import Contents
 from study.data.readers.listing import Listing

@@ -1,7 +1,7 @@
 """Label tables beside folders or zips of images."""
 
 from search_spaces.common.errors import InputError
-from search_spaces.schema import Data, Source
+from search_spaces.data_schema import Data, Source
 from search_spaces.values import listed
 from study.data.readers.listing import Listing
 from study.data.tables.reading import read_table

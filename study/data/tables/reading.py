@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, count, some, suggest
 from search_spaces.common.text import decode_text, name_as_text
-from search_spaces.schema import Source
+from search_spaces.data_schema import Source
 from study.data.archives import open_zip
 from study.data.tables.table import Origin, Table, texts, to_text
 

@@ -7,7 +7,7 @@ from analysis.predictions import Booleans
 from search_spaces.common import cells
 from search_spaces.common.errors import count, some
 from search_spaces.common.wild_numbers import are_listed, in_doubt
-from search_spaces.schema import CellCodes
+from search_spaces.data_schema import CellCodes
 from study.data.inspection import Inspection
 from study.data.tables.table import Table, Texts
 

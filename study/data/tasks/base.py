@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from analysis.predictions import Integers
-from search_spaces.schema import CellCodes
+from search_spaces.data_schema import CellCodes
 from study.data.images.decoding import Decoding
 from study.data.inspection import Inspection
 from study.data.tables.selection import Selection

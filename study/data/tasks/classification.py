@@ -13,7 +13,7 @@ from analysis.predictions import Integers
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, count, some
 from search_spaces.common.wild_numbers import MISSING_CODES
-from search_spaces.schema import CellCodes
+from search_spaces.data_schema import CellCodes
 from study.data.images.decoding import Decoding
 from study.data.inspection import Inspection
 from study.data.tables.selection import Selection

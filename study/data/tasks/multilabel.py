@@ -15,7 +15,7 @@ from analysis.metrics.findings import FEWEST_CASES, rarest_finding
 from analysis.predictions import Floats, Integers
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError, count, some
-from search_spaces.schema import CellCodes
+from search_spaces.data_schema import CellCodes
 from study.data.images.decoding import Decoding
 from study.data.inspection import Inspection
 from study.data.tables.selection import Selection

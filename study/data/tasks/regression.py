@@ -9,7 +9,7 @@ from PIL import Image
 
 from analysis.predictions import Floats, Integers
 from search_spaces.common.errors import InputError, some
-from search_spaces.schema import CellCodes
+from search_spaces.data_schema import CellCodes
 from study.data.images.decoding import Decoding
 from study.data.tables.selection import Selection
 from study.data.tasks.base import Targets, Task

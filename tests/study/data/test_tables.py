@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from search_spaces.common.errors import InputError
-from search_spaces.schema import Source
+from search_spaces.data_schema import Source
 from study.data.tables.reading import read_table
 
 CLEAN = "id,age,site\n007,1.5,Zürich\n010,1234.25,Köln\n2,-3,Zürich\n"
