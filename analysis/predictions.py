@@ -31,9 +31,9 @@ class Prediction(ABC):
     def softened(self, factors: Sequence[float]) -> Self:
         """Less confident where a factor is above 1. There is one temperature, or a scale for each target."""
 
-    @abstractmethod
     def shift_from(self, before: Self) -> Floats:
         """How far each row has moved away from the answer of `before`, which has one row."""
+        raise NotImplementedError(f"a {type(self).__name__} has no saliency")
 
     @classmethod
     def mixed(cls, predictions: Sequence[Self]) -> Self | None:

@@ -16,6 +16,13 @@ Array = TypeVar("Array")  # NumPy's or torch's
 Other = TypeVar("Other")
 
 
+def padded_box(frame: tuple[int, int], size: tuple[int, int]) -> tuple[int, int, int, int]:
+    """The left, top, width and height of an image that is fitted into a frame and centred. Sizes have width first."""
+    factor = min(frame[0] / size[0], frame[1] / size[1])
+    width, height = (max(round(side * factor), 1) for side in size)
+    return (frame[0] - width) // 2, (frame[1] - height) // 2, width, height
+
+
 @dataclass(frozen=True)
 class Geometry:
     """One example: a feature vector, an image, the views of a case, or the slices of a volume.

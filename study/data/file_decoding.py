@@ -36,7 +36,7 @@ def decode_file(file: ImageFile, decoding: Decoding) -> Decoded:
     if not spacing:
         raise ValueError("it states no pixel spacing, or several, and `scale: dicom` needs one")
     width, height = size[0] * spacing[0], size[1] * spacing[1]
-    if corrected and spacing[0] != spacing[1]:  # so that the model's pixels are square in the patient
+    if corrected and spacing[0] != spacing[1] and not decoding.keeps_grid:  # the model's pixels become square
         size = shape_of(width, height)
     return Decoded(fit(image, decoding, size), size, (width, height, math.nan), owner)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from search_spaces.geometry import PIXEL_TYPE, WHITE
+from search_spaces.geometry import PIXEL_TYPE, WHITE, padded_box
 from study.data.images import tiff
 from study.data.images.deep import DeepImage, read_deep
 from study.data.images.owner import Owner
@@ -47,6 +47,7 @@ class Decoding:
     measured_window: tuple[float, float] | None = None  # of CT and of deep PNG and TIFF files, if `window` is None
     orientation: str | None = None  # the one of a NIfTI header's two that holds. With None, a doubt is reported.
     ignores: tuple[str, ...] = ()
+    keeps_grid: bool = False  # of a file whose pixels are not square, as its masks lie on that
 
     def placement(self, sizes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """(scale, shift): a pixel position times scale, plus shift, is its share of the model's frame.
@@ -63,12 +64,7 @@ class Decoding:
         """The left, top, width and height of an image of this size in the frame."""
         if self.resize != "pad":
             return 0, 0, self.width, self.height
-        scale, shift = self.placement(np.array([size]))
-        shares = np.r_[shift[0, :2], scale[0, :2] * size]
-        left, top, width, height = (
-            np.rint(shares * (self.width, self.height, self.width, self.height)).astype(int).tolist()
-        )
-        return left, top, width, height
+        return padded_box((self.width, self.height), size)
 
 
 class Decoded(NamedTuple):

@@ -1,0 +1,29 @@
+"""How good a model expects its own masks to be. `trainables/estimates/masks.py` has the same in torch."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from analysis.masks.planes import Planes
+from analysis.predictions import Floats
+
+
+def soft_dice(log_odds: Planes) -> tuple[Floats, float]:
+    """Of each structure, and of the case: 2 sum(p m) / sum(p + m), for the mask m (Borges et al., 2024).
+
+    An empty mask is right if the structure is absent, which it is with about 1 less the highest probability. Otherwise
+    it scores 0, so it counts in the case's mean by that probability.
+    """
+    probability, masks = expit(log_odds).reshape(len(log_odds), -1), (log_odds > 0).reshape(len(log_odds), -1)
+    is_drawn, highest = masks.any(axis=1), probability.max(axis=1).astype(np.float64)
+    shared, sizes = (probability * masks).sum(axis=1, dtype=float), probability.sum(axis=1, dtype=float)
+    overlap = 2 * shared / (sizes + masks.sum(axis=1) + 1e-12)
+    of_case = overlap.sum() / np.where(is_drawn, 1, highest).sum() if is_drawn.any() else 1 - highest.max()
+    return np.where(is_drawn, overlap, 1 - highest), float(of_case)
+
+
+def agreement_of_votes(votes: NDArray[np.number], members: int) -> float:
+    """The Dice between two members' masks, pooled over all pairs. It is a mean over the structures that any draws."""
+    counts = votes.reshape(len(votes), -1).astype(np.float64)
+    pairs, sizes = (counts * (counts - 1)).sum(axis=1), (members - 1) * counts.sum(axis=1)
+    return float(np.mean(pairs[sizes > 0] / sizes[sizes > 0])) if sizes.any() else 1.0

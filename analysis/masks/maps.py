@@ -1,0 +1,74 @@
+"""Where one case's map of probabilities comes from. It is read only when it is needed."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from analysis.masks.confidence import agreement_of_votes
+from analysis.masks.planes import MOST_LOG_ODDS, Planes, from_bytes
+from search_spaces.common.array_archive import ArrayArchive
+
+
+class Maps(ABC):
+    has_probabilities = True  # else only the sign of its log odds has a meaning
+
+    @abstractmethod
+    def read(self) -> tuple[Planes, float]:
+        """The log odds in the model's frame, and the agreement of its members."""
+
+    @property
+    @abstractmethod
+    def stamp(self) -> str:
+        """Changes when they do."""
+
+
+@dataclass(frozen=True)
+class StoredMaps(Maps):
+    archive: ArrayArchive
+    name: str
+    agreement: float
+
+    def read(self) -> tuple[Planes, float]:
+        return from_bytes(self.archive[self.name]), self.agreement
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.archive.stamp(self.name)}:{self.agreement}"
+
+
+@dataclass(frozen=True, eq=False)
+class GivenMaps(Maps):
+    log_odds: Planes
+    agreement: float = 1.0
+    has_probabilities: bool = True
+    name: str = ""  # its stamp, if its scores are to be kept
+
+    def read(self) -> tuple[Planes, float]:
+        return self.log_odds, self.agreement
+
+    @property
+    def stamp(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class MixedMaps(Maps):
+    """The mean probability of its parts. Their disagreement adds to that within each."""
+
+    parts: tuple[Maps, ...]
+
+    def read(self) -> tuple[Planes, float]:
+        counts = Counter(self.parts)
+        each, within = zip(*(part.read() for part in counts), strict=True)
+        log_odds, times = np.stack(each), np.array(list(counts.values()), np.float32)
+        present, absent = (np.tensordot(times, expit(side), 1) for side in (log_odds, -log_odds))
+        between = agreement_of_votes(np.tensordot(times, log_odds > 0, 1), len(self.parts))
+        agreement = max(between + float(np.average(within, weights=times)) - 1, 0.0)
+        return np.log(present / absent).clip(-MOST_LOG_ODDS, MOST_LOG_ODDS), agreement
+
+    @property
+    def stamp(self) -> str:
+        return f"({' '.join(part.stamp for part in self.parts)})"
