@@ -23,6 +23,8 @@ def cache(clear: Annotated[bool, option("Remove all that no running study uses."
         try:
             rows_of, *shape = np.load(folder / "images.npy", mmap_mode="r").shape
             content = f"{count(rows_of, 'image')} of {' x '.join(map(str, shape))}"
+            if (folder / "masks.npz").exists():
+                content = f"the masks of {count(rows_of, 'image')}"
         except (OSError, ValueError, EOFError):
             content = "unfinished"
         state = ""

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -9,7 +10,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ from study.data.images.pixels import LOW_CONTRAST, contrast
 from study.data.survey import PROBED, SURVEYED, FileValues, spread, survey
 
 WINDOW_BYTES = 2**24  # of decoded images in memory at once
+ARRAY = "images.npy"  # of an entry
 _HEADER_BYTES = 128
 _SURVEY = TypeAdapter(list[FileValues])
 OnProgress = Callable[[int, int], None]
@@ -133,36 +135,80 @@ def _cached(
     progress: OnProgress | None,
     threads: int | None = None,
 ) -> DecodedRows:
-    key = hashlib.sha256(f"{READING} {PIL.__version__} {decoding}".encode())
+    about = f"{READING} {PIL.__version__} {decoding}".encode()
+    with _locked(itertools.chain([about], content)) as folder:
+        cached = _read(folder)
+        if cached is not None:
+            return cached
+        with _filling(folder):
+            filled = _fill(_Writer(folder / ARRAY, shape, dtype), decoder, decoding, progress, threads)
+            if filled.errors:  # not kept: the cause may be a permission or a missing decoder
+                return filled
+            np.savez(folder / "rows.npz", **filled.of_each_row())
+            _seal(folder)
+        return replace(filled, images=_open(folder))
+
+
+def entry(content: Iterable[bytes], write: Callable[[Path], None]) -> NDArray[Any]:
+    """A map of the ARRAY that `write` puts into a folder, beside any other files. It runs once for that content."""
+    with _locked(content) as folder:
+        if not _is_whole(folder):
+            with _filling(folder):
+                write(folder)
+                _seal(folder)
+        return _open(folder)
+
+
+@contextmanager
+def appending(folder: Path, shape: tuple[int, ...], dtype: type) -> Iterator[Callable[[NDArray[Any]], None]]:
+    """Gives a function that adds a row to an entry's ARRAY."""
+    with closing(_Writer(folder / ARRAY, shape, dtype)) as writer:
+        yield writer.append
+
+
+@contextmanager
+def _locked(content: Iterable[Any]) -> Iterator[Path]:
+    key = hashlib.sha256()
     for piece in content:
         key.update(piece)
     with writing_to_cache():
         folder = image_folder() / key.hexdigest()[:24]
-    with writing_to_cache(), FileLock(f"{folder}.lock"):
-        cached = _read(folder)
-        if cached is not None:
-            return cached
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        try:
-            filled = _fill(_Writer(folder / "images.npy", shape, dtype), decoder, decoding, progress, threads)
-            if filled.errors:  # not kept: the cause may be a permission or a missing decoder
-                return filled
-            np.savez(folder / "rows.npz", **filled.of_each_row())
-            write_atomically(
-                folder / "whole.json", json.dumps({"bytes": (folder / "images.npy").stat().st_size}).encode()
-            )
-        finally:
-            if not (folder / "whole.json").exists():
-                shutil.rmtree(folder)
-        return replace(filled, images=_open(folder))
+        with FileLock(f"{folder}.lock"):
+            yield folder
+
+
+@contextmanager
+def _filling(folder: Path) -> Iterator[None]:
+    """An empty folder, which is removed again unless it gets its seal."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    try:
+        yield
+    finally:
+        if not (folder / "whole.json").exists():
+            shutil.rmtree(folder)
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {path.name: path.stat().st_size for path in folder.iterdir() if path.name != "whole.json"}
+
+
+def _seal(folder: Path) -> None:
+    write_atomically(folder / "whole.json", json.dumps(_sizes(folder)).encode())
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        return json.loads((folder / "whole.json").read_text()) == _sizes(folder)
+    except (OSError, ValueError):
+        return False
 
 
 def _open(folder: Path) -> NDArray[Any]:
     """While the array lives, its shared lock keeps `study cache --clear` away."""
     (folder / "whole.json").touch()
-    images = np.load(folder / "images.npy", mmap_mode="r")
-    file = (folder / "images.npy").open("rb")
+    images = np.load(folder / ARRAY, mmap_mode="r")
+    file = (folder / ARRAY).open("rb")
     weakref.finalize(images, file.close)
     try_lock(file, exclusive=False)
     return images
@@ -170,7 +216,7 @@ def _open(folder: Path) -> NDArray[Any]:
 
 def _read(folder: Path) -> DecodedRows | None:
     try:
-        if json.loads((folder / "whole.json").read_text())["bytes"] != (folder / "images.npy").stat().st_size:
+        if not _is_whole(folder):
             return None
         with np.load(folder / "rows.npz") as rows:
             return DecodedRows(_open(folder), errors={}, **rows)
@@ -181,10 +227,10 @@ def _read(folder: Path) -> DecodedRows | None:
 def remove_entry(folder: Path) -> bool:
     """Unless a study is decoding it or using it."""
     with suppress(Timeout, PermissionError), FileLock(f"{folder}.lock", timeout=0):
-        with (folder / "images.npy").open("ab") as file:
+        with (folder / ARRAY).open("ab") as file:
             unused = try_lock(file, exclusive=True)
         if unused:  # Windows removes no file that is open, even here
-            (folder / "images.npy").unlink()
+            (folder / ARRAY).unlink()
             shutil.rmtree(folder)
     return not folder.exists()
 
