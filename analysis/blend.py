@@ -67,9 +67,9 @@ def blend_of(variants: Sequence[VariantResult], task: Task, seed: int) -> Varian
             },
         )
 
-    if first.uncalibrated is None:
+    if not first.calibration:
         return mixed(variants)
-    before = mixed([variant.uncalibrated or variant for variant in variants])
+    before = first.uncalibrated and mixed([variant.uncalibrated or variant for variant in variants])
     return replace(mixed(variants).calibrated(task), uncalibrated=before)
 
 

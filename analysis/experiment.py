@@ -133,7 +133,7 @@ class VariantResult:
             }
             for fold, parts in self.folds.items()
         }
-        return replace(self, folds=folds, calibration=factors, uncalibrated=self)
+        return replace(self, folds=folds, calibration=factors, uncalibrated=None if task.always_calibrated else self)
 
     @property
     def axes(self) -> dict[str, str]:

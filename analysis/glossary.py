@@ -36,7 +36,8 @@ STUDY = {
     "Baseline": "what the training labels predict without any image",
     "Groups": "patients, or whatever else ties images together; none is in two splits",
     "Confidence": "what ranks the cases: sr is the probability of the answer, std its spread over the members, entropy "
-    "their disagreement, and distance that from the training images",
+    "their disagreement, and distance that from the training images. For masks, soft_dice is the Dice that the "
+    "probabilities imply, and agreement that between the members",
 }
 METHODS = {
     "mlp": "a small dense network",

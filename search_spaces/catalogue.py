@@ -51,6 +51,7 @@ class Method:
 class BackboneTraits:
     transferable: bool  # ImageNet weights exist for it
     trainable: bool = True  # it has weights at all
+    has_maps: bool = True  # of features, as far as that is known before it is built
     fine_tuning: Mapping[str, Setting] = field(default_factory=dict)  # its own settings for that
 
 

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from search_spaces.augmentation import MODERATE, Augment
+from search_spaces.augmentation import FOR_MASKS, MODERATE, Augment
 from search_spaces.common.patients import INDEPENDENT
 from search_spaces.tasks import TASKS
 from search_spaces.values import (
@@ -33,6 +33,7 @@ from search_spaces.values import (
 
 FROM_DICOM = "dicom"  # as data.scale
 MAX_SLICES = 256
+MISSING_MASKS = "missing_masks"  # in data.drop or data.absent
 
 _INHERITED = (
     "task",
@@ -104,6 +105,7 @@ class Source(Block):
     options: dict[str, Any] = {}
     labels: Many[Path] = []
     images: Many[Path] = []
+    masks: Many[Path] = []  # one for each reader
     arrays: Path | None = None
     image: Columns | None = None
     sheet: Text | None = None
@@ -112,7 +114,7 @@ class Source(Block):
     match_case: bool = False
     rename: dict[Text, Text] = {}
     where: dict[Text, Many[Text]] = {}
-    drop: Many[Literal["missing_images", "unreadable_images", "blank_values", "repeated_ids"]] = []
+    drop: Many[Literal["missing_images", "unreadable_images", "blank_values", "repeated_ids", "missing_masks"]] = []
     limit: int | None = Field(default=None, ge=1)
     slices: int | None = Field(default=None, ge=1, le=MAX_SLICES)
     window: tuple[float, float] | None = None
@@ -122,16 +124,18 @@ class Source(Block):
     def _one_source(self) -> Self:
         if self.arrays and self.images:
             raise ValueError("give either arrays or images, not both")
+        if self.masks and (self.arrays or not (self.images or self.labels)):
+            raise ValueError("masks are matched to image files by name, so give images too")
         if self.window and self.window[0] >= self.window[1]:
             raise ValueError("window is [lowest, highest], and the first must be the smaller")
         return self
 
     @property
     def paths(self) -> list[Path]:
-        return [*self.labels, *self.images, *([self.arrays] if self.arrays else [])]
+        return [*self.labels, *self.images, *self.masks, *([self.arrays] if self.arrays else [])]
 
     def with_paths(self, change: Callable[[Path], Path]) -> Self:
-        lists = {"labels": list(map(change, self.labels)), "images": list(map(change, self.images))}
+        lists = {key: list(map(change, getattr(self, key))) for key in ("labels", "images", "masks")}
         return self.model_copy(update={**lists, "arrays": self.arrays and change(self.arrays)})
 
 
@@ -202,6 +206,7 @@ class Data(Source):
     real: Many[Text] = []  # numbers, or their columns, that only look like codes or slips
     case: Columns | None = None
     scale: Text | None = None
+    measure: Many[Literal["area", "diameter", "circumference"]] = []
     inputs: Many[Text] = []
     subgroups: Many[Text] = []
     ood: Outliers | None = None
@@ -213,7 +218,9 @@ class Data(Source):
             raise ValueError("say where the images are: images (a folder or a zip) or arrays")
         if self.ood and self.ood.classes and not TASKS[self.task].has_classes:
             raise ValueError("ood.classes needs task: classification. Name a second data set instead")
-        given = [key for key in ("case", "slices", "scale", "separator", "absent") if getattr(self, key)]
+        given = [
+            key for key in ("case", "slices", "scale", "separator", "absent", "masks", "measure") if getattr(self, key)
+        ]
         if self.has_cases and not self.case:
             given.append("case")
         for key in (key for key in given if key not in TASKS[self.task].own_keys):
@@ -226,6 +233,28 @@ class Data(Source):
         if self.slices and self.arrays:
             raise ValueError("slices needs files of volumes, not arrays")
         return self
+
+    @model_validator(mode="after")
+    def _masks_are_the_target(self) -> Self:
+        if not TASKS[self.task].has_masks:
+            return self
+        if not self.masks:
+            raise ValueError("say where the masks are: masks (a folder, a zip or a COCO file)")
+        for key in ("target", "inputs", "positive", "ordered"):
+            if getattr(self, key):
+                raise ValueError(f"{key} has no meaning for masks. Remove it")
+        if set(self.absent) - {MISSING_MASKS}:
+            raise ValueError(f"for masks, absent can only be {MISSING_MASKS}")
+        if self.absent and MISSING_MASKS in self.drop:
+            raise ValueError(f"{MISSING_MASKS} is in both absent and drop. Keep one")
+        if len(set(self.measure)) < len(self.measure):
+            raise ValueError("measure names one twice")
+        return self
+
+    @property
+    def is_length(self) -> bool:
+        """Whether the target is learned in pixels, and converted by the scale. A mask's only enters its scores."""
+        return bool(self.scale) and not self.masks
 
     @property
     def group_column(self) -> str | None:
@@ -266,4 +295,6 @@ class Data(Source):
         """What every trial and every pre-training gets."""
         if isinstance(self.augment, Augment):
             return self.augment
-        return Augment() if self.searches_augmentation else MODERATE
+        if self.searches_augmentation:
+            return Augment()
+        return FOR_MASKS if self.masks else MODERATE

@@ -112,6 +112,8 @@ def _meaningless(variant: Variant, spec: Spec, catalogue: Catalogue) -> str | No
     backbone, task = catalogue.backbones[variant.backbone], spec.data.task
     if variant.transfer != "none" and not (backbone.transferable or variant.backbone in spec.weights):
         return f"{variant.backbone} has no ImageNet weights to transfer"
+    if TASKS[task].has_masks and not backbone.has_maps:
+        return f"{variant.backbone} has no feature maps to draw a mask from"
     if task not in catalogue.outputs[variant.output].tasks:
         return f"the {variant.output} output does not do {task}"
     if variant.pretraining != "none":
@@ -128,6 +130,8 @@ def _meaningless(variant: Variant, spec: Spec, catalogue: Catalogue) -> str | No
         return f"{variant.ensemble} does not do {task}"
     if ensemble.layers == "last" and variant.layers != "1":
         return f"{variant.ensemble} varies the last layer only"
+    if variant.layers == "all" and ensemble.layers == "any" and TASKS[task].has_masks:
+        return f"{variant.ensemble} varies the layers on a mask's pixels only. For whole networks, use deep"
     if variant.layers == "all":
         frozen = variant.transfer == "frozen" and ensemble.layers == "any"
         return "layers: all would change a frozen backbone" if frozen else None

@@ -177,7 +177,7 @@ def _anchor(tree: dict[str, Any], folder: Path, data_folder: Path | None) -> Non
     data: Any = tree.get("data") if isinstance(tree.get("data"), dict) else {}
     sites = data["external"].values() if isinstance(data.get("external"), dict) else ()
     for block in (source for source in (data, data.get("ood"), *sites) if isinstance(source, dict)):
-        for key in {"labels", "images", "arrays"} & set(block):
+        for key in {"labels", "images", "masks", "arrays"} & set(block):
             block[key] = anchored(block[key], data_folder or folder)
     grids = tree.get("variants")
     for grid in grids if isinstance(grids, list) else [grids]:

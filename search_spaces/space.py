@@ -15,6 +15,7 @@ from search_spaces.schema import Spec
 from search_spaces.tasks import TASKS
 
 CONDITIONAL = "space"  # the key that names a plug-in's search function
+MASK_BATCH = 8  # every pixel is a target, so a few images give a steady gradient
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,9 @@ def fit_space(spec: Spec, catalogue: Catalogue, transfer: str, output: str, back
         shared |= {name: replace(shared[name], default=1.0, search=Choice((0.0, 0.5, 1.0, 1.5))) for name in FAMILIES}
     if not TASKS[spec.data.task].has_box:
         del shared["box_map"]
+    if TASKS[spec.data.task].has_masks:
+        del shared["tta"]
+        shared["batch_size"] = replace(shared["batch_size"], default=MASK_BATCH)
     if transfer != "finetune":
         del shared["frozen_stages"]
     shared["hidden"] = replace(shared["hidden"], default=list(TASKS[spec.data.task].hidden))

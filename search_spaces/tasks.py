@@ -10,6 +10,7 @@ class TaskDefaults:
     hidden: tuple[int, ...]
     has_classes: bool = False  # so that some can be held out
     has_box: bool = False
+    has_masks: bool = False
     own_keys: tuple[str, ...] = ("case", "slices")  # of `data`, which some tasks have no use for
     augmentation_may_spoil: bool = False  # its target could be an angle, a place, a size or a brightness
     confidences: tuple[str, ...] = ()  # the functions that protocol.confidence may name
@@ -40,5 +41,14 @@ TASKS = {
         own_keys=("case", "slices", "separator", "absent"),
         confidences=("sr", "std"),
     ),
+    "segmentation": TaskDefaults(
+        ("dice", "aurc", "nll"),
+        ("linear",),
+        (),
+        has_masks=True,
+        own_keys=("masks", "measure", "scale", "absent"),
+        confidences=("soft_dice", "agreement"),
+    ),
 }
 EVERY_TASK = tuple(TASKS)
+WHOLE_IMAGE_TASKS = tuple(name for name, task in TASKS.items() if not task.has_masks)

@@ -77,6 +77,7 @@ def test(
     source: Any = None,
     *,
     images: Any = None,
+    masks: PathLike | Sequence[PathLike] = (),
     name: str | None = None,
     corrupt: bool = False,
     data: PathLike | None = None,
@@ -93,7 +94,9 @@ def test(
     from study.terminal.live import LiveView
 
     folder = run if isinstance(run, str | os.PathLike) else run.path
-    request = Request(source, images, name, corrupt, None if data is None else Path(data), _paths(plugin))
+    request = Request(
+        source, images, name, corrupt, None if data is None else Path(data), _paths(plugin), _paths(masks)
+    )
     score_sets(folder, request, LiveView(), on_ray(address))
     results = load(folder)
     results.report()

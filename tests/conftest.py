@@ -59,6 +59,7 @@ def _steady_machine():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("study.engine.forecast.Probe", SteadyProbe)
+        patch.setattr("study.engine.forecast.MaskProbe", SteadyProbe)
         patch.setattr("study.engine.forecast.cores", lambda: 2)
         patch.setattr("study.starter.sizing.sized_backbone", lambda *_: ReadyBackbone((), ""))
         patch.setattr("study.starter.design._has_weights", lambda *_: False)

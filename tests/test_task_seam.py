@@ -8,7 +8,15 @@ import pytest
 from search_spaces.tasks import TASKS
 from tests.support.samples import CHECKOUT
 
-TASK_CLASSES = {"Regression", "Box", "Classification", "GaussianPrediction", "ClassPrediction"}
+TASK_CLASSES = {
+    "Regression",
+    "Box",
+    "Classification",
+    "Segmentation",
+    "MaskPrediction",
+    "GaussianPrediction",
+    "ClassPrediction",
+}
 
 
 def branches_on_a_task(source):

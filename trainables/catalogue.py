@@ -51,7 +51,11 @@ class _Backbones(Mapping[str, BackboneTraits]):
 
     def __init__(self) -> None:
         self._own = {
-            name: BackboneTraits(bool(getattr(backbone, "timm_name", None)), getattr(backbone, "trainable", True))
+            name: BackboneTraits(
+                bool(getattr(backbone, "timm_name", None)),
+                getattr(backbone, "trainable", True),
+                getattr(backbone, "has_maps", True),
+            )
             for name, backbone in registry.methods("backbone").items()
         }
 

@@ -29,6 +29,8 @@ class ModelConfig:
     architecture: str = ""  # of a backbone from the hub, as JSON
     class_distance: bool = False  # whether it measures how far an image lies from the training classes
     corrects_changes: bool = False  # whether it is told how augmentation changed each training image
+    readers: int = 1  # of its masks
+    overlapping: bool = False  # whether a pixel can be in several of their structures
 
 
 class EnsembleConfig(BaseModel):

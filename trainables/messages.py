@@ -46,7 +46,8 @@ class Job:
     """`files` names these, as far as the stage needs them:
 
     images: a .npy array of images or features. rows, held_out: .npz with each split's index and inputs; only `rows` has
-    targets. imagenet, encoder, network, refit<n>: weights. members, kept: an ensemble's.
+    targets. masks: a .npy array of those rows'. imagenet, encoder, network, refit<n>: weights.
+    members, kept: an ensemble's.
     """
 
     kind: StageKind

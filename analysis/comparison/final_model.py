@@ -29,11 +29,12 @@ def _nested(experiment: Experiment, winner: VariantResult, finished: Sequence[Va
     if all(result is winner for result in chosen.values()):
         return winner
     functions = {result.confidence_function for result in chosen.values()}
+    usual = experiment.task.prediction_type.confidence_functions[0]
     nested = replace(
         winner,
         label=NESTED,
         folds={fold: result.folds[fold] for fold, result in chosen.items()},
-        fixed_confidence=functions.pop() if len(functions) == 1 else "sr",
+        fixed_confidence=functions.pop() if len(functions) == 1 else usual,
     )
     before = {fold: result.uncalibrated.folds[fold] for fold, result in chosen.items() if result.uncalibrated}
     if not before:

@@ -15,6 +15,8 @@ CONFIDENCE_NAMES = {
     "std": "the members' spread",
     "entropy": "the entropy of the members' votes",
     "distance": "the distance from the nearest class",
+    "soft_dice": "soft Dice",
+    "agreement": "the Dice between the members' masks",
 }
 LOWEST = "lowest"  # as the wanted function: that with the lowest AURC, however slight its lead
 CLEAR = 2.4  # standard errors, which one of three equal rivals exceeds in 2.5% of studies

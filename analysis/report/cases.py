@@ -1,9 +1,12 @@
 """Single test cases for the page: error against uncertainty and, only if images are given, who they are."""
 
+import base64
+import io
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from analysis.experiment import VariantResult
 from analysis.tasks.base import Task
@@ -50,4 +53,13 @@ def single_cases(task: Task, result: VariantResult, identified: bool) -> Columns
         return described
     truth, said = task.display.case_words(scored)
     galleries = {name: rows[:GALLERY] for name, rows in ranked.items()}
-    return described | {"truth": truth, "said": said, "boxes": task.display.case_boxes(scored), "galleries": galleries}
+    shown = {int(row) for rows in galleries.values() for row in rows}
+    overlays = {row: list(map(_inline, task.display.case_overlays(scored, row))) for row in sorted(shown)}
+    drawn = {"boxes": task.display.case_boxes(scored), "overlays": {row: own for row, own in overlays.items() if own}}
+    return described | drawn | {"truth": truth, "said": said, "galleries": galleries}
+
+
+def _inline(picture: Image.Image) -> str:
+    file = io.BytesIO()
+    picture.save(file, "png")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

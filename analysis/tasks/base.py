@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.levels import Levels
+from analysis.masks.case_scores import Scoring
 from analysis.metrics.base import Column, Metric
 from analysis.metrics.selective import CONFIDENCE_NAMES
 from analysis.predictions import Booleans, Floats, Prediction, Scored
@@ -18,6 +19,8 @@ from analysis.tasks.display import Display
 from analysis.tasks.guarantees import Guarantees
 from analysis.tasks.tables import Tables
 from search_spaces.common.errors import InputError
+from search_spaces.data_schema import Data
+from search_spaces.mask_coding import MaskCoding
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Task(ABC):
     default_objective: ClassVar[str]
     calibration_scores: ClassVar[tuple[str, ...]]  # among `metrics`; at least one
     calibrated_by: ClassVar[Literal["scale", "temperature"]] = "scale"
+    always_calibrated: ClassVar[bool] = False  # its numbers would mislead without what validation rows add
     usual_noise: ClassVar[UsualNoise]
     usual_scores: ClassVar[tuple[str, ...]] = ()  # that its field quotes first, if they are not the first of `metrics`
     unseen_mistakes: ClassVar[int] = 0  # that an interval makes room for, as resampling knows only those it has seen
@@ -79,6 +83,14 @@ class Task(ABC):
     def of_table(cls, table: pd.DataFrame, unit: str) -> Self | None:
         """The task of a table of predictions, or None if its columns are another task's."""
         return None
+
+    def specified(self, data: Data, masks: MaskCoding | None) -> Self:
+        """With what a study's spec and its masks say of how it is scored."""
+        return self
+
+    def with_measures(self, measures: Sequence[str]) -> Self:
+        """Those of a mask, for the columns of an exported model."""
+        return self
 
     def described(self, classes: Mapping[str, str], positive: str | None, ordered: bool) -> Self:
         """With what the user says of the classes."""
@@ -159,9 +171,13 @@ class Task(ABC):
     def subgroup_metrics(self) -> dict[str, Metric]:
         """error, and perhaps bias and coverage90."""
 
-    @abstractmethod
+    def mask_scoring(self, pads: bool) -> Scoring:
+        """How a `Judge` scores its maps, where the model's frame `pads` the images or not."""
+        raise NotImplementedError(f"a {type(self).__name__} has no masks")
+
     def baseline(self, training: NDArray[Any], rows: int) -> Prediction:
         """What the training targets predict without any image."""
+        raise NotImplementedError(f"the baseline of a {type(self).__name__} needs more than its targets")
 
     def baseline_from(self, features: Floats, training: NDArray[Any]) -> Callable[[Floats], Prediction] | None:
         """A linear model of the training targets, if the task has one."""

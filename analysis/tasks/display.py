@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
+from PIL import Image
 
 from analysis.metrics.selective import selective_risk
 from analysis.predictions import Booleans, Floats, Integers, Scored
@@ -32,6 +33,7 @@ class PageTexts:
     cases: Figure
     case_key: str  # under a case's picture
     subgroups: Mapping[str, tuple[str, str]]  # the heading and the unit of each of `subgroup_metrics`; "%" is a share
+    explained: str = "Each part of the image was covered in turn. Each map is scaled to its own largest change."
 
 
 @dataclass(frozen=True)
@@ -107,3 +109,7 @@ class Display(Part):
     def case_boxes(self, scored: Scored) -> dict[str, Floats]:
         """What is drawn over each case's picture, by CSS class."""
         return {}
+
+    def case_overlays(self, scored: Scored, row: int) -> list[Image.Image]:
+        """Transparent pictures of one case. Each is laid over a copy of its image."""
+        return []

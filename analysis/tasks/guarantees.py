@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from search_spaces.common.errors import InputError
 class Guarantees(Part, ABC):
     """A `threshold` is the largest nonconformity that an interval or a set includes: one, or one for each class."""
 
+    covers_shares: ClassVar[bool] = False  # a part of a row's truth may be held
+
     @abstractmethod
     def nonconformity(self, scored: Scored) -> Floats: ...
 
@@ -23,7 +25,7 @@ class Guarantees(Part, ABC):
         """The rows that coverage speaks of."""
         return np.ones(len(scored.y), bool)
 
-    def conformal_threshold(self, scored: Scored, level: float) -> float:
+    def conformal_threshold(self, scored: Scored, level: float) -> float | list[float]:
         return guarantees.conformal_threshold(self.nonconformity(scored), level)
 
     @abstractmethod
@@ -42,7 +44,7 @@ class Guarantees(Part, ABC):
 
     def check_tolerance(self, tolerance: float | None, needed: bool) -> None:
         if tolerance is not None:
-            raise InputError("--tolerance has a meaning only with --risk or --refer, for regression and boxes.")
+            raise InputError("--tolerance has a meaning only with --risk or --refer, for regression, boxes and masks.")
 
     def usual_tolerances(self, validation: Scored) -> Sequence[float | None]:
         return [None]

@@ -1,6 +1,7 @@
 """The part of a task that writes and reads tables of predictions."""
 
 from abc import ABC, abstractmethod
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from analysis.predictions import Floats, Prediction
 from analysis.tasks.part import Answers, Columns, Part
+from search_spaces.common.errors import InputError
 
 PROBABILITY_FLOOR = 1e-12  # other tools often round probabilities to 0
 
@@ -28,6 +30,12 @@ class Tables(Part, ABC):
     def long_columns(self, y: NDArray[Any] | None, prediction: Any) -> Columns:
         """The truth and the prediction in `predictions()`. Each image has the same number of rows."""
 
-    @abstractmethod
+    @property
+    def long_names(self) -> list[str]:
+        """The names of those columns."""
+        kind: Any = self.task.prediction_type
+        return list(self.long_columns(None, kind(*(np.empty((0, len(self.names))) for _ in fields(kind)))))
+
     def read_rows(self, rows: pd.DataFrame, labelled: bool) -> tuple[NDArray[Any] | None, Prediction]:
         """The inverse of `long_columns`. The rows are sorted by id."""
+        raise InputError("a table cannot hold this task's predictions. For masks, see `study evaluate --masks`.")

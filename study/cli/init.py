@@ -6,12 +6,13 @@ import typer
 
 from search_spaces.common.errors import InputError
 from search_spaces.common.files import remove_leftovers, write_atomically
-from study.cli.options import option
+from study.cli.options import MasksOption, option
 
 
 def init(
     labels: Annotated[Path | None, typer.Argument(metavar="[LABELS]", help="A table, or a folder per class.")] = None,
     images: Annotated[Path | None, option("The folder or zip of images.", metavar="DIR")] = None,
+    masks: MasksOption = None,
     out: Annotated[Path, option("The spec to write.", "--out", "-o", metavar="FILE")] = Path("spec.yaml"),
     image: Annotated[str | None, option("The column of image ids.", metavar="COLUMN")] = None,
     target: Annotated[list[str] | None, option("A column to predict; repeat it for several.", metavar="COLUMN")] = None,
@@ -41,7 +42,8 @@ def init(
         raise InputError(f"--gpus {gpus}: give 1 or more, or leave it out to size the study for this machine.")
     if out.exists():
         raise InputError(f"{out} exists already. Remove it, or name another file with --out.")
-    guessed = guess(labels, images, Given(image, target or [], task, group, positive, inputs or [], scale, ordered))
+    given = Given(image, target or [], task, group, positive, inputs or [], scale, ordered, masks or [])
+    guessed = guess(labels, images, given)
 
     from study.starter.design import design
     from study.starter.summary import show_start

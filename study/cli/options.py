@@ -21,6 +21,10 @@ SetOption = Annotated[
 ]
 AddressOption = Annotated[str | None, option("Join a Ray cluster: auto, or HOST:PORT.", metavar="ADDR")]
 PluginOption = Annotated[list[Path] | None, option("A plug-in file that the study used.", metavar="FILE")]
+MasksOption = Annotated[
+    list[Path] | None,
+    option("The true masks: a folder, a zip or a COCO file. Repeat it for each reader.", metavar="DIR"),
+]
 
 
 def load_plugins(paths: list[Path] | None) -> None:

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from study.cli.options import AddressOption, MovedOption, PluginOption, RunArgument, option
+from study.cli.options import AddressOption, MasksOption, MovedOption, PluginOption, RunArgument, option
 
 
 def test(
@@ -12,6 +12,7 @@ def test(
         Path | None, typer.Argument(metavar="[SET]", help="A table, an .npz, a folder for each class, or a spec.")
     ] = None,
     images: Annotated[Path | None, option("Where a table's images are, if not beside it.", metavar="DIR")] = None,
+    masks: MasksOption = None,
     name: Annotated[
         str | None, option("For the report; the file's by default. ood means outliers.", "--name", metavar="NAME")
     ] = None,
@@ -26,5 +27,7 @@ def test(
     from study.terminal.live import LiveView
     from study.terminal.results import report_run
 
-    score_sets(run, Request(source, images, name, corrupt, data, plugin or ()), LiveView(), on_ray(address))
+    score_sets(
+        run, Request(source, images, name, corrupt, data, plugin or (), masks or ()), LiveView(), on_ray(address)
+    )
     report_run(run, only_other_data=True)

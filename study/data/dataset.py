@@ -9,13 +9,17 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from search_spaces.geometry import ArrayInputs, Geometry
+from search_spaces.mask_coding import MaskCoding
 from study.data.copies import Pictures
 from study.data.groups import Patients
 from study.data.images.decoding import Decoding
+from study.data.masks.store import Masks
 from study.data.tables.inputs import InputColumn
 from study.data.tables.table import Texts
 from study.data.tasks.base import Targets
 from trainables.data.views import CaseImages, Images
+
+SPACING = ("pixel_height", "pixel_width")  # columns of a stored table of rows
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Intake:
     geometry: Geometry
     decoding: Decoding
     columns: Sequence[InputColumn] = ()  # of the extra inputs
+    masks: MaskCoding | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,7 +37,8 @@ class Dataset:
     """Rows in the table's order.
 
     `images` is a read-only memory map, (N, *geometry.shape). `targets` is (N, targets) in the user's units, with boxes
-    as shares of the side and findings as 0, 1 or NaN; for classification it is (N,) indices into `names`.
+    as shares of the side and findings as 0, 1 or NaN; for classification it is (N,) indices into `names`. With
+    `masks` it is each structure's share of the image.
     """
 
     ids: Texts
@@ -48,15 +54,17 @@ class Dataset:
     view_digests: NDArray[np.uint64] | None = None  # of each image, if rows were gathered into cases
     view_cases: NDArray[np.intp] | None = None  # the case of each
     has_twin: NDArray[np.bool_] | None = None  # the test rows of a fixed split that have a copy on the other side
+    masks: Masks | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def described(self) -> pd.DataFrame:
-        """Each row's id, group and subgroups."""
+        """Each row's id, group and subgroups, and the size of its mask's pixels."""
         subgroups = {f"subgroup:{name}": levels for name, levels in self.subgroups.items()}
         twins = {} if self.has_twin is None else {"has_twin": self.has_twin}
-        return pd.DataFrame({"id": self.ids, "group": self.units} | twins | subgroups)
+        spacing = dict(zip(SPACING, self.masks.spacing.T, strict=True)) if self.masks else {}
+        return pd.DataFrame({"id": self.ids, "group": self.units} | twins | spacing | subgroups)
 
     def named_inputs(self) -> dict[str, NDArray[np.float32]]:
         """What the model is given beside the pixels, as columns that are called input:NAME:PART."""
@@ -90,7 +98,7 @@ class Dataset:
 
     @property
     def named_targets(self) -> Targets:
-        return Targets(self.targets, self.names)
+        return Targets(self.targets, self.names, self.masks)
 
     @property
     def units(self) -> Texts:

@@ -43,7 +43,7 @@ def own_decoding(data: Data, loader: RowLoader, parts: Texts | None) -> Decoding
     return Decoding(
         height,
         width,
-        resize="pad" if data.scale else data.resize,  # stretching would make a length depend on its direction
+        resize="pad" if data.is_length else data.resize,  # stretching would make a length depend on its direction
         channels=data.channels,
         window=data.window,
         offset=listing.offset,

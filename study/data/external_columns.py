@@ -47,6 +47,8 @@ def image_column(study: Data, listing: Listing) -> Columns | None:
 
 def _target_columns(data: Data, listing: Listing, study_names: Sequence[str]) -> list[str]:
     table, task = listing.table, TASKS[data.task]
+    if data.masks:
+        return []
     known = listing.target or task.columns_by_name(table)
     if known:
         return list(known)
@@ -60,7 +62,7 @@ def _column_of_files(listing: Listing, volumes: bool) -> str | None:
     """The one column whose cells name the most files, if they are most of those tried."""
     if isinstance(listing.images, np.ndarray):
         return None
-    index, table = ImageIndex(listing.images, volumes), listing.table
+    index, table = ImageIndex(listing.images, volumes, listing.ignored), listing.table
     # Different files count, as a column of ages or classes can match numbered files too.
     files = {
         name: len({file.location for cell in table[name][:TRIED_ROWS] if cell for file in index.find(cell)[:1]})

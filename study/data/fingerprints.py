@@ -21,4 +21,4 @@ def fingerprint_of(data: Dataset) -> dict[str, str]:
         "images": digest_of([data.geometry.stacked_shape, data.digests.tobytes()]),
         "targets": digest_of([data.targets.tobytes(), *data.names]),
         "inputs": digest_of([data.inputs.joined().tobytes()]),
-    }
+    } | ({"masks": data.masks.digest} if data.masks else {})

@@ -65,6 +65,8 @@ def load_external(
 
     One error lists all that is wrong with the set.
     """
+    if spec.data.masks and not block.masks:
+        raise InputError(f"{source}: say where its masks are, with --masks or in its key masks.")
     data = spec.data.elsewhere(block).model_copy(update={"inputs": [], "unit": spec.data.unit})  # `intake` has those
     inspection = Inspection(data.drop)
     with inspection.gathering():
@@ -142,7 +144,7 @@ def _check_keys(data: Data, block: External, spec: Spec, intake: Intake) -> None
     own_window = "window" in block.model_fields_set and data.window != spec.data.window
     if own_window and any(setup.window for setup in spec.setups.values()):
         raise InputError("the study's setups differ in their window, so the set cannot have its own. Remove it.")
-    if data.has_cases != intake.geometry.has_views or bool(data.scale) != intake.geometry.scaled:
+    if data.has_cases != intake.geometry.has_views or bool(data.scale) != bool(spec.data.scale):
         raise InputError("it must have case and scale if the study has them, and not otherwise.")
     if (data.scale == FROM_DICOM) != (spec.data.scale == FROM_DICOM) and not data.unit:
         raise InputError(

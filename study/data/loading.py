@@ -19,13 +19,14 @@ from study.data.decodings import as_first_read, decoding_of_a_set, own_decoding,
 from study.data.groups import Evidence, find_patients, given_groups
 from study.data.images.decoding import Decoding
 from study.data.inspection import Inspection
-from study.data.measures import check_pixel_lengths, pixel_length, pixel_sides, scales_in
+from study.data.measures import check_pixel_lengths, file_pixel_sides, pixel_length, pixel_sides, scales_in
 from study.data.readers import read_listing
 from study.data.readers.listing import Listing
 from study.data.row_loader import RowLoader
 from study.data.tables import inputs
 from study.data.tables.table import Table, Texts
 from study.data.tasks import TASKS
+from study.data.tasks.base import RowFiles
 from trainables.extension import plugins
 
 
@@ -51,6 +52,9 @@ def load(
     _check_roles(data, table, target_columns, group, inspection)
     task = TASKS[data.task].reading(data.codes)
     task.check_columns(target_columns)
+    task = task.with_files(
+        RowFiles(data, loader.files or [], loader.every_image, like.masks if like else None), inspection
+    )
     targets = task.read(selection, target_columns, listing.classes)
 
     given = given_groups(selection, group, loader.paths) if group and group != INDEPENDENT else None
@@ -72,21 +76,28 @@ def load(
         decoding = as_first_read(like.decoding, data)
     else:
         decoding = decoding_of_a_set(like.decoding, data, loader)
-    decoding = replace(decoding, slices=data.slices or 0, reads_spacing=data.scale == FROM_DICOM)
+    decoding = replace(
+        decoding, slices=data.slices or 0, reads_spacing=data.scale == FROM_DICOM, keeps_grid=bool(data.masks)
+    )
     rows, decoded = loader.decode(decoding, seed, progress, cases, only)
     decoding = settle_orientation(
         replace(decoding, channels=decoded.channels), loader, rows, decoded, like is None or inspection.settled
     )
-    geometry = geometry_of(listing, decoding, scaled=bool(data.scale))
+    geometry = geometry_of(listing, decoding, scaled=data.is_length)
     if like and not inspection.problems:
         require_same_tiles(geometry, like.geometry)
 
     lengths = None
-    if data.scale:
+    if data.is_length:
         sides = pixel_sides(decoding, decoded.sizes, decoded.extents, _at(scales, rows), data.unit)
         lengths = pixel_length(sides)
         check_pixel_lengths(selection, rows, lengths[:, 0], data.real)
     finished = task.finish(targets, selection, rows, decoded.sizes, decoding)
+    masks = finished.masks
+    if masks and data.scale:
+        across_and_down = file_pixel_sides(decoded.sizes, decoded.extents, _at(scales, rows), data.unit)
+        check_pixel_lengths(selection, rows, pixel_length(across_and_down)[:, 0], data.real)
+        masks = replace(masks, spacing=across_and_down[:, ::-1])
     evidence = Evidence(
         table=table.take(rows),
         ids=loader.ids[rows],
@@ -103,13 +114,14 @@ def load(
         ids=evidence.ids,
         images=geometry.unstacked(decoded.images),
         digests=decoded.digests,
-        intake=Intake(geometry, decoding, input_columns),
+        intake=Intake(geometry, decoding, input_columns, masks.coding if masks else None),
         inputs=Inputs.of(encoded[rows], np.log(decoded.extents) if geometry.is_volume else None, lengths),
         targets=finished.values,
         names=finished.names,
         patients=find_patients(data, group, evidence, inspection),
         parts=evidence.parts,
         subgroups={name: table.names(name, data.match_case)[rows] for name in data.subgroups},
+        masks=masks,
     )
     if cases is None:
         return loaded
@@ -121,7 +133,7 @@ def _check_roles(
     data: Data, table: Table, targets: Sequence[str], group: str | Pattern | None, inspection: Inspection
 ) -> None:
     """Stops at a column that is put to a use which would falsify the scores."""
-    if not targets:
+    if not (targets or data.masks):
         raise InputError(f"data.target: name the column to predict: {some(list(table.columns), 12)}.")
     leaked = set(map(table.find, data.inputs)) & set(map(table.find, targets))
     if leaked:

@@ -43,15 +43,21 @@ def check_pixel_lengths(selection: Selection, rows: Integers, lengths: Floats, r
         selection.ask(odd, what, None, "Give all in the target's unit. If they are right, add scale to data.real.")
 
 
-def pixel_sides(decoding: Decoding, sizes: Integers, extents: Floats, scales: Floats | None, unit: str) -> Floats:
-    """(rows, 2): the width and height of one of the model's pixels, in the target's unit."""
-    if scales is None and unit.lower() not in MILLIMETRES:
+def file_pixel_sides(sizes: Integers, extents: Floats, scales: Floats | None, unit: str) -> Floats:
+    """(rows, 2): the width and height of one of each file's pixels, from a column's `scales` or else its header."""
+    if scales is not None:
+        return np.repeat(scales[:, None], 2, axis=1)
+    if unit.lower() not in MILLIMETRES:
         raise InputError(
             f"data.scale: DICOM gives millimetres, which cannot become '{unit}'. Write unit: mm, cm, m or um."
         )
-    of_the_file = extents[:, :2] / sizes / MILLIMETRES[unit.lower()] if scales is None else scales[:, None]
+    return extents[:, :2] / sizes / MILLIMETRES[unit.lower()]
+
+
+def pixel_sides(decoding: Decoding, sizes: Integers, extents: Floats, scales: Floats | None, unit: str) -> Floats:
+    """(rows, 2): the width and height of one of the model's pixels, in the target's unit."""
     scale, _ = decoding.placement(sizes)
-    return of_the_file / (scale[:, :2] * [decoding.width, decoding.height])
+    return file_pixel_sides(sizes, extents, scales, unit) / (scale[:, :2] * [decoding.width, decoding.height])
 
 
 def pixel_length(sides: Floats) -> Floats:

@@ -11,6 +11,7 @@ from search_spaces.common import cells
 from search_spaces.common.errors import InputError, count, raise_all, some, suggest
 from search_spaces.common.patients import FEW_GROUPS
 from search_spaces.data_schema import Data
+from search_spaces.mask_coding import MaskCoding
 from search_spaces.schema import Spec
 from study.data import cache, loading
 from study.data.dataset import Dataset
@@ -71,7 +72,7 @@ def prepare(
     with inspection.gathering():
         split = _split(data, task, spec, inspection)
         known = set(map(cells.name_key, data.names))
-        for code in spec.data.classes:
+        for code in () if data.masks else spec.data.classes:
             if cells.name_key(code) not in known:
                 raise InputError(f"data.classes: the data has no class '{code}'. It has {some(data.names, 10)}.")
         if ood and ood.classes:
@@ -145,10 +146,12 @@ def prepare_setup(
     return own
 
 
-def scoring_task(data: Data, names: Sequence[str], default_positive: str | None = None) -> analysis.tasks.Task:
+def scoring_task(
+    data: Data, names: Sequence[str], default_positive: str | None = None, masks: MaskCoding | None = None
+) -> analysis.tasks.Task:
     """The task of the analysis, with what the spec says of the classes. None of that enters training."""
     try:
-        task = analysis.tasks.TASKS[data.task](names, data.unit)
+        task = analysis.tasks.TASKS[data.task](names, data.unit).specified(data, masks)
         positive = default_positive if data.positive is None else data.positive
         return task.described(data.classes, positive, data.ordered)
     except InputError as error:
@@ -182,4 +185,4 @@ def _check_split(data: Dataset, split: Split, task: Task, inspection: Inspection
     for part, rows in [("the test set", split.test), *(("a fold's training rows", rows) for rows, _ in split.folds)]:
         absent = task.missing_from(data.named_targets, rows)
         if absent:
-            inspection.warn(f"No row of class {some(absent)} is in {part}")
+            inspection.warn(f"No row {'with' if data.masks else 'of class'} {some(absent)} is in {part}")

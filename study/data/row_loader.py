@@ -74,8 +74,14 @@ class RowLoader:
         if listing.files is not None:
             self.files = [[listing.files[row]] for row in self.positions.tolist()]
         elif not isinstance(listing.images, np.ndarray):
-            self.files = self._match(ImageIndex(listing.images, volumes), listing.table[str(image)][~kept])
+            self.files = self._match(
+                ImageIndex(listing.images, volumes, listing.ignored), listing.table[str(image)][~kept]
+            )
         self._refuse_repeats()
+
+    def every_image(self) -> list[ImageFile]:
+        assert not isinstance(self.listing.images, np.ndarray)
+        return [file for file in ImageIndex(self.listing.images, ignored=self.listing.ignored).files if file.is_image()]
 
     def _selected_by_where(self) -> Booleans:
         table = self.listing.table

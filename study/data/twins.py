@@ -85,7 +85,7 @@ def _name_conflicts(data: Dataset, pairs: list[tuple[int, int]], inspection: Ins
     differing = [
         (one, other) for one, other in pairs if not np.array_equal(targets[one], targets[other], equal_nan=True)
     ]
-    if not differing:
+    if data.masks or not differing:  # two drawings of one image always differ
         return
     text = f"The labels conflict in {len(differing):,} of those pairs"
     if targets.ndim == 1:

@@ -8,6 +8,7 @@ from study.engine.costs import LAST_LAYER_SECONDS, OVERHEAD_SECONDS, Pending, pe
 from study.engine.variant_run import VariantRun
 from study.engine.work import Work
 from study.planning.graph import AUGMENTED_COPIES, Stage
+from trainables.ensembles import pixel_rows
 from trainables.messages import Allowance
 from trainables.training.fit import DISTANCE_ROWS
 
@@ -83,8 +84,11 @@ def _predicted_rows(stage: Stage, run: VariantRun, runs: Sequence[VariantRun]) -
     prepared, network = run.plan.prepared, stage.params.network
     training, validation = map(len, prepared.split.folds[stage.fold])
     held_out = len(prepared.split.test_of(stage.fold)) + sum(len(own.rows) for own in prepared.sets.values())
-    passes = network.settings.get("passes", 1 + int(network.settings["tta"]))
+    passes = network.settings.get("passes", 1 + int(network.settings.get("tta", False)))
     predicted = (validation + held_out) * passes
     rows = validation * (1 + passes) + predicted + (min(training, DISTANCE_ROWS) if network.class_distance else 0)
+    if prepared.data.masks:  # each ensemble passes the images through the network again, and then all are scored
+        ensembles = len(_ensembles(run, runs))
+        return rows + ensembles * (min(training, pixel_rows.IMAGES) + validation + predicted) + 2 * predicted
     depths = {ensemble.variant.layers for ensemble in _ensembles(run, runs)} - {"all"}
     return rows + len(depths) * (predicted + (1 + AUGMENTED_COPIES) * training)

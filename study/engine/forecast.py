@@ -8,7 +8,7 @@ import torch
 
 from study.data.cache import cores
 from study.engine.costs import START_SECONDS, Pending, pending_stages, wall_seconds
-from study.engine.timing import Probe, Timings
+from study.engine.timing import MaskProbe, Probe, Timings
 from study.engine.variant_run import variant_runs
 from study.planning.graph import Graph
 from study.planning.plan import Plan
@@ -42,7 +42,9 @@ def forecast(plan: Plan, timings: Timings | None = None) -> Forecast:
     torch.set_num_threads(resources.cpu)
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            probe = Probe(plan, Path(scratch), device, {} if timings is None else timings)
+            probe = (MaskProbe if plan.spec.data.masks else Probe)(
+                plan, Path(scratch), device, {} if timings is None else timings
+            )
             seconds = unlimited = START_SECONDS + wall_seconds(stages, probe.seconds, slots)
             limit = plan.spec.protocol.time_limit
             if limit and limit < unlimited:  # it shortens the searches and the training, and nothing else

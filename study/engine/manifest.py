@@ -12,6 +12,7 @@ from study.data.dataset import richest_inputs
 from study.engine.resuming import check_resumable
 from study.engine.variant_run import ensembles_fold
 from study.planning.plan import Plan
+from study.storage.masks import OWN_MASKS, keep_masks
 from study.storage.records import DataRecord, Manifest, Progress, SetupRecord, VariantRecord, write_record
 from study.storage.run_folder import RunFolder
 
@@ -72,6 +73,8 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
     for name, values in arrays.items():
         with atomic_file(folder.path / f"data/{name}.npy") as file:
             np.save(file, values)
+    if data.masks:
+        keep_masks(data.masks, folder.path / OWN_MASKS)
     return manifest
 
 

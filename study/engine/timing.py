@@ -14,7 +14,7 @@ import torch
 from search_spaces.augmentation import Augment
 from search_spaces.budget import ample_epochs, usual_epochs, whole_fits
 from search_spaces.geometry import Geometry, Inputs
-from study.engine.costs import Pending
+from study.engine.costs import LAST_LAYER_SECONDS, Pending
 from study.engine.pruning import Halving
 from study.planning.graph import Stage
 from study.planning.plan import Plan
@@ -22,6 +22,7 @@ from study.planning.stage_inputs import rows_file
 from trainables.configs import ModelConfig
 from trainables.data.batches import Batches, Rows
 from trainables.data.fold import Fold
+from trainables.ensembles import pixel_rows
 from trainables.ensembles.base import Problem
 from trainables.ensembles.descent import with_absolute_rate
 from trainables.errors import TrainingError
@@ -97,7 +98,7 @@ class Probe:
 
     def __init__(self, plan: Plan, folder: Path, device: torch.device, timings: Timings) -> None:
         self.plan, self.folder, self.device, self.timings = plan, folder, device, timings
-        self.setups = {name: Probe(setup, folder / name, device, timings) for name, setup in plan.setups.items()}
+        self.setups = {name: type(self)(setup, folder / name, device, timings) for name, setup in plan.setups.items()}
         split = plan.prepared.split
         self.training, self.validation = map(len, split.folds[0])
         self.test = len(split.test_of(0))
@@ -126,6 +127,9 @@ class Probe:
             files["rows"], replace(sample, images=images), with_targets=True, train=everything, validation=everything
         )
         np.save(files["images"], images)
+        if data.intake.masks:
+            files["masks"] = self.folder / "masks.npy"
+            np.save(files["masks"], np.zeros((size, network.width, geometry.height, geometry.width), np.uint8))
         params = stage.params.model_copy(update={"network": network, "objective": self.plan.spec.objective})
         job = Job(stage.kind, params, precision=self.plan.spec.resources.precision)
         return Context(job, files, self.folder, self.device)
@@ -243,3 +247,37 @@ class Probe:
         if pending.trials and self.plan.spec.protocol.pruning and isinstance(pruning, Halving):
             return whole * whole_fits(pending.trials, pruning.spared) / pending.trials
         return whole
+
+
+class MaskProbe(Probe):
+    """The decoder is timed with its backbone, and the dense layers after it cost next to nothing."""
+
+    def _forward(self, stage: Stage) -> float:
+        network = replace(stage.params.network, output="linear")
+
+        def measure() -> float:
+            learner = start_fit(self._context(stage, network))
+            learner.module.eval()
+            return timed(learner.validate) / learner.validation_rows
+
+        return self._once(["masks", network.backbone, network.geometry, network.enlarged], measure)
+
+    def _head_step(self, stage: Stage, output: str) -> float:
+        return 0.0
+
+    def _pretrain(self, stage: Stage) -> float:
+        """As a fit of as many epochs."""
+        fit = replace(stage, params=stage.params.model_copy(update={"network": self._default_network(stage)}))
+        return (stage.params.values or {})["epochs"] * self._fit_step(fit) * self.training
+
+    def _default_network(self, stage: Stage) -> ModelConfig:
+        variant = next(own for own in self.plan.variants.kept if not own.parent)
+        return replace(stage.params.network, output="linear", settings=self.plan.space(variant).defaults)
+
+    def _ensemble(self, stage: Stage) -> float:
+        sampling = self._forward(stage) * min(self.training, pixel_rows.IMAGES)
+        return LAST_LAYER_SECONDS + sampling + self._predict(stage, self.validation)
+
+    def _predict(self, stage: Stage, rows: int) -> float:
+        shares_features = stage.params.layers not in ("", "all")
+        return self._forward(stage) * rows if shares_features else super()._predict(stage, rows)

@@ -58,9 +58,8 @@ def _by_subgroup(facts: CardFacts, rows: ScoredRows) -> TextTable:
     lines = []
     for by, levels in subgroups.breakdowns(experiment, rows.cases).items():
         # A class's coverage is what its own threshold was set to.
-        is_set_here = isinstance(facts.rules.conformal, list) and not (
-            facts.options.calibrate or by in rows.cases.subgroups
-        )
+        is_by_class = experiment.task.classes and isinstance(facts.rules.conformal, list)
+        is_set_here = is_by_class and not (facts.options.calibrate or by in rows.cases.subgroups)
         for level, members in levels.items():
             if members.any():
                 means = [finite_mean(values[members]) for values in shares.values()]
@@ -85,9 +84,10 @@ def _takes(intake: Intake, block: Data) -> str:
     if window:
         text += ", window {:g} to {:g}".format(*window)
     needs = [f"the column {column.name}" for column in intake.columns]
-    if block.scale_column:
+    needs_scale = block.is_length or block.measure
+    if block.scale_column and needs_scale:
         needs.append(f"the column {block.scale_column}, the length of a pixel")
-    elif block.scale:
+    elif block.scale and needs_scale:
         needs.append("the pixel spacing in each file's header")
     needs += [f"the column {name}, which names the case" for name in listed(block.case)]
     return "; ".join([text, *needs])
@@ -154,7 +154,9 @@ def _about(facts: CardFacts, rows: ScoredRows) -> dict[str, str]:
     has_a_choice = len(task.prediction_type.confidence_functions) > 1
     return {
         "Variant": f"{result.id}, {folds}",
-        "Predicts": with_unit_once(some(task.names, 30), task.unit),
+        "Predicts": f"a mask of {some(task.names, 30)}"
+        if facts.block.masks
+        else with_unit_once(some(task.names, 30), task.unit),
         "Positive class": "" if task.positive_index is None else task.classes[task.positive_index],
         "Takes": _takes(facts.data.intake, facts.block),
         "Data": experiment.provenance["Data"],

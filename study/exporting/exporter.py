@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,12 +15,15 @@ from torch import Tensor
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.intervals import Interval
 from analysis.experiment import Cases, VariantResult
+from analysis.masks.judge import Judge
+from analysis.masks.maps import GivenMaps
 from analysis.metrics import guarantees
 from analysis.metrics.drift import Reference
-from analysis.predictions import Floats, Integers, Scored
+from analysis.predictions import Floats, Integers, Prediction, Scored
 from search_spaces.common.errors import InputError, suggest
 from search_spaces.common.outputs import check_output, write_together
 from study.data.dataset import Dataset
+from study.data.masks.store import Masks
 from study.exporting import onnx_file
 from study.exporting.calibration_rows import CalibrationRows, choose_rows
 from study.exporting.card import write_card
@@ -67,6 +71,11 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None, opti
 
 def _batches(data: Dataset, rows: Integers) -> list[Integers]:
     return np.array_split(rows, math.ceil(len(rows) / prediction_rows(data.geometry.shape)))
+
+
+class _Predicted(NamedTuple):
+    outcome: Outcome
+    prediction: Prediction  # the same, as it is scored
 
 
 class _Export:
@@ -121,16 +130,36 @@ class _Export:
                 outcome = Outcome.of(self.mixture, self.detector, examples, as_tensors(source.inputs[batch]))
             yield outcome, examples
 
-    def _outcome(self, source: Dataset, rows: Integers) -> Outcome:
-        return Outcome.joined([outcome for outcome, _ in self._by_batch(source, rows)])
+    def _predicted(self, source: Dataset, rows: Integers) -> _Predicted:
+        """Masks are scored a batch at a time, and no map is kept."""
+        outcomes, predictions = [], []
+        for batch, (outcome, _) in zip(_batches(source, rows), self._by_batch(source, rows), strict=True):
+            prediction = outcome.estimate.to_prediction()
+            predictions.append(self._scored_masks(prediction, source.masks, batch) if source.masks else prediction)
+            outcomes.append(outcome.without_maps())
+        return _Predicted(Outcome.joined(outcomes), predictions[0].concatenate(predictions))
 
-    def _as_if_unseen(self, outcome: Outcome, source: Dataset, rows: Integers) -> Outcome:
+    def _scored_masks(self, said: Any, masks: Masks, rows: Integers) -> Prediction:
+        judge = Judge(self.task.mask_scoring(self.manifest.data.intake.decoding.resize == "pad"), masks.truths)
+        maps = [GivenMaps(*own) for own in zip(said.log_odds, said.confidence_agreement, strict=True)]
+        scored = judge.prediction(maps, rows.tolist()).softened(self._corrections)
+        # Thresholds are set on the very confidences that the model will give.
+        return replace(scored, confidence_soft_dice=said.confidence_soft_dice, origins=np.empty(len(rows), object))
+
+    @property
+    def _corrections(self) -> list[float]:
+        """Of a segmentation's measures."""
+        return (
+            np.mean([self.result.calibration[fold] for fold in self.folds], axis=0).tolist() if self.data.masks else []
+        )
+
+    def _as_if_unseen(self, predicted: _Predicted, source: Dataset, rows: Integers) -> _Predicted:
         """With the predictions that stand in, if the mixture has learned from these rows."""
         if not (self.stands_in and source is self.data):
-            return outcome
+            return predicted
         positions = pd.Index(self.split.test).get_indexer(rows)
-        stored = self.result.scored("test")[0].prediction[positions]
-        return replace(outcome, estimate=outcome.estimate.of_prediction(stored))
+        stored, outcome = self.result.scored("test")[0].prediction[positions], predicted.outcome
+        return _Predicted(replace(outcome, estimate=outcome.estimate.of_prediction(stored)), stored)
 
     def _ordinary_distances(self, validation: Outcome, calibration: Outcome) -> list[Floats]:
         """Of each sample that must not count as unfamiliar. New calibration data stands for the cases to come."""
@@ -164,9 +193,9 @@ class _Export:
         if options.calibrate:
             new, warnings = load_calibration_data(options.calibrate, self.manifest.spec, data)
         chosen = choose_rows(data, self.split, options.fold, new, self.seed)
-        validation, own_outcome = self._outcome(data, self.validation), self._outcome(chosen.source, chosen.rows)
-        outcome = self._as_if_unseen(own_outcome, chosen.source, chosen.rows)
-        scored = Scored(chosen.source.targets[chosen.rows], outcome.estimate.to_prediction(), function)
+        validation, own = self._predicted(data, self.validation).outcome, self._predicted(chosen.source, chosen.rows)
+        outcome, prediction = self._as_if_unseen(own, chosen.source, chosen.rows)
+        scored = Scored(chosen.source.targets[chosen.rows], prediction, function)
         calibration = ThresholdFitter(self.task, options, scored, outcome)
 
         ordinary = self._ordinary_distances(validation, outcome)
@@ -208,7 +237,7 @@ class _Export:
         if facts.approximate and rules.min_confidence is not None:
             # A mixture is less confident than its folds are, so it gets the threshold that refers the same share.
             referred = np.mean(scored.confidence < least)
-            rules.min_confidence = float(np.quantile(own_outcome.estimate.confidence(function).numpy(), referred))
+            rules.min_confidence = float(np.quantile(own.outcome.estimate.confidence(function).numpy(), referred))
         return self._described(rules, card, self._drift_reference(chosen, rules))
 
     def _nested_scores(self) -> dict[str, Interval]:
@@ -221,21 +250,22 @@ class _Export:
         data = self.data
         subgroups = {name: levels[rows] for name, levels in data.subgroups.items()}
         cases = Cases(data.ids[rows], data.units[rows], data.targets[rows], subgroups)
-        outcome = self._as_if_unseen(self._outcome(data, rows), data, rows)
+        outcome, prediction = self._as_if_unseen(self._predicted(data, rows), data, rows)
         fits = self.experiment.tested_in if self.stands_in else None
-        return write_card(facts, ScoredRows.of(cases, outcome, facts.rules, fits))
+        return write_card(facts, ScoredRows.of(cases, outcome, prediction, facts.rules, fits))
 
     def _described(self, rules: Rules, card: str, drift: Reference) -> model_file.ModelDescription:
         block, intake = self.manifest.spec.data, self.manifest.data.intake
+        needs_scale = block.is_length or bool(block.measure)
         return model_file.ModelDescription(
             variant=self.result.id,
             task=block.task,
             names=list(self.task.names),
-            renamed=block.classes,
+            renamed={} if intake.masks else block.classes,
             unit=block.unit,
             image_column=block.image,
             match_case=block.match_case,
-            decoding=intake.decoding,
+            decoding=replace(intake.decoding, reads_spacing=intake.decoding.reads_spacing and needs_scale),
             all_grey=intake.geometry.channels == 1 and not (block.channels or self.options.calibrate),
             inputs=list(intake.columns),
             folds=[model.config for model in self.mixture.models],
@@ -246,9 +276,12 @@ class _Export:
             target_columns=list(block.target),
             group_column=block.group_column if isinstance(block.group, str) else None,
             case_column=block.case,
-            scale_column=block.scale_column,
+            scale_column=block.scale_column if needs_scale else None,
             codes=block.codes,
             drift=drift,
+            masks=intake.masks,
+            measures=tuple(block.measure),
+            corrections=self._corrections,
         )
 
 

@@ -27,7 +27,7 @@ MOST_BYTES = 2**31 - 2**26  # a protobuf holds 2 GiB, and the graph needs some o
 MOST_NETWORKS = 100  # each is traced apart
 TOLERANCE = 1e-3  # of an output's norm: a wrong graph is far off, and rounding stays far below this
 # The other outputs are decisions or small differences, which rounding alone may change.
-CHECKED = ("mean", "std", "probabilities", "probability", "threshold", "distance")
+CHECKED = ("mean", "std", "probabilities", "probability", "threshold", "log_odds", "distance")
 PRODUCER = "uq-study"
 
 ONNX = OutputKind("an ONNX file from `study export`", lambda path: PRODUCER.encode() in head_of(path)[:16])

@@ -1,8 +1,12 @@
 """What an ONNX file says of itself: how to prepare its arguments, and what its outputs mean."""
 
+import math
 from typing import Any
 
+import numpy as np
+
 from search_spaces.geometry import EXTENT_SIDES, WHITE
+from search_spaces.mask_coding import code_name
 from study.serving.model_file import ModelDescription
 from study.serving.rules import REASONS
 from study.serving.served_model import ServedModel
@@ -37,6 +41,26 @@ def describe(module: ServedModel) -> dict[str, Any]:
         "reasons": REASONS,
         "level": description.rules.level,
         "warnings": description.warnings,
+    } | _of_masks(description)
+
+
+def _of_masks(description: ModelDescription) -> dict[str, Any]:
+    """How its maps become masks of the file's own size, which a graph of one shape cannot give."""
+    coding = description.masks
+    if coding is None:
+        return {}
+    steps = ["Cut off the padding."] if description.decoding.resize == "pad" else []
+    steps += ["Resize each structure's `log_odds` to the file's size, with BILINEAR."]
+    if coding.overlapping or len(coding.structures) == 1:
+        steps += ["A structure's mask is where they are above 0."]
+    else:
+        steps += ["Where the structures' probabilities add up to more than 0.5, the likeliest has the pixel."]
+    steps += ["Its outer mask adds the pixels where they are above minus its margin. A margin of null takes all."]
+    margins = np.asarray(description.rules.conformal)[: len(coding.structures)].tolist()
+    return {
+        "finish": steps,
+        "margins": [margin if math.isfinite(margin) else None for margin in margins],
+        "mask_values": list(map(code_name, coding.written)),
     }
 
 

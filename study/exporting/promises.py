@@ -12,7 +12,7 @@ from analysis.comparison.intervals import Interval
 from analysis.experiment import Cases, Experiment, VariantResult
 from analysis.metrics.base import ratio
 from analysis.metrics.guarantees import lowest_coverage, rows_for_level, upper_bound
-from analysis.predictions import Booleans, Integers, Scored
+from analysis.predictions import Booleans, Integers, Prediction, Scored
 from analysis.report.text_table import markdown_text
 from search_spaces.common.errors import count
 from search_spaces.data_schema import Data
@@ -55,8 +55,8 @@ class ScoredRows:
     familiar: Booleans
 
     @classmethod
-    def of(cls, cases: Cases, outcome: Outcome, rules: Rules, fits: Integers | None) -> Self:
-        scored = Scored(np.asarray(cases.y), outcome.estimate.to_prediction(), rules.confidence_function, fits)
+    def of(cls, cases: Cases, outcome: Outcome, prediction: Prediction, rules: Rules, fits: Integers | None) -> Self:
+        scored = Scored(np.asarray(cases.y), prediction, rules.confidence_function, fits)
         masks = rules.reasons(outcome) == 0, rules.familiar(outcome)
         return cls(cases, scored, *(mask.numpy() for mask in masks))
 
@@ -109,14 +109,14 @@ class Promises:
         """The promise is an average over draws of the calibration rows, and this model has one draw."""
         calibration, level = self.facts.calibration, self.rules.level
         rows, whose = int(self.task.guarantees.coverable(calibration).sum()), ""
-        if isinstance(self.rules.conformal, list):
+        if self.task.classes and isinstance(self.rules.conformal, list):
             sizes = np.bincount(calibration.y, minlength=len(self.task.classes))
             is_few = sizes < rows_for_level(level)
             by_threshold = {f"'{self.task.classes[index]}'": sizes[index] for index in np.flatnonzero(~is_few)}
             by_threshold |= {"the rare classes": sizes[is_few].sum()} if is_few.any() else {}
             name = min(by_threshold, key=lambda own: lowest_coverage(by_threshold[own], level, self.options.confidence))
             rows, whose = int(by_threshold[name]), f" of {markdown_text(name)}"
-        about = "about " if self.task.labels and not self.task.classes else ""  # as if each case had one finding
+        about = "about " if self.task.guarantees.covers_shares else ""  # as if each case were held whole or not at all
         lowest = math.floor(100 * lowest_coverage(rows, level, self.options.confidence))
         return (
             f"The promise is an average over draws of the calibration rows. With {count(rows, 'row')}{whose}, "

@@ -25,6 +25,7 @@ from study.storage.sets import EVERY_FOLD, SetRecord
 
 PLAIN = ""  # the setup that changes nothing
 CORRUPTED_ROWS = 1000  # of the test set, as each is predicted 31 times
+CORRUPTED_MASKS = 100  # as each prediction is a map to keep and to score
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class HeldOutSet:
         data, rows = self.by_setup[PLAIN].data, self.by_setup[PLAIN].rows
         inputs = richest_inputs(own.data for own in self.by_setup.values()) if self.record.kind == "external" else {}
         table = data.described().assign(**inputs).iloc[rows].reset_index(drop=True).assign(fold=self.folds)
-        folder.sets.save(self.record, table, data.targets[rows] if len(data.targets) else data.targets)
+        masks = data.masks if self.record.kind == "external" else None
+        folder.sets.save(self.record, table, data.targets[rows] if len(data.targets) else data.targets, masks)
 
 
 def sets_of_plan(plan: Plan) -> list[HeldOutSet]:
@@ -119,13 +121,14 @@ def corrupted_set(folder: RunFolder, moved: Path | None = None) -> HeldOutSet:
     folds = np.full(len(split.test), EVERY_FOLD)
     if split.own_tests:
         folds = np.concatenate([np.full(len(rows), fold) for fold, rows in enumerate(split.own_tests)])
-    chosen = np.sort(np.random.default_rng([seed, 5]).permutation(len(split.test))[:CORRUPTED_ROWS])
+    most = CORRUPTED_MASKS if manifest.spec.data.masks else CORRUPTED_ROWS
+    chosen = np.sort(np.random.default_rng([seed, 5]).permutation(len(split.test))[:most])
     by_setup = {
         setup: HeldOutRows(data_of_run(folder, moved, setup), split.test[chosen]) for setup in _setups(manifest)
     }
     notes = []
     if len(chosen) < len(split.test):
-        notes.append(Note(text=f"The corruptions were tried on {CORRUPTED_ROWS:,} of the test images"))
+        notes.append(Note(text=f"The corruptions were tried on {most:,} of the test images"))
     record = SetRecord(
         name="corrupted",
         kind="corrupted",

@@ -41,12 +41,13 @@ class Request:
     corrupt: bool = False
     data: Path | None = None  # where the study's own is, if it has moved
     plugins: Sequence[Path] = ()
+    masks: Sequence[Path] = ()
 
 
 def score_sets(run: str | os.PathLike[str], request: Request, listener: Listener, backend: Backend) -> None:
     folder = RunFolder(run)
     folder.manifest()
-    if request.source is None and not request.corrupt:
+    if request.source is None and not (request.corrupt or request.masks):
         raise InputError("give a labelled set to test on, or --corrupt.")
     if not any(variant.folds for variant in folder.progress().variants):
         raise InputError(f"{folder.path}: no model has been trained yet. `study run` goes on with the study.")
@@ -84,6 +85,9 @@ def _blocks(request: Request) -> Iterator[dict[str, dict[str, Any]]]:
     """Each set's name and keys. A spec that has `external` or `ood` stands for those."""
     source, images = request.source, request.images
     path = Path(source) if isinstance(source, str | os.PathLike) else None
+    if request.masks:
+        yield _block_with_masks(request, path)
+        return
     if source is None:
         yield {}
         return
@@ -112,9 +116,19 @@ def _blocks(request: Request) -> Iterator[dict[str, dict[str, Any]]]:
         yield {request.name or name: keys for name, keys in sets.items()}
 
 
+def _block_with_masks(request: Request, source: Path | None) -> dict[str, dict[str, Any]]:
+    """`source` is a table, the images, or nothing."""
+    images = Path(request.images) if request.images else None
+    place = source or images
+    if place is None or is_spec_file(place):
+        raise InputError("--masks goes with --images or a table. A spec names its own, in data.masks.")
+    block = block_of_file(place, images) | {"masks": [path.absolute() for path in request.masks]}
+    return {request.name or _name_of(place): block}
+
+
 def _name_of(path: Path) -> str:
     """The file's own name, unless that says nothing: site-b/labels.csv is site-b."""
-    plain = path.stem.lower() in ("labels", "data", "metadata", "table", "test")
+    plain = path.stem.lower() in ("labels", "data", "metadata", "table", "test", "images")
     return re.sub(r"[^\w.-]+", "-", path.absolute().parent.name if plain else path.stem).strip("-.")[:60]
 
 

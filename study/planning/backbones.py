@@ -40,7 +40,9 @@ def prepare_backbones(
     ready, problems = {}, []
     for name, transfer in dict.fromkeys((variant.backbone, variant.transfer) for variant in variants):
         try:
-            ready[name, transfer] = sized_backbone(name, transfer, geometry, spec.weights.get(name))
+            ready[name, transfer] = sized_backbone(
+                name, transfer, geometry, spec.weights.get(name), bool(spec.data.masks)
+            )
         except InputError as error:
             problems.append(f"variants.backbone: {error}")
     raise_all(source, problems)
@@ -50,7 +52,9 @@ def prepare_backbones(
     return ready
 
 
-def sized_backbone(name: str, transfer: str, geometry: Geometry, folder: Path | None = None) -> ReadyBackbone:
+def sized_backbone(
+    name: str, transfer: str, geometry: Geometry, folder: Path | None = None, needs_maps: bool = False
+) -> ReadyBackbone:
     """Finds the size at which a backbone sees the images, and tries it on one. It fetches no weights."""
     registered = registry.methods("backbone").get(name)
     if geometry.is_vector and getattr(registered, "needs_images", False):
@@ -64,7 +68,11 @@ def sized_backbone(name: str, transfer: str, geometry: Geometry, folder: Path | 
             if not takes_any_size:
                 patches = (1, 1) if registered else patch_sizes(build(name, USUAL_SHAPE, architecture))
                 enlarged = enlarged_size(geometry.tile_shape, transfer, patches)
-            Encoder(name, geometry, enlarged=enlarged, architecture=architecture)
+            encoder = Encoder(name, geometry, enlarged=enlarged, architecture=architecture)
+            if needs_maps and not encoder.map_shapes():
+                raise InputError(
+                    f"{name} gives no feature maps to draw a mask from. Choose another; a plug-in's needs `with_maps`."
+                )
     except InputError:
         raise
     except Exception as error:  # each architecture objects in its own way

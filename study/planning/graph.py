@@ -56,7 +56,7 @@ class Stage:
     @property
     def is_elastic(self) -> bool:
         """Whether it trains a network, for as long as a time limit allows."""
-        return self.kind in ("pretrain", "fit") and self.params.network.transfer != "frozen"
+        return self.kind in ("pretrain", "fit") and "images" not in self.needs
 
     @property
     def parents(self) -> list["Stage"]:
@@ -83,6 +83,7 @@ class Graph:
         self.rows = [len(training) for training, _ in plan.prepared.split.folds]
         self.setups = {name: Graph(setup) for name, setup in plan.setups.items()}
         self._width, self._inputs = len(data.names), data.inputs.columns.shape[1]
+        self._masks = data.intake.masks
         self._fingerprint = plan.prepared.fingerprint()
         self._sources = {variant: plan.sources(variant) for variant in variants}
         self._backbones = plan.backbones
@@ -118,6 +119,8 @@ class Graph:
             architecture=backbone.architecture,
             class_distance=settings is not None and TASKS[task].has_classes,
             corrects_changes=self._may_change_the_target(settings) and variant.transfer != "frozen",
+            readers=self._masks.readers if self._masks else 1,
+            overlapping=bool(self._masks and self._masks.overlapping),
         )
 
     def _stage(
@@ -128,15 +131,19 @@ class Graph:
         # Two setups may come to the same, and a search that drops a beaten trial's weights must not drop another's.
         return Stage(kind, label, variant, fold, params, needs, [self._fingerprint, fold, sources, variant.setup])
 
+    def _stores_features(self, variant: Variant) -> bool:
+        """A mask needs whole feature maps, which would fill the disk."""
+        return variant.transfer == "frozen" and not self._masks
+
     def _frozen_features(self, variant: Variant) -> Needs:
         """The features that stand in for the images. A frozen backbone sees each once, for all folds and trials."""
-        if variant.transfer != "frozen":
+        if not self._stores_features(variant):
             return {}
         params = StageParams(network=self._network(variant, 0))
         return {"images": (self._stage("extract", f"{variant.backbone} features", variant, 0, params, {}), FEATURES)}
 
     def _augmented_features(self, variant: Variant, augment: Augment) -> Needs:
-        if variant.transfer != "frozen" or not augment.active:
+        if not (self._stores_features(variant) and augment.active):
             return {}
         params = StageParams(
             network=self._network(variant, 0), augment=augment, copies=AUGMENTED_COPIES, seed=self._seed("views")
@@ -176,7 +183,7 @@ class Graph:
     def trained_inputs(self, variant: Variant, fit: Stage) -> Needs:
         """A fit's weights, and any features that stand in for the images when `variant` builds on it or predicts."""
         needs = {"network": (fit, NETWORK)} | self._frozen_features(variant)
-        if variant.layers in ("none", "all"):
+        if variant.layers in ("none", "all") or self._masks:
             return needs
         params = StageParams(network=fit.params.network, layers=variant.layers)
         extraction = self._stage("extract", f"{fit.label}, features", fit.variant, fit.fold, params, needs)
@@ -189,7 +196,7 @@ class Graph:
         """
         needs, augment, network = self.trained_inputs(variant, fit), fit.params.augment, fit.params.network
         keeps_to_plain = self.spec.recipe == "classic" or network.corrects_changes or network.settings.get("box_map")
-        if variant.layers == "all" or keeps_to_plain or not (augment and augment.active):
+        if variant.layers == "all" or self._masks or keeps_to_plain or not (augment and augment.active):
             return needs
         params = StageParams(
             network=fit.params.network,

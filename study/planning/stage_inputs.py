@@ -21,10 +21,13 @@ def driver_file(path: Path, key: str) -> DriverFile:
     return DriverFile(key, str(path), path.stat().st_size)
 
 
-def images_of(data: Dataset) -> DriverFile:
-    stored: Any = data.images.views if isinstance(data.images, CaseImages) else data.images
-    path = Path(stored.filename)
+def _cached_file(mapped: Any) -> DriverFile:
+    path = Path(mapped.filename)
     return driver_file(path, path.parent.name)
+
+
+def images_of(data: Dataset) -> DriverFile:
+    return _cached_file(data.images.views if isinstance(data.images, CaseImages) else data.images)
 
 
 def stage_file(stages: StageStore, key: str, name: str) -> DriverFile:
@@ -69,6 +72,11 @@ class StageInputs:
             rows_file(folder / f"fold-{fold}.npz", data, with_targets=True, train=training, validation=validation)
             for fold, (training, validation) in enumerate(split.folds)
         ]
+        self.masks = [
+            _cached_file(data.masks.in_frame(np.union1d(*rows), data.intake.decoding))
+            for rows in split.folds
+            if data.masks
+        ]
         self.test: DriverFile | None = rows_file(folder / "held-out.npz", data, with_targets=False, test=split.test)
         self.own_tests = [
             rows_file(folder / f"test-{fold}.npz", data, with_targets=False, test=rows)
@@ -90,6 +98,8 @@ class StageInputs:
         if variant.setup in self.setups:
             return self.setups[variant.setup].job(stage, stages)
         files = {"images": self.images, "rows": self.folds[stage.fold]}
+        if self.masks and stage.kind != "predict":
+            files["masks"] = self.masks[stage.fold]
         test_rows = self._test_rows(stage)
         if test_rows:
             files["held_out"] = test_rows

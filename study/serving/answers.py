@@ -33,18 +33,20 @@ def write_answers(
     out: Path | None,
     device: str = "auto",
     explain: Path | None = None,
+    masks: Path | None = None,
 ) -> str:
     """Returns the warnings, and a sentence that counts the referrals."""
     if out:
         check_output(out, ANSWERS, [model, *inputs])
         if out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".tsv", ".json"):
             raise InputError(f"--out {out}: the answers are written as CSV. Name a .csv file.")
-    if explain and any(explain.resolve().is_relative_to(path.resolve()) for path in inputs if path.is_dir()):
-        raise InputError(f"--explain {explain}: the maps would lie among the images to predict. Name another folder.")
+    for option, folder in {"--explain": explain, "--masks": masks}.items():
+        if folder and any(folder.resolve().is_relative_to(path.resolve()) for path in inputs if path.is_dir()):
+            raise InputError(f"{option} {folder}: the maps would lie among the images to predict. Name another folder.")
     reasons: Counter[str] = Counter()
 
     def texts() -> Iterator[str]:
-        batches = Predictor(model, device).predict_in_batches(*inputs, images=images, explain=explain)
+        batches = Predictor(model, device).predict_in_batches(*inputs, images=images, explain=explain, masks=masks)
         for number, table in enumerate(batches):
             reasons.update(reason.partition(":")[0] for reason in table["reason"])
             yield to_csv(table, header=not number)

@@ -15,7 +15,7 @@ from trainables.configs import Blend, FittedConfig
 from trainables.data.batches import TensorInputs, as_tensors
 from trainables.estimates.base import Estimate
 from trainables.models.encoder import Encoder
-from trainables.models.fitted import FittedModel
+from trainables.models.fitted import FittedModel, encoding_sources
 from trainables.models.precision import predicting
 from trainables.models.weights import prefixed, under
 from trainables.tasks.base import Task
@@ -55,10 +55,7 @@ class FoldMixture(nn.Module):
         super().__init__()
         self.models: Any = nn.ModuleList(models)
         self.blends, self.config = list(blends), models[0].network.config
-        self.encoded_by = [
-            next(place for place, other in enumerate(models) if other.network.encodes_like(model.network))
-            for model in models
-        ]
+        self.encoded_by = encoding_sources(models)
         for place in self._borrowers():
             models[place].network.encoder = models[self.encoded_by[place]].network.encoder
         self.eval()
@@ -107,8 +104,8 @@ class FoldMixture(nn.Module):
 
     def features(self, examples: Tensor) -> Tensor:
         """`Mixed.features` alone."""
-        encoded = self.models[0].network.encoded(examples.to(self.encoder.mean.device))
-        return self.encoder.averaged(encoded).double().to(examples.device)
+        network = self.models[0].network
+        return network.described(network.encoded(examples.to(self.encoder.mean.device))).double().to(examples.device)
 
     def forward(self, examples: Tensor, inputs: TensorInputs) -> Mixed:
         """The results are on the device of the arguments, wherever the networks are."""
@@ -119,7 +116,7 @@ class FoldMixture(nn.Module):
             estimate, encoded[source] = model(examples, inputs, encoded.get(source))
             by_model.append(estimate)
         by_fold = [self._blended(blend, by_model) for blend in self.blends] or by_model
-        features = self.encoder.averaged(encoded[0]).double()
+        features = self.models[0].network.described(encoded[0]).double()
         return Mixed(self._mixed(by_fold).to(home), by_fold[0].to(home), features.to(home))
 
     def _mixed(self, estimates: Sequence[Estimate]) -> Estimate:

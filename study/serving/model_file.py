@@ -16,6 +16,7 @@ from analysis.metrics.drift import Reference
 from search_spaces.common.errors import InputError
 from search_spaces.common.outputs import OutputKind, head_of
 from search_spaces.data_schema import CellCodes
+from search_spaces.mask_coding import MaskCoding
 from search_spaces.values import Columns
 from study.data.images.decoding import Decoding
 from study.data.tables.inputs import InputColumn
@@ -51,6 +52,9 @@ class ModelDescription(BaseModel):
     scale_column: str | None = None
     codes: CellCodes = CellCodes()  # how the study's table wrote its targets
     drift: Reference | None = None  # without one, no batch sets off the alarm
+    masks: MaskCoding | None = None
+    measures: tuple[str, ...] = ()
+    corrections: list[float] = []  # of those, as in `analysis.masks.corrections`
 
 
 def _is_model(path: Path) -> bool:

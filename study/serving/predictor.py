@@ -18,6 +18,7 @@ import torch
 import analysis.tasks
 from analysis.columns import PREDICTED
 from search_spaces.common import cells
+from search_spaces.common.errors import InputError
 from study.data.cache import cores
 from study.data.tables.table import Table
 from study.data.tasks import TASKS
@@ -25,6 +26,7 @@ from study.serving import model_file, self_check
 from study.serving.drift_alarm import DRIFTED, DriftWarning, DriftWatch, measures
 from study.serving.examples import Example, ExampleReader
 from study.serving.fold_mixture import FoldMixture
+from study.serving.mask_answers import MaskFolder, on_own_grids
 from study.serving.ood_detector import OodDetector
 from study.serving.rules import UNFAMILIAR
 from study.serving.saliency import check_can_explain, saliency
@@ -36,6 +38,7 @@ from trainables.devices import choose_device
 from trainables.models.precision import predicting
 
 WAITING_BYTES = 2**26  # of answers that wait in memory
+Folder = str | os.PathLike[str] | None
 
 
 class ModelWarning(UserWarning):
@@ -55,7 +58,7 @@ class Predictor:
         self._model = ServedModel(mixture, OodDetector.from_tensors(tensors), description)
         self._lock = threading.Lock()  # the model is for one thread at a time
         self._geometry = self._model.geometry
-        self._task = analysis.tasks.TASKS[description.task](description.names)
+        self._task = analysis.tasks.TASKS[description.task](description.names).with_measures(description.measures)
         self._reader = ExampleReader(description, self._geometry)
         self._sources = Sources(
             description.inputs,
@@ -66,7 +69,7 @@ class Predictor:
             self._geometry.is_volume,
         )
 
-    def predict(self, *inputs: Any, images: Any = None, explain: str | os.PathLike[str] | None = None) -> pd.DataFrame:
+    def predict(self, *inputs: Any, images: Any = None, explain: Folder = None, masks: Folder = None) -> pd.DataFrame:
         """A row per image. docs/export.md lists the columns.
 
         An input is an image file, a folder, a zip, an array of images, a list of those, or a table (a file or a
@@ -74,13 +77,14 @@ class Predictor:
         or else beside it. An image that cannot be read is referred, with the reason. If all the images
         together differ from the calibration data, all are referred, and a warning says how they differ.
 
-        `explain` is a folder, which gets each image's saliency maps as a picture.
+        `explain` is a folder, which gets each image's saliency maps as a picture. `masks` is one that gets a
+        segmentation's masks, as docs/segmentation.md describes.
         """
-        batches = list(self.predict_in_batches(*inputs, images=images, explain=explain))
+        batches = list(self.predict_in_batches(*inputs, images=images, explain=explain, masks=masks))
         return pd.concat(batches or [self._answers([])], ignore_index=True)
 
     def predict_in_batches(
-        self, *inputs: Any, images: Any = None, explain: str | os.PathLike[str] | None = None
+        self, *inputs: Any, images: Any = None, explain: Folder = None, masks: Folder = None
     ) -> Iterator[pd.DataFrame]:
         """The rows of `predict`, a batch at a time, so that memory does not grow with the number of images.
 
@@ -90,6 +94,10 @@ class Predictor:
         if explain is not None:
             folder = PictureFolder(Path(explain))
             check_can_explain(self._model.config)
+        coding = self._description.masks
+        if masks is not None and coding is None:
+            raise InputError("--masks: this model draws none. It is not from a segmentation study.")
+        mask_folder = MaskFolder(Path(masks), coding) if masks is not None and coding else None
         sources: list[Any] = []
         for given in inputs:
             sources += given if isinstance(given, list | tuple) else [given]
@@ -100,7 +108,7 @@ class Predictor:
             while batch := list(itertools.islice(items, prediction_rows(self._geometry.shape))):
                 with warnings.catch_warnings(action="ignore"):
                     examples = list(pool.map(self._reader.read, batch))
-                answers = self._answers(examples, watch)
+                answers = self._answers(examples, watch, mask_folder)
                 if folder:
                     answers["explanation"] = [self._explain(example, next(row_numbers), folder) for example in examples]
                 pickle.dump(answers.join(self._given_cells(list(answers), batch, columns)), waiting)
@@ -121,11 +129,14 @@ class Predictor:
         with self._lock:
             return self._model.portable()
 
-    def _answers(self, batch: Sequence[Example], watch: DriftWatch | None = None) -> pd.DataFrame:
+    def _answers(
+        self, batch: Sequence[Example], watch: DriftWatch | None = None, folder: MaskFolder | None = None
+    ) -> pd.DataFrame:
         rules = self._description.rules
         readable = [row for row, example in enumerate(batch) if not example.problem]
         # A stand-in row gives the columns their names and types when the batch has no readable image.
-        pixels, inputs, sizes = self._reader.arguments([batch[row] for row in readable] or [self._reader.stand_in()])
+        predicted = [batch[row] for row in readable] or [self._reader.stand_in()]
+        pixels, inputs, sizes = self._reader.arguments(predicted)
         examples = torch.from_numpy(pixels)
         with self._lock, predicting():
             outputs, outcome = self._model.answer(examples, as_tensors(inputs), torch.from_numpy(sizes))
@@ -135,10 +146,16 @@ class Predictor:
             watch.add_unfamiliar([example.item.cells for example in batch if example.problem.startswith(UNFAMILIAR)])
 
         arrays = {name: values.numpy() for name, values in outputs.items()}
+        if self._description.masks:
+            arrays |= on_own_grids(arrays, predicted, self._description, folder if readable else None)
         table = pd.DataFrame(self._task.tables.answer_columns(arrays) | {"distance": arrays["distance"]})
         table = table.iloc[: len(readable)].set_axis(readable).reindex(range(len(batch)))
         of_readable = dict(zip(readable, rules.in_words(outputs["reason"], outcome), strict=False))
         reasons = [example.problem or of_readable[row] for row, example in enumerate(batch)]
+        if folder:
+            table.insert(0, "mask", table.pop("mask").fillna("") if readable else "")
+            for example in (example for example in batch if example.problem):
+                folder.forget(example)
         table.insert(0, "image", pd.Series([example.item.name for example in batch], dtype=str))
         table["refer"] = np.array([bool(reason) for reason in reasons], dtype=bool)
         table["reason"] = pd.Series(reasons, dtype=str)
@@ -163,7 +180,7 @@ class Predictor:
         for name in columns:
             clashes = cells.column_key(name) in taken or name.lower().startswith("p_")
             sources[f"input_{name}" if clashes else name] = name
-        targets = description.target_columns or ([] if self._task.classes else description.names)
+        targets = description.target_columns or ([] if self._task.classes or description.masks else description.names)
         by_key = {cells.column_key(name): name for name in columns}
         for target in targets:
             truth = "y" if len(targets) == 1 else f"{target}_y"

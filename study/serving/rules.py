@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -47,6 +47,9 @@ class Outcome:
             blank = is_blank(geometry.stacked(examples))
         distance = detector(aspects(geometry, examples, mixed.features, detector.sees_absent_views))
         return cls(mixed.estimate, mixed.of_first_fold, distance, blank, joined(inputs))
+
+    def without_maps(self) -> Self:
+        return replace(self, estimate=self.estimate.without_maps(), of_first_fold=self.of_first_fold.without_maps())
 
     @classmethod
     def joined(cls, batches: Sequence[Self]) -> Self:
@@ -124,7 +127,7 @@ class Rules(BaseModel):
     """A model's thresholds. Each test is written so that whatever is not a number is referred."""
 
     level: float
-    conformal: float | list[float]  # the largest nonconformity that an interval or a set includes; or one a class
+    conformal: float | list[float]  # the largest nonconformity that an interval or a set includes; or a list
     confidence_function: str
     max_distance: float
     min_confidence: float | None = None  # None refers nothing for its uncertainty

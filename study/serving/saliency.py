@@ -15,6 +15,7 @@ from torch import Tensor
 from analysis.predictions import Floats
 from search_spaces.common.errors import InputError
 from search_spaces.geometry import ArrayInputs
+from search_spaces.tasks import TASKS
 from study.serving.fold_mixture import FoldMixture
 from trainables.configs import ModelConfig
 from trainables.data.batches import prediction_rows
@@ -32,6 +33,8 @@ class Saliency(NamedTuple):
 
 
 def check_can_explain(config: ModelConfig) -> None:
+    if TASKS[config.task].has_masks:
+        raise InputError("a mask shows where the model looked, and --masks writes its doubt too. Leave out --explain.")
     if not importlib.util.find_spec("captum"):
         raise InputError("saliency maps need an extra. In the checkout, run: pip install '.[explain]'")
     if config.geometry.is_vector:

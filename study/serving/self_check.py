@@ -35,7 +35,10 @@ def require_stored_predictions(
     fold: FoldMixture, images: NDArray[Any], inputs: ArrayInputs, stored: Prediction
 ) -> None:
     """`stored` is the study's own prediction of rows that begin with these."""
-    if not _agree(_results(fold.predict(images, inputs)[0]), _results(stored[: len(images)])):
+    computed = _results(fold.predict(images, inputs)[0])
+    if not _agree(
+        computed, {name: values for name, values in _results(stored[: len(images)]).items() if name in computed}
+    ):
         raise InputError(
             "the model no longer gives the predictions that the study stored. Use the plug-in files and the package "
             "versions that it ran with; its run.json lists those. Or its weights are damaged."

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -26,6 +27,7 @@ class Given:
     inputs: Sequence[str] = ()
     scale: str | None = None
     ordered: bool | None = None
+    masks: Sequence[Path] = ()
 
 
 @dataclass
@@ -47,6 +49,10 @@ class Guess:
     possible_scale: str | None = None
     possible_inputs: list[str] = field(default_factory=list)
     likely_inputs: list[str] = field(default_factory=list)  # those that cannot reveal the label, for a pilot to try
+
+    @property
+    def has_masks(self) -> bool:
+        return "masks" in self.data
 
     @property
     def unused_inputs(self) -> list[str]:

@@ -28,6 +28,7 @@ from study.data.tasks import TASKS
 from study.data.tasks.multilabel import names_in
 from study.starter.guess import NONE, Given, Guess, ask
 from study.starter.images import SLICES, VOLUMES, look_at_files, settle_image_column
+from study.starter.masks import SEGMENTATION, from_images_and_masks, look_at_masks, settle_masks, settle_scale_of_masks
 from study.starter.offers import settle_inputs, settle_order, settle_scale
 from study.starter.targets import settle_target
 
@@ -59,6 +60,8 @@ def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
     elif given.ordered:
         raise InputError("--ordered has a meaning only for classification.")
     _settle_positive(guessed, given)
+    if guessed.has_masks:
+        look_at_masks(guessed)
     if given.group == INDEPENDENT:
         guessed.settle("group", INDEPENDENT, "as given: the rows are independent")
     return guessed
@@ -94,10 +97,16 @@ def _unit_in(column: str) -> str:
 def _columns(labels: Path | None, images: Path | None, given: Given) -> Guess:
     if given.task is not None and given.task not in TASKS:
         raise InputError(f"--task: '{given.task}' is unknown. {suggest(given.task, TASKS)}")
+    if given.masks and (given.target or set(given.inputs) - {NONE} or given.task not in (None, SEGMENTATION)):
+        raise InputError("with --masks the masks are the target, so leave out --target, --input and --task.")
+    if given.task and search_spaces.tasks.TASKS[given.task].has_masks and not given.masks:
+        raise InputError(f"--task {given.task}: say where the masks are, with --masks DIR.")
     if labels is not None and (labels.is_dir() or labels.suffix.lower() in (".zip", ".npz")):
         labels, images = None, labels
     if labels is not None:
         return _from_table(labels, images or labels.parent, given)
+    if images is not None and given.masks:
+        return from_images_and_masks(images, given)
     if {given.scale, *given.inputs} - {None, NONE}:
         raise InputError("--scale and --input name columns, so they need a table: study init LABELS --images DIR")
     if images is None:
@@ -162,6 +171,11 @@ def _from_table(labels: Path, images: Path, given: Given) -> Guess:
     elif repeating and given.group is None and not table.blanks(repeating[0]).any():
         guessed.settle("group", repeating[0], "its name suggests patients, and its values repeat")
     rest = [name for name in rest if name not in (guessed.data.get("split"), guessed.data.get("group"), *patients)]
+    if given.masks:
+        settle_masks(guessed, given)
+        settle_scale_of_masks(table, rest, guessed, given)
+        _settle_subgroups(table, rest, guessed)
+        return guessed
     settle_target(table, rest, guessed, given)
     separator = guessed.data.get("separator")
     if separator:  # the same findings may have columns of their own too
@@ -171,15 +185,19 @@ def _from_table(labels: Path, images: Path, given: Given) -> Guess:
             for part in names_in(cell, separator)
         }
         rest = [name for name in rest if cells.column_key(name) not in findings]
-    few = [name for name in rest if name not in guessed.data["target"] and len(set(table.names(name))) <= 6]
-    few = [name for name in few if is_plainly_safe(name, table[name])]
     _case(table, rest, guessed)
-    if few:
-        guessed.settle("subgroups", few[:4], "few distinct values; the report breaks results down by them")
+    _settle_subgroups(table, [name for name in rest if name not in guessed.data["target"]], guessed)
     _settle_unit(guessed)
     settle_scale(table, rest, guessed, given)
     settle_inputs(table, rest, guessed, given)
     return guessed
+
+
+def _settle_subgroups(table: Table, columns: list[str], guessed: Guess) -> None:
+    few = [name for name in columns if len(set(table.names(name))) <= 6 and name != guessed.data.get("scale")]
+    few = [name for name in few if is_plainly_safe(name, table[name])]
+    if few:
+        guessed.settle("subgroups", few[:4], "few distinct values; the report breaks results down by them")
 
 
 def _case(table: Table, rest: list[str], guessed: Guess) -> None:

@@ -36,7 +36,7 @@ def look_at_files(listing: Listing, guessed: Guess) -> None:
     column = listed(guessed.data.get("image") or listing.image)[0]
     files = listing.files and listing.files[spread]
     if not files:
-        index = ImageIndex([guessed.data["images"]], "slices" in guessed.data)
+        index = ImageIndex([guessed.data["images"]], "slices" in guessed.data, listing.ignored)
         files = [file for name in listing.table[str(column)][spread] if name for file in index.find(name)]
     sizes, volumes = [], []
     for file in files:
@@ -55,7 +55,7 @@ def look_at_files(listing: Listing, guessed: Guess) -> None:
     widths, heights = np.array(sizes or [(DEFAULT_SIZE, DEFAULT_SIZE)]).T
     tall, guessed.aspect, wide = np.quantile(widths / heights, [0.1, 0.5, 0.9]).tolist()
     guessed.side = max(round(np.median(np.sqrt(widths * heights))), 4)
-    if wide / tall > UNLIKE_SHAPES and "scale" not in guessed.data:
+    if wide / tall > UNLIKE_SHAPES and (guessed.has_masks or "scale" not in guessed.data):
         guessed.settle("resize", "pad", "the images differ in shape, which stretching would distort")
 
 

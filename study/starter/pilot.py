@@ -22,10 +22,12 @@ from study.storage.stages import StageStore
 from trainables.devices import choose_device
 from trainables.estimates.base import to_numpy
 from trainables.messages import Allowance
+from trainables.models.fitted import FittedModel
 from trainables.models.precision import predicting
 from trainables.stages.context import Context
 from trainables.stages.learning import start_fit
 from trainables.training.loop import train
+from trainables.training.mask_validation import case_errors
 from trainables.training.monitor import Monitor
 
 SCORED_ROWS, WATCHED_ROWS = 1000, 64  # of the validation rows. The fit's own score chooses nothing.
@@ -38,6 +40,7 @@ class Pilot:
     """The networks saw no extra input."""
 
     residuals: dict[str, Floats]  # by backbone, (rows, outputs): the prediction or the probability, less the truth
+    # For masks that is the root of 1 - Dice.
     inputs: dict[str, Floats]  # by column, (rows, its width)
     groups: Integers  # of the rows, numbered from 0
 
@@ -97,6 +100,8 @@ def _residuals(plan: Plan, variant: Variant, seconds: float) -> Floats:
     learner.fold, network.distance = replace(learner.fold, validation=validation.sample(WATCHED_ROWS)), None
     train(learner, stage.params.seed, Monitor(), last_epoch=learner.ample_epochs, allowance=Allowance(seconds))
     with predicting():
+        if validation.rows.masks:
+            return np.sqrt(case_errors(FittedModel(network), validation))[:, None]
         outputs = torch.cat([network(*batch) for batch in validation.in_order()])
         truths = network.task.dense(network.task.encode(validation.targets))
         return to_numpy(network.task.residual(outputs.T.contiguous(), truths.T).T)

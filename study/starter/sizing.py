@@ -15,6 +15,7 @@ from search_spaces.budget import whole_fits
 from search_spaces.geometry import WHITE, Geometry, Inputs
 from search_spaces.grid import enumerate_variants
 from search_spaces.loading import load_spec
+from search_spaces.mask_coding import MaskCoding
 from search_spaces.schema import Spec
 from search_spaces.tasks import TASKS
 from study.data.dataset import Dataset, Intake
@@ -123,7 +124,9 @@ def _made_up_data(guessed: Guess, study: Study, spec: Spec) -> Prepared:
         ids=np.full(rows, "", dtype=object),
         images=np.broadcast_to(example, (rows, *geometry.shape)),
         digests=np.zeros(rows, np.uint64),
-        intake=Intake(geometry, Decoding(geometry.height, geometry.width)),
+        intake=Intake(
+            geometry, Decoding(geometry.height, geometry.width), masks=MaskCoding(("",)) if guessed.has_masks else None
+        ),
         inputs=Inputs.unknown(rows, 0, geometry),
         targets=targets,
         names=list(map(str, range(width))),

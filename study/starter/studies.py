@@ -15,6 +15,7 @@ ENLARGED_SIDE, MOST_ENLARGED = 96, 4  # a pretrained network gains from that sid
 SMALLEST_SIDE, SIDE_STEP = 32, 32  # a ConvNeXt takes multiples of that step
 MOST_ASPECT = 4
 AMPLE_OVER_ENOUGH = 8  # a study is taken on if its fits can have this part of their ample epochs
+DECODER_COST = 0.3  # of a pixel of a mask, as `Network.cost`
 Change = dict[str, Any]  # to a study's fields
 
 
@@ -102,11 +103,14 @@ def work_of_a_fit(guessed: Guess, study: Study, network: Network) -> float:
     """In pixels through convnext_atto, for its ample epochs."""
     rows = max(round(0.75 * guessed.rows), 1)
     pixels = guessed.images_in_case * math.prod(size_of(guessed, study))
-    return network.cost * pixels * rows * ample_epochs(rows, network.pretrained)
+    cost = network.cost + (DECODER_COST if guessed.has_masks else 0)
+    return cost * pixels * rows * ample_epochs(rows, network.pretrained)
 
 
 def batch_size(guessed: Guess) -> int | None:
     """In rows, or None for each network's own. A row may be a case of many images, of which a batch holds 128."""
+    if guessed.has_masks:
+        return None
     fitting = max(2 ** int(math.log2(128 / guessed.images_in_case)), 4)
     if guessed.rows < CROSSED_BELOW:
         return min(16, fitting)

@@ -50,7 +50,7 @@ def show_start(guessed: Guess, study: Study, minutes: float, gpus: int | None, c
     for key, why in guessed.why.items():
         value = guessed.data[key]
         if isinstance(value, list | dict):
-            value = ", ".join(value.values() if isinstance(value, dict) else value)
+            value = ", ".join(map(str, value.values() if isinstance(value, dict) else value))
         console.print(f"{key}: {'yes' if value is True else value} ({why})")
     why = f" ({study.why})" if study.why else ""
     console.print(f"Study: {_in_words(guessed, study)}{why}. {_time(guessed, study, minutes, gpus)}")

@@ -20,6 +20,7 @@ _ORDER = (
     "task",
     "labels",
     "images",
+    "masks",
     "arrays",
     "image",
     "target",

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,12 +18,13 @@ from analysis.baselines import smooth_features
 from analysis.blend import blend_of
 from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult, axes_of
 from analysis.formats import listing
-from analysis.predictions import Floats, Integers
+from analysis.predictions import Floats, Integers, Prediction
 from analysis.records import SEVERITIES, Note
 from search_spaces.common.errors import InputError, count
 from study.data.inspection import left_out_notes
 from study.data.prepared import scoring_task
 from study.data.splits import Split
+from study.storage.masks import OWN_MASKS, RowsWithMasks
 from study.storage.records import FoldStages, VariantProgress
 from study.storage.run_folder import RunFolder
 from study.storage.sets import EVERY_FOLD, SetRecord
@@ -41,7 +42,9 @@ class RunReader:
         self.folder = RunFolder(path)
         self.manifest, self.progress = self.folder.manifest(), self.folder.progress()
         self.spec, self.running = self.manifest.spec, self.folder.is_running()
-        self.task = scoring_task(self.spec.data, self.manifest.data.names, self.manifest.data.default_positive)
+        data = self.manifest.data
+        self.task = scoring_task(self.spec.data, data.names, data.default_positive, data.intake.masks)
+        self._scored_rows: dict[tuple[str, str], RowsWithMasks] = {}
         if not self.progress.variants:
             raise InputError(f"{self.folder.path}: the study has not started yet.")
 
@@ -97,8 +100,25 @@ class RunReader:
             sets.append((record, by_fold))
         return sets
 
-    def _predictions(self, path: str | Path, cases: Mapping[str, Cases]) -> dict[str, SplitPrediction]:
+    def _masks_of(self, record: SetRecord | None, setup: str = "") -> RowsWithMasks:
+        """Of a set, or of the study's own rows, which the corruptions have too."""
+        key = record.name if record else "", setup
+        if key not in self._scored_rows:
+            table, masks = self._rows[0], self.folder.path / OWN_MASKS
+            if record and record.kind == "external":
+                table, masks = self._table_of(record), self.folder.sets.file(record, f"{record.rows}.npz")
+            scoring = self.task.mask_scoring(self.manifest.under(setup).data.intake.decoding.resize == "pad")
+            truths = None if record and record.kind == "ood" else masks
+            remedy = f"`study {'test' if record else 'run'}` makes it again."
+            self._scored_rows[key] = RowsWithMasks(self.folder.path, table, truths, scoring, remedy)
+        return self._scored_rows[key]
+
+    def _predictions(
+        self, path: str | Path, cases: Mapping[str, Cases], setup: str, record: SetRecord | None = None
+    ) -> dict[str, SplitPrediction]:
         """Those of a file's splits that `cases` names. Its arrays are called SPLIT/FIELD."""
+        if self.spec.data.masks:
+            return self._masks_of(record, setup).predictions(self.folder.path / path, cases)
         by_split: dict[str, dict[str, Floats]] = defaultdict(dict)
         for name, values in self.folder.load(path).items():
             split, _, field = name.partition("/")
@@ -110,11 +130,12 @@ class RunReader:
         }
 
     def _splits(self, variant: str, fold: int, stages: FoldStages) -> dict[str, SplitPrediction]:
-        splits = self._predictions(f"stages/{stages.predictions}/{PREDICTIONS}", self._cases[fold])
+        setup = axes_of(variant).get("setup", "")
+        splits = self._predictions(f"stages/{stages.predictions}/{PREDICTIONS}", self._cases[fold], setup)
         for record, cases in self._sets:
-            path = self.folder.sets.predictions(record, axes_of(variant).get("setup", ""), stages)
+            path = self.folder.sets.predictions(record, setup, stages)
             if path.exists():
-                splits |= self._predictions(path, dict.fromkeys(record.splits, cases[fold]))
+                splits |= self._predictions(path, dict.fromkeys(record.splits, cases[fold]), setup, record)
         return splits
 
     def _variant(self, variant: VariantProgress) -> VariantResult:
@@ -152,7 +173,7 @@ class RunReader:
             histories={fold: history for fold, history in histories.items() if history},
             **self._seconds(lineages, len(variant.folds) or np.nan),
         )
-        return result.calibrated(self.task) if protocol.calibrate else result
+        return result.calibrated(self.task) if protocol.calibrate or self.task.always_calibrated else result
 
     def _results(self) -> list[VariantResult]:
         """Every variant, and then their blend. A setup's variants take other images, so they have no part in that."""
@@ -174,16 +195,23 @@ class RunReader:
             "seconds_per_image": sum(record.seconds_per_image for record in records) / folds,
         }
 
+    def _without_images(self, training: Integers) -> Callable[[Cases, SetRecord | None], Prediction]:
+        if not self.spec.data.masks:
+            return lambda cases, record: self.task.baseline(self._rows[1][training], len(cases))
+        usual = self._masks_of(None).judge.usual_masks(training.tolist())
+        return lambda cases, record: self._masks_of(record).of_constant(usual, cases)
+
     def _baseline(self) -> VariantResult:
         """What each fold's training targets predict without any image."""
         folds = {}
-        _, targets = self._rows
         for fold, (training, _) in enumerate(self.split.folds):
-            sites = {record.name: cases[fold] for record, cases in self._sets if record.kind == "external"}
+            predict = self._without_images(training)
             folds[fold] = {
-                split: SplitPrediction(cases, self.task.baseline(targets[training], len(cases)))
-                for split, cases in (self._cases[fold] | sites).items()
+                split: SplitPrediction(cases, predict(cases, None)) for split, cases in self._cases[fold].items()
             }
+            for record, cases in self._sets:
+                if record.kind == "external":
+                    folds[fold][record.name] = SplitPrediction(cases[fold], predict(cases[fold], record))
         return VariantResult("baseline", self.task.baseline_label, folds, crossed=self.spec.protocol.crossed)
 
     def _input_baseline(self) -> VariantResult | None:

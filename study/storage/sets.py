@@ -14,7 +14,9 @@ from pydantic import BaseModel
 from analysis.records import Note
 from search_spaces.common.errors import DamagedFileError, InputError
 from search_spaces.common.files import write_atomically
+from study.data.masks.store import Masks
 from study.migrations.run_folder import sets_outside_their_folder
+from study.storage.masks import keep_masks
 from study.storage.records import FoldStages, read_record, write_record
 from study.storage.stages import StageStore
 from trainables.messages import NETWORK
@@ -68,12 +70,15 @@ class SetStore:
     def file(self, record: SetRecord, name: str) -> Path:
         return Path(os.path.normpath(self.path / record.name / name))
 
-    def save(self, record: SetRecord, rows: pd.DataFrame, targets: NDArray[Any]) -> None:
+    def save(self, record: SetRecord, rows: pd.DataFrame, targets: NDArray[Any], masks: Masks | None = None) -> None:
         """The record comes last, so that a set that is being replaced is never half of each."""
         array = io.BytesIO()
         np.save(array, targets)
         files = {"parquet": rows.to_parquet(), "npy": array.getvalue()}
-        record.rows = "rows-" + hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
+        digest = hashlib.sha256(b"".join(files.values()) + (masks.digest.encode() if masks else b""))
+        record.rows = "rows-" + digest.hexdigest()[:16]
+        if masks:
+            keep_masks(masks, self.path / record.name / f"{record.rows}.npz")
         for suffix, content in files.items():
             write_atomically(self.path / record.name / f"{record.rows}.{suffix}", content)
         write_record(self.path / record.name / "set.json", record)

@@ -19,7 +19,7 @@ def shareable_spec(spec: Spec) -> Any:
     def tidy(value: Any, key: str = "", in_search: bool = False) -> Any:
         if key in ("where", "options") and isinstance(value, Mapping) and not in_search:
             return dict.fromkeys(value, WITHHELD)
-        if key == "images" and isinstance(value, list) and len(value) > 1:
+        if key in ("images", "masks") and isinstance(value, list) and len(value) > 1:
             return [WITHHELD]
         if isinstance(value, Mapping):
             keeps_empty = in_search or key == "setup"  # where an empty value has a meaning

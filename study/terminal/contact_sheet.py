@@ -33,7 +33,7 @@ SHEET = OutputKind("an earlier preview", _is_sheet, private=True)
 def write_sheet(plan: Plan, path: Path) -> None:
     """With augmentation, every second row shows the row above it as one draw changes it."""
     data, task = plan.prepared.data, plan.spec.data.task
-    options = MODERATE if plan.spec.data.augment == "auto" else plan.spec.data.fixed_augmentation
+    options = MODERATE if plan.spec.data.searches_augmentation else plan.spec.data.fixed_augmentation
     if data.geometry.is_vector:
         raise InputError("--preview: the data holds feature vectors, which have no picture.")
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
@@ -41,6 +41,8 @@ def write_sheet(plan: Plan, path: Path) -> None:
     rows = np.random.default_rng(0).permutation(plan.prepared.split.folds[0][0])
     rows = rows[: COLUMNS * ROWS // (2 if options.active else 1)]
     images, targets = torch.tensor(data.images[rows]), torch.tensor(data.targets[rows])
+    if data.masks:
+        targets = torch.tensor(np.stack([data.masks.shares_in_frame(row, data.intake.decoding) for row in rows]))
     views = [(images, targets)]
     if options.active:
         torch.manual_seed(0)

@@ -128,6 +128,9 @@ def _show_guarantees(plan: Plan, console: Console) -> None:
     if task.classes:
         sizes = np.bincount(data.targets[rows], minlength=len(task.classes))
         whose, of_each = f"'{task.classes[sizes.argmin()]}'", " of each class"
+    elif data.masks:
+        sizes = (data.targets[rows] > 0).sum(axis=0)
+        whose, of_each = f"with '{task.names[sizes.argmin()]}'", " with each structure"
     elif task.labels:
         sizes = np.array([(data.targets[rows] == 1).any(axis=1).sum()])
         whose, of_each = "with a finding", " with a finding"

@@ -18,6 +18,9 @@ from study.storage.reader import RunReader
 from study.terminal.text import make_console, table
 
 _BRIEF = (
+    "dice",
+    "dice_after_referral",
+    "hd95",
     "rmse",
     "mae",
     "accuracy",
@@ -46,7 +49,11 @@ def _show_scores(comparison: Comparison, console: Console) -> None:
     columns = shown_columns(comparison.experiment, comparison.summary)
     always = (comparison.experiment.objective, comparison.experiment.headline, "mae")
     by_class = [name for name in comparison.experiment.task.prominent if "[" in name]
-    names = [name for name in dict.fromkeys((*_BRIEF[:4], *by_class, *_BRIEF, *always)) if name in columns]
+    names = [
+        name
+        for name in dict.fromkeys((*_BRIEF[: _BRIEF.index("sensitivity")], *by_class, *_BRIEF, *always))
+        if name in columns
+    ]
     while True:  # a narrow terminal gets fewer columns; the files have all
         text = tables.results(comparison, names)
         width = sum(max(map(len, column)) + 2 for column in zip(text.header, *text.rows, strict=True))

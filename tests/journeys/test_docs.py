@@ -8,6 +8,7 @@ import yaml
 
 import study
 from search_spaces import schema
+from search_spaces.augmentation import Augment
 from search_spaces.grid import enumerate_variants
 from search_spaces.loading import load_spec
 from tests.support.inline import run_inline
@@ -45,7 +46,7 @@ def test_the_reference_names_every_key_and_its_example_is_valid():
     known = catalogue()
     keys = {
         key
-        for block in (schema.Data, schema.Augment, schema.Grid, schema.Protocol, schema.Resources)
+        for block in (schema.Data, Augment, schema.Grid, schema.Protocol, schema.Resources)
         for key in block.model_fields
     }
     methods = {

@@ -38,7 +38,7 @@ def test_the_residual_network_grows_with_the_image(side, stages, cells):
 @pytest.mark.parametrize("name", ["resnet18", "convnext_atto", "test_efficientnet", "test_vit"])
 def test_a_timm_backbones_maps_come_with_its_usual_features(name):
     encoder, images = Encoder(name, Geometry("image", 3, 64, 64)).eval(), 255 * torch.rand(2, 3, 64, 64)
-    pooled, maps = encoder.with_maps(images)
+    pooled, maps = encoder.with_maps(images, range(-3, 0))
     assert torch.allclose(pooled, encoder(images), atol=1e-5)
     assert [values.ndim for values in maps] == [4, 4, 4]
 

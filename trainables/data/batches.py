@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from search_spaces.geometry import ArrayInputs, Inputs
+from trainables.data.masks import FoldMasks
 from trainables.data.views import CaseImages, Images
 
 # A batch without gradients has about so many pixels, which is 128 images of 64 x 64, within these numbers of images.
@@ -30,6 +31,8 @@ class Rows:
     index: NDArray[np.int64]
     inputs: ArrayInputs
     targets: NDArray[Any]  # as they are learned: a length in the model's pixels
+    masks: FoldMasks | None = None  # which a batch has in the place of the targets
+    units: NDArray[np.int64] | None = None  # if rows are pixels: the number of each one's image
 
     @property
     def scaled(self) -> bool:
@@ -103,6 +106,8 @@ class Batches:
             images = upload(self._images.trimmed(self.rows.index[positions]), self.device)
         else:
             images = upload(self._images[self.rows.index[positions]], self.device)
+        if self.rows.masks:
+            return images, self.inputs[where], upload(self.rows.masks[self.rows.index[positions]], self.device)
         return images, self.inputs[where], self.targets[where]
 
     def sample(self, most: int) -> "Batches":
@@ -111,13 +116,15 @@ class Batches:
         fewer = replace(rows, index=rows.index[picked], inputs=rows.inputs[picked], targets=rows.targets[picked])
         return Batches(fewer, self.device)
 
-    def in_order(self) -> Iterator[tuple[Tensor, TensorInputs]]:
-        """Images and inputs of all rows, in batches sized for prediction."""
+    def positions_in_order(self) -> Iterator[NDArray[np.int64]]:
+        """Of all rows, in batches sized for prediction."""
         stored = self._images
         size = prediction_rows(stored.usual_shape if isinstance(stored, CaseImages) else stored.shape[1:])
-        for start in range(0, len(self), size):
-            images, inputs, _ = self.take(np.arange(start, min(start + size, len(self))))
-            yield images, inputs
+        return (np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size))
+
+    def in_order(self) -> Iterator[tuple[Tensor, TensorInputs]]:
+        """The images and inputs of those batches."""
+        return (self.take(positions)[:2] for positions in self.positions_in_order())
 
 
 def shuffled(rows: int, batch_size: int, rng: np.random.Generator) -> list[NDArray[np.int64]]:

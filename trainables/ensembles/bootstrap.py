@@ -25,7 +25,10 @@ def resample_counts(rows: int, members: range, seed: int) -> Tensor:
 
 @register("ensemble", "bootstrap")
 class Bootstrap(Ensemble):
-    """All members see the same batches, and weight each row by its count in their resample."""
+    """All members see the same batches, and weight each row by its count in their resample.
+
+    The pixels of one image are drawn together.
+    """
 
     settings = DESCENT_SETTINGS | {"samples": Setting(Count, 30, Choice((10, 30, 100))), "epochs": Setting(Count, 10)}
 
@@ -35,11 +38,12 @@ class Bootstrap(Ensemble):
         floats_a_member = max(len(start), varied.task.width * min(self.values["batch_size"], len(training)))
         fitting = min(GROUP_VALUES[training.device.type] // floats_a_member, GROUP_COUNTS // len(training))
         together = max(fitting, 1) if varied.last_layer else 1
+        units = np.arange(len(training)) if training.rows.units is None else training.rows.units
         for first in range(problem.done, samples, together):
             group = range(first, min(first + together, samples))
             varied.load(start)
-            counts = resample_counts(len(training), group, problem.seed).to(training.device)
-            steps = descent(problem, self.values, counts=counts)
+            counts = resample_counts(int(units.max()) + 1, group, problem.seed)[:, units]
+            steps = descent(problem, self.values, counts=counts.to(training.device))
             for epoch in range(epochs):
                 steps.run(steps.steps_per_epoch)
                 problem.monitor.progress((first + len(group) * (epoch + 1) / epochs) / samples)

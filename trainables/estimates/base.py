@@ -72,6 +72,13 @@ class Estimate(ABC):
     def answer(self, conformal: float | Sequence[float], confidence_function: str) -> dict[str, Tensor]:
         """What a user is told. `conformal` is the largest nonconformity that an interval or a set includes."""
 
+    def stored_maps(self) -> Sequence[NDArray[Any]]:
+        """Each row's, if it has a value for every pixel. They are too large to be kept for a whole split."""
+        return ()
+
+    def without_maps(self) -> Self:
+        return self
+
     @abstractmethod
     def to_prediction(self) -> Prediction:
         """The same in NumPy, as a run stores and scores it."""

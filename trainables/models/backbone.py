@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 Shape = tuple[int, ...]  # channels, height, width
 IMAGENET_STATISTICS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-MAPS = 3  # that `with_maps` gives
 
 
 class Backbone(nn.Module):
@@ -22,6 +21,7 @@ class Backbone(nn.Module):
     timm_name: ClassVar[str | None] = None  # where its ImageNet weights come from
     trainable: ClassVar[bool] = True
     needs_images: ClassVar[bool] = False  # it cannot take feature vectors
+    has_maps: ClassVar[bool] = True  # False if it surely has none
     gains_from_bfloat16 = False
     body: nn.Module
 
@@ -36,7 +36,7 @@ class Backbone(nn.Module):
         return self.body(images)
 
     def with_maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """What `forward` gives, and its last few feature maps, the finest first, if it has any."""
+        """What `forward` gives, and its feature maps from the first to the last, if it has any."""
         return self(images), []
 
     def first_stages(self, count: int) -> list[nn.Parameter]:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from search_spaces.common.errors import InputError
 from search_spaces.grid import TRANSFORMERS
 from trainables.extension import registry
-from trainables.models.backbone import MAPS, Backbone, Shape
+from trainables.models.backbone import Backbone, Shape
 from trainables.models.transformers_backbone import Transformers
 
 
@@ -22,7 +22,7 @@ from trainables.models.transformers_backbone import Transformers
 class Features(Backbone):
     """No network: the rows are feature vectors already."""
 
-    trainable = False
+    trainable = has_maps = False
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
@@ -32,6 +32,8 @@ class Features(Backbone):
 @registry.register("backbone", "mlp")
 class Mlp(Backbone):
     """One dense layer of 512. With `hidden: [20]` it is the MNIST network of Brosse et al."""
+
+    has_maps = False
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
@@ -60,7 +62,7 @@ class _Staged(Backbone):
         maps = [images]
         for stage in self.dropout_sites:
             maps.append(stage(maps[-1]))
-        return maps[-1].mean((2, 3)), maps[-MAPS:]
+        return maps[-1].mean((2, 3)), maps[1:]
 
 
 @registry.register("backbone", "small_cnn")
@@ -138,6 +140,14 @@ class Vgg16(Backbone):
         self.body.add_module("features", nn.Sequential(*layers))
         self.body.add_module("pool", nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()))
 
+    def with_maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        maps = []
+        for layer in self.body.get_submodule("features").children():
+            images = layer(images)
+            if layer in self.dropout_sites:
+                maps.append(images)
+        return images.mean((2, 3)), maps
+
 
 class Timm(Backbone):
     """Any timm model, without its classifier."""
@@ -179,7 +189,7 @@ class Timm(Backbone):
         body: Any = self.body
         if not hasattr(body, "forward_intermediates"):
             return self(images), []
-        last, maps = body.forward_intermediates(images, indices=MAPS)
+        last, maps = body.forward_intermediates(images)
         return body.forward_head(last), maps
 
     def first_stages(self, count: int) -> list[nn.Parameter]:

@@ -1,6 +1,6 @@
 """A backbone with the normalisation of its pixels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
@@ -111,26 +111,29 @@ class Encoder(nn.Module):
         with self.mixed():
             return self.backbone(pixels).float()
 
-    def with_maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """What `of_each` gives, and the backbone's feature maps."""
+    def with_maps(self, images: Tensor, places: Sequence[int]) -> tuple[Tensor, list[Tensor]]:
+        """What `of_each` gives, and those of the backbone's feature maps."""
         pixels = self._pixels(images)
         with self.mixed():
             pooled, maps = self.backbone.with_maps(pixels)
-        return pooled.float(), [values.float() for values in maps]
+        return pooled.float(), [maps[place].float() for place in places]
 
-    def map_widths(self) -> list[int]:
-        """The channels of each feature map."""
+    def map_shapes(self) -> list[tuple[int, ...]]:
+        """The channels, height and width of each feature map."""
         was_training = self.training
         with torch.no_grad():
-            _, maps = self.eval().with_maps(torch.zeros(1, *self.geometry.tile_shape))
+            _, maps = self.eval().backbone.with_maps(self._pixels(torch.zeros(1, *self.geometry.tile_shape)))
         self.train(was_training)
-        return [values.shape[1] for values in maps]
+        return [tuple(values.shape[1:]) for values in maps]
+
+    def normalised(self, images: Tensor) -> Tensor:
+        """Grey images broadcast to the three channels of an ImageNet backbone."""
+        return ((images.float() - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
     def _pixels(self, images: Tensor) -> Tensor:
         if self.enlarged:
             images = functional.interpolate(images.float(), self.enlarged, mode="bilinear")
-        # Grey images broadcast to the three channels of an ImageNet backbone.
-        return ((images.float() - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        return self.normalised(images)
 
     def mixed(self) -> AbstractContextManager[Any]:
         """Predictions stay in float32, so that they are the same on any device and in any batch."""

@@ -12,11 +12,12 @@ from torch import Tensor, nn
 
 from analysis.predictions import Prediction
 from trainables.configs import EnsembleConfig, FittedConfig
-from trainables.data.batches import Batches, TensorInputs
+from trainables.data.batches import Batches, TensorInputs, are_features
 from trainables.errors import TrainingError
 from trainables.estimates.base import Estimate, Members
 from trainables.extension import registry
 from trainables.models import weights
+from trainables.models.mask_network import network_of
 from trainables.models.network import Network
 from trainables.models.precision import predicting
 from trainables.models.stochastic_layers import StochasticLayers
@@ -53,7 +54,7 @@ class FittedModel(nn.Module):
     @classmethod
     def load(cls, config: FittedConfig, tensors: Mapping[str, Tensor], device: torch.device) -> Self:
         """From what `config` and `tensors` gave."""
-        network = Network(config.network)
+        network = network_of(config.network)
         network.load_state_dict(weights.under("network/", tensors))
         model = cls(network.place(device), config.ensemble, config.constants)
         model.calibration = config.calibration
@@ -98,29 +99,33 @@ class FittedModel(nn.Module):
     @property
     def varies_encoder(self) -> bool:
         """Whether each member or pass has an encoder of its own."""
-        varies = not self.tail if self.ensemble else bool(self.network.output.dropout_rate)
-        return varies and not self.network.encoder.frozen
+        if self.ensemble:
+            return not (self.tail or self.network.encodes_by_frozen_weights)
+        return bool(self.network.output.dropout_rate) and not self.network.encoder.frozen
 
     def forward(self, images: Tensor, inputs: TensorInputs, pooled: Tensor | None = None) -> tuple[Estimate, Tensor]:
         """One batch's estimate, and its pooled features.
 
         `pooled` gives those features, if another model with the same encoder has made them.
         """
-        network = self.network
         if pooled is None:
-            pooled = network.encoded(images)
-        if self.tail:
-            values = network.latent(pooled, inputs, self.tail)
-        elif self.varies_encoder:
-            values = images
-        else:
-            values = pooled
+            pooled = self.network.encoded(images)
+        values = images if self.varies_encoder else self._after_the_encoder(pooled, inputs)
         return self._finished(self._estimate(values, inputs, pooled), inputs), pooled
 
-    @predicting()
+    def _after_the_encoder(self, pooled: Tensor, inputs: TensorInputs) -> Tensor:
+        """What the members, passes or draws take."""
+        return self.network.latent(pooled, inputs, self.tail) if self.tail else pooled
+
+    def estimates(self, batches: Batches) -> Iterator[Estimate]:
+        """Of each batch. They hold what an extract stage made, where the model has one, and else images."""
+        for values, inputs in batches.in_order():
+            with predicting():
+                estimate = self._finished(self._estimate_batch(values, inputs), inputs)
+            yield estimate
+
     def predict(self, batches: Batches) -> Prediction:
-        """The batches hold what an extract stage made, where the model has one, and else images."""
-        return finite_prediction(self._finished(self._estimate_all(batches), batches.inputs))
+        return finite_prediction(self.task.estimate_type.joined(list(self.estimates(batches))))
 
     @predicting()
     def fit_constants(self, validation: Batches) -> Prediction:
@@ -132,7 +137,12 @@ class FittedModel(nn.Module):
         return finite_prediction(self._finished(estimate, validation.inputs))
 
     def _estimate_all(self, batches: Batches) -> Estimate:
-        return self.task.estimate_type.joined([self._estimate(values, inputs) for values, inputs in batches.in_order()])
+        return self.task.estimate_type.joined([self._estimate_batch(*batch) for batch in batches.in_order()])
+
+    def _estimate_batch(self, values: Tensor, inputs: TensorInputs) -> Estimate:
+        if not (are_features(values) or self.varies_encoder):
+            values = self._after_the_encoder(self.network.encoded(values), inputs)
+        return self._estimate(values, inputs)
 
     def _estimate(self, values: Tensor, inputs: TensorInputs, pooled: Tensor | None = None) -> Estimate:
         """Mixes the members, passes or draws. `values` is what those take: images, or features."""
@@ -185,6 +195,12 @@ class FittedModel(nn.Module):
         if self.calibration:
             estimate = estimate.softened(self.calibration)
         return estimate
+
+
+def encoding_sources(models: Sequence[FittedModel]) -> list[int]:
+    """For each model, the place of the first whose encoded images it can take."""
+    networks = [model.network for model in models]
+    return [next(place for place, other in enumerate(networks) if other.encodes_like(own)) for own in networks]
 
 
 def finite_prediction(estimate: Estimate) -> Prediction:

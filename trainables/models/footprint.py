@@ -8,7 +8,7 @@ from torch import Tensor
 from search_spaces.geometry import WHITE, Inputs
 from trainables.configs import ModelConfig
 from trainables.data.batches import as_tensors
-from trainables.models.network import Network
+from trainables.models.mask_network import network_of
 
 CONTEXT = 0.75 * 2**30  # CUDA's own, and its libraries' work space
 WEIGHT_COPIES = 7  # the weights, their gradients, two moments, their average, the best epoch's, and a snapshot
@@ -22,7 +22,7 @@ def training_bytes(config: ModelConfig, batch_size: int) -> float:
     A frozen backbone counts as one that trains, which covers the larger batches in which it predicts.
     """
     with torch.random.fork_rng(devices=[]):
-        network = Network(replace(config, transfer="none")).train()
+        network = network_of(replace(config, transfer="none")).train()
         weights = {tensor.untyped_storage().data_ptr(): tensor.nbytes for tensor in network.state_dict().values()}
         kept: dict[int, int] = {}
 

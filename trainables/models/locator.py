@@ -12,6 +12,7 @@ SHARPNESS = 3  # the power of a cell's probability that is its weight, so that a
 GAIN = 10  # gives the features a spread of about 2, from which the dense layers learn quickly
 LOSS_WEIGHT = 3.0
 FEATURES = 6
+MAPS = 3  # the last ones of the backbone
 
 
 class BoxLocator(nn.Module):

@@ -1,6 +1,7 @@
 """The whole model of one variant: encoder, dense layers and output."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -30,6 +31,7 @@ LEAST_SIZE_SPREAD = 0.05  # of the logarithms of a volume's sides
 class Network(nn.Module):
     input_mean: Tensor
     input_std: Tensor
+    _map_places: Sequence[int]  # of the backbone's feature maps that it uses
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -41,15 +43,8 @@ class Network(nn.Module):
         input_width = config.inputs + geometry.size_columns
         self.register_buffer("input_mean", torch.zeros(input_width))
         self.register_buffer("input_std", torch.ones(input_width))
-        self.pooling: nn.Module = nn.Identity()
-        if geometry.is_tiled:
-            self.pooling = AttentionPooling(self.encoder.width, slices=geometry.tiles if geometry.is_volume else 0)
-        may_locate = self.task.targets_move and self.settings.get("box_map") and not self.encoder.frozen
-        map_widths = self.encoder.map_widths() if may_locate else []
-        self.locates = bool(map_widths)
-        if self.locates:
-            self.pooling = locator.BoxLocator(map_widths)
-        pooled_width = locator.FEATURES if self.locates else self.encoder.width
+        self.locates = False
+        self.pooling, pooled_width = self._pooling()
         self.correction = ChangeCorrection(pooled_width) if config.corrects_changes else None
         hidden = config.settings["hidden"]
         hidden_widths = [hidden] if isinstance(hidden, int) else hidden
@@ -69,6 +64,18 @@ class Network(nn.Module):
             self.encoder.frozen or geometry.is_vector or self.task.targets_move or self.output.dropout_rate
         )
         self.tta = Tta() if self.settings.get("tta") and suits_tta else None
+
+    def _pooling(self) -> tuple[nn.Module, int]:
+        """What follows the backbone, and the number of features that it gives the dense layers."""
+        geometry, width = self.config.geometry, self.encoder.width
+        if geometry.is_tiled:
+            return AttentionPooling(width, slices=geometry.tiles if geometry.is_volume else 0), width
+        may_locate = self.task.targets_move and self.settings.get("box_map") and not self.encoder.frozen
+        shapes = self.encoder.map_shapes()[-locator.MAPS :] if may_locate else []
+        if not shapes:
+            return nn.Identity(), width
+        self.locates, self._map_places = True, range(-len(shapes), 0)
+        return locator.BoxLocator([shape[0] for shape in shapes]), locator.FEATURES
 
     def _monte_carlo_dropout(self) -> Dropout:
         """At the backbone's sites, or if it has none or is frozen, at the inputs of the dense layers."""
@@ -112,18 +119,26 @@ class Network(nn.Module):
             return self.tta(self.encoder, images)
         return self.encoder(images)
 
+    def described(self, encoded: Tensor) -> Tensor:
+        """(rows, features): the part of `encoded` that says how familiar an example is."""
+        return self.encoder.averaged(encoded)
+
+    @property
+    def encodes_by_frozen_weights(self) -> bool:
+        return self.encoder.frozen
+
     def encodes_like(self, other: "Network") -> bool:
         """Whether `encoded` gives the same in both, as for a fit and its ensembles, or for one frozen backbone."""
         if other is self:
             return True
         if any(getattr(self.config, key) != getattr(other.config, key) for key in ("backbone", "transfer", "enlarged")):
             return False
-        own, others = (one.encoder.state_dict() if one.encoder.frozen else one.state_dict() for one in (self, other))
+        own, others = ((one.encoder if one.encodes_by_frozen_weights else one).state_dict() for one in (self, other))
         return own.keys() == others.keys() and all(torch.equal(own[name], others[name]) for name in own)
 
     def located(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """For a network that `locates`: the encoded images, and their maps of the box."""
-        pooled, maps = self.encoder.with_maps(images)
+        pooled, maps = self.encoder.with_maps(images, self._map_places)
         features, log_odds = cast(locator.BoxLocator, self.pooling).locate(maps)
         return torch.cat([pooled, features], dim=1), log_odds
 

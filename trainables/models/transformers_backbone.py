@@ -54,13 +54,33 @@ class Transformers(Backbone):
             self.dropout_sites = list(map(_site_of, self.dropout_sites))
 
     def forward(self, images: Tensor) -> Tensor:
-        arguments: dict[str, Any] = dict(self.arguments)
+        return self._pooled(self._outputs(images))
+
+    def with_maps(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """A transformer's maps are its last tokens, which are those of the patches."""
+        outputs = self._outputs(images, output_hidden_states=True)
+        states = outputs.get("reshaped_hidden_states") or outputs.get("hidden_states") or ()
+        body: Any = self.body
+        patch, maps = getattr(body.config, "patch_size", None), []
+        for state in states:
+            if state.ndim == 4:
+                maps.append(state)
+            elif isinstance(patch, int):
+                grid = images.shape[2] // patch, images.shape[3] // patch
+                if state.shape[1] >= grid[0] * grid[1]:
+                    maps.append(state[:, -grid[0] * grid[1] :].unflatten(1, grid).permute(0, 3, 1, 2))
+        return self._pooled(outputs), maps
+
+    def _outputs(self, images: Tensor, **arguments: Any) -> Any:
+        arguments |= self.arguments
         if self.channel_order:
             images = images[:, self.channel_order]
         if self.shuffled_patch:  # it hides no patch here, and would still shuffle them by random noise
             patches = images.shape[2] * images.shape[3] // self.shuffled_patch**2
             arguments["noise"] = torch.arange(patches, device=images.device).expand(images.shape[0], -1)
-        outputs = self.body(pixel_values=images, **arguments)
+        return self.body(pixel_values=images, **arguments)
+
+    def _pooled(self, outputs: Any) -> Tensor:
         pooled = outputs.get("pooler_output")
         if pooled is not None:
             return pooled.flatten(1)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from search_spaces.catalogue import Count, Positive, Setting
 from search_spaces.distributions import Choice, Range
-from search_spaces.tasks import EVERY_TASK
+from search_spaces.tasks import WHOLE_IMAGE_TASKS
 from trainables.errors import TrainingError
 from trainables.extension.registry import register
 from trainables.outputs.base import Output
@@ -134,7 +134,7 @@ class Svgp(SparseGp):
     """sum_i [log N(y_i | mu_i, noise) - var_i / (2 noise)] - beta KL(q(u) || p(u))."""
 
     objective = gpytorch.mlls.VariationalELBO
-    tasks = EVERY_TASK
+    tasks = WHOLE_IMAGE_TASKS
 
     @classmethod
     def for_task(cls, task: Task) -> type[Output]:

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from search_spaces.catalogue import Count, Positive, Setting
 from search_spaces.distributions import Range
-from search_spaces.tasks import EVERY_TASK
+from search_spaces.tasks import WHOLE_IMAGE_TASKS
 from trainables.extension.registry import register
 from trainables.outputs.base import Constraint, Output, fixed_normals
 from trainables.tasks.base import Task
@@ -54,7 +54,7 @@ class Sngp(Output):
     shared by all outputs, where h_i is the largest second derivative of row i's loss in an output.
     """
 
-    tasks = EVERY_TASK
+    tasks = WHOLE_IMAGE_TASKS
     needs_noise = bounds_spread = True
     draws = 64
     settings = {  # noqa: RUF012

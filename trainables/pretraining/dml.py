@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from search_spaces.catalogue import Positive, Setting
+from search_spaces.tasks import WHOLE_IMAGE_TASKS
 from trainables.data.batches import upload
 from trainables.data.fold import Fold
 from trainables.extension.registry import register
@@ -46,6 +47,7 @@ class MetricLearning(Pretraining):
     """[d(a, p) - d(a, n) + margin]_+ over semi-hard triplets of L2-normalised features. Stops on MAP@R."""
 
     sign = -1
+    tasks = WHOLE_IMAGE_TASKS
     settings = loop_settings(lr=1e-4) | {
         "margin": Setting(Positive, 0.2),
         "bins": Setting(Annotated[int, Field(ge=2)], 10),

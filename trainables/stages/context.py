@@ -12,6 +12,7 @@ from search_spaces.geometry import Inputs
 from trainables.configs import StageParams
 from trainables.data.batches import Batches, Rows, are_features
 from trainables.data.fold import Fold
+from trainables.data.masks import FoldMasks
 from trainables.data.views import CaseImages
 from trainables.messages import Job
 from trainables.models import precision, weights
@@ -37,6 +38,10 @@ class Context:
         with np.load(self.files["held_out" if name == "test" else "rows"]) as stored:
             index, inputs = stored[f"{name}_index"], Inputs.from_arrays(stored, f"{name}_")
             targets, places = stored.get(f"{name}_targets"), stored.get("views")
+            masks = None
+            if "masks" in self.files:
+                rows = np.union1d(stored["train_index"], stored["validation_index"])
+                masks = FoldMasks(np.load(self.files["masks"], mmap_mode="r"), rows)
         geometry = self.params.network.geometry
         if targets is None:
             targets = np.zeros(len(index))
@@ -45,7 +50,7 @@ class Context:
         images = np.load(self.files["images"], mmap_mode="r")
         if not are_features(images):
             images = geometry.unstacked(images) if places is None else CaseImages(np.asarray(images), places)
-        return Batches(Rows(images, index, inputs, targets), self.device)
+        return Batches(Rows(images, index, inputs, targets, masks), self.device)
 
     def splits(self, *of_the_fold: str) -> dict[str, Batches]:
         """These splits of the fold, and the test rows if the job has them."""

@@ -1,41 +1,37 @@
 """The stage that runs finished models on a held-out set. Like all others, it sees no held-out target."""
 
-from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import ExitStack
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from trainables.data.batches import Batches, TensorInputs, prediction_rows, upload
 from trainables.data.corruptions import degrade
 from trainables.messages import StageResult
-from trainables.models.fitted import FittedModel, finite_prediction
+from trainables.models.fitted import FittedModel, encoding_sources
 from trainables.models.precision import predicting
 from trainables.stages.context import Context
+from trainables.stages.prediction_file import writing_predictions
 
 
 @predicting()
 def test(context: Context) -> StageResult:
-    """Writes N.npz for model N. The models have one encoder, which sees each image once."""
+    """Writes N.npz for model N. Models that encode alike encode each image once."""
     job, models, rows = context.job, _models(context), context.split("test")
-    arrays: list[dict[str, np.ndarray]] = [{} for _ in models]
+    sources = encoding_sources(models)
     done = 0
-    for place, split in enumerate(job.splits):
-        rng = np.random.default_rng([job.params.seed, place])
-        estimates = defaultdict(list)
-        for images, inputs in _degraded(rows, split, rng) if job.degrades else rows.in_order():
-            pooled = None
-            for number, model in enumerate(models):
-                estimate, pooled = model(images, inputs, pooled)
-                estimates[number].append(estimate.to(torch.device("cpu")))
-            done += len(images)
-            context.monitor.progress(done / (len(rows) * len(job.splits)))
-        for number, model in enumerate(models):
-            prediction = finite_prediction(model.task.estimate_type.joined(estimates[number]))
-            arrays[number] |= {f"{split}/{name}": values for name, values in vars(prediction).items()}
-    for number, own in enumerate(arrays):
-        np.savez(context.out / f"{number}.npz", allow_pickle=False, **own)
+    with ExitStack() as files:
+        adders = [files.enter_context(writing_predictions(context.out / f"{n}.npz")) for n in range(len(models))]
+        for place, split in enumerate(job.splits):
+            rng = np.random.default_rng([job.params.seed, place])
+            for images, inputs in _degraded(rows, split, rng) if job.degrades else rows.in_order():
+                encoded: dict[int, Tensor] = {}
+                for model, source, add in zip(models, sources, adders, strict=True):
+                    estimate, encoded[source] = model(images, inputs, encoded.get(source))
+                    add(split, estimate)
+                done += len(images)
+                context.monitor.progress(done / (len(rows) * len(job.splits)))
     return StageResult()
 
 

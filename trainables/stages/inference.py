@@ -16,6 +16,7 @@ from trainables.messages import FEATURES, PREDICTIONS, StageResult
 from trainables.models import precision
 from trainables.models.encoder import Encoder
 from trainables.stages.context import Context
+from trainables.stages.prediction_file import writing_predictions
 
 Forward = Callable[[Tensor, TensorInputs, Changes | None], Tensor]
 
@@ -91,10 +92,9 @@ def _encoded_copy(
 def predict(context: Context) -> StageResult:
     model, splits = context.model(), context.splits("validation")
     began = time.perf_counter()
-    predictions = {name: model.predict(batches) for name, batches in splits.items()}
-    seconds = time.perf_counter() - began
-    arrays = {
-        f"{name}/{key}": values for name, prediction in predictions.items() for key, values in vars(prediction).items()
-    }
-    np.savez(context.out / PREDICTIONS, **arrays)
+    with writing_predictions(context.out / PREDICTIONS) as add:
+        for name, batches in splits.items():
+            for estimate in model.estimates(batches):
+                add(name, estimate)
+        seconds = time.perf_counter() - began
     return StageResult(seconds_per_image=seconds / sum(map(len, splits.values())))

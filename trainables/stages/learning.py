@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,17 +14,20 @@ import analysis.tasks
 from trainables.data.fold import Fold
 from trainables.ensembles.base import Problem
 from trainables.ensembles.descent import with_absolute_rate
+from trainables.ensembles.pixel_rows import pixel_fold
 from trainables.extension import registry
 from trainables.messages import ENCODER, KEPT, MEMBERS, NETWORK, StageResult
 from trainables.models import weights
 from trainables.models.encoder import Encoder
 from trainables.models.fitted import FittedModel
-from trainables.models.network import Network
+from trainables.models.mask_network import MaskNetwork, network_of
 from trainables.pretraining.base import Pretraining
 from trainables.stages.context import Context
 from trainables.tasks import TASKS
 from trainables.training.fit import Fit
 from trainables.training.loop import train
+from trainables.training.mask_fit import MaskFit
+from trainables.training.mask_validation import validate_masks
 from trainables.training.tta_choice import choose_tta
 
 INTERIM_MEMBERS = 10  # that stand for an unfinished ensemble, when a monitor wants its score
@@ -48,12 +52,13 @@ def pretrain(context: Context) -> StageResult:
 
 
 def start_fit(context: Context) -> Fit:
-    network, fold = Network(context.params.network), context.fold()
+    network, fold = network_of(context.params.network), context.fold()
     context.start(network.encoder)
     network.adapt(fold.training.rows)
     if network.settings["class_weights"] == "balanced":
         network.task.balance(fold.training.rows.targets)
-    learner = Fit(network.place(context.device), fold, context.params.objective, context.params.auto_augment)
+    kind = MaskFit if isinstance(network, MaskNetwork) else Fit
+    learner = kind(network.place(context.device), fold, context.params.objective, context.params.auto_augment)
     learner.prepare_output(np.random.default_rng(context.params.seed))
     return learner
 
@@ -68,6 +73,12 @@ def fit(context: Context) -> StageResult:
     result.history, result.precision = history, _precision_of(learner.module.encoder)
     result.warnings += learner.health_warnings()
     return result
+
+
+def rows_of_ensemble(model: FittedModel, fold: Fold) -> Fold:
+    """No stage extracts the features of pixels, as they would fill the disk."""
+    on_pixels = model.tail and isinstance(model.network, MaskNetwork)
+    return pixel_fold(cast(MaskNetwork, model.network), fold, model.tail) if on_pixels else fold
 
 
 def ensemble(context: Context) -> StageResult:
@@ -91,7 +102,7 @@ def ensemble(context: Context) -> StageResult:
             monitor.progress(0, assess(model, fold, context.params.objective).value)
 
     refits = (context.model(f"refit{number}").varied.flat() for number in range(model.method.refits))
-    problem = Problem(model.varied, fold, context.params.seed, monitor, refits, reached)
+    problem = Problem(model.varied, rows_of_ensemble(model, fold), context.params.seed, monitor, refits, reached)
     model.method.values = with_absolute_rate(problem, model.method.values)  # before a snapshot moves the weights
     saved = monitor.last_snapshot()
     if saved:
@@ -109,6 +120,16 @@ def ensemble(context: Context) -> StageResult:
 
 def assess(model: FittedModel, fold: Fold, objective: str) -> StageResult:
     """Calibrate the model on validation rows, and score it on them."""
+    if fold.validation.rows.masks:
+        scores = validate_masks(model, fold.validation)
+        warnings = ["hardly any overlap: the validation Dice is under 0.05"] if scores["dice"] < 0.05 else []
+        return StageResult(
+            value=scores[objective],
+            nll=scores["nll"],
+            constants=model.constants,
+            warnings=warnings,
+            members=len(model.members),
+        )
     prediction, targets = model.fit_constants(fold.validation), fold.validation.rows.truths
     scoring = analysis.tasks.TASKS[model.task.name]()
     return StageResult(

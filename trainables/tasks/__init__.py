@@ -5,5 +5,6 @@ from trainables.tasks.box import Box
 from trainables.tasks.classification import Classification
 from trainables.tasks.multilabel import Multilabel
 from trainables.tasks.regression import Regression
+from trainables.tasks.segmentation import Segmentation
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Regression, Box, Classification, Multilabel)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Regression, Box, Classification, Multilabel, Segmentation)}

@@ -74,10 +74,10 @@ class Task(nn.Module, ABC):
     def assume_noise(self, constants: list[float]) -> None:
         """Set the noise variance of the likelihood, from the constants of a model that learns none."""
 
-    @abstractmethod
     def bins(self, training: NDArray[Any], count: int, seed: int) -> Callable[[NDArray[Any]], NDArray[np.int64]]:
         """A function, fitted on training targets, that gives targets a class for metric learning."""
+        raise NotImplementedError(f"{self.name} has no classes for metric learning")
 
-    @abstractmethod
     def health_warnings(self, prediction: Any, targets: NDArray[Any], training: NDArray[Any], ranks: bool) -> list[str]:
         """Signs, on validation rows, of a failure without an error. `ranks` if the method claims to rank cases."""
+        return []

@@ -16,9 +16,9 @@ from trainables.estimates.findings import FindingsEstimate
 from trainables.tasks.base import Task
 
 
-class Multilabel(Task):
-    name = "multilabel"
-    estimate_type = FindingsEstimate
+class IndependentLabels(Task):
+    """Each output is the log odds of one label."""
+
     relu_before_output = gives_logits = True
 
     def encode(self, targets: Tensor) -> Tensor:
@@ -37,6 +37,11 @@ class Multilabel(Task):
     def curvature(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """As if every finding were known."""
         return outputs.sigmoid() * (-outputs).sigmoid(), torch.zeros_like(outputs)
+
+
+class Multilabel(IndependentLabels):
+    name = "multilabel"
+    estimate_type = FindingsEstimate
 
     def summarise(self, members: Members) -> FindingsEstimate:
         return FindingsEstimate.of_members(members)

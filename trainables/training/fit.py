@@ -22,7 +22,7 @@ from trainables.training.optimizers import ParameterGroup
 
 GROWTH, MOST_GROWTH = 1.5, 2.5  # of augmentation's moves: with each setback, and in all
 FADING_SHARE = 0.3  # of a fit
-LOCATOR_RATE, CORRECTION_RATE = 3e-3, 1e-2  # of layers that start anew, whatever the backbone's rate
+NEW_LAYERS_RATE, CORRECTION_RATE = 3e-3, 1e-2  # of layers that start anew, whatever the backbone's rate
 COLLAPSED = 1e-3  # the latent vectors' spread over images, as a share of their length
 GLANCE_ROWS = 1500
 DISTANCE_ROWS = 2000  # that describe the classes in feature space
@@ -69,7 +69,7 @@ class Fit(Learner):
         if network.locates:
             groups = [
                 ParameterGroup(network.encoder.parameters(), rate, decay),
-                ParameterGroup(self.head, LOCATOR_RATE),
+                ParameterGroup(self.head, NEW_LAYERS_RATE),
             ]
         if network.correction:
             groups.append(ParameterGroup(network.correction.parameters(), CORRECTION_RATE))
@@ -111,11 +111,14 @@ class Fit(Learner):
     def glance(self) -> float:
         return self.scores(self.fold.validation.sample(GLANCE_ROWS))[0]
 
-    def scores(self, batches: Batches) -> tuple[float, float]:
-        """The objective and the NLL."""
+    def _quick_model(self) -> FittedModel:
         model = FittedModel(self.module)
         model.passes, model.measures_distance = min(model.passes, VALIDATION_PASSES), False
-        prediction, y = model.fit_constants(batches), batches.rows.truths
+        return model
+
+    def scores(self, batches: Batches) -> tuple[float, float]:
+        """The objective and the NLL."""
+        prediction, y = self._quick_model().fit_constants(batches), batches.rows.truths
         score = self.scoring.validation_score(self.objective, y, prediction)
         return score, self.scoring.validation_score("nll", y, prediction)
 

@@ -15,7 +15,9 @@ function card({ cases }, row, name) {
     return element("div", { className, style: `left: ${x1}%; top: ${y1}%; width: ${x2 - x1}%; height: ${y2 - y1}%` });
   };
   const src = data.pictures[row];
-  const frame = src ? element("div", { className: "frame" }, element("img", { src, alt: data.ids[row] }), Object.entries(cases.boxes).map(box))
+  const framed = (over) => element("div", { className: "frame" }, element("img", { src, alt: data.ids[row] }), over);
+  const overlaid = (overlay) => framed(element("img", { className: "overlay", src: overlay, alt: "" }));
+  const frame = src ? cases.overlays[row]?.map(overlaid) ?? framed(Object.entries(cases.boxes).map(box))
     : caption("This file holds the images of the plotted cases. study dashboard shows all.");
   return element("div", { className: "card" }, frame, element("b", {}, name), element("div", {}, `truth ${cases.truth[row]}`), element("div", {}, `said ${cases.said[row]}`));
 }
@@ -29,7 +31,7 @@ function saliencyOf(variant, row) {
   if (lastSaliency.key !== key) {
     const holder = element("div", { id: "saliency" }, caption("Working out where the model looked…"));
     const show = async (answer) => (answer.ok
-      ? [element("img", { src: URL.createObjectURL(await answer.blob()), alt: "Saliency maps" }), caption("Each part of the image was covered in turn. Each map is scaled to its own largest change.")]
+      ? [element("img", { src: URL.createObjectURL(await answer.blob()), alt: "Saliency maps" }), caption(data.texts.explained)]
       : [caption(`No saliency map: ${await answer.text()}`)]);
     fetch(address).then(show, () => [caption("No saliency map: the dashboard does not answer.")]).then((parts) => holder.replaceChildren(...parts));
     lastSaliency = { key, holder };

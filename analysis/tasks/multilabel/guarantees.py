@@ -11,6 +11,8 @@ from analysis.tasks.guarantees import Guarantees
 
 
 class MultilabelGuarantees(Guarantees):
+    covers_shares = True
+
     def nonconformity(self, scored: Scored) -> Floats:
         """(rows, findings): how far each lies below its own threshold, so that rare ones are not always left out."""
         return scored.prediction.thresholds - scored.prediction.log_odds

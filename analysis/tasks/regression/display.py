@@ -14,12 +14,13 @@ MOST_PLOTTED = 4  # targets
 BAND_ROWS, MOST_BANDS = 20, 15
 
 
-def _bands(x: Floats, y: Floats, folds: int) -> list[Line]:
-    bands = np.array_split(np.argsort(x, kind="stable"), np.clip(len(x) // folds // BAND_ROWS, 1, MOST_BANDS))
-    centres = np.array([x[rows].mean() for rows in bands])
-    low, high = np.array([np.quantile(y[rows], [0.05, 0.95]) for rows in bands]).T
+def bands(x: Floats, y: Floats, folds: int) -> list[Line]:
+    """The mean of y in ranges of x, and the lines that hold 90% of it."""
+    ranges = np.array_split(np.argsort(x, kind="stable"), np.clip(len(x) // folds // BAND_ROWS, 1, MOST_BANDS))
+    centres = np.array([x[rows].mean() for rows in ranges])
+    low, high = np.array([np.quantile(y[rows], [0.05, 0.95]) for rows in ranges]).T
     return [
-        Line("mean", centres, np.array([y[rows].mean() for rows in bands]), "points"),
+        Line("mean", centres, np.array([y[rows].mean() for rows in ranges]), "points"),
         Line("5% and 95%", np.r_[centres, np.nan, centres], np.r_[low, np.nan, high]),
     ]
 
@@ -64,7 +65,7 @@ class RegressionDisplay(Display):
         if len(self.names) > MOST_PLOTTED:
             note += f" Only the first {MOST_PLOTTED} of the {len(self.names)} targets have these figures."
         for name, true, said in list(zip(self.names, y.T, mean.T, strict=True))[:MOST_PLOTTED]:
-            lines = _bands(true, said, len(folds))
+            lines = bands(true, said, len(folds))
             ends = [lines[0].x[0], lines[0].x[-1]]
             figures.append(
                 Plot(
@@ -72,7 +73,7 @@ class RegressionDisplay(Display):
                     [*lines, Line("perfect", ends, ends, "reference")],
                 )
             )
-            lines, errors = _bands((true + said) / 2, said - true, len(folds)), said - true
+            lines, errors = bands((true + said) / 2, said - true, len(folds)), said - true
             ends = [lines[0].x[0], lines[0].x[-1]]
             for label, deviations in (("bias", 0), ("upper limit", 1.96), ("lower limit", -1.96)):
                 lines.append(Line(label, ends, [errors.mean() + deviations * errors.std()] * 2, "reference"))

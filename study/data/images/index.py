@@ -104,8 +104,11 @@ def _key(name: str) -> str:
 class ImageIndex:
     """Finds the files that an id can mean: with or without its extension and its folders, in any letter case."""
 
-    def __init__(self, roots: Sequence[Path], volumes: bool = False) -> None:
+    def __init__(self, roots: Sequence[Path], volumes: bool = False, ignored: frozenset[str] = frozenset()) -> None:
+        """`ignored` has the locations of files that are no images of a case."""
         self.contents, self.volumes = Contents(roots), volumes
+        if ignored:
+            self.contents.files = [file for file in self.contents.files if file.location not in ignored]
         if volumes:
             self.files = volumes_among(self.contents.files)
         else:

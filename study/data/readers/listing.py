@@ -34,6 +34,7 @@ class Listing:
     questions: Sequence[str] = ()
     left_out: NDArray[np.bool_] | None = None  # rows that are not to be used, and have been counted
     masks: NDArray[np.bool_] | None = None  # rows that are only the masks of others
+    ignored: frozenset[str] = frozenset()  # the locations of a segmentation's masks, if they lie among the images
 
     @property
     def holds_vectors(self) -> bool:

@@ -5,10 +5,12 @@ from study.data.tasks.box import Box
 from study.data.tasks.classification import Classification
 from study.data.tasks.multilabel import Multilabel
 from study.data.tasks.regression import Regression
+from study.data.tasks.segmentation import Segmentation
 
 TASKS: dict[str, Task] = {
     "regression": Regression(),
     "box": Box(),
     "classification": Classification(),
     "multilabel": Multilabel(),
+    "segmentation": Segmentation(),
 }

@@ -1,7 +1,7 @@
 """The hook for a task in a study's data: how its targets are read, split, checked and shown."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from analysis.predictions import Integers
-from search_spaces.data_schema import CellCodes
+from search_spaces.data_schema import CellCodes, Data
+from search_spaces.mask_coding import MaskCoding
 from study.data.images.decoding import Decoding
+from study.data.images.files import ImageFile
 from study.data.inspection import Inspection
+from study.data.masks.store import Masks
 from study.data.tables.selection import Selection
 from study.data.tables.table import Table, Texts
 
@@ -20,6 +23,17 @@ from study.data.tables.table import Table, Texts
 class Targets:
     values: NDArray[Any]  # (rows, targets) floats, or (rows,) indices into the names
     names: Sequence[str]  # of the targets, or of the classes
+    masks: Masks | None = None
+
+
+@dataclass(frozen=True)
+class RowFiles:
+    """For a task whose targets are files too."""
+
+    data: Data
+    of_rows: Sequence[Sequence[ImageFile]]  # the images that fit each row's id
+    every_image: Callable[[], Sequence[ImageFile]]  # under data.images, whether a row names it or not
+    like: MaskCoding | None  # of the study, for its own data or a held-out set
 
 
 class Task(ABC):
@@ -30,6 +44,10 @@ class Task(ABC):
 
     def reading(self, codes: CellCodes) -> "Task":
         """With what the spec says of its cells."""
+        return self
+
+    def with_files(self, files: RowFiles, inspection: Inspection) -> "Task":
+        """With the images of the rows that it is about to read."""
         return self
 
     def as_written(self, table: Table, columns: Sequence[str], asked: bool) -> dict[str, Any] | None:

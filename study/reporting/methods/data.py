@@ -17,8 +17,10 @@ class Data(Paragraph):
         record, data, task = self.record, self.spec.data, self.experiment.task
         decoding, vectors = record.intake.decoding, record.intake.geometry.is_vector
         kind = "feature vector" if vectors else record.intake.geometry.noun
-        names = with_unit_once(listing(list(task.names), EVERY), task.error_unit)
-        outcomes = "classes" if task.classes else "outcome" + "s" * (len(task.names) > 1)
+        masks = record.intake.masks
+        names = with_unit_once(listing(list(task.names), EVERY), "" if masks else task.error_unit)
+        outcomes = "structure" if masks else "outcome"
+        outcomes = "classes" if task.classes else outcomes + "s" * (len(task.names) > 1)
         job = _TASK_NAMES.get(data.task, data.task)
         yield f"The data were {count(record.rows, kind)}, and the task was {job}, with the {outcomes} {names}."
         if task.positive_index is not None:
@@ -38,7 +40,9 @@ class Data(Paragraph):
             yield f"Any of another size was {how} to that."
         if record.intake.columns:
             yield f"The models also received {listing([column.name for column in record.intake.columns], EVERY)}."
-        if data.scale:
+        if masks and masks.readers > 1:
+            yield f"There were {masks.readers} readers, and a pixel's target was the share of them who included it."
+        if data.is_length:
             yield "The target was learned in pixels, and converted by each image's own scale."
         if not vectors:
             yield from self._augmentation()

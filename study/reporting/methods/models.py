@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from analysis.formats import listing, settings_in_words
 from search_spaces.augmentation import Augment
 from search_spaces.common.errors import count
+from search_spaces.tasks import TASKS
 from study.reporting.methods.paragraph import EVERY, Paragraph
 from study.reporting.methods.references import METHODS
 
@@ -26,8 +27,14 @@ class Models(Paragraph):
             yield f"Pre-training on the training rows, where used: {pretraining}."
         if self.record.intake.geometry.is_tiled:
             yield self.cite("The features of a case's images were pooled by attention", "ilse") + "."
-        if any(
-            own.network.settings.get("box_map") and own.network.transfer != "frozen" for own in self.networks.values()
+        networks = [params.network for params in self.networks.values()]
+        if self.record.intake.masks:
+            yield "A decoder joined the backbone's feature maps, and gave each pixel a probability for each structure."
+            yield "It was trained on the sum of cross-entropy and a Dice loss."
+            yield "A temperature for each structure was fitted on validation rows,"
+            yield "and so were the corrections of the expected Dice and of any measure."
+        elif TASKS[self.spec.data.task].has_box and any(
+            own.settings.get("box_map") and own.transfer != "frozen" for own in networks
         ):
             yield "A backbone with feature maps learned a map of the box, whose moments were the output layer's input."
         yield f"Output layers: {self._named('output')}."

@@ -39,7 +39,7 @@ class Selection(Paragraph):
         if self._stretched:
             yield "Where a fit's predicted standard deviation differed from its validation RMSE"
             yield f"by more than a factor of {SPREAD_BOUND}, it was scaled to that factor."
-        if self.spec.protocol.calibrate:
+        if self.spec.protocol.calibrate and not self.experiment.task.always_calibrated:
             how = (
                 self.cite("a temperature", "guo") if self.experiment.task.calibrated_by == "temperature" else "a scale"
             )

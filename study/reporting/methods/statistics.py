@@ -25,7 +25,7 @@ def statistics(comparison: Comparison, citations: Citations) -> Iterator[str]:
         yield "The main scores are its own. Pipelines' scores are means over their fits, on the same test rows."
     elif folds > 1:
         yield f"Scores are means over the {folds} fits, on the same test rows."
-    if task.labels and not task.classes:
+    if task.guarantees_type and task.guarantees.covers_shares:
         yield task.conventions(list(finished[0].scored("test").values()))
     yield f"A score's variance came from a bootstrap of the test {unit},"
     yield f"with {RESAMPLES} resamples for the objective and {FEWER_RESAMPLES} for the others."
@@ -51,4 +51,6 @@ def statistics(comparison: Comparison, citations: Citations) -> Iterator[str]:
 def _mixture(task: Task) -> str:
     if task.labels:
         return "" if task.classes else ", with the mean of their thresholds"
+    if task.always_calibrated:
+        return ", pixel by pixel"
     return ", as one Gaussian with that mixture's mean and variance"

@@ -1,0 +1,155 @@
+"""A probability for each pixel and structure, and the Dice that the model expects of its masks."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from analysis.masks import planes
+from analysis.masks.planes import MOST_LOG_ODDS, Planes
+from analysis.predictions import Floats, Prediction
+from trainables.estimates.base import Estimate, constant, to_numpy
+
+
+def mean_and_agreement(members: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+    """From chunks of (members, rows, structures, height, width) log odds: those of their mean probability, and for
+    each row `analysis.masks.confidence.agreement_of_votes`."""
+    present = absent = votes = torch.zeros(())
+    count = 0
+    for chunk in members:
+        bounded = chunk.clamp(-MOST_LOG_ODDS, MOST_LOG_ODDS)
+        odds = bounded.exp()  # ONNX's sigmoid loses the digits of small probabilities
+        present, absent = (odds / (1 + odds)).sum(0) + present, (1 / (1 + odds)).sum(0) + absent
+        votes, count = (chunk > 0).float().sum(0) + votes, count + len(chunk)
+    votes = votes.flatten(2).double()
+    pairs, sizes = (votes * (votes - 1)).sum(2), (count - 1) * votes.sum(2)
+    drawn = (sizes > 0).sum(1)
+    agreement = torch.where(drawn > 0, (pairs / sizes.clamp(min=1)).sum(1) / drawn.clamp(min=1), 1.0)
+    return (present / absent).log(), agreement
+
+
+def _shifted(dice: Tensor, shift: Tensor) -> Tensor:
+    """In log odds."""
+    raised = dice * shift.exp()
+    return raised / (raised + 1 - dice)
+
+
+@dataclass(frozen=True)
+class UnscoredMasks(Prediction):
+    """`MaskEstimate` in NumPy. Only the true masks can make a `MaskPrediction` of it."""
+
+    log_odds: Planes
+    share: Floats
+    confidence_soft_dice: Floats
+    confidence_agreement: Floats
+
+    def errors(self, y: NDArray[Any]) -> Floats:
+        raise NotImplementedError("masks are scored by a Judge")
+
+    def confidence(self, function: str) -> Floats:
+        return getattr(self, f"confidence_{function}")
+
+    def softened(self, factors: Sequence[float]) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class MaskEstimate(Estimate):
+    """Its structures may overlap. `analysis.masks.confidence` defines the soft Dice."""
+
+    log_odds: Tensor  # (rows, structures, height, width), in float32
+    share: Tensor  # (rows, structures): the mean probability
+    structure_dice: Tensor  # (rows, structures): soft
+    soft_dice: Tensor  # (rows,)
+    agreement: Tensor  # (rows,)
+    dice_shift: Tensor  # (rows,): from the soft Dice to the expected one, in log odds
+
+    meanings: ClassVar = {
+        "log_odds": "(rows, structures, height, width): of each pixel of the frame",
+        "mask": "(rows, structures, height, width): the prediction",
+        "outer": "(rows, structures, height, width): the outer mask, which holds `level` of a structure on average",
+        "doubt": "(rows, height, width): the entropy in bits of the structure that is least sure",
+        "expected_dice": "(rows,): of the case",
+        "structure_dice": "(rows, structures): the Dice that is expected of each",
+        "confidence": "(rows,): ranks the cases, and is no probability",
+    }
+
+    @classmethod
+    def of_maps(cls, log_odds: Tensor, agreement: Tensor, dice_shift: Tensor) -> Self:
+        log_odds = log_odds.clamp(-MOST_LOG_ODDS, MOST_LOG_ODDS)
+        probability, masks = 1 / (1 + (-log_odds.flatten(2).double()).exp()), log_odds.flatten(2) > 0
+        drawn, highest = masks.sum(2), probability.amax(2)
+        overlap = 2 * (probability * masks).sum(2) / (probability.sum(2) + drawn)
+        of_drawn_case = overlap.sum(1) / torch.where(drawn > 0, 1.0, highest).sum(1)
+        of_case = torch.where(drawn.sum(1) > 0, of_drawn_case, 1 - highest.amax(1))
+        by_structure = torch.where(drawn > 0, overlap, 1 - highest)
+        return cls(log_odds, probability.mean(2), by_structure, of_case, agreement, dice_shift)
+
+    @classmethod
+    def mixed(cls, estimates: Sequence[Self]) -> Self:
+        log_odds, between = mean_and_agreement(own.log_odds[None] for own in estimates)
+        within = cls.joined([own.without_maps() for own in estimates], torch.stack)
+        return cls.of_maps(log_odds, (between + within.agreement.mean(0) - 1).clamp(min=0), within.dice_shift.mean(0))
+
+    def with_constants(self, constants: Sequence[float]) -> Self:
+        """The constants are each structure's temperature."""
+        temperatures = constant(constants, self.log_odds)[:, None, None]
+        return self.of_maps(self.log_odds / temperatures, self.agreement, self.dice_shift)
+
+    def softened(self, factors: Sequence[float]) -> Self:
+        """The factors are `analysis.masks.corrections`, of which only the first needs no file's grid."""
+        return replace(self, dice_shift=torch.zeros_like(self.dice_shift) + constant(factors[0], self.dice_shift))
+
+    def confidence(self, function: str) -> Tensor:
+        return self.agreement if function == "agreement" else self.soft_dice
+
+    @property
+    def masks(self) -> Tensor:
+        return self.log_odds > 0
+
+    def answer(self, conformal: float | Sequence[float], confidence_function: str) -> dict[str, Tensor]:
+        """`conformal` begins with each structure's margin."""
+        margins = constant(np.atleast_1d(conformal)[: self.log_odds.shape[1]].tolist(), self.log_odds)
+        distance = self.log_odds.abs().amin(1)
+        odds = (-distance).exp()
+        return {
+            "log_odds": self.log_odds,
+            "mask": self.masks,
+            "outer": self.masks | (self.log_odds > -margins[:, None, None]),
+            "doubt": (odds.log1p() + distance * odds / (1 + odds)) / math.log(2),
+            "expected_dice": _shifted(self.soft_dice, self.dice_shift),
+            "structure_dice": _shifted(self.structure_dice, self.dice_shift[:, None]),
+            "confidence": self.confidence(confidence_function),
+        }
+
+    def stored_maps(self) -> Sequence[NDArray[Any]]:
+        return list(planes.to_bytes(np.nan_to_num(self.log_odds.cpu().numpy())))
+
+    def without_maps(self) -> Self:
+        return replace(self, log_odds=self.log_odds[:, :, :0, :0].clone())
+
+    def to_prediction(self) -> UnscoredMasks:
+        numbers = map(to_numpy, (self.share, self.soft_dice, self.agreement))
+        return UnscoredMasks(self.log_odds.detach().cpu().numpy(), *numbers)
+
+    @classmethod
+    def of_prediction(cls, prediction: Any) -> Self:
+        """From a `MaskPrediction`, which has no maps."""
+        confidences = ("confidence_by_structure", "confidence_soft_dice", "confidence_agreement")
+        numbers = [prediction.share, *(getattr(prediction, name) for name in confidences), prediction.corrections[:, 0]]
+        return cls(torch.zeros(*prediction.share.shape, 0, 0), *map(torch.tensor, numbers))
+
+
+class ExclusiveMaskEstimate(MaskEstimate):
+    """A pixel is in one structure at most, as in `analysis.masks.planes.drawn`."""
+
+    @property
+    def masks(self) -> Tensor:
+        structures = torch.arange(self.log_odds.shape[1], device=self.log_odds.device)[:, None, None]
+        is_likeliest = structures == self.log_odds.argmax(1, keepdim=True)
+        return is_likeliest & (self.log_odds.sigmoid().sum(1, keepdim=True) > 0.5)

@@ -1,0 +1,84 @@
+"""A segmentation's scores on validation rows, a batch at a time and in the model's frame.
+
+They choose epochs and settings. The variants are compared by the report's scores, at each file's own resolution.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from analysis.masks.planes import MOST_LOG_ODDS, STEPS_IN_A_NAT
+from analysis.metrics.base import finite_mean, mean_of_defined
+from analysis.metrics.selective import aurc
+from analysis.predictions import Floats
+from trainables.data.batches import Batches, upload
+from trainables.errors import TrainingError
+from trainables.estimates.base import to_numpy
+from trainables.models.fitted import FittedModel
+
+TEMPERATURES = np.geomspace(0.5, 4, 25)
+LEVELS = np.arange(-MOST_LOG_ODDS, MOST_LOG_ODDS + 1e-9, 1 / STEPS_IN_A_NAT)  # of the log odds
+
+
+def _dice(said: Tensor, shares: Tensor, readers: int) -> Tensor:
+    """(rows, structures), NaN where nothing is drawn or there. Nested masks with those shares stand for the readers."""
+    said, by_reader, is_scored = said & ~shares.isnan(), [], torch.zeros((), dtype=torch.bool)
+    for reader in range(readers):
+        true = shares > (reader + 0.5) / readers
+        sizes = said.sum((2, 3)) + true.sum((2, 3))
+        by_reader.append(torch.where(sizes > 0, 2 * (said & true).sum((2, 3)) / sizes, 1.0))
+        is_scored = (sizes > 0) | is_scored
+    return torch.where(is_scored, torch.stack(by_reader).mean(0), torch.nan)
+
+
+def _tallies(log_odds: Tensor, shares: Tensor) -> Tensor:
+    """(2, structures, levels): the pixels at each level that are in the structure, and those that are not."""
+    structures = log_odds.shape[1]
+    offsets = len(LEVELS) * torch.arange(structures, device=log_odds.device)[:, None, None]
+    places = (((log_odds + MOST_LOG_ODDS) * STEPS_IN_A_NAT).round().long() + offsets).flatten()
+    tallies = log_odds.new_zeros(2, structures * len(LEVELS), dtype=torch.float64)
+    weights = torch.stack([shares, 1 - shares]).nan_to_num().flatten(1).double()
+    return tallies.index_add_(1, places, weights).view(2, structures, -1)
+
+
+def _best_temperatures(tallies: Floats) -> tuple[Floats, float]:
+    """Each structure's, and the mean NLL under them."""
+    cooled = LEVELS[:, None] / TEMPERATURES
+    nlls = tallies[0] @ np.logaddexp(0, -cooled) + tallies[1] @ np.logaddexp(0, cooled)
+    best = np.where(tallies[0].sum(axis=1) > 0, nlls.argmin(axis=1), np.abs(TEMPERATURES - 1).argmin())
+    return TEMPERATURES[best], float(nlls[np.arange(len(best)), best].sum() / max(tallies.sum(), 1))
+
+
+def _scored(model: FittedModel, validation: Batches) -> tuple[Floats, Floats, Floats]:
+    """The Dice of each row and structure, each row's soft Dice, and the `_tallies` of all."""
+    rows = validation.rows
+    assert rows.masks is not None
+    dice, confidence, tallies = [], [], torch.zeros(())
+    for positions, estimate in zip(validation.positions_in_order(), model.estimates(validation), strict=True):
+        log_odds, shares = vars(estimate)["log_odds"], upload(rows.masks[rows.index[positions]], validation.device)
+        dice.append(_dice(log_odds > 0, shares, model.network.config.readers))
+        confidence.append(estimate.confidence("soft_dice"))
+        tallies = _tallies(log_odds.nan_to_num(), shares) + tallies
+    ranking = to_numpy(torch.cat(confidence))
+    if np.isnan(ranking).any():
+        raise TrainingError("the predictions are not finite; try a lower rate")
+    return to_numpy(torch.cat(dice)), ranking, to_numpy(tallies)
+
+
+def _errors(dice: Floats) -> Floats:
+    return np.nan_to_num(mean_of_defined(1 - dice.T))
+
+
+def case_errors(model: FittedModel, validation: Batches) -> Floats:
+    """1 - Dice, of each row."""
+    return _errors(_scored(model, validation)[0])
+
+
+def validate_masks(model: FittedModel, validation: Batches) -> dict[str, float]:
+    """The value of each objective. It gives the model its temperatures."""
+    model.constants = []
+    dice, ranking, tallies = _scored(model, validation)
+    temperatures, nll = _best_temperatures(tallies)
+    model.constants = temperatures.tolist()
+    mean_dice = finite_mean(mean_of_defined(dice))
+    return {"dice": 1.0 if np.isnan(mean_dice) else mean_dice, "aurc": aurc(_errors(dice), ranking), "nll": nll}
