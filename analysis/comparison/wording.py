@@ -16,6 +16,7 @@ from analysis.formats import decimals, listing, number
 from analysis.metrics.base import Metric
 
 FEW_MISTAKES = 20
+MOST_PAIRS = 6
 NOTABLE_GAP = 0.01  # in NLL or ECE. Near twins, such as a blend and its main member, differ surely and by less.
 
 
@@ -30,11 +31,28 @@ def sentences(decision: Decision, resampled: BootstrapScores, shipped: Shipped |
     if not resampled.variants:
         return ["No variant has finished all its folds, so there is no verdict."]
     if decision.winner is None or shipped is None:
-        return ["No winner is named: that takes validation rows of every variant, as test rows must not choose."]
+        none = "No winner is named: that takes validation rows of every variant, as test rows must not choose."
+        return [none, *_pairs_on_test(resampled)]
     words = _Words(decision, resampled, resampled.variants[decision.winner], shipped)
     remarks = resampled.experiment.task.remarks({name: astuple(own) for name, own in shipped.scores.items()})
     comparing = [*words.single_fits(), *words.rivals(), *words.calibration(), *words.advice()]
     return [words.opening(), *words.blend(), *remarks, *comparing, *words.limits()]
+
+
+def _pairs_on_test(resampled: BootstrapScores) -> Iterator[str]:
+    """The best test score against each other. The intervals hold for all pairs, so that choice does not bias them."""
+    experiment = resampled.experiment
+    objective, label = experiment.objective, experiment.task.metrics[experiment.objective].label
+    best, *others = sorted(
+        resampled.variants, key=lambda own: experiment.sign * resampled.scores(own, objective).estimate
+    )
+    for other in others[:MOST_PAIRS]:
+        gap = resampled.interval({other: experiment.sign, best: -experiment.sign}, objective)
+        places = decimals([gap.high - gap.low], digits=2)
+        size, low, high = (number(end, places) for end in astuple(gap))
+        first, second = (resampled.variants[own].label for own in (best, other))
+        finding = "is better than" if gap.excludes_zero else "ties with"
+        yield f"By test {label}, {first} {finding} {second}: it leads by {size} ({low} to {high})."
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,178 @@
+"""Reads true masks and other tools' predicted ones, for the same analysis that a study gets."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from analysis.comparison.comparison import Comparison
+from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult
+from analysis.masks.judge import Judge, TrueMasks
+from analysis.masks.maps import Maps
+from analysis.masks.planes import MOST_LOG_ODDS, PRESENT, Planes, size_of
+from analysis.records import Note
+from analysis.tasks.segmentation.scoring import Segmentation
+from search_spaces.common.errors import InputError, count, some
+from search_spaces.common.patients import INDEPENDENT, patient_in_path, patient_key
+from search_spaces.common.text import name_as_text
+from study.data.masks import names, polygons
+from study.data.masks.coding import Naming
+from study.data.masks.finding import Drawing, files_under, find_drawings
+from study.data.masks.reading import MaskReader
+from study.data.masks.store import Masks
+from study.data.tables.table import texts
+from study.reporting.case_table import CaseTable, read_case_table
+
+_OUR_OTHER_MAPS = re.compile("(doubt|outer|structures)/")  # beside the masks that `study predict` writes
+MOST_NAMED = 1000
+
+
+@dataclass(frozen=True)
+class MaskRequest:
+    truths: Sequence[Path]  # one for each reader
+    predicted: Sequence[Path]
+    table: Path | None = None
+    group: str | None = None
+    subgroups: Sequence[str] | None = None
+    classes: Mapping[str, str] | None = None
+    unknown: Sequence[str] = ()
+    objective: str | None = None
+
+
+@dataclass(frozen=True)
+class _DrawnMaps(Maps):
+    masks: TrueMasks
+    row: int
+
+    has_probabilities = False
+
+    def read(self) -> tuple[Planes, float]:
+        return np.where(self.masks[self.row][0] == PRESENT, 1, -1).astype(np.float32) * MOST_LOG_ODDS, 1.0
+
+    @property
+    def stamp(self) -> str:
+        return self.masks.stamp(self.row)
+
+
+def _case_names(root: Path) -> list[str]:
+    """There are no images, so the true masks' own names stand for them."""
+    files = files_under(root)
+    if len(files) == 1 and files[0].name.lower().endswith(".json"):
+        content = polygons.read_json(files[0])
+        if polygons.is_coco(content):
+            return list(polygons.of_coco(content, files[0].name))
+    stems = [names.without_mask_words(names.stem_of(file.name)) for file in files]
+    repeats = max(Counter(stems).values(), default=0) > 1
+    folders = [names.folders_of_a_case(posixpath.dirname(file.name), repeats) for file in files]
+    return sorted({posixpath.join(folder, stem) for folder, stem in zip(folders, stems, strict=True)})
+
+
+def _read_truths(request: MaskRequest, cases: list[str], notes: list[Note]) -> Masks:
+    found = find_drawings(request.truths, dict(zip(cases, cases, strict=True)))
+    reader = MaskReader([found.by_image[case] for case in cases], Naming(request.classes or {}, request.unknown))
+    if not all(reader.cases):
+        raise InputError(f"no file could be matched to {some([case for case in cases if not found.by_image[case]])}.")
+    partial = [case for place, case in enumerate(cases) if reader.gaps(place)]
+    if partial:
+        text = f"{count(len(partial), 'case')} lack a reader's or a structure's file, which counts as not judged"
+        notes.append(Note(text=text, details=f"{some(partial)}."))
+    masks = reader.read(range(len(cases)), [None] * len(cases), [None] * len(cases))
+    notes += [Note(text=remark, is_warning=False) for remark in masks.remarks]
+    return masks
+
+
+def _read_predicted(root: Path, label: str, cases: list[str], truths: Masks, notes: list[Note]) -> Masks:
+    """A case that has no prediction counts as left empty, as leaving it out would flatter the tool."""
+    found = find_drawings([root], dict(zip(cases, cases, strict=True)), left_out=_OUR_OTHER_MAPS)
+    drawings: list[list[Drawing]] = [found.by_image[case] for case in cases]
+    missing = [case for case, own in zip(cases, drawings, strict=True) if not own]
+    if missing:
+        text = f"{label} has no prediction for {count(len(missing), 'case')}, each of which counts as an empty mask"
+        notes.append(Note(text=text, details=f"{some(missing, MOST_NAMED)}."))
+    if found.unmatched:
+        text = f"{label}: {count(len(found.unmatched), 'mask')} left out (named after no true mask)"
+        notes.append(Note(text=text, details=f"{some(found.unmatched)}."))
+    reader = MaskReader(drawings, Naming(), gaps_are_empty=True, like=truths.coding)
+    if len(reader.readers) > 1:
+        raise InputError("it holds several readers' masks. Give each one's folder by itself.")
+    return reader.read(
+        range(len(cases)), [size_of(truths.truths[row]) for row in range(len(cases))], [None] * len(cases)
+    )
+
+
+def _labels(roots: Sequence[Path]) -> list[str]:
+    """The folders' names, with as many of their parents' as tell them apart."""
+    parts = [(*root.absolute().parts[:-1], root.absolute().name.removesuffix(".zip")) for root in roots]
+    for depth in range(1, max(map(len, parts)) + 1):
+        labels = [name_as_text(" ".join(own[-depth:])) for own in parts]
+        if len(set(labels)) == len(labels):
+            return labels
+    raise InputError("--predicted: a folder is given twice.")
+
+
+def _described(request: MaskRequest, cases: list[str], notes: list[Note]) -> CaseTable:
+    if request.table:
+        return read_case_table(request.table, cases, request.group, request.subgroups)
+    if request.group not in (None, INDEPENDENT) or request.subgroups:
+        raise InputError("--group and --subgroups name columns, so give a table of the cases too.")
+    patients = [patient_key(patient_in_path(case)) for case in cases]
+    if request.group is None and all(patients) and len(set(patients)) < len(cases):
+        notes.append(Note(text="The cases are grouped by the patients in their names", is_warning=False))
+        return CaseTable(texts(patients))
+    return CaseTable(texts(cases))
+
+
+def analyse_masks(request: MaskRequest) -> Comparison:
+    notes: list[Note] = []
+    names_of_cases = _case_names(request.truths[0])
+    if len(names_of_cases) < 2:
+        raise InputError(f"{request.truths[0]}: it has {count(len(names_of_cases), 'mask')}, and a score needs two.")
+    try:
+        truths = _read_truths(request, names_of_cases, notes)
+    except InputError as error:
+        raise InputError(f"--masks: {_in_options(error)}") from None
+    task = Segmentation(truths.coding.structures, readers=truths.coding.readers, overlapping=True)
+    objective = (request.objective or task.default_objective).lower()
+    if objective not in ("dice", "iou", "hd95", "nsd"):
+        raise InputError(f"--objective {objective}: for masks with no probabilities, write dice, iou, hd95 or nsd.")
+    about, judge = _described(request, names_of_cases, notes), Judge(task.mask_scoring(pads=False), truths.truths)
+    cases = Cases(texts(names_of_cases), about.groups, truths.shares, about.subgroups)
+
+    results = []
+    for root, label in zip(request.predicted, _labels(request.predicted), strict=True):
+        try:
+            said = _read_predicted(root, label, names_of_cases, truths, notes)
+        except InputError as error:
+            raise InputError(f"--predicted {root}: {_in_options(error)}") from None
+        rows = range(len(cases))
+        prediction = judge.prediction([_DrawnMaps(said.truths, row) for row in rows], rows)
+        splits = {name: SplitPrediction(cases[own], prediction[own]) for name, own in about.splits.items()}
+        results.append(VariantResult(label, label, {0: splits}))
+    provenance = {"Masks": f"{count(len(cases), 'case')} with {some(task.names, 8)}; {count(task.readers, 'reader')}."}
+    return Comparison(
+        Experiment(
+            name=name_as_text(request.truths[0].absolute().stem),
+            task=task,
+            objective=objective,
+            variants=results,
+            grouped=len(set(about.groups)) < len(cases),
+            notes=notes,
+            provenance=provenance,
+        )
+    )
+
+
+def _in_options(error: InputError) -> str:
+    """The readers of masks speak of a spec's keys."""
+    text = re.sub(
+        r"(?:data\.classes: )?\{([^{}]*)\}",
+        lambda keys: "--classes " + keys[1].replace(": ", "=").replace(" ", ""),
+        str(error),
+    )
+    return (
+        text.replace("data.classes", "--classes").replace("data.unknown: [255]", "--unknown 255").replace("data.", "--")
+    )
