@@ -22,10 +22,12 @@ from study.data.inspection import Inspection
 from study.data.row_loader import id_order
 from study.data.seen import Seen
 from study.data.splits import Split, make_split
+from study.data.tables.table import texts
 from study.data.tasks import TASKS, Task
 from study.data.twins import COPIES, with_copies_together
 
 MIN_ROWS = 2  # in each part of a split
+FEW_VALIDATION_ROWS, TINY_VALIDATION_SHARE = 50, 0.02  # the second, of the training rows
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ def prepare(
         data = replace(data, patients=plain.patients, has_twin=plain.has_twin)
     elif not inspection.problems:
         data = with_copies_together(data, inspection)
+    data = _without_tiny_validation_part(data, inspection)
     task, sets = TASKS[spec.data.task], {}
     if ood and not ood.classes:
         with inspection.gathering():
@@ -91,6 +94,20 @@ def prepare(
     for name, block in spec.data.external.items():
         sets[name] = load_external(spec, block, data.intake, seen, f"{source}: data.external.{name}", progress)
     return Prepared(data, split, sets, inspection)
+
+
+def _without_tiny_validation_part(data: Dataset, inspection: Inspection) -> Dataset:
+    """A handful of rows would choose every epoch, threshold and winner. Training rows can do that as safely."""
+    if data.parts is None or "test" not in data.parts:
+        return data
+    is_validation = data.parts == "validation"
+    rows = int(is_validation.sum())
+    if not 0 < rows < min(FEW_VALIDATION_ROWS, TINY_VALIDATION_SHARE * (data.parts == "train").sum()):
+        return data
+    inspection.say(
+        f"The split's {count(rows, 'validation row')} are too few, so they join those that folds are drawn from"
+    )
+    return replace(data, parts=texts(np.where(is_validation, "train", data.parts).tolist()))
 
 
 def _split(data: Dataset, task: Task, spec: Spec, inspection: Inspection) -> Split:
@@ -182,7 +199,8 @@ def _check_split(data: Dataset, split: Split, task: Task, inspection: Inspection
             f"{count(len(data), 'row')} leave fewer than {MIN_ROWS} in the test set or in a fold. "
             "Add data, lower protocol.folds, or raise protocol.test_share and validation_share."
         )
-    for part, rows in [("the test set", split.test), *(("a fold's training rows", rows) for rows, _ in split.folds)]:
+    parts = [("the test set", split.test), *(("a fold's training rows", rows) for rows, _ in split.folds)]
+    for part, rows in [*parts, ("the first fold's validation rows", split.folds[0][1])]:
         absent = task.missing_from(data.named_targets, rows)
         if absent:
             inspection.warn(f"No row {'with' if data.masks else 'of class'} {some(absent)} is in {part}")

@@ -1,6 +1,7 @@
 """How a time limit is shared among the stages that train networks, so that the study ends on time."""
 
 import heapq
+import math
 import time
 from collections.abc import Collection, Sequence
 
@@ -8,6 +9,7 @@ from study.engine.costs import LAST_LAYER_SECONDS, OVERHEAD_SECONDS, Pending, pe
 from study.engine.variant_run import VariantRun
 from study.engine.work import Work
 from study.planning.graph import AUGMENTED_COPIES, Stage
+from study.storage.run_folder import RunFolder
 from trainables.ensembles import pixel_rows
 from trainables.messages import Allowance
 from trainables.training.fit import DISTANCE_ROWS
@@ -37,7 +39,7 @@ def allowance_of(
     left = usable_seconds(run.plan.spec.protocol.time_limit) - (now - run.plan.began)
     left -= sum(waiting.times * _fixed_seconds(waiting.stage) for waiting in pending) / slots
     busy_for = [max(other.deadline - now, 0) for other in others if other.deadline]
-    waiting = [_natural_seconds(own) for own in pending if own.stage.is_elastic for _ in range(own.times)]
+    waiting = [_natural_seconds(own, runs) for own in pending if own.stage.is_elastic for _ in range(own.times)]
     waiting = sorted(waiting)[: max(len(waiting) - len(busy_for), 1)]
 
     def rooms(spoken_for: float) -> list[float]:
@@ -52,17 +54,30 @@ def allowance_of(
     return Allowance(own_room / in_turn, _predicted_rows(work.stage, run, runs))
 
 
+def longest_fit(folder: RunFolder) -> float:
+    """The most seconds that a time limit has given a finished fit. Those of a resumed run get no more.
+
+    Otherwise the last few would share a whole new limit, and a variant could win by having been among them.
+    """
+    keys = [path.parent.name for path in folder.path.glob("stages/fit-*/stage.json")]
+    records = [folder.stages[key] for key in keys if folder.stages.has_whole(key, "stage.json")]
+    return max((own.seconds for own in records if own.history and own.history.out_of_time), default=math.inf)
+
+
 def _fixed_seconds(stage: Stage) -> float:
     return OVERHEAD_SECONDS + (LAST_LAYER_SECONDS if stage.kind == "ensemble" else 0)
 
 
-def _natural_seconds(pending: Pending) -> float:
-    """What its variant's best fit took, if that ended by itself."""
-    search = pending.run.search
-    if pending.stage.kind != "fit" or pending.run.parent or not (search and search.best):
-        return float("inf")
-    record = pending.run.folder.stages[search.best.stage]
-    return float("inf") if record.history and record.history.out_of_time else record.seconds
+def _natural_seconds(pending: Pending, runs: Sequence[VariantRun]) -> float:
+    """What its variant's best fit took, on any fold, if that ended by itself."""
+    if pending.stage.kind != "fit" or pending.run.parent:
+        return math.inf
+    searches = (run.search for run in runs if run.variant == pending.run.variant)
+    best = next((search.best for search in searches if search and search.best), None)
+    if best is None:
+        return math.inf
+    record = pending.run.folder.stages[best.stage]
+    return math.inf if record.history and record.history.out_of_time else record.seconds
 
 
 def _ensembles(run: VariantRun, runs: Sequence[VariantRun]) -> list[VariantRun]:

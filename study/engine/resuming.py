@@ -16,7 +16,6 @@ _DATA_CHANGES = {
     "ids": "the rows or their order",
     "images": "the images' pixels or size",
     "targets": "the targets",
-    "masks": "the masks",
     "groups": "the groups",
     "inputs": "the extra inputs",
     "splits": "the split into test set and folds",
@@ -87,7 +86,7 @@ def require_nothing_to_train(spec: Spec, folder: RunFolder, earlier: Manifest) -
 def forbidden_changes(plan: Plan, folder: RunFolder, earlier: Manifest) -> list[str]:
     """Those that would make the run's results incomparable."""
     changes, now = _differences(_fixed(earlier.spec), _fixed(plan.spec)), plan.prepared.fingerprint()
-    changed = [words for key, words in _DATA_CHANGES.items() if earlier.fingerprint.get(key) != now.get(key)]
+    changed = [words for key, words in _DATA_CHANGES.items() if earlier.fingerprint[key] != now[key]]
     if changed:
         if earlier.fingerprint["ids"] != now["ids"]:  # all else then differs too
             changed = [f"{changed[0]} ({earlier.data.rows:,} rows then, {len(plan.prepared.data):,} now)"]

@@ -1,5 +1,6 @@
 """Which stage runs next, and what its outcome means. It knows no Ray."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from analysis.records import Trial
-from study.engine.allowances import allowance_of
+from study.engine.allowances import allowance_of, longest_fit
 from study.engine.costs import seconds_left
 from study.engine.dispatch import Dispatcher
 from study.engine.first_round import FirstRound
@@ -20,7 +21,7 @@ from study.planning.packing import Demand, demand_of
 from study.planning.plan import Plan
 from study.planning.stage_inputs import StageInputs
 from study.storage.run_folder import RunFolder
-from trainables.messages import Failed, Job, Step
+from trainables.messages import Allowance, Failed, Job, Step
 
 TIME_MARGIN = 0.85  # of the time limit that the forecast may fill
 
@@ -36,6 +37,7 @@ class Schedule(Dispatcher):
         # The time limit may lower the budget. It stays lowered, or a resumed run would search on and discard its folds.
         self.asked, earlier = (plan.spec.protocol.trials, plan.spec.protocol.time_limit), folder.progress()
         self.budget = earlier.budget if earlier.asked == self.asked else plan.spec.protocol.trials
+        self._longest = longest_fit(folder) if earlier.asked and earlier.asked[1] == self.asked[1] else math.inf
         self._rounds = 1  # the most trials that any variant has been allowed so far
         self.first_round = FirstRound(self.runs, lambda run: bool(self._failure_under(*run.shared(run.searched_fold))))
 
@@ -48,6 +50,8 @@ class Schedule(Dispatcher):
         runs = [run for run in self.runs if not self.failure(run)]
         rounds = max(self._rounds, *(len(run.trials) for run in self.runs))
         allowance = allowance_of(work, runs, self.running.values(), rounds, max(self.slots, 1))
+        if allowance and allowance.seconds > self._longest:
+            allowance = Allowance(self._longest)
         if allowance:
             work.deadline = time.monotonic() + allowance.seconds
         return replace(job, allowance=allowance)

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import torch
+
 from analysis.formats import duration, listing
-from search_spaces.common.errors import InputError
+from search_spaces.common.errors import InputError, cause_of
 from search_spaces.grid import Variant
 from study.engine.listener import Listener
 from study.planning.backbones import prepare_backbones
@@ -24,7 +26,11 @@ def design(guessed: Guess, minutes: float, gpus: int | None, listener: Listener)
         return studies.study_of_vectors()
     machine = sizing.time_machine(guessed, gpus)
     study = sizing.choose(guessed, minutes, machine)
-    if not _has_weights(guessed, study, listener):
+    has_weights = _has_weights(guessed, study, listener)
+    if not has_weights and studies.LARGE_PRETRAINED in study.networks:
+        study = sizing.choose(guessed, minutes, machine, has_large_weights=False)
+        has_weights = _has_weights(guessed, study, listener)
+    if not has_weights:
         study = sizing.choose(guessed, minutes, machine, has_weights=False)
     is_too_large_for_here = gpus and not find_cards().usable
     pilot = None if is_too_large_for_here else _pilot(guessed, study, minutes, listener)
@@ -34,7 +40,9 @@ def design(guessed: Guess, minutes: float, gpus: int | None, listener: Listener)
     if inputs:
         guessed.settle("inputs", inputs, "in a short fit, it explained some of the errors; new cases will need it too")
     changed = _without_laggard(study, pilot)
-    return sizing.with_threads(guessed, changed, machine) if _has_weights(guessed, changed, listener, study) else study
+    if changed is study or not _has_weights(guessed, changed, listener, study):
+        return study
+    return sizing.with_fewer_fits(guessed, changed, minutes, machine)
 
 
 def _has_weights(guessed: Guess, study: Study, listener: Listener, fetched: Study | None = None) -> bool:
@@ -67,8 +75,8 @@ def _pilot(guessed: Guess, study: Study, minutes: float, listener: Listener) -> 
         return run_pilot(spec, seconds, listener.decoding)
     except InputError:
         guessed.warnings.append("No network was tried, as the data has a fault. `study plan` names it.")
-    except TrainingError as error:
-        guessed.warnings.append(f"A short fit failed ({error}), so it chose nothing.")
+    except (TrainingError, torch.OutOfMemoryError) as error:
+        guessed.warnings.append(f"A short fit failed ({cause_of(error)}), so it chose nothing.")
     return None
 
 

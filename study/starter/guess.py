@@ -40,6 +40,8 @@ class Guess:
     why: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
+    groups: int = 0  # of patients, if a column names them
+    rarest: int = 10**9  # the patients or rows of the rarest class
     fixes_split: bool = False
     features: int = 0  # of each row, if the rows are feature vectors
     side: int = 0  # of a usual image, as if it were square

@@ -53,9 +53,15 @@ def guess(labels: Path | None, images: Path | None, given: Given) -> Guess:
     else:
         _, guessed.channels, height, width = listing.images.shape
         guessed.side, guessed.aspect = round(math.sqrt(height * width)), width / height
+    group = guessed.data.get("group")
+    units = listing.table[group] if group else np.arange(len(listing.table))
+    guessed.groups = len(set(units)) if group else 0
     if search_spaces.tasks.TASKS[guessed.data["task"]].has_classes:
         column = (guessed.data.get("target") or listing.target)[0]
         guessed.classes = sorted(set(listing.table.names(column)[~listing.table.blanks(column)]))
+        if not guessed.fixes_split:
+            by_class = Counter(name for name, _ in set(zip(listing.table.names(column), units, strict=True)))
+            guessed.rarest = min((by_class[name] for name in guessed.classes), default=guessed.rarest)
         settle_order(column, guessed, given)
     elif given.ordered:
         raise InputError("--ordered has a meaning only for classification.")

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import stdtrit
 
 from analysis.predictions import Floats, Integers
 from search_spaces.grid import Variant
@@ -32,7 +33,8 @@ from trainables.training.monitor import Monitor
 
 SCORED_ROWS, WATCHED_ROWS = 1000, 64  # of the validation rows. The fit's own score chooses nothing.
 FAR_BEHIND = 2.0  # a ratio of squared errors that no training makes up for, although random weights start slowly
-SURE = 3.0  # standard errors
+FALSE_ALARMS = 0.003  # of a test, whatever the number of outputs
+FEWEST_GROUPS = 20
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,10 @@ class Pilot:
         """The mean of any column of (rows, columns). A patient's rows count as one draw."""
         sums = np.zeros((self.groups.max() + 1, values.shape[1]))
         np.add.at(sums, self.groups, values)
-        return bool((np.abs(sums.mean(axis=0)) > SURE * sums.std(axis=0) / math.sqrt(len(sums))).any())
+        if len(sums) < FEWEST_GROUPS:
+            return False
+        sure = stdtrit(len(sums) - 1, 1 - FALSE_ALARMS / (2 * values.shape[1]))
+        return bool((np.abs(sums.mean(axis=0)) > sure * sums.std(axis=0, ddof=1) / math.sqrt(len(sums))).any())
 
     def _errors(self, backbone: str) -> Floats:
         return np.square(self.residuals[backbone]).sum(axis=1)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from analysis.experiment import short_labels
 from search_spaces import yaml_reader
-from search_spaces.budget import whole_fits
+from search_spaces.budget import ample_epochs, whole_fits
 from search_spaces.geometry import WHITE, Geometry, Inputs
 from search_spaces.grid import enumerate_variants
 from search_spaces.loading import load_spec
@@ -23,6 +23,7 @@ from study.data.images.decoding import Decoding
 from study.data.inspection import Inspection
 from study.data.prepared import Prepared
 from study.data.splits import make_split
+from study.data.tasks import TASKS as DATA_TASKS
 from study.engine.costs import START_SECONDS
 from study.engine.forecast import Forecast, forecast
 from study.planning.backbones import sized_backbone
@@ -35,6 +36,7 @@ from trainables.catalogue import catalogue
 from trainables.devices import find_cards
 
 UNLIMITED_MINUTES = 1e6
+ENSEMBLES_EPOCHS = 1.5  # what extracting their features costs
 THREAD_GAIN = 0.75  # a fit on k cores is taken to be k to this power times as fast
 CORES_IN_A_CARD = 40  # what a GPU that cannot be timed is taken to be worth. It has not been measured.
 
@@ -61,6 +63,9 @@ def _seconds(guessed: Guess, study: Study, machine: Machine) -> float:
     """With enough epochs in each fit."""
     work = max(studies.work_of_a_fit(guessed, study, network) for network in study.networks)
     a_fit = machine.seconds_a_pixel * work / studies.AMPLE_OVER_ENOUGH / study.cpu**THREAD_GAIN
+    if study.every_method and DATA_TASKS[guessed.data["task"]].starter_ensembles:
+        rows = round(0.75 * guessed.rows)
+        a_fit *= 1 + ENSEMBLES_EPOCHS * studies.AMPLE_OVER_ENOUGH / ample_epochs(max(rows, 1), pretrained=True)
     if studies.is_crossed(guessed, study):
         fits_a_variant = study.folds * whole_fits(study.trials)
     else:
@@ -77,11 +82,23 @@ def with_threads(guessed: Guess, study: Study, machine: Machine) -> Study:
     return min((replace(study, cpu=cpu) for cpu in counts), key=lambda own: _seconds(guessed, own, machine))
 
 
-def choose(guessed: Guess, minutes: float, machine: Machine, has_weights: bool = True) -> Study:
+def choose(
+    guessed: Guess, minutes: float, machine: Machine, has_weights: bool = True, has_large_weights: bool = True
+) -> Study:
     """The richest study whose fits get enough epochs, or else the first. Its time limit then sets their length."""
-    candidates = [with_threads(guessed, study, machine) for study in studies.studies(guessed, has_weights)]
+    candidates = [
+        with_threads(guessed, study, machine) for study in studies.studies(guessed, has_weights, has_large_weights)
+    ]
     fitting = [study for study in candidates if _seconds(guessed, study, machine) <= 60 * minutes]
     return fitting[-1] if fitting else candidates[0]
+
+
+def with_fewer_fits(guessed: Guess, study: Study, minutes: float, machine: Machine) -> Study:
+    """For a study whose networks have become costlier: the most of its folds and trials that still fit."""
+    one_trial = replace(study, trials=1, every_method=False)
+    fewer = [study, one_trial, replace(one_trial, folds=min(study.folds, 3)), replace(one_trial, folds=1)]
+    candidates = [with_threads(guessed, own, machine) for own in fewer]
+    return next((own for own in candidates if _seconds(guessed, own, machine) <= 60 * minutes), candidates[-1])
 
 
 def spec_of(guessed: Guess, study: Study, minutes: float) -> Spec:

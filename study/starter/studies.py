@@ -1,5 +1,6 @@
 """The studies that `study init` chooses among, from the shape of the data, in the order in which time pays."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,11 +10,13 @@ from search_spaces.budget import ample_epochs
 from study.starter.guess import Guess
 
 CROSSED_BELOW = 1500  # rows, of which a held-out fifth would be too few to judge by
+CROSSED_BELOW_GROUPS = 100
+MOST_BATCH_PIXELS = 2**22  # so that the largest network trains in 8 GB, by an estimate
 FOLDS_FIRST_BELOW = 7000  # rows, on which more fits gain more than larger networks do
 SIDES, LARGE_SIDES = (64, 96, 128, 160, 192, 224), (288, 384, 512)
 ENLARGED_SIDE, MOST_ENLARGED = 96, 4  # a pretrained network gains from that side even where the files are smaller
 SMALLEST_SIDE, SIDE_STEP = 32, 32  # a ConvNeXt takes multiples of that step
-MOST_ASPECT = 4
+MOST_ASPECT, MOST_TRIALS = 4, 20
 AMPLE_OVER_ENOUGH = 8  # a study is taken on if its fits can have this part of their ample epochs
 DECODER_COST = 0.3  # of a pixel of a mask, as `Network.cost`
 Change = dict[str, Any]  # to a study's fields
@@ -48,7 +51,7 @@ class Study:
     why: str = ""  # these networks, if a trial has changed them
 
 
-def studies(guessed: Guess, has_weights: bool) -> Iterator[Study]:
+def studies(guessed: Guess, has_weights: bool, has_large_weights: bool = True) -> Iterator[Study]:
     """Each costs more than the one before: pixels and two unlike networks, larger ones, folds, methods and trials."""
     yield Study(min(SMALLEST_SIDE, guessed.side), (TINY_CNN,))
     study = Study(SIDES[0], (SCRATCH,))
@@ -58,9 +61,10 @@ def studies(guessed: Guess, has_weights: bool) -> Iterator[Study]:
         return [{"side": side} for side in sides if side <= 1.15 * guessed.side]
 
     folds: list[Change] = [{"folds": 5}] if _is_small(guessed) else [{"folds": 3}, {"folds": 5}]
+    folds = [{"folds": min(own["folds"], guessed.rarest - 1)} for own in folds if guessed.rarest > 3]
     gains_from_enlarging = has_weights and 1.15 < ENLARGED_SIDE / guessed.side <= MOST_ENLARGED
     enlarged: list[Change] = [{"side": ENLARGED_SIDE}] if gains_from_enlarging else []
-    larger: list[Change] = [{"networks": (WIDE_SCRATCH, LARGE_PRETRAINED)}]
+    larger: list[Change] = [{"networks": (WIDE_SCRATCH, LARGE_PRETRAINED if has_large_weights else PRETRAINED)}]
     if _is_small(guessed):
         middle = [*folds, *enlarged, *larger]
     elif guessed.rows < FOLDS_FIRST_BELOW:
@@ -68,7 +72,13 @@ def studies(guessed: Guess, has_weights: bool) -> Iterator[Study]:
     else:
         middle = [*enlarged, *larger, *folds]
     changes: list[Change] = [{"networks": (SCRATCH, PRETRAINED)}, *with_real_pixels(SIDES[1:]), *middle]
-    changes += [*with_real_pixels(LARGE_SIDES), {"every_method": True}, {"trials": 3}, {"trials": 10}, {"trials": 20}]
+    changes += [
+        *with_real_pixels(LARGE_SIDES),
+        {"every_method": True},
+        {"trials": 3},
+        {"trials": 10},
+        {"trials": MOST_TRIALS},
+    ]
     for change in changes:
         study = replace(study, **change)
         yield replace(study, networks=tuple(each for each in study.networks if has_weights or not each.pretrained))
@@ -76,11 +86,11 @@ def studies(guessed: Guess, has_weights: bool) -> Iterator[Study]:
 
 def study_of_vectors() -> Study:
     """Its fits take seconds, so the time limit alone sizes it."""
-    return Study(1, ON_VECTORS, folds=5, every_method=True, trials=20)
+    return Study(1, ON_VECTORS, folds=5, every_method=True, trials=MOST_TRIALS)
 
 
 def _is_small(guessed: Guess) -> bool:
-    return guessed.rows < CROSSED_BELOW and not guessed.fixes_split
+    return (guessed.rows < CROSSED_BELOW or 0 < guessed.groups < CROSSED_BELOW_GROUPS) and not guessed.fixes_split
 
 
 def is_crossed(guessed: Guess, study: Study) -> bool:
@@ -93,9 +103,16 @@ def tested_share(guessed: Guess) -> float:
 
 def size_of(guessed: Guess, study: Study) -> tuple[int, int]:
     """The height and width that come nearest to the usual image's shape."""
-    stretch = math.sqrt(min(max(guessed.aspect, 1 / MOST_ASPECT), MOST_ASPECT))
+    aspect = min(max(guessed.aspect, 1 / MOST_ASPECT), MOST_ASPECT)
     step = SIDE_STEP if study.side >= SIDES[0] else 1
-    height, width = (max(round(study.side * factor / step), 1) * step for factor in (1 / stretch, stretch))
+
+    def misfit(size: tuple[int, ...]) -> float:
+        height, width = size
+        return 2 * abs(math.log(width / height / aspect)) + abs(math.log(height * width / study.side**2))
+
+    exact = (study.side / math.sqrt(aspect) / step, study.side * math.sqrt(aspect) / step)
+    near = ({step * max(rounded(side), 1) for rounded in (math.floor, math.ceil)} for side in exact)
+    height, width = min(sorted(itertools.product(*near)), key=misfit)
     return height, width
 
 
@@ -107,11 +124,12 @@ def work_of_a_fit(guessed: Guess, study: Study, network: Network) -> float:
     return cost * pixels * rows * ample_epochs(rows, network.pretrained)
 
 
-def batch_size(guessed: Guess) -> int | None:
+def batch_size(guessed: Guess, study: Study) -> int | None:
     """In rows, or None for each network's own. A row may be a case of many images, of which a batch holds 128."""
     if guessed.has_masks:
         return None
-    fitting = max(2 ** int(math.log2(128 / guessed.images_in_case)), 4)
+    images = min(128, MOST_BATCH_PIXELS / study.side**2)
+    fitting = max(2 ** math.floor(math.log2(images / guessed.images_in_case)), 4 if images == 128 else 2)
     if guessed.rows < CROSSED_BELOW:
         return min(16, fitting)
     return min(32, fitting) if guessed.rows < FOLDS_FIRST_BELOW or fitting < 64 else None

@@ -8,7 +8,7 @@ from analysis.formats import duration, listing
 from search_spaces.common.errors import count, some
 from study.starter.guess import Guess
 from study.starter.sizing import forecast_of
-from study.starter.studies import Study, size_of
+from study.starter.studies import MOST_TRIALS, Study, size_of
 from study.terminal.results import FULL_USE
 
 
@@ -28,7 +28,9 @@ def _time(guessed: Guess, study: Study, minutes: float, gpus: int | None) -> str
     if seconds > 1.1 * 60 * minutes:
         return f"{about}: even the smallest study takes longer than --minutes."
     if seconds < FULL_USE * 60 * minutes:
-        return f"{about}: more time would gain nothing."
+        if study.trials == MOST_TRIALS:
+            return f"{about}: more time would gain nothing."
+        return f"{about}: its fits gain nothing from more, and the next larger study needs more --minutes."
     return f"{about}. --minutes N makes it smaller or larger."
 
 

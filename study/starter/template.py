@@ -101,7 +101,7 @@ def spec_text(guessed: Guess, study: Study, minutes: float, folder: Path) -> str
         coded=coded,
         size=height if height == width else [height, width],
         grids=_grids(guessed, study),
-        batch=batch_size(guessed),
+        batch=batch_size(guessed, study),
         minutes=minutes,
         crossed=is_crossed(guessed, study),
         test_share=tested_share(guessed),

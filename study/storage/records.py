@@ -97,6 +97,12 @@ class StageRecord(StageResult):
         fills_its_time = (settings.get("epochs"), settings.get("schedule")) == ("auto", "decay")
         return bool(self.history and self.history.out_of_time) and not fills_its_time
 
+    @property
+    def was_starved(self) -> bool:
+        """Whether a fit that was to fill its time had no more than one epoch in it."""
+        history = self.history
+        return bool(history and history.out_of_time and len(history.loss) == 1) and not self.was_cut_short
+
 
 class FoldStages(BaseModel):
     """The keys of one finished fold's stages."""

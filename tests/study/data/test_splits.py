@@ -1,9 +1,14 @@
 import numpy as np
+import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from search_spaces.loading import load_spec
 from search_spaces.schema import Protocol
+from study.data.prepared import prepare
 from study.data.splits import make_split
+from tests.support.samples import small_spec, write_data
 
 
 @given(st.integers(0, 999), st.integers(1, 6), st.integers(1, 8))
@@ -42,3 +47,13 @@ def test_large_groups_are_as_likely_to_be_held_out_as_small_ones():
     for rows in (split.test, *split.folds[0]):
         assert abs(sizes[np.unique(groups[rows])].mean() - sizes.mean()) < 0.25
     assert abs(len(split.test) / len(groups) - 0.1) < 0.002
+
+
+@pytest.mark.parametrize(("given", "used"), [(4, 90), (30, 30)])
+def test_a_handful_of_validation_rows_does_not_choose_everything(tmp_path, given, used):
+    data = write_data(tmp_path, rows=500)
+    table = pd.read_csv(data["labels"], dtype={"id": str})[["id", "age"]]
+    table.assign(part=["test"] * 50 + ["val"] * given + ["train"] * (450 - given)).to_csv(data["labels"], index=False)
+    split = prepare(load_spec(small_spec(data | {"split": "part"}))).split
+    assert sorted(split.test) == list(range(50))
+    assert len(split.folds[0][1]) == used

@@ -88,8 +88,25 @@ def test_fits_that_would_never_end_fill_the_limit(data, tmp_path, clock, slots, 
     assert max(lengths) < 3.1 * min(lengths)
 
 
-def test_the_time_that_quick_fits_leave_goes_to_slow_ones(data, tmp_path, clock):
-    spec = small_spec(data, variants=TWO_NETWORKS, protocol={"folds": 5, "time_limit": 600})
+def test_a_variant_that_comes_later_gets_no_more_time_than_the_others_had(data, tmp_path, clock):
+    protocol = {"folds": 2, "time_limit": 600}
+    first = simulate(small_spec(data, variants=TWO_NETWORKS, protocol=protocol), tmp_path, clock, 2)
+    more = [*TWO_NETWORKS, {"backbone": "residual_cnn", "output": "linear"}]
+    later = simulate(small_spec(data, variants=more, protocol=protocol), tmp_path, clock, 2)
+    before, now = (max(seconds for _, _, seconds in log) for log in (first, later))
+    assert now == pytest.approx(before)
+    assert before < 320
+
+
+def test_a_fit_with_no_time_for_a_second_epoch_is_named(data, tmp_path):
+    search = {"schedule": "decay", "epochs": "auto"}
+    run_inline(small_spec(data, search=search, protocol={"time_limit": 0.01}), tmp_path / "run")
+    assert "no more than one pass over the training rows" in study.load(tmp_path / "run").report().read_text()
+
+
+@pytest.mark.parametrize("test", ["holdout", "cross"])
+def test_the_time_that_quick_fits_leave_goes_to_slow_ones(data, tmp_path, clock, test):
+    spec = small_spec(data, variants=TWO_NETWORKS, protocol={"folds": 5, "time_limit": 600, "test": test})
     log = simulate(spec, tmp_path, clock, 2, lambda stage: 5 if stage.variant.backbone == "mlp" else 1e9)
     assert 0.9 * 600 < clock[0] < 600
     assert sum(seconds for stage, _, seconds in log if stage.variant.backbone == "small_cnn") > 900

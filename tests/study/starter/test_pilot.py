@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 
 from search_spaces.loading import load_spec
+from study.engine.listener import Listener
 from study.planning.plan import make_plan
-from study.starter import design, pilot, studies
+from study.starter import design, pilot, sizing, studies
 from study.starter.design import _has_weights, _pilot
+from study.starter.guess import Guess
 from study.starter.pilot import Pilot, run_pilot
 from tests.support.samples import small_spec, write_data
 
@@ -95,3 +97,17 @@ def test_a_useless_input_is_seldom_taken_although_a_patients_images_share_their_
         errors, sexes = rng.normal(size=(50, 1))[patients], rng.integers(2, size=(50, 1))[patients]
         taken += bool(Pilot({"mlp": errors}, {"sex": sexes}, patients).telling_inputs())
     assert taken <= 6
+
+
+@pytest.mark.parametrize(("patients", "outputs"), [(2, 1), (4, 5), (25, 5), (200, 100)])
+def test_a_useless_input_is_seldom_taken_with_few_patients_or_many_classes(patients, outputs):
+    rng, groups = np.random.default_rng(0), np.arange(2 * patients) // 2
+    draws = ([rng.normal(size=(patients, width))[groups] for width in (outputs, 1)] for _ in range(200))
+    assert sum(bool(Pilot({"mlp": errors}, {"age": ages}, groups).telling_inputs()) for errors, ages in draws) <= 3
+
+
+def test_the_small_pretrained_network_stays_if_only_the_large_one_cannot_be_fetched(monkeypatch):
+    monkeypatch.setattr(design, "_has_weights", lambda _, study, *more: studies.LARGE_PRETRAINED not in study.networks)
+    monkeypatch.setattr(sizing, "time_machine", lambda *_: sizing.Machine(2, 1.5e-6, on_gpu=False))
+    guessed = Guess("x", 12_000, {"task": "classification", "images": "."}, side=100)
+    assert design.design(guessed, 60, None, Listener()).networks == (studies.WIDE_SCRATCH, studies.PRETRAINED)

@@ -13,7 +13,7 @@ from search_spaces.loading import load_spec
 from study.starter import sizing, studies
 from study.starter.guess import Guess
 from study.starter.studies import LARGE_PRETRAINED, PRETRAINED, SCRATCH, WIDE_SCRATCH
-from tests.support.samples import write_data
+from tests.support.samples import write_data, write_volumes
 
 LAPTOP = sizing.Machine(2, 1.5e-6, on_gpu=False)
 
@@ -96,3 +96,41 @@ def test_init_refuses_no_time_and_no_gpus(tmp_path, command, option):
 def test_small_images_are_enlarged_only_for_pretrained_weights():
     sides = [sizing.choose(guess_of(5000, 28), 600, LAPTOP, has_weights).side for has_weights in (True, False)]
     assert sides == [96, 64]
+
+
+@pytest.mark.parametrize(
+    ("aspect", "side", "size"),
+    [(4 / 3, 128, (96, 128)), (3 / 2, 64, (64, 96)), (3 / 2, 96, (64, 96)), (1, 96, (96, 96))],
+)
+def test_both_sides_are_chosen_together(aspect, side, size):
+    assert studies.size_of(guess_of(5000, 500, aspect=aspect), studies.Study(side, (SCRATCH,))) == size
+
+
+def test_a_rare_class_and_few_patients_shape_the_folds(tmp_path, command):
+    data = write_data(tmp_path, rows=120)
+    table = pd.read_csv(data["labels"], dtype={"id": str})
+    table.assign(kind=np.where(table.index < 4, "rare", table["kind"]))[["id", "kind"]].to_csv(
+        data["labels"], index=False
+    )
+    assert command("init", data["labels"], "-o", tmp_path / "s.yaml")[0] == 0
+    assert load_spec(tmp_path / "s.yaml").protocol.folds == 3
+    assert command("plan", tmp_path / "s.yaml", "--no-estimate")[0] == 0
+
+    guessed = guess_of(3000, 64, groups=20)
+    assert studies.is_crossed(guessed, sizing.choose(guessed, 600, LAPTOP))
+
+
+def test_large_images_get_a_smaller_batch_and_costlier_networks_fewer_folds():
+    guessed = guess_of(8000, 1024)
+    assert [studies.batch_size(guessed, studies.Study(side, (SCRATCH,))) for side in (224, 512)] == [None, 16]
+    swapped = studies.Study(96, (PRETRAINED, LARGE_PRETRAINED), folds=5)
+    assert [sizing.with_fewer_fits(guessed, swapped, minutes, LAPTOP).folds for minutes in (10, 1000)] == [1, 5]
+
+
+def test_a_scale_beside_volumes_is_refused_by_name(tmp_path, command):
+    data = write_volumes(tmp_path, rows=30)
+    code, _, errors = command(
+        "init", data["labels"], "--target", "depth", "--scale", "dicom", "-o", tmp_path / "s.yaml"
+    )
+    assert code == 2
+    assert "--scale is for single images" in errors
