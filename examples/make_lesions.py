@@ -1,7 +1,8 @@
 """Draws the made-up data of docs/tutorial.md: `python make_lesions.py FOLDER`.
 
 A malignant lesion has a more ragged border and more mottling than a benign one, and the two overlap. The second
-hospital's camera is darker and less sharp. No real patient is behind any of it.
+hospital's camera is darker and less sharp. Each lesion's mask is in a folder of outlines beside its hospital's. No real
+patient is behind any of it.
 """
 
 import sys
@@ -16,7 +17,8 @@ SIDE = 48
 SKIN, LESION = np.array([224, 180, 155]), np.array([105, 65, 45])
 
 
-def draw(rng: np.random.Generator, severity: float, light: float, blur: float) -> Image.Image:
+def draw(rng: np.random.Generator, severity: float, light: float, blur: float) -> tuple[Image.Image, Image.Image]:
+    """An image and its mask."""
     y, x = np.mgrid[:SIDE, :SIDE] - SIDE / 2 + rng.uniform(-5, 5, (2, 1, 1))
     angle = np.arctan2(y, x)
     ragged = sum(np.sin(lobes * angle + rng.uniform(0, 7)) for lobes in (3, 5, 8)) * 0.11 * severity
@@ -24,18 +26,21 @@ def draw(rng: np.random.Generator, severity: float, light: float, blur: float) -
     mottling = gaussian_filter(rng.normal(0, 1, (SIDE, SIDE)), 1.5)[:, :, None] * 110 * severity
     pixels = rng.uniform(0.85, 1.05) * light * (SKIN * (1 - inside) + (LESION + mottling) * inside)
     pixels = gaussian_filter(pixels, (blur, blur, 0)) + rng.normal(0, 3, pixels.shape)
-    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), Image.fromarray(inside[:, :, 0] > 0.5)
 
 
 def write_hospital(folder: Path, patients: int, seed: int, light: float = 1, blur: float = 0) -> None:
     rng, rows = np.random.default_rng(seed), []
-    (folder / "images").mkdir(parents=True, exist_ok=True)
+    places = folder / "images", folder.with_name(folder.name.replace("hospital", "outlines"))
+    for place in places:
+        place.mkdir(parents=True, exist_ok=True)
     for number in range(patients):
         patient, malignant = f"{folder.name[-1].upper()}{number:04d}", rng.random() < 0.35
         about = {"patient": patient, "sex": rng.choice(["F", "M"]), "diagnosis": "malignant" if malignant else "benign"}
         severity = max(rng.normal(0.95 if malignant else 0.4, 0.2), 0)
         for visit in (1, 2):
-            draw(rng, severity, light, blur).save(folder / "images" / f"{patient}_{visit}.png")
+            for picture, place in zip(draw(rng, severity, light, blur), places, strict=True):
+                picture.save(place / f"{patient}_{visit}.png")
             rows.append({"file": f"{patient}_{visit}.png"} | about)
     pd.DataFrame(rows).to_csv(folder / "labels.csv", index=False)
 
