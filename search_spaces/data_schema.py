@@ -252,6 +252,13 @@ class Data(Source):
         return self
 
     @property
+    def length_unit(self) -> str:
+        """Of a mask's distances and measures."""
+        if not self.scale:
+            return "px"
+        return self.unit or ("mm" if self.scale == FROM_DICOM else "units")
+
+    @property
     def is_length(self) -> bool:
         """Whether the target is learned in pixels, and converted by the scale. A mask's only enters its scores."""
         return bool(self.scale) and not self.masks

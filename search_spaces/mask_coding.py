@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 # A pixel's code is its grey value or its place in a palette, or else this plus its colour as 0xRRGGBB.
 COLOUR = 2**24
 BACKGROUND, UNJUDGED = -2, -1  # what a code means, if it is no structure's number
+PREDICTED_BY_US = "uq-study predicted"  # in the text of a PNG
 
 
 def colour_code(red: int, green: int, blue: int) -> int:
@@ -45,10 +46,18 @@ class MaskCoding:
         return [BACKGROUND, *range(len(self.structures))]
 
     @property
+    def _own_codes(self) -> list[int] | None:
+        """The lowest code of the background and of each structure, if the pictures have one for each."""
+        by_meaning = {meaning: code for code, meaning in sorted(self.meanings.items(), reverse=True)}
+        if self.labels or not set(self._meanings) <= set(by_meaning):
+            return None
+        return [by_meaning[meaning] for meaning in self._meanings]
+
+    @property
     def written(self) -> list[int]:
         """The code of the background in a predicted mask, and then that of each structure."""
-        by_meaning = {meaning: code for code, meaning in reversed(self.meanings.items())}
-        meanings = self._meanings
-        if not self.labels and set(meanings) <= set(by_meaning):
-            return [by_meaning[meaning] for meaning in meanings]
-        return [0, 255] if len(self.structures) == 1 else list(range(len(meanings)))
+        return self._own_codes or ([0, 255] if len(self.structures) == 1 else list(range(len(self._meanings))))
+
+    @property
+    def written_palette(self) -> dict[int, int]:
+        return self.palette if self._own_codes else {}

@@ -137,7 +137,8 @@ def make_trainable(plan: Plan, variant: Variant, fold: int) -> Callable[[Setting
         files.test = None  # no stage is told which rows are the test set
         contents = {file.key: np.fromfile(file.path, np.uint8) for file in files.folds}
     contents |= {
-        file.key: np.asarray(np.memmap(file.path, np.uint8, "r")) for file in (files.images, *files.imagenet.values())
+        file.key: np.asarray(np.memmap(file.path, np.uint8, "r"))
+        for file in (files.images, *files.masks, *files.imagenet.values())
     }
     spaces = {cell: plan.space(cell) for cell in plan.variants.kept}
     trainer = _Trainer(variant, fold, spaces, Graph(plan), files, plan.sign)

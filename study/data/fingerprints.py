@@ -19,6 +19,6 @@ def fingerprint_of(data: Dataset) -> dict[str, str]:
     return {
         "ids": digest_of(data.ids),
         "images": digest_of([data.geometry.stacked_shape, data.digests.tobytes()]),
-        "targets": digest_of([data.targets.tobytes(), *data.names]),
+        "targets": data.masks.digest if data.masks else digest_of([data.targets.tobytes(), *data.names]),
         "inputs": digest_of([data.inputs.joined().tobytes()]),
-    } | ({"masks": data.masks.digest} if data.masks else {})
+    }

@@ -54,6 +54,7 @@ class HeldOutSet:
         inputs = richest_inputs(own.data for own in self.by_setup.values()) if self.record.kind == "external" else {}
         table = data.described().assign(**inputs).iloc[rows].reset_index(drop=True).assign(fold=self.folds)
         masks = data.masks if self.record.kind == "external" else None
+        self.record.length_unit = folder.manifest().spec.data.length_unit if masks else ""
         folder.sets.save(self.record, table, data.targets[rows] if len(data.targets) else data.targets, masks)
 
 

@@ -1,5 +1,7 @@
 """A table that says more of the cases whose masks `study evaluate` scores: their patients, subgroups and split."""
 
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +18,7 @@ from study.data.tables.reading import read_table
 from study.data.tables.table import Table, Texts, texts
 
 MOST_LEVELS = 6  # of a column that is a subgroup unasked
+_NAMES_FILES = re.compile("image|mask|file|path", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -27,15 +30,25 @@ class CaseTable:
 
 def _row_of_each_case(table: Table, cases: Sequence[str]) -> tuple[str, list[int]]:
     """By the column that names the most of them."""
-    index, by_column = ImageNames(cases), {}
+    index, by_column = ImageNames(cases), dict[str, dict[int, list[int]]]()
     for column in table.columns:
-        matches = (index.match(cell.replace("\\", "/")) for cell in table[column])
-        by_column[column] = {own.images[0]: row for row, own in enumerate(matches) if own and len(own.images) == 1}
-    best = max(by_column, key=lambda column: len(by_column[column]))
+        by_column[column] = defaultdict(list)
+        for row, cell in enumerate(table[column]):
+            match = index.match(cell.replace("\\", "/"))
+            if match and len(match.images) == 1 and not any(map(str.isdigit, match.suffix)):
+                by_column[column][match.images[0]].append(row)
+    most = max(map(len, by_column.values()))
+    fullest = [column for column, rows in by_column.items() if len(rows) == most]
+    best, *rivals = [column for column in fullest if _NAMES_FILES.search(column)] or fullest
     missing = [case for place, case in enumerate(cases) if place not in by_column[best]]
     if missing:
         raise InputError(f"{table.name}: no row names {count(len(missing), 'case')}: {some(missing)}.")
-    return best, [by_column[best][place] for place in range(len(cases))]
+    for rival in (column for column in rivals if by_column[column] != by_column[best]):
+        raise InputError(f"{table.name}: both '{best}' and '{rival}' could name the cases. Call that one image.")
+    repeated = [cases[place] for place, rows in by_column[best].items() if len(rows) > 1]
+    if repeated:
+        raise InputError(f"{table.name}: '{best}' names {some(repeated)} in several rows. Keep one for each case.")
+    return best, [by_column[best][place][0] for place in range(len(cases))]
 
 
 def read_case_table(path: Path, cases: Sequence[str], group: str | None, subgroups: Sequence[str] | None) -> CaseTable:

@@ -19,15 +19,17 @@ from analysis.tasks.segmentation.scoring import Segmentation
 from search_spaces.common.errors import InputError, count, some
 from search_spaces.common.patients import INDEPENDENT, patient_in_path, patient_key
 from search_spaces.common.text import name_as_text
+from study.data.images.files import without_extension
 from study.data.masks import names, polygons
-from study.data.masks.coding import Naming
+from study.data.masks.coding import Naming, code_of
 from study.data.masks.finding import Drawing, files_under, find_drawings
 from study.data.masks.reading import MaskReader
 from study.data.masks.store import Masks
 from study.data.tables.table import texts
 from study.reporting.case_table import CaseTable, read_case_table
 
-_OUR_OTHER_MAPS = re.compile("(doubt|outer|structures)/")  # beside the masks that `study predict` writes
+# Of what `study predict` writes. Where structures overlap, only the files of each show them whole.
+_OUR_OTHER_MAPS, _ALL_BUT_STRUCTURES = re.compile("(doubt|outer)/"), re.compile("(?!structures/)")
 MOST_NAMED = 1000
 
 
@@ -58,17 +60,43 @@ class _DrawnMaps(Maps):
         return self.masks.stamp(self.row)
 
 
-def _case_names(root: Path) -> list[str]:
+def _case_names(root: Path, request: MaskRequest) -> list[str]:
     """There are no images, so the true masks' own names stand for them."""
     files = files_under(root)
     if len(files) == 1 and files[0].name.lower().endswith(".json"):
         content = polygons.read_json(files[0])
         if polygons.is_coco(content):
-            return list(polygons.of_coco(content, files[0].name))
+            return [without_extension(name) for name in polygons.of_coco(content, files[0].name)]
     stems = [names.without_mask_words(names.stem_of(file.name)) for file in files]
+    stems = _without_structures(stems, request)
     repeats = max(Counter(stems).values(), default=0) > 1
     folders = [names.folders_of_a_case(posixpath.dirname(file.name), repeats) for file in files]
     return sorted({posixpath.join(folder, stem) for folder, stem in zip(folders, stems, strict=True)})
+
+
+def _without_structures(stems: list[str], request: MaskRequest) -> list[str]:
+    """7_cup and 7_disc are one case, and 7_left and 7_right are two. Only the user knows which."""
+    parts = [re.fullmatch(r"(.*[^\W_])[\W_]+([^\W\d_]+)", stem) for stem in stems]
+    split = [(own[1], names.label_key(own[2])) for own in parts if own]
+    endings = sorted({ending for _, ending in split})
+    if len(split) < len(stems) or len({case for case, _ in split}) > 0.75 * len(set(split)):
+        return stems
+    named = {names.label_key(word) for pair in (request.classes or {}).items() for word in pair}
+    if set(endings) <= named:
+        return [case for case, _ in split]
+    if request.table or request.group:
+        return stems
+    raise InputError(
+        f"--masks: the names end in {some(endings)}. If those are structures, write --classes "
+        f"{','.join(f'{ending}={ending}' for ending in endings[:3])}. If each file is a case, give a table of the "
+        "patients, or --group none."
+    )
+
+
+def _require_one_file_each(reader: MaskReader) -> None:
+    twice = next(filter(None, map(reader.twice_drawn, range(len(reader.cases)))), None)
+    if twice:
+        raise InputError(f"{' and '.join(twice)} are two files for one mask. Remove one.")
 
 
 def _read_truths(request: MaskRequest, cases: list[str], notes: list[Note]) -> Masks:
@@ -76,6 +104,9 @@ def _read_truths(request: MaskRequest, cases: list[str], notes: list[Note]) -> M
     reader = MaskReader([found.by_image[case] for case in cases], Naming(request.classes or {}, request.unknown))
     if not all(reader.cases):
         raise InputError(f"no file could be matched to {some([case for case in cases if not found.by_image[case]])}.")
+    _require_one_file_each(reader)
+    if found.unmatched:
+        raise InputError(f"these files fit no case: {some(found.unmatched)}.")
     partial = [case for place, case in enumerate(cases) if reader.gaps(place)]
     if partial:
         text = f"{count(len(partial), 'case')} lack a reader's or a structure's file, which counts as not judged"
@@ -85,9 +116,14 @@ def _read_truths(request: MaskRequest, cases: list[str], notes: list[Note]) -> M
     return masks
 
 
-def _read_predicted(root: Path, label: str, cases: list[str], truths: Masks, notes: list[Note]) -> Masks:
+def _read_predicted(
+    root: Path, label: str, cases: list[str], truths: Masks, request: MaskRequest, notes: list[Note]
+) -> Masks:
     """A case that has no prediction counts as left empty, as leaving it out would flatter the tool."""
-    found = find_drawings([root], dict(zip(cases, cases, strict=True)), left_out=_OUR_OTHER_MAPS)
+    has_each = any(file.name.startswith("structures/") for file in files_under(root))
+    found = find_drawings(
+        [root], dict(zip(cases, cases, strict=True)), _ALL_BUT_STRUCTURES if has_each else _OUR_OTHER_MAPS
+    )
     drawings: list[list[Drawing]] = [found.by_image[case] for case in cases]
     missing = [case for case, own in zip(cases, drawings, strict=True) if not own]
     if missing:
@@ -96,7 +132,9 @@ def _read_predicted(root: Path, label: str, cases: list[str], truths: Masks, not
     if found.unmatched:
         text = f"{label}: {count(len(found.unmatched), 'mask')} left out (named after no true mask)"
         notes.append(Note(text=text, details=f"{some(found.unmatched)}."))
-    reader = MaskReader(drawings, Naming(), gaps_are_empty=True, like=truths.coding)
+    of_values = {key: name for key, name in (request.classes or {}).items() if code_of(key) is not None}
+    reader = MaskReader(drawings, Naming(of_values if truths.coding.labels else {}), True, truths.coding)
+    _require_one_file_each(reader)
     if len(reader.readers) > 1:
         raise InputError("it holds several readers' masks. Give each one's folder by itself.")
     return reader.read(
@@ -128,7 +166,7 @@ def _described(request: MaskRequest, cases: list[str], notes: list[Note]) -> Cas
 
 def analyse_masks(request: MaskRequest) -> Comparison:
     notes: list[Note] = []
-    names_of_cases = _case_names(request.truths[0])
+    names_of_cases = sorted({name for root in request.truths for name in _case_names(root, request)})
     if len(names_of_cases) < 2:
         raise InputError(f"{request.truths[0]}: it has {count(len(names_of_cases), 'mask')}, and a score needs two.")
     try:
@@ -145,7 +183,7 @@ def analyse_masks(request: MaskRequest) -> Comparison:
     results = []
     for root, label in zip(request.predicted, _labels(request.predicted), strict=True):
         try:
-            said = _read_predicted(root, label, names_of_cases, truths, notes)
+            said = _read_predicted(root, label, names_of_cases, truths, request, notes)
         except InputError as error:
             raise InputError(f"--predicted {root}: {_in_options(error)}") from None
         rows = range(len(cases))

@@ -19,15 +19,17 @@ from search_spaces.common.errors import InputError
 from search_spaces.common.files import make_private
 from search_spaces.common.outputs import OutputKind, head_of, output_file
 from search_spaces.geometry import WHITE
-from search_spaces.mask_coding import COLOUR, MaskCoding, channels_of
+from search_spaces.mask_coding import COLOUR, PREDICTED_BY_US, MaskCoding, channels_of
 from study.data.images.files import ImageFile, without_extension
 from study.data.measures import file_pixel_sides
 from study.serving.examples import Example
 from study.serving.model_file import ModelDescription
 
-MARK = "uq-study predicted"
 PREDICTED_MASK = OutputKind(
-    "a mask from `study predict`", lambda path: MARK.encode() in head_of(path)[:1024], private=True, one_of_many=True
+    "a mask from `study predict`",
+    lambda path: PREDICTED_BY_US.encode() in head_of(path)[:1024],
+    private=True,
+    one_of_many=True,
 )
 DOUBT, OUTER, STRUCTURES = "doubt", "outer", "structures"  # the subfolders
 
@@ -42,7 +44,7 @@ def _label_picture(masks: NDArray[np.bool_], coding: MaskCoding) -> Image.Image:
         distinct, places = np.unique(picture, return_inverse=True)
         return Image.fromarray(np.array([channels_of(code) for code in distinct.tolist()], np.uint8)[places])
     image = Image.fromarray(picture.astype(np.uint8 if max(coding.written) <= WHITE else np.uint16))
-    if coding.palette and not coding.labels:
+    if coding.written_palette:
         image.putpalette([value for place in range(256) for value in channels_of(coding.palette.get(place, 0))])
     return image
 
@@ -73,7 +75,7 @@ class MaskFolder:
 
     def _save(self, picture: Image.Image, *parts: str) -> Path:
         content, about, path = io.BytesIO(), PngImagePlugin.PngInfo(), self.path.joinpath(*parts)
-        about.add_text("Software", MARK)
+        about.add_text("Software", PREDICTED_BY_US)
         picture.save(content, "png", pnginfo=about)
         with output_file(path, PREDICTED_MASK) as file:
             file.write(content.getvalue())

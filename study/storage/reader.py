@@ -82,7 +82,11 @@ class RunReader:
     def set_records(self) -> list[SetRecord]:
         """The held-out sets of the report. One that has left the spec is kept on disk, and returns with it."""
         named = self.spec.data.set_names
-        return [record for record in self.folder.sets.records() if record.name in named or not record.in_spec]
+        records = [record for record in self.folder.sets.records() if record.name in named or not record.in_spec]
+        return [record for record in records if not self._is_in_another_unit(record)]
+
+    def _is_in_another_unit(self, record: SetRecord) -> bool:
+        return record.length_unit not in ("", self.spec.data.length_unit)
 
     @cached_property
     def _sets(self) -> list[tuple[SetRecord, list[Cases]]]:
@@ -255,6 +259,14 @@ class RunReader:
         cut_short = sum(self.folder.stages[key].was_cut_short for key in fits)
         if cut_short:
             texts.append(f"The time limit ended {cut_short} of the {count(len(fits), 'fit')} early")
+        starved = sum(self.folder.stages[key].was_starved for key in fits)
+        if starved:
+            texts.append(
+                f"The time limit left {starved} of the {count(len(fits), 'fit')} no more than one pass over the "
+                "training rows, so more time would help them most"
+            )
+        for record in filter(self._is_in_another_unit, self.folder.sets.records()):
+            texts.append(f"{record.name} is left out, as it was read with another scale. `study test` adds it again")
         return [
             *(Note(text=text) for text in texts),
             *left_out_notes(self.manifest.data.dropped),

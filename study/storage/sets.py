@@ -33,6 +33,7 @@ class SetRecord(BaseModel):
     fingerprints: dict[str, str]  # of what the models are given, by setup
     rows: str = ""  # the stem of the files of its ids and targets
     notes: list[Note] = []
+    length_unit: str = ""  # of its masks' stored spacing
     in_spec: bool = False  # the spec named it, so it leaves the report when the spec no longer does
     files: dict[str, str] = {}  # the predictions of each model, by its key, if they have other than the usual names
 

@@ -204,14 +204,14 @@ def test_the_dashboard_has_outlines_and_a_shared_report_has_none(trained):
     assert study.load(run).report().with_name("methods.md").read_text().count("cross-entropy and a Dice loss") == 1
 
 
-def test_a_measure_needs_no_training_and_a_changed_mask_is_refused(tmp_path):
+def test_a_measure_or_a_name_needs_no_training_and_a_changed_mask_is_refused(tmp_path):
     spec = mask_spec(write_masks(tmp_path, rows=30), search={"epochs": 2})
     run_inline(spec, tmp_path / "run")
-    spec["data"]["measure"] = "circumference"
+    spec["data"] |= {"measure": "circumference", "classes": {255: "disc"}}
     assert run_inline(spec, tmp_path / "run") == []
-    assert study.load(tmp_path / "run").summary()["mae[circumference]"].notna().all()
+    assert study.load(tmp_path / "run").summary()[["mae[circumference]", "dice[disc]"]].notna().all(axis=None)
     save(np.asarray(Image.open(tmp_path / "masks/3.png"))[::-1], tmp_path / "masks/3.png")
-    with pytest.raises(InputError, match="differs in the masks"):
+    with pytest.raises(InputError, match="differs in the targets"):
         run_inline(spec, tmp_path / "run")
 
 
@@ -243,3 +243,20 @@ def test_init_writes_a_study_that_plans_and_previews(tmp_path, command, monkeypa
     is_outline = (np.asarray(Image.open("sheet.png")) == (0, 230, 118)).all(axis=2)
     assert is_outline[:192].any()
     assert is_outline[220:412].any()
+
+
+def test_a_set_is_never_scored_in_another_unit_or_with_its_truth_unknown(tmp_path):
+    data = with_table(write_masks(tmp_path, rows=30), tmp_path)
+    for path in tmp_path.glob("masks/*"):
+        save(np.asarray(Image.open(path)) // 255, path)
+    write_masks(tmp_path / "b", rows=8, seed=1)
+    request = Request(images=tmp_path / "b/images", masks=[tmp_path / "b/masks"])
+    run_inline(mask_spec(data | {"unknown": 255}, search={"epochs": 2}), tmp_path / "run")
+    with pytest.raises(InputError, match="255 counts as unknown"):
+        score_sets(tmp_path / "run", request, Listener(), inline_backend([]))
+
+    run_inline(mask_spec(data, search={"epochs": 2}), tmp_path / "run")
+    score_sets(tmp_path / "run", request, Listener(), inline_backend([]))
+    assert study.load(tmp_path / "run").summary("b")["hd95"].notna().all()
+    run_inline(mask_spec(data | {"scale": "pixel_size_mm", "unit": "mm"}, search={"epochs": 2}), tmp_path / "run")
+    assert "b is left out, as it was read with another scale" in study.load(tmp_path / "run").report().read_text()

@@ -20,7 +20,7 @@ from tests.support.samples import small_spec, squares
 FEW = {"samples": 3, "lr": 1e-4}
 SEARCH = {"hidden": 4, "head_lr": 0.05, "sgd": FEW, "sgld": FEW}
 PROTOCOL = {"folds": 2, "calibrate": True, "test_share": 0.4}
-# Each study's own keys of data, variants and protocol. But for boxes, they are 4 px without a backbone, to stay small.
+# Each study's own keys of data, variants and protocol. Most are 4 px without a backbone, to stay small.
 STUDIES = {
     "external": ({"group": "patient", "inputs": "sex", "subgroups": "sex"}, {"ensemble": "sgd"}, {}),
     "findings": ({}, {"ensemble": "sgld"}, {}),
@@ -29,6 +29,7 @@ STUDIES = {
     "lengths": ({"scale": "dicom"}, {}, {}),
     "blended": ({"augment": "auto"}, {"output": ["linear", "gaussian"]}, {"blend": True}),
     "boxes": ({"size": 16}, {"backbone": "small_cnn"}, {"folds": 1}),
+    "masks": ({"size": 16}, {"backbone": "small_cnn"}, {"folds": 1}),
 }
 
 
@@ -52,7 +53,7 @@ def freeze(name, target, scratch):
     model = study.export(run, target / f"{name}.model", **options)
     answers = study.load_predictor(model).predict(new / "labels.csv", images=new).head(4)
     (run / "run.json").write_text((run / "run.json").read_text().replace(str(scratch), "/data/squares"))
-    shutil.copytree(run, target / name, ignore=shutil.ignore_patterns(".*"))
+    shutil.copytree(run, target / name, ignore=shutil.ignore_patterns(".*", "scores"))
     scores = summary.drop(columns=["training_seconds", "seconds_per_image"])
     return {"summary": scores.to_dict("list"), "answers": answers.to_dict("list")}
 

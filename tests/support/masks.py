@@ -49,3 +49,11 @@ def with_table(data, folder):
 def mask_spec(data, **blocks):
     spec = small_spec(data, variants={"backbone": "small_cnn"}, search={"epochs": 6, "batch_size": 8})
     return spec | {k: spec[k] | v if isinstance(v, dict) and k in spec else v for k, v in blocks.items()}
+
+
+def write_frozen_masks(folder, rows):
+    """The data of the frozen run, whose table names each image by its path."""
+    data = with_table(write_masks(folder, rows, shape=(20, 24), radii=(3, 6), structures=2, empty=0.1), folder)
+    table = pd.read_csv(data["labels"])
+    table.assign(file="images/" + table["file"]).to_csv(data["labels"], index=False)
+    return data | {"classes": {1: "disc", 2: "bar"}, "measure": "area", "scale": "pixel_size_mm", "unit": "mm"}

@@ -23,10 +23,9 @@ from analysis.tasks.segmentation.display import MaskDisplay
 from analysis.tasks.segmentation.guarantees import MaskGuarantees
 from analysis.tasks.segmentation.info import Measure
 from analysis.tasks.segmentation.tables import MaskTables
-from search_spaces.data_schema import FROM_DICOM, Data
+from search_spaces.data_schema import Data
 from search_spaces.mask_coding import MaskCoding
 
-PIXELS = "px"
 SURFACE_TOLERANCES = {"cm": 0.2, "m": 0.002}  # 2 mm. In any other unit it is 2 of that.
 MOST_BROKEN_DOWN = 4  # structures
 
@@ -35,7 +34,7 @@ MOST_BROKEN_DOWN = 4  # structures
 class Segmentation(Task):
     """Its truth, `y`, is each structure's share of the image. The scores themselves come with the prediction."""
 
-    unit: str = PIXELS  # of a length
+    unit: str = "px"  # of a length
     measures: tuple[str, ...] = ()
     readers: int = 1
     overlapping: bool = False
@@ -52,10 +51,7 @@ class Segmentation(Task):
     usual_noise = UsualNoise(0.005, 0.015, 0.005, " points of Dice, if one fit's luck is half a point")
 
     def specified(self, data: Data, masks: MaskCoding | None) -> Self:
-        unit = PIXELS
-        if data.scale:
-            unit = data.unit or ("mm" if data.scale == FROM_DICOM else "units")
-        task = replace(self, unit=unit).with_measures(data.measure)
+        task = replace(self, unit=data.length_unit).with_measures(data.measure)
         return replace(task, readers=masks.readers, overlapping=masks.overlapping) if masks else task
 
     def with_measures(self, measures: Sequence[str]) -> Self:

@@ -20,7 +20,7 @@ _NO_STRUCTURE = ("background", "none", "bg")
 NOISE_REACH = 24  # grey levels, within which compression moves a value
 SPECKLED, SOLID = 0.1, 0.2  # shares of a code's pixels: those that are inner ones, and those that are flat
 MOST_CODES, MOST_GREYS = 5000, 5  # of noisy masks: those that are looked at, and those that they may be drawn with
-FEWEST_SPECKLED = 3  # codes, which are then taken for noise
+FEWEST_SPECKLED, FEW_CODES = 3, 16
 LEAST_ANCHOR = 0.003  # of the pixels that are not background
 MOST_UNEXPLAINED = 0.1  # of all pixels
 SMALL_LABELS = 64
@@ -48,7 +48,7 @@ class Naming:
         return named | dict.fromkeys(self.unknown, UNJUDGED)
 
 
-def _code_of(key: str) -> int | None:
+def code_of(key: str) -> int | None:
     if re.fullmatch("#[0-9a-f]{6}", key, re.IGNORECASE):
         return colour_code(*bytes.fromhex(key[1:]))
     return int(key) if re.fullmatch("-?[0-9]{1,7}", key) else None
@@ -75,6 +75,37 @@ def _totals(surveys: Sequence[Survey], by_place: bool) -> dict[int, Tally]:
         for code, tally in own.tallies.items():
             totals[code if by_place else own.palette.get(code, code)] += tally
     return {code: Tally(*sums.tolist()) for code, sums in totals.items()}
+
+
+def _is_noisy(surveys: Sequence[Survey], totals: Mapping[int, Tally]) -> bool:
+    """Without compression, that takes many stray values, or a few greys on the way to a solid one."""
+    if any(own.is_lossy for own in surveys):
+        return True
+    speckled = [code for code, tally in totals.items() if tally.inner < SPECKLED * tally.pixels]
+    if len(speckled) < FEWEST_SPECKLED or all(own.numbers_parts for own in surveys):
+        return False
+    return len(totals) > FEW_CODES or max(speckled) < max(totals) < COLOUR
+
+
+def _require_nothing_clean_is_lost(surveys: Sequence[Survey], anchors: list[int]) -> None:
+    for own in surveys:
+        codes = np.array([own.palette.get(code, code) for code in own.tallies])
+        is_clean = not own.is_lossy and all(tally.inner >= SOLID * tally.pixels for tally in own.tallies.values())
+        if is_clean and len(codes) and len(set(distances(codes, anchors).argmin(axis=1).tolist())) < len(codes):
+            raise InputError(
+                f"some are noisy, as JPEG makes them, and a clean one has the values {_listed(codes.tolist())}, which "
+                "would pass for noise. Save all in one way, in PNG."
+            )
+
+
+def _require_one_value_a_file(surveys: Sequence[Survey], drawn: set[int], by_place: bool) -> None:
+    for own in surveys:
+        codes = drawn & {code if by_place else own.palette.get(code, code) for code in own.tallies}
+        if len(codes) > 1 and not own.numbers_parts:
+            raise InputError(
+                f"the files' names give the structures, and one file has several values ({_listed(codes)}). If one "
+                "means pixels that were not judged, list it in data.unknown. Otherwise give each file one value."
+            )
 
 
 def _anchors(totals: Mapping[int, Tally], given: Collection[int]) -> list[int]:
@@ -110,9 +141,10 @@ def _anchors(totals: Mapping[int, Tally], given: Collection[int]) -> list[int]:
 
 def _background(totals: Mapping[int, Tally], codes: Sequence[int], named: Mapping[int, int]) -> int | None:
     """0, unless the spec says otherwise. Another value that fills the borders and most of the images may be it."""
-    if BACKGROUND in named.values():
-        return 0 if 0 not in named and max(named.values()) >= 0 else None
     unnamed = [code for code in codes if code not in named]
+    if BACKGROUND in named.values():
+        is_the_structure = unnamed == [0] and max(named.values()) < 0
+        return 0 if 0 in unnamed and not is_the_structure else None
     if 0 in named:
         return max(unnamed, key=lambda code: totals[code].on_border, default=None)
     border, pixels = (sum(getattr(own, part) for own in totals.values()) for part in ("on_border", "pixels"))
@@ -173,20 +205,18 @@ def coding_of_values(surveys: Sequence[Survey], naming: Naming, one_structure: b
     written = replace(naming, classes={}).meanings() if one_structure else naming.meanings()
     others, named = written.pop(ALL_OTHERS, None), {}
     for key, meaning in written.items():
-        code = _code_of(key)
+        code = code_of(key)
         if code is not None:
             named[code if code in totals else place_of.get(code, code)] = meaning
         elif not (one_structure or meaning == UNJUDGED):
             raise InputError(f"data.classes: '{key}' is no value or colour. The masks have {_listed(totals)}.")
 
-    speckled = sum(tally.inner < SPECKLED * tally.pixels for tally in totals.values())
-    counts_lesions = all(own.numbers_parts for own in surveys) and not any(own.is_lossy for own in surveys)
-    is_noisy = any(own.is_lossy for own in surveys) or (speckled >= FEWEST_SPECKLED and not counts_lesions)
-    is_noisy = is_noisy and not set(totals) <= {0, *named}
+    is_noisy = _is_noisy(surveys, totals) and not set(totals) <= {0, *named}
     if is_noisy and palette:
         return coding_of_values([*surveys, replace(surveys[0], tallies={}, palette={})], naming, one_structure)
     codes = _anchors(totals, named) if is_noisy else sorted(totals)
     if is_noisy:
+        _require_nothing_clean_is_lost(surveys, codes)
         naming.remarks.append(
             f"The masks are noisy or have smooth edges, so each pixel is the nearest of {_listed(codes)}"
         )
@@ -200,6 +230,8 @@ def coding_of_values(surveys: Sequence[Survey], naming: Naming, one_structure: b
             f"data.classes does not name their value {_listed(unnamed)}. Give it a structure's name, or background, "
             "or list it in data.unknown."
         )
+    if one_structure and not is_noisy:
+        _require_one_value_a_file(surveys, set(unnamed), bool(palette))
     if not structures:
         if one_structure or len(unnamed) < 2 or _are_numbered_lesions(surveys, unnamed, naming):
             structures, others = (ONE_STRUCTURE,), 0
@@ -214,7 +246,8 @@ def coding_of_values(surveys: Sequence[Survey], naming: Naming, one_structure: b
 
 def coding_of_labels(labels: Mapping[str, set[str]], naming: Naming, are_file_names: bool) -> MaskCoding:
     """For masks that have a file or a polygon for each structure. `labels` has the images that each is drawn on."""
-    written = {label_key(key): meaning for key, meaning in naming.meanings().items()}
+    written = {label_key(name): place for place, name in enumerate(naming.structures)}
+    written |= {label_key(key): meaning for key, meaning in naming.meanings().items()}
     meanings: dict[str, int] = {}
     for label in labels:
         known = (written[key] for key in (label_key(label), without_number(label_key(label))) if key in written)

@@ -22,8 +22,9 @@ def orientation_of(image: ImageFile | None) -> int:
     """Its EXIF tag, which is 1 if it is stored upright."""
     with suppress(Exception):  # DICOM has none
         if image:
-            with image.open() as stream, Image.open(stream, formats=("JPEG", "PNG", "WEBP")) as opened:
-                return opened.getexif().get(ORIENTATION, 1) if "exif" in opened.info else 1
+            with image.open() as stream, Image.open(stream, formats=("JPEG", "PNG", "WEBP", "TIFF")) as opened:
+                may_have_one = opened.format == "TIFF" or "exif" in opened.info  # else a PNG would be decoded
+                return opened.getexif().get(ORIENTATION, 1) if may_have_one else 1
     return 1
 
 

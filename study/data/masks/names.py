@@ -16,10 +16,9 @@ _MASK_WORDS = re.compile(
     "masks?|segs?|segmentations?|segmented|labels?|labelled|gt|annotations?|anns?|ground|truths?|groundtruth|binary|"
     "outlines?|contours?|pred|preds|predictions?|predicted"
 )
-_READER = re.compile(
-    r"(?:\b(\d+) (?:st|nd|rd|th) )?\b(?:rater|reader|annotator|observer|expert|radiologist|doctor|grader|manual)s?"
-    r"\b(?: (\d+|[a-z])\b)?"
-)
+_PERSON = "rater|reader|annotator|observer|expert|radiologist|doctor|grader|manual"
+# In words that spaces part: rater 1, experta, 2 nd manual, and 1 stho for a first human observer.
+_READER = re.compile(rf"\b(\d+) (?:st|nd|rd|th)(?:ho| ?(?:{_PERSON}))\b|\b(?:{_PERSON})(?: (\d+)| ?([a-rt-z])|s?)\b")
 
 
 def _words(text: str) -> Words:
@@ -124,7 +123,7 @@ def readers_and_labels(matches: Sequence[Match]) -> list[tuple[str, str]]:
     described = []
     for own in parts:
         text = " ".join(word for part in own if part not in common for word in part)
-        reader = next((found[1] or found[2] for found in _READER.finditer(text) if found[1] or found[2]), "")
+        reader = next((name for found in _READER.finditer(text) for name in found.groups() if name), "")
         words = [word for word in _READER.sub(" ", text).split() if not _MASK_WORDS.fullmatch(word)]
         described.append((reader, " ".join(dict.fromkeys(words))))
     return described
@@ -140,9 +139,9 @@ def without_number(label: str) -> str:
 
 
 def without_mask_words(stem: str) -> str:
-    """The name of a mask's case: 7 from 7_mask, from 7_mask_2 and from mask_7."""
-    words = f"(?:{_MASK_WORDS.pattern})"
-    return re.sub(rf"^{words}[\W_]+|[\W_]+{words}(?:[\W_]*\d+)?$", "", stem, flags=re.IGNORECASE) or stem
+    """The name of a mask's case: 7 from 7_mask, from 7_reader2 and from mask_7."""
+    words = rf"(?:{_MASK_WORDS.pattern}|(?:{_PERSON})[\W_]?[a-z]?|\d+(?:st|nd|rd|th)(?:ho|[\W_]?(?:{_PERSON})))"
+    return re.sub(rf"^{words}[\W_]+|(?:[\W_]+{words}(?:[\W_]*\d+)?)+$", "", stem, flags=re.IGNORECASE) or stem
 
 
 def folders_of_a_case(path: str, names_repeat: bool) -> str:

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from analysis.masks.overlap import connected_parts
 from search_spaces.geometry import WHITE
-from search_spaces.mask_coding import COLOUR, channels_of, colour_code
+from search_spaces.mask_coding import COLOUR, PREDICTED_BY_US, channels_of, colour_code
 from study.data.images.pixels import check_frames, check_size
 
 Codes = NDArray[np.int32]
@@ -28,6 +28,7 @@ class Picture:
     palette: dict[int, int]  # the colour of each place that is used
     is_lossy: bool
     was_turned: bool  # by its own EXIF tag
+    is_ours: bool = False  # `study predict` wrote it
 
     def in_colours(self) -> Codes:
         if not self.palette:
@@ -48,6 +49,7 @@ def read_picture(raw: bytes) -> Picture:
     is_lossy = image.format in ("JPEG", "MPO") or (image.format == "WEBP" and b"VP8L" not in raw[:64])
     is_lossy |= "jpeg" in str(image.info.get("compression"))
     was_turned = image.getexif().get(ORIENTATION, 1) != 1
+    is_ours = image.info.get("Software") == PREDICTED_BY_US
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "P":
         codes = np.asarray(image).astype(np.int32)
@@ -55,8 +57,10 @@ def read_picture(raw: bytes) -> Picture:
         listed = np.reshape(image.getpalette() or [], (-1, 3))
         colours[: len(listed)] = listed
         used = np.flatnonzero(np.bincount(codes.ravel())).tolist()
-        return Picture(codes, {place: colour_code(*colours[place].tolist()) for place in used}, is_lossy, was_turned)
-    return Picture(_codes(image), {}, is_lossy, was_turned)
+        return Picture(
+            codes, {place: colour_code(*colours[place].tolist()) for place in used}, is_lossy, was_turned, is_ours
+        )
+    return Picture(_codes(image), {}, is_lossy, was_turned, is_ours)
 
 
 def _codes(image: Image.Image) -> Codes:
@@ -94,6 +98,7 @@ class Survey:
     is_lossy: bool
     numbers_parts: bool  # its codes are 1, 2, 3 and so on, and each is one connected part
     parts_touch: bool
+    is_ours: bool
 
 
 def survey(picture: Picture) -> Survey:
@@ -114,7 +119,7 @@ def survey(picture: Picture) -> Survey:
         connected_parts(codes == number)[1] == 1 for number in numbers[:MOST_LESIONS_CHECKED]
     )
     parts_touch = bool(numbers_parts and len(numbers) > 1 and connected_parts(codes != 0)[1] < len(numbers))
-    return Survey(tallies, picture.palette, picture.is_lossy, numbers_parts, parts_touch)
+    return Survey(tallies, picture.palette, picture.is_lossy, numbers_parts, parts_touch, picture.is_ours)
 
 
 def _is_like_its_neighbours(codes: Codes, within: int) -> NDArray[np.bool_]:

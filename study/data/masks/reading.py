@@ -9,17 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.masks.planes import UNKNOWN
-from search_spaces.common import cells
 from search_spaces.common.errors import InputError, cause_of, count, some
 from search_spaces.mask_coding import BACKGROUND, UNJUDGED, MaskCoding
 from study.data.images.files import ImageFile
 from study.data.masks.coding import Naming, coding_of_labels, coding_of_values
 from study.data.masks.decoding import decode_case, orientation_of
 from study.data.masks.finding import Drawing
-from study.data.masks.names import stem_of
+from study.data.masks.names import label_key, without_number
 from study.data.masks.pictures import Survey, read_picture, survey
 from study.data.masks.polygons import Size
 from study.data.masks.store import Masks, cached_masks, in_parallel
+
+ALIKE = 0.7  # the share of the drawn pixels that are in several structures
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class MaskReader:
                 for label in [label for label, _ in drawing.outlines.shapes] if drawing.outlines else [drawing.label]:
                     labels[label].add(str(case))
         are_pictures = kinds != {False}
-        if are_pictures and len(labels) < 2:
+        are_further_lesions = any(set(map(without_number, labels)) == {label} for label in labels)
+        if are_pictures and (len(labels) < 2 or are_further_lesions):
             return None
         return coding_of_labels(labels, self.naming, are_pictures)
 
@@ -71,12 +73,10 @@ class MaskReader:
         return " by ".join(filter(None, [name, f"reader {reader}" if len(self.readers) > 1 else ""]))
 
     def twice_drawn(self, case: int) -> list[str]:
-        """Two files of one name, such as 7.png and 7.jpg, which need not agree."""
+        """Two files for one thing, such as 7.png and 7.jpg, or 7_gt.png and 7_pred.png."""
         by_name = defaultdict(list)
         for drawing in self.cases[case]:
-            by_name[drawing.reader, drawing.label, "" if drawing.outlines else stem_of(drawing.file.name)].append(
-                drawing
-            )
+            by_name[drawing.reader, drawing.label].append(drawing)
         return next(([drawing.file.name for drawing in own] for own in by_name.values() if len(own) > 1), [])
 
     def read(self, cases: Sequence[int], sizes: Sequence[Size | None], images: Sequence[ImageFile | None]) -> Masks:
@@ -93,7 +93,13 @@ class MaskReader:
                 truth[self.readers.index(reader), slice(None) if structure is None else structure] = UNKNOWN
             return truth
 
-        return cached_masks(stamps, len(cases), lambda: self._coding(cases), decode)
+        masks = cached_masks(stamps, len(cases), lambda: self._coding(cases), decode)
+        if masks.overlap > ALIKE and not (self.naming.classes or self.like):
+            raise InputError(
+                f"{some(masks.coding.structures)} cover nearly the same pixels, as two readers' masks do. List a "
+                "folder for each reader in data.masks, or name the structures in data.classes."
+            )
+        return masks
 
     def _coding(self, cases: Sequence[int]) -> tuple[MaskCoding, list[str]]:
         if self.like and self.settled:
@@ -101,7 +107,8 @@ class MaskReader:
         naming, coding = replace(self.naming, remarks=[]), self._of_labels
         files = [drawing.file for case in cases for drawing in self.cases[case] if not drawing.outlines]
         if coding is None:
-            coding = coding_of_values(_surveys(files), self._naming_of_values(naming))
+            surveys = _surveys(files)
+            coding = coding_of_values(surveys, self._naming_of_values(naming, surveys))
         elif files:
             values = coding_of_values(_surveys(files), naming, one_structure=True)
             coding = replace(values, structures=coding.structures, labels=coding.labels)
@@ -110,11 +117,21 @@ class MaskReader:
         coding = replace(coding, readers=len(self.readers))
         return (_in_the_order_of(coding, self.like) if self.like else coding), naming.remarks
 
-    def _naming_of_values(self, naming: Naming) -> Naming:
-        """Another set's values mean what the study's do, unless it names its own or there is only one structure."""
-        if self.like is None or naming.classes or len(self.like.structures) == 1:
+    def _naming_of_values(self, naming: Naming, surveys: Sequence[Survey]) -> Naming:
+        """Another set's values mean what the study's do, unless it names its own, or the study's masks had none."""
+        like = self.like
+        if like is None or naming.classes or (like.labels and not all(own.is_ours for own in surveys)):
             return naming
-        return replace(naming, classes=self.like.as_classes())
+        values = {code for own in surveys for code in own.tallies} - {0}
+        if len(like.structures) == 1 and not like.labels:
+            if not values or not values <= set(like.meanings):  # such as 255 for its 1
+                return naming
+            if all(like.meanings[code] == BACKGROUND for code in values):
+                raise InputError(
+                    f"their only value, {some(sorted(values))}, is background in the true masks that they are compared "
+                    f"with, where the structure is {like.written[1]}. Save them with that, or name it in data.classes."
+                )
+        return replace(naming, classes=like.as_classes())
 
 
 def _surveys(files: Sequence[ImageFile]) -> list[Survey]:
@@ -137,17 +154,17 @@ def _surveys(files: Sequence[ImageFile]) -> list[Survey]:
 
 def _in_the_order_of(coding: MaskCoding, study: MaskCoding) -> MaskCoding:
     """One structure is the study's one, whatever its name."""
-    keys = list(map(cells.name_key, study.structures))
+    keys = list(map(label_key, study.structures))
     if len(coding.structures) == len(keys) == 1:
         places = {0: 0}
     else:
-        foreign = [name for name in coding.structures if cells.name_key(name) not in keys]
+        foreign = [name for name in coding.structures if label_key(name) not in keys]
         if foreign:
             raise InputError(
                 f"they show {some(foreign)}, and the study's structures are {some(study.structures, 8)}. Give each of "
-                "their values one of those names, or background, in classes."
+                "their values one of those names, or background, in data.classes."
             )
-        places = {place: keys.index(cells.name_key(name)) for place, name in enumerate(coding.structures)}
+        places = {place: keys.index(label_key(name)) for place, name in enumerate(coding.structures)}
     places |= {BACKGROUND: BACKGROUND, UNJUDGED: UNJUDGED}
     renumbered = replace(coding, labels={label: places[meaning] for label, meaning in coding.labels.items()})
     if not coding.labels:

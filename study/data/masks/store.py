@@ -31,6 +31,7 @@ class _About(BaseModel):
     coding: MaskCoding
     remarks: list[str]
     digest: str
+    overlap: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,7 @@ class Masks:
     coding: MaskCoding
     remarks: Sequence[str]
     digest: str
+    overlap: float  # the share of the drawn pixels that are in several structures
     spacing: Floats  # (rows, 2): the height and width of a file's pixel
     _entry: Any  # the cache's map of `shares`, which keeps the entry from being cleared
     _framed: dict[Any, NDArray[np.uint8]] = field(default_factory=dict)
@@ -106,12 +108,13 @@ def cached_masks(stamps: Iterable[str], rows: int, settle: Settle, decode: Decod
                 overlap += np.count_nonzero(depth > 1), np.count_nonzero(depth)
         if faults:
             raise InputError(f"{count(len(faults), 'mask')} cannot be used. {some(faults, 3)}.")
-        coding = replace(coding, overlapping=coding.overlapping or bool(overlap[0] > LEAST_OVERLAP * overlap[1]))
-        about = _About(coding=coding, remarks=remarks, digest=digest.hexdigest()[:16])
+        shared = float(overlap[0] / max(overlap[1], 1))
+        coding = replace(coding, overlapping=coding.overlapping or shared > LEAST_OVERLAP)
+        about = _About(coding=coding, remarks=remarks, digest=digest.hexdigest()[:16], overlap=shared)
         (folder / ABOUT).write_text(about.model_dump_json(), "utf-8")
         np.save(folder / cache.ARRAY, shares)
 
     content = (f"{stamp}\0".encode(errors="surrogatepass") for stamp in (f"masks {MASK_READING}", *stamps))
     entry: Any = cache.entry(content, write)
     about = _About.model_validate_json(Path(entry.filename).with_name(ABOUT).read_bytes())
-    return Masks(np.array(entry), about.coding, about.remarks, about.digest, np.ones((rows, 2)), entry)
+    return Masks(np.array(entry), about.coding, about.remarks, about.digest, about.overlap, np.ones((rows, 2)), entry)

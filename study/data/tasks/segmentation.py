@@ -55,7 +55,7 @@ class Segmentation(Task):
         except InputError as error:
             raise InputError(f"data.masks: {error}") from None
         twice = texts(" and ".join(reader.twice_drawn(row)) for row in rows)
-        selection.refuse(selection.good & (twice != ""), "two masks of one name", twice, "Remove one of each pair.")
+        selection.refuse(selection.good & (twice != ""), "two files for one mask", twice, "Remove one of each pair.")
         if not reader.gaps_are_empty:
             has_none = np.array([not own for own in reader.cases])
             has_gaps = np.array(list(map(bool, gaps))) & selection.good
@@ -84,8 +84,16 @@ class Segmentation(Task):
             selection.inspection.say(remark)
         names = masks.coding.structures
         absent = [name for name, shares in zip(names, masks.shares.T, strict=True) if not shares.any()]
+        unknown = self.files.data.unknown
         if absent and self.files.like is None:
             selection.inspection.problems.append(f"data.masks: no mask shows {some(absent)}.")
+        elif len(absent) == len(names) and unknown:
+            selection.inspection.ask(
+                f"data.masks: no mask shows any structure, and {some(unknown)} counts as unknown, as in the study. If "
+                "it is a structure here, describe the set in a spec, with unknown: []."
+            )
+        elif absent:
+            selection.inspection.warn(f"No mask shows {some(absent)}, so wherever that is drawn it counts as invented")
         return Targets(masks.shares, names, masks)
 
     def matched(self, new: Targets, names: Sequence[str], match_case: bool) -> Floats:

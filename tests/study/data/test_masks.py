@@ -273,7 +273,7 @@ def test_readers_are_listed_or_found_by_their_folders(folder):
 def test_two_files_of_one_name_stop(folder):
     write(folder, white)
     write(folder, white, "masks/{}.bmp", rows=[4])
-    with pytest.raises(InputError, match="two masks of one name"):
+    with pytest.raises(InputError, match="two files for one mask"):
         load(folder)
 
 
@@ -367,3 +367,67 @@ def test_kvasirs_two_copies_of_its_masks_agree(real_data):
     inside, apart = (load(source, "kvasir-seg.zip", masks, limit=40).masks for masks in ("kvasir-seg.zip", "masks.zip"))
     assert np.mean([dice(inside.truths[row] == 1, apart.truths[row] == 1) for row in range(40)]) > 0.995
     assert np.median([connected_parts(inside.truths[row][0, 0] == 1)[1] for row in range(40)]) == 1
+
+
+def test_a_value_that_is_named_background_leaves_0_what_it_is(folder):
+    write(folder, lambda labels: labels)
+    assert (read(folder, classes={2: "background"})[:, 0] == ONE).all()
+    assert load(folder, classes={1: "background", 2: "bar"}).masks.coding.written == [0, 2]
+
+
+def test_thin_lines_of_several_colours_are_no_noise(folder):
+    lines = np.zeros((*SHAPE, 3), np.uint8)
+    for channel in range(3):
+        lines[10 * channel + 5 : 10 * channel + 7, :, channel] = 255
+    write(folder, lambda labels: lines)
+    with pytest.raises(InputError, match="thin lines"):
+        load(folder)
+    masks = read(folder, classes={"#ff0000": "artery", "#00ff00": "both", "#0000ff": "vein"})
+    assert (masks[0, 0] == np.moveaxis(lines > 0, 2, 0)).all()
+
+
+def test_one_jpeg_does_not_empty_the_clean_masks(folder):
+    write(folder, values(0, 1, 0), rows=range(1, ROWS))
+    write(folder, white, "masks/{}.jpg", rows=[0])
+    with pytest.raises(InputError, match="would pass for noise"):
+        load(folder)
+
+
+def test_a_further_file_does_not_join_the_structures(folder):
+    write(folder, lambda labels: labels, "masks/{}_mask.png")
+    write(folder, values(0, 1, 0), "masks/{}_mask_1.png", rows=[1])
+    assert (read(folder)[:, 0] == TWO).all()
+
+
+def test_a_rim_in_a_structures_own_file_is_asked_about(folder):
+    write(folder, values(0, 1, 255), "masks/cup/{}.png")
+    write(folder, values(0, 0, 1), "masks/disc/{}.png")
+    with pytest.raises(InputError, match="one file has several values"):
+        load(folder)
+    assert ((read(folder, unknown=255)[:, 0] == 1) == TWO).all()
+
+
+def test_a_prediction_beside_the_truth_is_not_joined_to_it(folder):
+    write(folder, white, "masks/{}_gt.png")
+    write(folder, values(0, 255, 255), "masks/{}_pred.png")
+    with pytest.raises(InputError, match="two files for one mask"):
+        load(folder)
+
+
+@pytest.mark.parametrize("pair", [("expertA/{}", "expertB/{}"), ("{}_1stHO", "{}_2ndHO"), ("anna/{}", "ben/{}")])
+def test_readers_are_never_taken_for_structures(folder, pair):
+    for name in pair:
+        write(folder, white, f"masks/{name}.png")
+    if "anna" in pair[0]:
+        with pytest.raises(InputError, match="as two readers' masks do"):
+            load(folder)
+    else:
+        assert read(folder).shape[1:3] == (2, 1)
+
+
+def test_a_tiff_that_its_tag_turns(folder):
+    for row in range(ROWS):
+        save(SCENES[row][0], folder / f"scans/{row}.tif", tiffinfo={0x0112: 3})
+    write(folder, white)
+    with pytest.raises(InputError, match="either way up"):
+        load(folder, images="scans")

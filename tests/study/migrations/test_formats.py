@@ -14,6 +14,7 @@ from study.other_data.request import Request, score_sets
 from study.storage.run_folder import RunFolder
 from tests.support import samples
 from tests.support.inline import inline_backend, run_inline
+from tests.support.masks import write_frozen_masks
 from tests.support.samples import CHECKOUT, squares, write_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -173,6 +174,7 @@ WRITERS = {
     "lengths": (samples.write_discs, 80, 0),
     "blended": (lambda folder, rows: write_data(folder, rows=rows), 120, 0),
     "boxes": (lambda folder, rows: write_data(folder, "box", rows), 120, 0),
+    "masks": (write_frozen_masks, 50, 0),
     "raced": (lambda folder, rows: write_data(folder, rows=rows), 120, 0),
 }
 LATER_RUNS = [

@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 from analysis.masks.overlap import dice
+from search_spaces.common.errors import InputError
 from study.reporting.imported_masks import MaskRequest, analyse_masks
-from tests.support.masks import save, write_masks
+from tests.support.masks import disc, save, write_masks
 
 ROWS = 30
 
@@ -72,3 +73,64 @@ def test_a_doubt_names_the_commands_own_option(folder, command):
     code, out, errors = command("evaluate", "--masks", "two", "--predicted", "two", "--classes", "1=a,255=b")
     assert code == 0, errors
     assert "30 cases with a, b" in out
+
+
+def write_pairs(folder, *names):
+    """A cup inside a disc, each in a file of its own. Returns their label pictures, with the disc as 1."""
+    pictures = []
+    for row in range(6):
+        cup, whole = (disc((30, 30), (12 + row, 15), radius) for radius in (4, 9))
+        for name, mask in zip(names, (cup, whole), strict=True):
+            save(mask, folder / name.format(row))
+        pictures.append(whole.astype(np.uint8) + cup)
+    return pictures
+
+
+def dice_of(folder, truths=("true",), **options):
+    request = MaskRequest([folder / name for name in truths], [folder / "said"], **options)
+    comparison = analyse_masks(request)
+    return comparison.summary.iloc[0], len(comparison.experiment.test_cases)
+
+
+def test_predicted_values_are_never_guessed_for_structures_that_have_files(tmp_path):
+    for row, picture in enumerate(write_pairs(tmp_path, "true/cup/{}.png", "true/disc/{}.png")):
+        save(picture, tmp_path / f"said/{row}.png")
+    with pytest.raises(InputError, match="--classes"):
+        dice_of(tmp_path)
+    assert dice_of(tmp_path, classes={"1": "disc", "2": "cup"})[0]["dice[cup]"] == 1
+
+    write_pairs(tmp_path, "said/structures/cup/{}.png", "said/structures/disc/{}.png")  # as `study predict` has them
+    assert dice_of(tmp_path)[0]["dice"] == 1
+
+
+def test_endings_are_structures_or_cases_as_the_user_says(tmp_path):
+    write_pairs(tmp_path, "true/{}_cup.png", "true/{}_disc.png")
+    write_pairs(tmp_path, "said/{}_cup.png", "said/{}_disc.png")
+    with pytest.raises(InputError, match="--classes cup=cup,disc=disc"):
+        dice_of(tmp_path)
+    scores, cases = dice_of(tmp_path, classes={"cup": "cup", "disc": "disc"})
+    assert (scores["dice[disc]"], cases) == (1, 6)
+    assert dice_of(tmp_path, group="none")[1] == 12
+
+
+def test_every_readers_cases_count(tmp_path):
+    write_pairs(tmp_path, "a/{}.png", "b/{}.png")
+    write_pairs(tmp_path, "both/{}_reader1.png", "both/{}_reader2.png")
+    write_pairs(tmp_path, "said/{}.png", "other/{}.png")
+    (tmp_path / "a/4.png").unlink()
+    for truths in (["a", "b"], ["b", "a"], ["both"]):
+        scores, cases = dice_of(tmp_path, truths)
+        assert cases == 6
+        assert scores["readers_dice"] < 0.4
+
+
+def test_a_running_number_is_not_taken_for_the_cases_names(folder):
+    table = pd.read_csv("labels.csv")[::-1].assign(sex=lambda rows: np.where(rows.index < 10, "F", "M"))
+    table.insert(0, "no", range(ROWS))
+    table.to_csv("labels.csv", index=False)
+    request = MaskRequest([folder / "masks"], [folder / "a"], folder / "labels.csv")
+    cases = analyse_masks(request).experiment.test_cases
+    assert sorted(map(int, cases.ids[cases.subgroups["sex"] == "F"])) == list(range(10))
+    table.rename(columns={"file": "name"}).to_csv("labels.csv", index=False)
+    with pytest.raises(InputError, match="both 'no' and 'name'"):
+        analyse_masks(request)
