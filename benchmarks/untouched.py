@@ -1,6 +1,7 @@
-"""What a user gets with no edit: `study init --minutes 10` and `study run`, from an empty cache, on five data sets.
+"""What a user gets with no edit: `study init --minutes 10` and `study run`, from an empty cache, on public data sets.
 
-Name sets to run only those. `--release DIR` runs the commands of another checkout, whose run folders are read by this
+Name sets to run only those. The three with masks also go through `test`, `export` and `predict`.
+ `--release DIR` runs the commands of another checkout, whose run folders are read by this
 one. `--keep DIR` keeps the folders, and reports on those that it finds there. While a default is being developed,
 `--validation` prints the scores of validation rows, and no test score.
 """
@@ -21,15 +22,22 @@ from study.storage.reader import RunReader
 @dataclass(frozen=True)
 class DataSet:
     folder: str
-    labels: str
+    labels: str | None
     images: str | None
     scores: tuple[str, ...]  # the first gives its error
+    masks: str | None = None
+    minutes: float = 10
+    elsewhere: "DataSet | None" = None  # an external set
 
     def arguments(self) -> list[object]:
         source = real_data(self.folder)
-        return [source / self.labels, *(["--images", source / self.images] if self.images else [])]
+        options = {"--images": self.images, "--masks": self.masks}
+        named = [part for option, name in options.items() if name for part in (option, source / name)]
+        return [source / self.labels, *named] if self.labels else named
 
 
+OF_MASKS = ("dice", "aurc", "dice_after_referral", "hd95", "ece")
+ELSEWHERE = "elsewhere"
 SETS = {
     "bone-age": DataSet(
         "rsna-bone-age", "boneage-training-dataset.csv", "boneage-training-dataset.zip", ("rmse", "qp20")
@@ -38,6 +46,18 @@ SETS = {
     "cifar10": DataSet("cifar10-subset", "cifar10.npz", None, ("accuracy", "aurc")),
     "chest-xray": DataSet("nih-chest-xray", "labels.csv", "images.zip", ("roc_auc", "nll")),
     "kvasir": DataSet("kvasir-seg", "single_polyp_boxes.csv", "kvasir-seg.zip", ("iou", "rmse")),
+    "kvasir-masks": DataSet(
+        "kvasir-seg",
+        None,
+        "kvasir-seg.zip",
+        OF_MASKS,
+        "masks.zip",
+        elsewhere=DataSet("cvc-clinicdb", None, "images.zip", OF_MASKS, "masks.zip"),
+    ),
+    "lidc": DataSet(
+        "lidc-raters", "cases.csv", "images.zip", (*OF_MASKS, "readers_dice", "doubt_correlation"), "masks.zip"
+    ),
+    "hippocampus": DataSet("hippocampus", None, "images", (*OF_MASKS, "dice[1]", "dice[2]"), "masks.zip", minutes=15),
 }
 
 
@@ -53,7 +73,18 @@ def run_commands(data: DataSet, folder: Path, minutes: float, checkout: Path) ->
             return seconds(lambda: subprocess.run(command, **options))
 
         taken = study("init", *data.arguments(), "--minutes", minutes), study("run", "spec.yaml", "--out", "run")
-    (folder / "times.txt").write_text("init {:.0f} s, run {:.0f} s".format(*taken))
+        (folder / "times.txt").write_text("init {:.0f} s, run {:.0f} s".format(*taken))
+        if data.elsewhere:
+            study("test", "run", *data.elsewhere.arguments(), "--name", ELSEWHERE)
+        if data.masks:
+            study("export", "run", "-o", "model", "--refer", 0.2)
+            new = data.elsewhere or data
+            study("predict", "model", real_data(new.folder) / new.images, "-o", "answers.csv", "--masks", "predicted")
+
+
+def in_words(comparison: Comparison, names: tuple[str, ...]) -> list[str]:
+    final = comparison.final().intervals
+    return ["{} {:.4f} ({:.4f} to {:.4f})".format(name, *vars(final[name]).values()) for name in names]
 
 
 def report(data: DataSet, folder: Path, on_validation: bool) -> str:
@@ -63,15 +94,16 @@ def report(data: DataSet, folder: Path, on_validation: bool) -> str:
             f"{name} {comparison.experiment.validation_score(comparison.winner, name):.4f}" for name in data.scores
         ]
     else:
-        final = comparison.final().intervals
-        scores = ["{} {:.4f} ({:.4f} to {:.4f})".format(name, *vars(final[name]).values()) for name in data.scores]
+        scores = in_words(comparison, data.scores)
+        if data.elsewhere:
+            scores.append(f"on {data.elsewhere.folder} {in_words(comparison.on(ELSEWHERE), data.scores[:2])}")
     return f"{(folder / 'times.txt').read_text()}; {comparison.winner.label}: {', '.join(scores)}"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", metavar="SET", help=", ".join(SETS))
-    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--minutes", type=float)
     parser.add_argument("--release", type=Path, default=Path(__file__).parents[1])
     parser.add_argument("--keep", type=Path)
     parser.add_argument("--validation", action="store_true")
@@ -82,5 +114,5 @@ if __name__ == "__main__":
         for name in given.sets or SETS:
             place = (given.keep or Path(scratch)).absolute() / name
             if not place.exists():
-                run_commands(SETS[name], place, given.minutes, given.release.absolute())
+                run_commands(SETS[name], place, given.minutes or SETS[name].minutes, given.release.absolute())
             print(f"{name}: {report(SETS[name], place, given.validation)}", flush=True)

@@ -1,5 +1,6 @@
 """The keys of a spec's `data`, and of the other sets of rows that it names."""
 
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -32,6 +33,7 @@ from search_spaces.values import (
 )
 
 FROM_DICOM = "dicom"  # as data.scale
+AUTO = "auto"  # as data.spacing
 MAX_SLICES = 256
 MISSING_MASKS = "missing_masks"  # in data.drop or data.absent
 
@@ -55,6 +57,7 @@ _INHERITED = (
     "orientation",
     "case",
     "slices",
+    "spacing",
     "scale",
 )
 
@@ -89,6 +92,19 @@ Group = Annotated[str | Pattern, BeforeValidator(_as_group)]
 Unknown = Many[Annotated[Text, BeforeValidator(lambda value: "blank" if value in (None, "") else value)]]
 
 
+def _as_spacing(value: Any) -> Any:
+    sides = [value] * 3 if isinstance(value, int | float) else value
+    if str(value).lower() == AUTO:
+        return AUTO
+    are_numbers = isinstance(sides, list | tuple) and all(type(side) in (int, float) for side in sides)
+    if not (are_numbers and len(sides) == 3 and all(0 < side < math.inf for side in sides)):
+        raise ValueError(f"give a voxel's width, height and depth in millimetres, as in [1, 1, 2.5], or {AUTO}")
+    return sides
+
+
+Spacing = Annotated[tuple[float, float, float] | Literal["auto"], BeforeValidator(_as_spacing)]
+
+
 class CellCodes(Block):
     """What a spec says of its table's cells."""
 
@@ -117,6 +133,7 @@ class Source(Block):
     drop: Many[Literal["missing_images", "unreadable_images", "blank_values", "repeated_ids", "missing_masks"]] = []
     limit: int | None = Field(default=None, ge=1)
     slices: int | None = Field(default=None, ge=1, le=MAX_SLICES)
+    spacing: Spacing | None = None  # the files are whole volumes. A plan fills in AUTO where it finds that they are.
     window: tuple[float, float] | None = None
     orientation: Literal["sform", "qform"] | None = None
 
@@ -129,6 +146,10 @@ class Source(Block):
         if self.window and self.window[0] >= self.window[1]:
             raise ValueError("window is [lowest, highest], and the first must be the smaller")
         return self
+
+    @property
+    def has_volumes(self) -> bool:
+        return bool(self.slices or self.spacing)
 
     @property
     def paths(self) -> list[Path]:
@@ -206,7 +227,7 @@ class Data(Source):
     real: Many[Text] = []  # numbers, or their columns, that only look like codes or slips
     case: Columns | None = None
     scale: Text | None = None
-    measure: Many[Literal["area", "diameter", "circumference"]] = []
+    measure: Many[Literal["area", "diameter", "circumference", "volume"]] = []
     inputs: Many[Text] = []
     subgroups: Many[Text] = []
     ood: Outliers | None = None
@@ -218,20 +239,23 @@ class Data(Source):
             raise ValueError("say where the images are: images (a folder or a zip) or arrays")
         if self.ood and self.ood.classes and not TASKS[self.task].has_classes:
             raise ValueError("ood.classes needs task: classification. Name a second data set instead")
-        given = [
-            key for key in ("case", "slices", "scale", "separator", "absent", "masks", "measure") if getattr(self, key)
-        ]
-        if self.has_cases and not self.case:
+        keys = ("case", "slices", "spacing", "scale", "separator", "absent", "masks", "measure")
+        given = [key for key in keys if getattr(self, key)]
+        if self.has_cases and not (self.case or self.masks):  # beside masks, the columns may yet name sequences
             given.append("case")
         for key in (key for key in given if key not in TASKS[self.task].own_keys):
             raise ValueError(
                 f"{key} needs task: {' or '.join(name for name, task in TASKS.items() if key in task.own_keys)}"
             )
-        together = [key for key in given if key in ("case", "slices", "scale")]
+        together = [key for key in given if key in ("case", "slices", "spacing", "scale")]
         if len(together) > 1:
             raise ValueError(f"{' and '.join(together)} cannot be used together")
-        if self.slices and self.arrays:
-            raise ValueError("slices needs files of volumes, not arrays")
+        if self.has_volumes and self.arrays:
+            raise ValueError(f"{together[0]} needs files of volumes, not arrays")
+        if self.spacing and (isinstance(self.size, tuple) or self.channels or self.resize != "stretch"):
+            raise ValueError("a whole volume takes one number as its size, and neither channels nor resize")
+        if self.spacing and set(self.measure) - {"volume", "diameter"}:
+            raise ValueError("a structure in a volume has a volume and a diameter. Take the others out of measure")
         return self
 
     @model_validator(mode="after")
@@ -254,6 +278,8 @@ class Data(Source):
     @property
     def length_unit(self) -> str:
         """Of a mask's distances and measures."""
+        if self.spacing:
+            return "mm"
         if not self.scale:
             return "px"
         return self.unit or ("mm" if self.scale == FROM_DICOM else "units")
@@ -271,7 +297,8 @@ class Data(Source):
 
     @property
     def has_cases(self) -> bool:
-        return bool(self.case) or isinstance(self.image, list)
+        """Several columns of whole volumes are the sequences of one scan instead."""
+        return bool(self.case) or (isinstance(self.image, list) and not self.spacing)
 
     @property
     def codes(self) -> "CellCodes":

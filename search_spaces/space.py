@@ -16,6 +16,7 @@ from search_spaces.tasks import TASKS
 
 CONDITIONAL = "space"  # the key that names a plug-in's search function
 MASK_BATCH = 8  # every pixel is a target, so a few images give a steady gradient
+PATCH_BATCH, SCAN_BATCH = 2, 8
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,8 @@ def fit_space(spec: Spec, catalogue: Catalogue, transfer: str, output: str, back
     if TASKS[spec.data.task].has_masks:
         del shared["tta"]
         shared["batch_size"] = replace(shared["batch_size"], default=MASK_BATCH)
+    if spec.data.spacing:
+        shared["batch_size"] = replace(shared["batch_size"], default=PATCH_BATCH if spec.data.masks else SCAN_BATCH)
     if transfer != "finetune":
         del shared["frozen_stages"]
     shared["hidden"] = replace(shared["hidden"], default=list(TASKS[spec.data.task].hidden))

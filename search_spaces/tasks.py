@@ -11,7 +11,7 @@ class TaskDefaults:
     has_classes: bool = False  # so that some can be held out
     has_box: bool = False
     has_masks: bool = False
-    own_keys: tuple[str, ...] = ("case", "slices")  # of `data`, which some tasks have no use for
+    own_keys: tuple[str, ...] = ("case", "slices", "spacing")  # of `data`, which some tasks have no use for
     augmentation_may_spoil: bool = False  # its target could be an angle, a place, a size or a brightness
     confidences: tuple[str, ...] = ()  # the functions that protocol.confidence may name
 
@@ -21,7 +21,7 @@ TASKS = {
         ("crps", "rmse", "mae", "nll", "qp20"),
         ("linear", "svgp", "ppgp"),
         (50,),
-        own_keys=("case", "slices", "scale"),
+        own_keys=("case", "slices", "spacing", "scale"),
         augmentation_may_spoil=True,
     ),
     "box": TaskDefaults(
@@ -38,7 +38,7 @@ TASKS = {
         ("nll", "roc_auc", "average_precision", "brier", "aurc"),
         ("linear",),
         (),
-        own_keys=("case", "slices", "separator", "absent"),
+        own_keys=("case", "slices", "spacing", "separator", "absent"),
         confidences=("sr", "std"),
     ),
     "segmentation": TaskDefaults(
@@ -46,7 +46,7 @@ TASKS = {
         ("linear",),
         (),
         has_masks=True,
-        own_keys=("masks", "measure", "scale", "absent"),
+        own_keys=("masks", "measure", "spacing", "scale", "absent"),
         confidences=("soft_dice", "agreement"),
     ),
 }

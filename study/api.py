@@ -27,7 +27,7 @@ class LabelledImages:
     """Rows in the table's order. Boxes are shares of the side, and classes are indices into `names`."""
 
     ids: "NDArray[Any]"
-    images: "NDArray[Any]"  # (N, C, H, W), a read-only memory map
+    images: Any  # (N, C, H, W), a read-only memory map. Whole volumes are (C, D, H, W) each.
     targets: "NDArray[Any]"
     names: list[str]  # of the targets or classes
 

@@ -11,7 +11,7 @@ from scipy.special import expit
 from analysis.masks import overlap
 from analysis.masks.measures import measured, measured_with_spread
 from analysis.masks.overlap import Mask, Spacing
-from analysis.masks.planes import PRESENT, UNKNOWN, Planes, drawn, share_of_readers
+from analysis.masks.planes import PRESENT, UNKNOWN, Planes, drawn, share_of_readers, slabs
 
 # The outer mask holds the pixels whose log odds are above minus a margin. The last margin includes the whole image.
 MARGIN_STEP = 0.25
@@ -72,28 +72,34 @@ def _of_structure(mask: Mask, log_odds: Planes, truth: NDArray[np.int8], spacing
 
 
 def _share_within_margins(log_odds: Planes) -> NDArray[np.float64]:
-    least_margin = (np.floor(-log_odds.ravel() / MARGIN_STEP) + 1).clip(0, len(MARGINS) - 1).astype(np.intp)
-    return np.bincount(least_margin, minlength=len(MARGINS)).cumsum() / log_odds.size
+    values, counts = log_odds.reshape(1, -1), np.zeros(len(MARGINS))
+    for slab in slabs(values):
+        least_margin = (np.floor(values[0, slab] / np.float32(-MARGIN_STEP)) + 1).clip(0, len(MARGINS) - 1)
+        counts += np.bincount(least_margin.astype(np.intp), minlength=len(MARGINS))
+    return counts.cumsum() / log_odds.size
 
 
 def _of_probabilities(log_odds: Planes, truth: NDArray[np.int8]) -> Row:
-    shares = share_of_readers(truth)
-    known = ~np.isnan(shares)
-    odds, shares = log_odds[known], shares[known]
-    probability = expit(odds)
-    losses = np.log1p(np.exp(-np.abs(odds))) + odds.clip(0) - shares * odds
-    judged = probability >= LEAST_PROBABILITY
-    bins = np.minimum((probability[judged] * BINS).astype(np.intp), BINS - 1)
-    sums = [np.bincount(bins, weights, BINS) for weights in (None, probability[judged], shares[judged])]
-    return {
-        "nll": losses.sum(dtype=float) / max(len(losses), 1),
-        "bins": np.array(sums) / max(len(bins), 1),
-        "doubt_match": _correlation(probability * (1 - probability), shares * (1 - shares)),
-    }
+    loss, pixels, sums, moments = 0.0, 0, np.zeros((3, BINS)), np.zeros((3, 3))
+    for slab in slabs(log_odds):
+        shares = share_of_readers(truth[:, :, slab])
+        known = ~np.isnan(shares)
+        odds, shares = log_odds[:, slab][known].astype(np.float32, copy=False), shares[known]
+        probability = expit(odds)
+        loss += (np.log1p(np.exp(-np.abs(odds))) + odds.clip(0) - shares * odds).sum(dtype=float)
+        pixels += len(odds)
+        judged = probability >= LEAST_PROBABILITY
+        bins = np.minimum((probability[judged] * BINS).astype(np.intp), BINS - 1)
+        sums += [np.bincount(bins, weights, BINS) for weights in (None, probability[judged], shares[judged])]
+        if len(truth) > 1:
+            columns = np.stack([np.ones(len(odds)), probability * (1 - probability), shares * (1 - shares)])
+            moments += columns @ columns.T
+    return {"nll": loss / max(pixels, 1), "bins": sums / max(sums[0].sum(), 1), "doubt_match": _correlation(moments)}
 
 
-def _correlation(one: Planes, other: Planes) -> float:
-    """NaN if either is constant, as one reader's variance is."""
-    if not (len(one) and np.ptp(other) and np.ptp(one)):
+def _correlation(moments: NDArray[np.float64]) -> float:
+    """From the sums of the products of 1 and two variables. NaN if either is constant, as one reader's variance is."""
+    scatter = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:]) / max(moments[0, 0], 1)
+    if (scatter.diagonal() <= 1e-9 * moments.diagonal()[1:]).any():
         return np.nan
-    return float(np.corrcoef(one, other)[0, 1])
+    return float(scatter[0, 1] / np.sqrt(scatter.diagonal().prod()))

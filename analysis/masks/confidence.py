@@ -14,10 +14,12 @@ def soft_dice(log_odds: Planes) -> tuple[Floats, float]:
     An empty mask is right if the structure is absent, which it is with about 1 less the highest probability. Otherwise
     it scores 0, so it counts in the case's mean by that probability.
     """
-    probability, masks = expit(log_odds).reshape(len(log_odds), -1), (log_odds > 0).reshape(len(log_odds), -1)
-    is_drawn, highest = masks.any(axis=1), probability.max(axis=1).astype(np.float64)
-    shared, sizes = (probability * masks).sum(axis=1, dtype=float), probability.sum(axis=1, dtype=float)
-    overlap = 2 * shared / (sizes + masks.sum(axis=1) + 1e-12)
+    sums = []
+    for own in log_odds:
+        probability, mask = expit(own.astype(np.float32, copy=False)), own > 0
+        sums.append([probability.max(), probability[mask].sum(dtype=float), probability.sum(dtype=float), mask.sum()])
+    highest, shared, total, drawn = np.array(sums, float).T
+    is_drawn, overlap = drawn > 0, 2 * shared / (total + drawn + 1e-12)
     of_case = overlap.sum() / np.where(is_drawn, 1, highest).sum() if is_drawn.any() else 1 - highest.max()
     return np.where(is_drawn, overlap, 1 - highest), float(of_case)
 

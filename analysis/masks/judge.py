@@ -27,7 +27,7 @@ from search_spaces.common.files import write_atomically
 
 SCORING = 1  # the version of the scores' definitions. Raising it renews those that are kept.
 MOST_THREADS = 8
-USUAL_MASK_ROWS, USUAL_MASK_SIZE = 300, (64, 64)
+USUAL_MASK_ROWS, USUAL_MASK_SIDE = 300, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class TrueMasks:
     """Row N's masks are the archive's array N."""
 
     archive: ArrayArchive
-    spacing: Floats  # (rows, 2): of the rows and the columns of each file's pixels
+    spacing: Floats  # (rows, axes): of each file's pixels
 
     def __getitem__(self, row: int) -> NDArray[np.int8]:
         return self.archive[str(row)]
@@ -63,22 +63,28 @@ class Judge:
     def _scores(self, maps: Maps, row: int) -> Row:
         log_odds, agreement = maps.read()
         by_structure, of_case = soft_dice(log_odds)
-        said = {
-            "share": expit(log_odds).mean(axis=(1, 2), dtype=float),
+        said: Row = {
+            "share": [expit(own.astype(np.float32, copy=False)).mean(dtype=float) for own in log_odds],
             "confidence_by_structure": by_structure,
             "confidence_soft_dice": of_case,
             "confidence_agreement": agreement,
         }
         if self.truths is None:
-            truth, spacing = np.full((1, *log_odds.shape), planes.UNKNOWN, np.int8), (1.0, 1.0)
+            truth, spacing = np.full((1, *log_odds.shape), planes.UNKNOWN, np.int8), (1.0,) * (log_odds.ndim - 1)
         else:
             truth, spacing = self.truths[row], tuple(self.truths.spacing[row])
-        own = planes.on_own_grid(log_odds, planes.size_of(truth), self.scoring.pads)
+        own = planes.on_own_grid(log_odds, planes.size_of(truth[0]), self.scoring.pads)
         scores = said | score_case(own, truth, spacing, self.scoring)
         if maps.has_probabilities:
             return scores
-        unknown = {name: np.nan * scores[name] for name in ("nll", "bins", "doubt_match", "confidence_by_structure")}
+        unknown = {
+            name: np.full(np.shape(scores[name]), np.nan)
+            for name in ("nll", "bins", "doubt_match", "confidence_by_structure")
+        }
         return scores | unknown | {"confidence_soft_dice": 0.0}
+
+    def telling_depth(self, row: int) -> float:
+        return planes.telling_depth(self.truths[row]) if self.truths else 0.5
 
     def true_shares(self, row: int, like: Planes) -> Planes:
         """The share of the readers who include each pixel, in the frame of those maps."""
@@ -95,18 +101,25 @@ class Judge:
         return self._computed("products", self._products, maps, rows, stamps)["products"]
 
     def _products(self, maps: Sequence[Maps], row: int) -> Row:
-        probabilities = np.stack([expit(own.read()[0]) for own in maps])
-        truth = self.true_shares(row, probabilities[0])
-        errors = np.nan_to_num(probabilities - truth).reshape(*probabilities.shape[:2], -1).swapaxes(0, 1)
-        sizes = np.nansum(truth + probabilities.mean(axis=0), axis=(1, 2)) + 1e-3 * truth[0].size
-        return {"products": (errors @ errors.swapaxes(1, 2) / sizes[:, None, None]).mean(axis=0, dtype=float)}
+        log_odds = [own.read()[0] for own in maps]
+        truth = self.true_shares(row, log_odds[0])
+        products, sizes = np.zeros((len(truth), len(maps), len(maps))), np.full(len(truth), 1e-3 * truth[0].size)
+        for slab in planes.slabs(truth):
+            probabilities = np.stack([expit(own[:, slab]).reshape(len(truth), -1) for own in log_odds], axis=1)
+            shares = truth[:, slab].reshape(len(truth), 1, -1)
+            errors = np.nan_to_num(probabilities - shares)
+            products += errors @ errors.swapaxes(1, 2)
+            sizes += np.nansum(shares[:, 0] + probabilities.mean(axis=1), axis=1)
+        return {"products": (products / sizes[:, None, None]).mean(axis=0)}
 
     def usual_masks(self, training: Sequence[int]) -> Maps:
         """What these rows' masks predict with no image: where a structure lies at least half as often as anywhere."""
         sample = sorted(training)[:: -(-len(training) // USUAL_MASK_ROWS)]
-        like = np.zeros((1, *USUAL_MASK_SIZE), np.float32)
+        assert self.truths is not None
+        axes = tuple(range(1, 1 + self.truths.spacing.shape[1]))
+        like = np.zeros((1, *[USUAL_MASK_SIDE] * len(axes)), np.float32)
         mean = sum(np.nan_to_num(self.true_shares(row, like)) for row in sample) / np.float32(len(sample))
-        relative = mean / np.max(mean, axis=(1, 2), keepdims=True).clip(1e-6)
+        relative = mean / np.max(mean, axis=axes, keepdims=True).clip(1e-6)
         log_odds = logit(relative.clip(0.01, 0.99)).astype(np.float32)
         return GivenMaps(log_odds, has_probabilities=False, name=hashlib.sha256(log_odds).hexdigest())
 
@@ -124,7 +137,8 @@ class Judge:
             path = self.kept / f"{what}-{hashlib.sha256(repr(about).encode()).hexdigest()[:24]}.npz"
             with suppress(Exception), np.load(path) as stored:  # whatever is wrong with it, scoring again mends that
                 return dict(stored)
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+        largest = max(self.truths.archive.size(str(row)) for row in rows) if self.truths else 0
+        with ThreadPoolExecutor(planes.side_by_side(largest, min(os.cpu_count() or 1, MOST_THREADS))) as pool:
             cases = list(pool.map(of_case, maps, rows))
         fields = {name: np.array([case[name] for case in cases], float) for name in cases[0]}
         if path:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -62,11 +63,14 @@ class MixedMaps(Maps):
 
     def read(self) -> tuple[Planes, float]:
         counts = Counter(self.parts)
-        each, within = zip(*(part.read() for part in counts), strict=True)
-        log_odds, times = np.stack(each), np.array(list(counts.values()), np.float32)
-        present, absent = (np.tensordot(times, expit(side), 1) for side in (log_odds, -log_odds))
-        between = agreement_of_votes(np.tensordot(times, log_odds > 0, 1), len(self.parts))
-        agreement = max(between + float(np.average(within, weights=times)) - 1, 0.0)
+        present: Any = 0
+        absent, votes, within = present, present, 0.0
+        for part, times in counts.items():
+            log_odds, own = part.read()
+            present, absent = present + times * expit(log_odds), absent + times * expit(-log_odds)
+            votes, within = votes + np.int16(times) * (log_odds > 0), within + times * own / len(self.parts)
+        between = agreement_of_votes(votes, len(self.parts))
+        agreement = max(between + within - 1, 0.0)
         return np.log(present / absent).clip(-MOST_LOG_ODDS, MOST_LOG_ODDS), agreement
 
     @property

@@ -1,7 +1,9 @@
 """How two masks of one structure agree: in their pixels, their outlines and their lesions."""
 
+import functools
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +13,9 @@ from scipy.spatial import KDTree
 from analysis.predictions import Floats
 
 Mask = NDArray[np.bool_]
-Spacing = tuple[float, float]  # of the rows and of the columns, in the unit of the scale
+Spacing = tuple[float, ...]  # along each axis, in the unit of the scale
 
 LESION_OVERLAP = 0.1  # the share of a lesion that the other mask must cover
-_DIAGONALS_TOO = np.ones((3, 3), bool)
 
 
 class Agreement(NamedTuple):
@@ -30,16 +31,23 @@ def dice(one: Mask, other: Mask) -> float:
     return 2 * np.count_nonzero(one & other) / sizes if sizes else 1.0
 
 
-def bounding_box(mask: Mask) -> tuple[slice, slice]:
+def bounding_box(mask: Mask) -> tuple[slice, ...]:
     """Of a mask that is not empty."""
-    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+    axes = range(mask.ndim)
+    filled = (np.flatnonzero(mask.any(axis=tuple(other for other in axes if other != axis))) for axis in axes)
+    return tuple(slice(places[0], places[-1] + 1) for places in filled)
+
+
+def neighbours(padded: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Of an array that is padded by one: views of what lies beside each pixel, for each of its sides."""
+    for axis in range(padded.ndim):
+        for moved in (slice(None, -2), slice(2, None)):
+            yield padded[tuple(moved if other == axis else slice(1, -1) for other in range(padded.ndim))]
 
 
 def outline(mask: Mask) -> Mask:
     """The pixels that share a side with the outside, or with the image's edge."""
-    padded = np.pad(mask, 1)
-    return mask & ~(padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:])
+    return mask & ~functools.reduce(np.logical_and, neighbours(np.pad(mask, 1)))
 
 
 def _surface_distances(one: Mask, other: Mask, spacing: Spacing) -> tuple[Floats, Floats]:
@@ -65,8 +73,8 @@ def agreement(said: Mask, true: Mask, spacing: Spacing, tolerance: float) -> Agr
 
 
 def connected_parts(mask: Mask) -> tuple[NDArray[np.int32], int]:
-    """Each pixel's part, counted from 1, and their number."""
-    return ndimage.label(mask, _DIAGONALS_TOO)
+    """Each pixel's part, counted from 1, and their number. Corners connect too."""
+    return ndimage.label(mask, np.ones((3,) * mask.ndim, bool))
 
 
 def lesions_covered(mask: Mask, by: Mask) -> tuple[int, int]:
@@ -75,5 +83,5 @@ def lesions_covered(mask: Mask, by: Mask) -> tuple[int, int]:
         return 0, 0
     box = bounding_box(mask)
     parts, number = connected_parts(mask[box])
-    sizes, covered = (np.bincount(own, minlength=number + 1)[1:] for own in (parts.ravel(), parts[by[box]]))
+    sizes, covered = (np.bincount(parts[own[box]], minlength=number + 1)[1:] for own in (mask, by))
     return number, int((covered >= LESION_OVERLAP * sizes).sum())

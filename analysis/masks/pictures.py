@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ def structure_colours() -> Iterator[tuple[int, int, int]]:
     return itertools.cycle([TRUE_COLOUR, (255, 214, 0), (255, 64, 129), SAID_COLOUR, (179, 136, 255), (255, 255, 255)])
 
 
-def _enlarged(size: Size) -> Size:
+def _enlarged(size: Size) -> tuple[int, int]:
     factor = math.ceil(LEAST_SIDE / max(size))
     return size[0] * factor, size[1] * factor
 
@@ -43,14 +43,25 @@ def true_outlines(shares: Planes, size: Size) -> NDArray[np.bool_]:
     return np.concatenate([enlarged >= level for level in ((0.12, 0.5) if is_disputed else (0.5,))])
 
 
-def case_pictures(origin: Origin, overlapping: bool) -> tuple[Image.Image, Image.Image]:
-    """Both outlines, and the doubt. They span the model's frame."""
+def case_pictures(origin: Origin, overlapping: bool, depths: Sequence[float] = ()) -> list[Image.Image]:
+    """Both outlines, and the doubt, over the model's frame.
+
+    Of a scan it gives those two for each of the `depths`, which are shares of its depth, or else for its telling one.
+    """
     log_odds, _ = origin.maps.read()
+    truth = origin.judge.true_shares(origin.row, log_odds)
+    if log_odds.ndim == 3:
+        return _of_plane(log_odds, truth, overlapping)
+    levels = [int(depth * truth.shape[1]) for depth in depths or [origin.judge.telling_depth(origin.row)]]
+    return [picture for level in levels for picture in _of_plane(log_odds[:, level], truth[:, level], overlapping)]
+
+
+def _of_plane(log_odds: Planes, truth: Planes, overlapping: bool) -> list[Image.Image]:
     size = _enlarged(planes.size_of(log_odds))
-    truth, log_odds = origin.judge.true_shares(origin.row, log_odds), planes.resized(log_odds, size)
+    log_odds = planes.resized(log_odds, size)
     lines = outlines(
         size, (true_outlines(truth, size), TRUE_COLOUR), (planes.drawn(log_odds, overlapping), SAID_COLOUR)
     )
     doubt = Image.new("RGB", size, DOUBT_COLOUR)
     doubt.putalpha(Image.fromarray(15 * np.rint(15 * planes.doubt(log_odds)).astype(np.uint8)))
-    return lines, doubt
+    return [lines, doubt]

@@ -100,7 +100,7 @@ def _score_rows(comparison: Comparison, columns: Mapping[str, Mapping[str, Inter
 
 def _conventions(comparison: Comparison, result: VariantResult) -> str:
     task = comparison.experiment.task
-    unit = f" The unit of the errors: {task.error_unit}." if task.error_unit else ""
+    unit = f" The unit: {task.error_unit}." if task.error_unit else ""
     return task.conventions(list(result.scored("test").values())) + tables.confidence_note(comparison) + unit
 
 

@@ -40,7 +40,7 @@ def winner_by_set(comparison: Comparison) -> TextTable | None:
     caption = f"{finals[1].label}, with 95% intervals.{shift.left_out(sets[1:])}"
     if comparison.experiment.crossed:
         caption += " On the internal rows, each is predicted by the one fold that held it out."
-    caption += f" The unit of the errors: {unit}." if unit else ""
+    caption += f" The unit: {unit}." if unit else ""
     if winner.parts("validation"):
         caption += f" {THRESHOLDS}"
         caption += "" if finals[1].label == winner.label else " The rows that rest on those are means over single fits."

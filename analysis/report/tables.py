@@ -43,7 +43,7 @@ def spread_note(comparison: Comparison) -> str:
     cases = experiment.test_cases
     if cases is None:
         return "No test predictions yet."
-    unit = f" The unit of the errors: {experiment.task.error_unit}." if experiment.task.error_unit else ""
+    unit = f" The unit: {experiment.task.error_unit}." if experiment.task.error_unit else ""
     unit += confidence_note(comparison)
     rows = f"{experiment.row_kind}s"
     if experiment.crossed:

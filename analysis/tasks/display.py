@@ -34,6 +34,7 @@ class PageTexts:
     case_key: str  # under a case's picture
     subgroups: Mapping[str, tuple[str, str]]  # the heading and the unit of each of `subgroup_metrics`; "%" is a share
     explained: str = "Each part of the image was covered in turn. Each map is scaled to its own largest change."
+    has_slices: bool = False  # whether that picture has a row for each slice of a scan
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,6 @@ class Display(Part):
         """What is drawn over each case's picture, by CSS class."""
         return {}
 
-    def case_overlays(self, scored: Scored, row: int) -> list[Image.Image]:
+    def case_overlays(self, scored: Scored, row: int, depths: Sequence[float] = ()) -> list[Image.Image]:
         """Transparent pictures of one case. Each is laid over a copy of its image."""
         return []

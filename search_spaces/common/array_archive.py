@@ -56,6 +56,11 @@ class ArrayArchive:
         with self._archive() as archive:
             return f"{name}.npy" in archive.NameToInfo
 
+    def size(self, name: str) -> int:
+        """In bytes, once it is read."""
+        with self._archive() as archive:
+            return archive.getinfo(f"{name}.npy").file_size
+
     def stamp(self, name: str) -> str:
         """Changes when that array does, and not when the file moves."""
         with self._archive() as archive:

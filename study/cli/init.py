@@ -10,7 +10,9 @@ from study.cli.options import MasksOption, option
 
 
 def init(
-    labels: Annotated[Path | None, typer.Argument(metavar="[LABELS]", help="A table, or a folder per class.")] = None,
+    labels: Annotated[
+        Path | None, typer.Argument(metavar="[LABELS]", help="A table, a folder per class, or one with a dataset.json.")
+    ] = None,
     images: Annotated[Path | None, option("The folder or zip of images.", metavar="DIR")] = None,
     masks: MasksOption = None,
     out: Annotated[Path, option("The spec to write.", "--out", "-o", metavar="FILE")] = Path("spec.yaml"),

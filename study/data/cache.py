@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import PIL
@@ -21,10 +21,11 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
+from analysis.masks.planes import side_by_side
 from analysis.predictions import Booleans, Floats
 from search_spaces.common.errors import StudyStopped
 from search_spaces.common.files import make_private, try_lock, write_atomically
-from search_spaces.geometry import PIXEL_TYPE, Geometry
+from search_spaces.geometry import Geometry
 from study.data.file_decoding import decode_file, why_unreadable
 from study.data.images.decoding import READING, Decoded, Decoding, decode_array
 from study.data.images.files import ImageFile
@@ -38,6 +39,7 @@ _HEADER_BYTES = 128
 _SURVEY = TypeAdapter(list[FileValues])
 OnProgress = Callable[[int, int], None]
 Decoder = Callable[[int], Decoded]
+T = TypeVar("T")
 
 
 def cache_folder() -> Path:
@@ -63,6 +65,15 @@ def writing_to_cache() -> Iterator[None]:
         raise StudyStopped(f"the disk of the cache, {cache_folder()}, is full. {remedy}") from None
 
 
+def in_parallel(work: Callable[[Any], T], items: Sequence[Any], values: int = 0) -> Iterator[T]:
+    """In order, and with few results in memory at once. `values` is the size of the largest, if that is great."""
+    threads = side_by_side(values, cores())
+    window = side_by_side(values, 4 * threads)
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(items), window):
+            yield from pool.map(work, items[start : start + window])
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -78,6 +89,7 @@ class DecodedRows:
     extents: Floats  # (rows, 3): width, height and depth in millimetres, as far as they were read
     owners: NDArray[np.str_]  # (rows, 3): each header's `Owner`
     doubts: NDArray[np.str_]  # about each volume's orientation
+    scans: Floats  # (rows, numbers): each whole volume's `ScanFile.to_numbers`
     errors: dict[int, str]
 
     def of_each_row(self) -> dict[str, Any]:
@@ -94,13 +106,15 @@ class DecodedRows:
 def from_files(files: Sequence[ImageFile], decoding: Decoding, progress: OnProgress | None = None) -> DecodedRows:
     stamps = (file.stamp().encode(errors="surrogatepass") + b"\0" for file in files)
     shape = (len(files), decoding.channels or 1, decoding.height * (decoding.slices or 1), decoding.width)
-    return _cached(decoding, stamps, shape, PIXEL_TYPE, lambda row: decode_file(files[row], decoding), progress)
+    return _cached(decoding, stamps, shape, decoding.dtype, lambda row: decode_file(files[row], decoding), progress)
 
 
 def surveyed(files: Sequence[ImageFile], volumes: bool) -> list[FileValues]:
     """What some of these files hold. It is kept, as volumes and deep images are slow to read."""
     stamps = " ".join(file.stamp() for size in (PROBED, SURVEYED) for file in spread(files, size))
-    key = hashlib.sha256(f"{READING} {volumes} {stamps}".encode(errors="surrogatepass")).hexdigest()[:24]
+    key = hashlib.sha256(
+        f"{READING} {FileValues._fields} {volumes} {stamps}".encode(errors="surrogatepass")
+    ).hexdigest()[:24]
     with writing_to_cache():
         path = make_private(cache_folder() / "surveys") / f"{key}.json"
         with suppress(OSError, ValueError):
@@ -118,7 +132,9 @@ def from_array(array: NDArray[Any], rows: NDArray[np.int64], decoding: Decoding)
     if array.ndim == 2:
         geometry = Geometry("vector", array.shape[1])
     else:
-        geometry = Geometry("image", decoding.channels or array.shape[1], decoding.height, decoding.width)
+        geometry = Geometry(
+            "image", decoding.channels or array.shape[1], decoding.height, decoding.width, deep=decoding.deep
+        )
 
     def decoder(row: int) -> Decoded:
         return Decoded(*decode_array(array[rows[row]], decoding))
@@ -161,9 +177,9 @@ def entry(content: Iterable[bytes], write: Callable[[Path], None]) -> NDArray[An
 
 @contextmanager
 def appending(folder: Path, shape: tuple[int, ...], dtype: type) -> Iterator[Callable[[NDArray[Any]], None]]:
-    """Gives a function that adds a row to an entry's ARRAY."""
+    """Gives a function that adds the next values to an entry's ARRAY."""
     with closing(_Writer(folder / ARRAY, shape, dtype)) as writer:
-        yield writer.append
+        yield writer.write
 
 
 @contextmanager
@@ -248,7 +264,10 @@ class _Writer:
             self._widen()
         if len(pixels) < self.shape[1]:
             pixels = np.repeat(pixels, self.shape[1], axis=0)
-        self.file.write(pixels.tobytes())
+        self.write(pixels)
+
+    def write(self, values: NDArray[Any]) -> None:
+        self.file.write(np.ascontiguousarray(values, self.dtype).data)
 
     def _widen(self) -> None:
         self.file.close()
@@ -257,7 +276,7 @@ class _Writer:
         self.file.seek(_HEADER_BYTES)
         with grey.open("rb") as file:
             file.seek(_HEADER_BYTES)
-            while plane := file.read(self.shape[2] * self.shape[3]):
+            while plane := file.read(self.shape[2] * self.shape[3] * self.dtype.itemsize):
                 self.file.write(plane * 3)
         grey.unlink()
 
@@ -278,15 +297,17 @@ def _fill(
     sizes, digests, flat, errors = np.ones((total, 2), np.int64), np.zeros(total, np.uint64), np.zeros(total, bool), {}
 
     extents, owners, doubts = np.full((total, 3), np.nan), [Owner()] * total, [""] * total
+    scans: list[Any] = [None] * total
 
     def work(rows: range) -> list[NDArray[Any]]:
         done = []
         for row in rows:
             try:
-                pixels, sizes[row], extents[row], owners[row], doubts[row] = decoder(row)
+                pixels, sizes[row], extents[row], owners[row], doubts[row], scan = decoder(row)
             except Exception as error:  # each format's decoder has errors of its own
                 errors[row] = why_unreadable(error)
                 continue
+            scans[row] = scan and scan.to_numbers()
             # A grey image is the same image in one channel and in three.
             content = pixels[:1] if len(pixels) == 3 and (pixels == pixels[:1]).all() else pixels
             digests[row] = int.from_bytes(hashlib.sha256(content.tobytes()).digest()[:8])
@@ -315,4 +336,6 @@ def _fill(
             pool.shutdown(cancel_futures=True)
             writer.close()
     no_images = np.empty((0, *writer.shape[1:]), writer.dtype)
-    return DecodedRows(no_images, sizes, digests, flat, extents, np.array(owners), np.array(doubts), errors)
+    blank = np.zeros(max((len(own) for own in scans if own is not None), default=0))
+    numbers = np.array([blank if own is None else own for own in scans])
+    return DecodedRows(no_images, sizes, digests, flat, extents, np.array(owners), np.array(doubts), numbers, errors)

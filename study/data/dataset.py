@@ -7,19 +7,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from PIL import Image
 
+from analysis.masks.planes import telling_depth
 from search_spaces.geometry import ArrayInputs, Geometry
 from search_spaces.mask_coding import MaskCoding
 from study.data.copies import Pictures
 from study.data.groups import Patients
+from study.data.images.contact import as_tiles, picture_of, slice_picture
 from study.data.images.decoding import Decoding
 from study.data.masks.store import Masks
+from study.data.scans.files import ScanFiles
 from study.data.tables.inputs import InputColumn
 from study.data.tables.table import Texts
 from study.data.tasks.base import Targets
+from trainables.data.patches import cut
 from trainables.data.views import CaseImages, Images
 
-SPACING = ("pixel_height", "pixel_width")  # columns of a stored table of rows
+SPACING = ("pixel_depth", "pixel_height", "pixel_width")  # columns of a stored table of rows
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class Dataset:
     view_cases: NDArray[np.intp] | None = None  # the case of each
     has_twin: NDArray[np.bool_] | None = None  # the test rows of a fixed split that have a copy on the other side
     masks: Masks | None = None
+    scans: ScanFiles | None = None  # if the rows are whole volumes
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -63,7 +69,7 @@ class Dataset:
         """Each row's id, group and subgroups, and the size of its mask's pixels."""
         subgroups = {f"subgroup:{name}": levels for name, levels in self.subgroups.items()}
         twins = {} if self.has_twin is None else {"has_twin": self.has_twin}
-        spacing = dict(zip(SPACING, self.masks.spacing.T, strict=True)) if self.masks else {}
+        spacing = dict(zip(SPACING[::-1], self.masks.spacing.T[::-1], strict=False)) if self.masks else {}
         return pd.DataFrame({"id": self.ids, "group": self.units} | twins | spacing | subgroups)
 
     def named_inputs(self) -> dict[str, NDArray[np.float32]]:
@@ -82,8 +88,24 @@ class Dataset:
         """Every image file, in the order of `every_image`. A volume's middle slice stands for it."""
         if isinstance(self.images, CaseImages):
             return Pictures(self.images.views, self.every_image[1])
-        middle = self.images[:, self.geometry.tiles // 2] if self.geometry.is_volume else self.images
+        if self.scans:
+            return Pictures(self.scans.middles, self.digests)
+        middle: Any = self.images[:, self.geometry.tiles // 2] if self.geometry.is_volume else self.images
         return Pictures(middle, self.digests)
+
+    def in_frame(self, rows: NDArray[np.int64]) -> NDArray[Any]:
+        """Those rows as one batch. Of scans that differ in shape it has the middle patch."""
+        if not self.geometry.patching:
+            return self.images[rows]
+        scans, frame = (self.images[row] for row in rows), self.geometry.frame
+        return np.stack([cut(scan, (np.array(scan.shape[1:]) - frame) // 2, frame) for scan in scans])
+
+    def picture(self, row: int) -> Image.Image:
+        """Of one row. A scan with masks shows the slice in which they are largest."""
+        if not self.geometry.patching:
+            return picture_of(as_tiles(self.images[row], self.geometry))
+        depth = telling_depth(self.masks.truths[row]) if self.masks else 0.5
+        return slice_picture(self.images[row], depth, self.geometry)
 
     @property
     def geometry(self) -> Geometry:

@@ -11,8 +11,10 @@ from search_spaces.data_schema import Data, Source
 from search_spaces.geometry import PIXEL_TYPE, WHITE
 from study.data.cache import DecodedRows
 from study.data.images.decoding import PLAIN_RANGES, Decoding, array_range
+from study.data.inspection import Inspection
 from study.data.row_loader import RowLoader
-from study.data.survey import HOUNSFIELD_WINDOW, FileValues, Window, common_window
+from study.data.scans.files import first_reading
+from study.data.survey import HOUNSFIELD_WINDOW, FileValues, Window, are_deep, common_window
 from study.data.tables.table import Texts, texts
 from study.data.volumes.volume import ALIKE, NO_ORIENTATION
 
@@ -24,17 +26,16 @@ FAT = -100  # in Hounsfield units
 def own_decoding(data: Data, loader: RowLoader, parts: Texts | None) -> Decoding:
     """Arrays keep their size unless the spec gives one, and feature vectors have none."""
     listing, inspection = loader.listing, loader.inspection
-    size, values, measured = data.size or DEFAULT_SIZE, None, None
+    if data.spacing:
+        return first_reading(data.orientation)
+    size, values, measured, deep = data.size or DEFAULT_SIZE, None, None, False
     if isinstance(listing.images, np.ndarray):
         size = 1 if listing.holds_vectors else data.size or listing.images.shape[2:]
         values = array_range(listing.images)
-    elif not data.window:
+    elif not (data.window and data.slices):
         surveyed = loader.survey(bool(data.slices), True if parts is None or all(parts == "test") else parts != "test")
-        measured = common_window(surveyed, listing.offset)
-        if measured is None and any(own.kind == "deep" for own in surveyed):
-            inspection.say("The files differ widely in their range, so each gets its own", "data.window sets one.")
-        elif measured is None and data.slices and surveyed:
-            inspection.say("The volumes are taken for no CT, so each gets its own range", "data.window sets one.")
+        measured = None if data.window else _measured_window(surveyed, listing.offset, data, inspection)
+        deep = are_deep(surveyed, data.window or measured)
     common = measured or (None if values in PLAIN_RANGES else values)
     if common and not data.window:
         text = "All images get one window, from {:g} to {:g}".format(*common)
@@ -50,18 +51,34 @@ def own_decoding(data: Data, loader: RowLoader, parts: Texts | None) -> Decoding
         array_range=values,
         measured_window=measured,
         orientation=data.orientation,
+        deep=deep,
     )
+
+
+def _measured_window(
+    surveyed: Sequence[FileValues], offset: float, data: Data, inspection: Inspection
+) -> Window | None:
+    measured = common_window(surveyed, offset)
+    if measured is None and any(own.kind == "deep" for own in surveyed):
+        inspection.say("The files differ widely in their range, so each gets its own", "data.window sets one.")
+    elif measured is None and data.slices and surveyed:
+        inspection.say("The volumes are taken for no CT, so each gets its own range", "data.window sets one.")
+    return measured
 
 
 def as_first_read(stored: Decoding, data: Data) -> Decoding:
     """A finished run's decoding before the files settled the rest of it, which is the key of its cached images."""
     orientation = None if stored.orientation == ALIKE else stored.orientation
+    if stored.scan:
+        return first_reading(orientation, stored)
     return replace(stored, channels=data.channels, orientation=orientation)
 
 
 def decoding_of_a_set(study: Decoding, block: Source, loader: RowLoader, is_foreign: bool = False) -> Decoding:
     """The study's decoding, with the set's own window if it has one. Outliers are `is_foreign`, and need not fit."""
     listing = loader.listing
+    if study.scan:
+        return first_reading(block.orientation or study.orientation, study)
     decoding = replace(study, window=block.window or study.window, orientation=block.orientation or study.orientation)
     window = decoding.window or decoding.measured_window
     if window is None:

@@ -42,7 +42,7 @@ def image_column(study: Data, listing: Listing) -> Columns | None:
     """The study's, or else the one that plainly names the set's files."""
     if _has(listing.table, listed(study.image)):
         return study.image
-    return None if listing.image else _column_of_files(listing, bool(study.slices)) or study.image
+    return None if listing.image else _column_of_files(listing, study.has_volumes) or study.image
 
 
 def _target_columns(data: Data, listing: Listing, study_names: Sequence[str]) -> list[str]:
@@ -62,7 +62,7 @@ def _column_of_files(listing: Listing, volumes: bool) -> str | None:
     """The one column whose cells name the most files, if they are most of those tried."""
     if isinstance(listing.images, np.ndarray):
         return None
-    index, table = ImageIndex(listing.images, volumes, listing.ignored), listing.table
+    index, table = ImageIndex(listing.images, volumes, listing.ignored, volumes), listing.table
     # Different files count, as a column of ages or classes can match numbered files too.
     files = {
         name: len({file.location for cell in table[name][:TRIED_ROWS] if cell for file in index.find(cell)[:1]})

@@ -6,19 +6,23 @@ import math
 
 from search_spaces.common.errors import InputError, StudyStopped, cause_of
 from study.data.images import tiff
-from study.data.images.decoding import SPACING_CORRECTIONS, Decoded, Decoding, fit, in_8_bits, is_dicom, shape_of
+from study.data.images.decoding import SPACING_CORRECTIONS, Decoded, Decoding, fit, in_levels, is_dicom, shape_of
 from study.data.images.files import ImageFile
 from study.data.images.owner import Owner
 
 
 def decode_file(file: ImageFile, decoding: Decoding) -> Decoded:
     """Raises if it cannot. The readers of volumes and of DICOM are slow to import."""
+    if decoding.scan:
+        from study.data.scans.decoding import decode_scan
+
+        return decode_scan(file, decoding)
     if decoding.slices:
         from study.data.volumes.slices import decode_volume
 
         return decode_volume(file, decoding)
     raw, corrected = file.read(), SPACING_CORRECTIONS not in decoding.ignores
-    image, size = in_8_bits(raw, decoding)
+    image, size = in_levels(raw, decoding)
     owner, spacing = Owner(), None
     if is_dicom(raw):
         from study.data.images import dicom

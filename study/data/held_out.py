@@ -26,6 +26,7 @@ from study.data.inspection import Inspection
 from study.data.readers import read_listing
 from study.data.readers.listing import Listing
 from study.data.row_loader import RowLoader, rows_where
+from study.data.scan_store import with_scans
 from study.data.seen import Seen
 from study.data.tables import inputs
 from study.data.tasks import TASKS
@@ -98,13 +99,14 @@ def load_outliers(
     with inspection.gathering():
         if block.labels and not (block.images or block.arrays or block.reader):
             block = block.model_copy(update={"images": [block.labels[0].parent]})
-        listing = read_listing(block.model_copy(update={"slices": intake.decoding.slices or None}))
+        block = block.model_copy(update={"slices": intake.decoding.slices or None, "spacing": spec.data.spacing})
+        listing = read_listing(block)
         listing = _official_test_part(listing, listing.split, block, inspection)
         listing = _within_the_studys_filters(listing, block, spec.data, inspection)
         if not (block.image or listing.image):
             block = block.model_copy(update={"image": image_column(spec.data, listing)})
         case = spec.data.case if all(map(listing.table.find, listed(spec.data.case))) else None
-        loader = RowLoader(block, listing, inspection, geometry.is_volume, case)
+        loader = RowLoader(block, listing, inspection, case, joins_sequences=geometry.channels > 1)
         table, selection = loader.table, loader.selection
         given = Inputs.unknown(len(table), sum(column.width for column in intake.columns), geometry)
         if all(table.find(column.name) for column in intake.columns):
@@ -118,7 +120,7 @@ def load_outliers(
         rows, decoded = loader.decode(decoding, spec.protocol.seed, progress, cases)
         decoding = replace(decoding, channels=decoded.channels)
         own = loading.geometry_of(listing, decoding, geometry.scaled)
-        if not inspection.problems:
+        if not (inspection.problems or geometry.is_scan):
             loading.require_same_tiles(own, geometry)
 
         given = given[rows]
@@ -126,6 +128,8 @@ def load_outliers(
             given = Inputs.of(given.columns, np.log(decoded.extents))
         images = own.unstacked(decoded.images)
         loaded = Dataset(loader.ids[rows], images, decoded.digests, Intake(own, decoding, intake.columns), given)
+        if intake.decoding.scan and not inspection.problems:
+            loaded = with_scans(replace(loaded, scans=loader.scan_files(rows, decoded)), intake.decoding.scan, progress)
         if geometry.has_views:
             loaded = as_cases(loaded, loaded.ids if cases is None else cases[rows], geometry.tiles, inspection)
     raise_all(source, inspection.problems)
@@ -144,6 +148,10 @@ def _check_keys(data: Data, block: External, spec: Spec, intake: Intake) -> None
     own_window = "window" in block.model_fields_set and data.window != spec.data.window
     if own_window and any(setup.window for setup in spec.setups.values()):
         raise InputError("the study's setups differ in their window, so the set cannot have its own. Remove it.")
+    if bool(data.spacing) != intake.geometry.is_scan:
+        raise InputError(
+            "it must be of whole volumes if the study is, and not otherwise. Remove its spacing and slices."
+        )
     if data.has_cases != intake.geometry.has_views or bool(data.scale) != bool(spec.data.scale):
         raise InputError("it must have case and scale if the study has them, and not otherwise.")
     if (data.scale == FROM_DICOM) != (spec.data.scale == FROM_DICOM) and not data.unit:

@@ -23,10 +23,12 @@ from study.data.measures import check_pixel_lengths, file_pixel_sides, pixel_len
 from study.data.readers import read_listing
 from study.data.readers.listing import Listing
 from study.data.row_loader import RowLoader
+from study.data.scan_store import for_a_set, planned, with_scans
 from study.data.tables import inputs
 from study.data.tables.table import Table, Texts
 from study.data.tasks import TASKS
 from study.data.tasks.base import RowFiles
+from study.data.volume_detection import with_volumes_found
 from trainables.extension import plugins
 
 
@@ -42,10 +44,10 @@ def load(
     """The usable rows. The caller must stop if `inspection` then holds problems.
 
     `like` says how to read a held-out set or a finished run's data, and `only` has the ids of such a run. `listing` is
-    the reader's, if the caller has it already.
+    the reader's, if the caller has it already. Without `like`, whole volumes still wait for `with_scans`.
     """
     listing = listing or read_listing(data)
-    loader = RowLoader(data, listing, inspection, bool(data.slices), data.case)
+    loader = RowLoader(data, listing, inspection, data.case, joins_sequences=not like or like.geometry.channels > 1)
     selection, table = loader.selection, loader.table
 
     target_columns, group = data.target or listing.target, data.group or listing.group
@@ -84,7 +86,7 @@ def load(
         replace(decoding, channels=decoded.channels), loader, rows, decoded, like is None or inspection.settled
     )
     geometry = geometry_of(listing, decoding, scaled=data.is_length)
-    if like and not inspection.problems:
+    if like and not (inspection.problems or data.spacing):
         require_same_tiles(geometry, like.geometry)
 
     lengths = None
@@ -92,7 +94,8 @@ def load(
         sides = pixel_sides(decoding, decoded.sizes, decoded.extents, _at(scales, rows), data.unit)
         lengths = pixel_length(sides)
         check_pixel_lengths(selection, rows, lengths[:, 0], data.real)
-    finished = task.finish(targets, selection, rows, decoded.sizes, decoding)
+    scans = loader.scan_files(rows, decoded)
+    finished = task.with_grids(scans.grids if scans else ()).finish(targets, selection, rows, decoded.sizes, decoding)
     masks = finished.masks
     if masks and data.scale:
         across_and_down = file_pixel_sides(decoded.sizes, decoded.extents, _at(scales, rows), data.unit)
@@ -122,7 +125,14 @@ def load(
         parts=evidence.parts,
         subgroups={name: table.names(name, data.match_case)[rows] for name in data.subgroups},
         masks=masks,
+        scans=scans,
     )
+    if scans and like and like.decoding.scan:
+        own_window = data.window if data.window not in like.decoding.scan.windows else None
+        scan_format = like.decoding.scan
+        if not inspection.settled:
+            scan_format = for_a_set(scan_format, scans, own_window, inspection)
+        return loaded if inspection.problems else with_scans(loaded, scan_format, progress)
     if cases is None:
         return loaded
     patients = None if inspection.settled else loaded.patients.stated
@@ -135,6 +145,10 @@ def _check_roles(
     """Stops at a column that is put to a use which would falsify the scores."""
     if not (targets or data.masks):
         raise InputError(f"data.target: name the column to predict: {some(list(table.columns), 12)}.")
+    if data.masks and data.has_cases:
+        raise InputError("data.image: a mask belongs to one image, so name one column.")
+    if "volume" in data.measure and not data.spacing:
+        raise InputError("data.measure: the images are not volumes, so their structures have an area and no volume.")
     leaked = set(map(table.find, data.inputs)) & set(map(table.find, targets))
     if leaked:
         raise InputError(f"data.inputs: '{leaked.pop()}' is also a target. Take it out of inputs.")
@@ -163,7 +177,7 @@ def geometry_of(listing: Listing, decoding: Decoding, scaled: bool) -> Geometry:
         return Geometry("vector", channels, scaled=scaled)
     if decoding.slices:
         return Geometry("volume", channels, decoding.height, decoding.width, decoding.slices)
-    return Geometry("image", channels, decoding.height, decoding.width, scaled=scaled)
+    return Geometry("image", channels, decoding.height, decoding.width, scaled=scaled, deep=decoding.deep)
 
 
 def require_same_tiles(own: Geometry, study: Geometry) -> None:
@@ -175,7 +189,7 @@ def require_same_tiles(own: Geometry, study: Geometry) -> None:
 def of_spec(spec: Spec, source: str = "spec") -> Dataset:
     """The spec's rows, with no split. Raises one error that lists all that is wrong with them."""
     plugins.load(spec.plugins)
-    inspection = Inspection(spec.data.drop)
-    loaded = load(spec.data, spec.protocol.seed, inspection)
+    data, inspection = with_volumes_found(spec, source).data, Inspection(spec.data.drop)
+    loaded = load(data, spec.protocol.seed, inspection)
     raise_all(source, inspection.problems)
-    return loaded
+    return with_scans(loaded, planned(loaded, np.arange(len(loaded)), data)) if loaded.scans else loaded

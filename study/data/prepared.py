@@ -20,6 +20,7 @@ from study.data.groups import OPT_OUT
 from study.data.held_out import OUTLIERS, HeldOutRows, load_external, load_outliers, require_same_rows
 from study.data.inspection import Inspection
 from study.data.row_loader import id_order
+from study.data.scan_store import planned, with_scans
 from study.data.seen import Seen
 from study.data.splits import Split, make_split
 from study.data.tables.table import texts
@@ -67,13 +68,12 @@ def prepare(
         data = with_copies_together(data, inspection)
     data = _without_tiny_validation_part(data, inspection)
     task, sets = TASKS[spec.data.task], {}
-    if ood and not ood.classes:
-        with inspection.gathering():
-            sets[OUTLIERS] = load_outliers(spec, ood, data.intake, "data.ood", progress)
     if protocol.test == "cross" and not protocol.crossed:
         inspection.say("One fold cannot test every row, so protocol.test_share of them are held out")
     with inspection.gathering():
         split = _split(data, task, spec, inspection)
+        if data.scans and not inspection.problems:
+            data = with_scans(data, planned(data, split.folds[0][0], spec.data), progress)
         known = set(map(cells.name_key, data.names))
         for code in () if data.masks else spec.data.classes:
             if cells.name_key(code) not in known:
@@ -89,6 +89,9 @@ def prepare(
         _check_split(data, split, task, inspection)
         if spec.objective not in scoring_task(spec.data, data.names).metrics:
             raise InputError(f"protocol.objective: {spec.objective} is not computed for {len(data.names):,} classes.")
+    if ood and not ood.classes and not (data.scans and inspection.problems):
+        with inspection.gathering():
+            sets[OUTLIERS] = load_outliers(spec, ood, data.intake, "data.ood", progress)
     raise_all(source, inspection.problems)
     seen = Seen.of(data) if plain is None else replace(Seen.of(data), data=None)  # near copies are looked for once
     for name, block in spec.data.external.items():

@@ -1,7 +1,9 @@
 """From a reader's listing to the rows that can be used, and their decoded images."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -21,6 +23,7 @@ from study.data.images.index import ImageIndex
 from study.data.inspection import Inspection
 from study.data.readers.listing import Listing
 from study.data.readers.table import named_columns
+from study.data.scans.files import ScanFiles
 from study.data.survey import FileValues
 from study.data.tables.selection import Selection
 from study.data.tables.table import Table, Texts, texts
@@ -38,13 +41,24 @@ def rows_where(table: Table, column: str, values: list[str]) -> Booleans:
     return np.array([cells.name_key(cell) in wanted for cell in table[column]], dtype=bool)
 
 
+def _parts_of(files: Iterable[ImageFile]) -> set[str]:
+    """The locations of the files, or of their sequences."""
+    return {own.location for file in files for own in dict(file.sequences).values() or [file]}
+
+
 class RowLoader:
     """Filters a listing's rows, finds their files and decodes them, for a study's data and for held-out sets alike."""
 
     def __init__(
-        self, source: Source, listing: Listing, inspection: Inspection, volumes: bool, case: Columns | None = None
+        self,
+        source: Source,
+        listing: Listing,
+        inspection: Inspection,
+        case: Columns | None = None,
+        joins_sequences: bool = True,
     ) -> None:
         self.source, self.inspection = source, inspection
+        self._joins_sequences = joins_sequences and bool(source.spacing)
         inspection.warnings += listing.warnings
         for question in listing.questions:
             inspection.ask(question)
@@ -63,7 +77,10 @@ class RowLoader:
             listing = replace(
                 listing, left_out=listing.masks | (False if listing.left_out is None else listing.left_out)
             )
-        table, image, self.case_column, origins = in_long_form(listing.table, image, case)
+        sequences = image if source.spacing and isinstance(image, list) else []
+        table, image, self.case_column, origins = in_long_form(
+            listing.table, sequences[0] if sequences else image, case
+        )
         left_out = None if listing.left_out is None else listing.left_out[origins]
         self.listing = listing = replace(listing, table=table, left_out=left_out)
         kept = self._selected_by_where()
@@ -74,14 +91,21 @@ class RowLoader:
         if listing.files is not None:
             self.files = [[listing.files[row]] for row in self.positions.tolist()]
         elif not isinstance(listing.images, np.ndarray):
-            self.files = self._match(
-                ImageIndex(listing.images, volumes, listing.ignored), listing.table[str(image)][~kept]
-            )
+            self.files = self._match(listing.table[str(image)][~kept], sequences)
         self._refuse_repeats()
 
-    def every_image(self) -> list[ImageFile]:
+    @cached_property
+    def _index(self) -> ImageIndex:
         assert not isinstance(self.listing.images, np.ndarray)
-        return [file for file in ImageIndex(self.listing.images, ignored=self.listing.ignored).files if file.is_image()]
+        return ImageIndex(self.listing.images, self.source.has_volumes, self.listing.ignored, self._joins_sequences)
+
+    def every_image(self) -> list[ImageFile]:
+        """Under data.images. Where rows name single sequences, their scans take the place of those files."""
+        if not self.source.has_volumes:
+            return [file for file in self._index.files if file.is_image()]
+        of_rows = {own[0].location: own[0] for own in self.files or [] if own}
+        taken = _parts_of(of_rows.values())
+        return [*of_rows.values(), *(file for file in self._index.files if not _parts_of([file]) & taken)]
 
     def _selected_by_where(self) -> Booleans:
         table = self.listing.table
@@ -96,14 +120,19 @@ class RowLoader:
         self.inspection.drop("outside data.where", int((eligible & ~kept).sum()))
         return kept
 
-    def _match(self, index: ImageIndex, filtered_ids: Texts) -> list[list[ImageFile]]:
+    def _match(self, filtered_ids: Texts, sequences: Sequence[str]) -> list[list[ImageFile]]:
+        """`sequences` are the columns that name a scan's files, if it has several."""
+        index = self._index
         files = [index.find(name) if name else [] for name in self.ids]
+        if sequences:
+            rows = zip(*(self.table[column] for column in sequences), strict=True)
+            files = [index.find_sequences(dict(zip(sequences, names, strict=True))) for names in rows]
         if self.inspection.settled:  # a finished run had one file for each id, and its release may not have read all
             files = [[file for file in own if not file.name.lower().endswith((*ITK, *PAIRS))] or own for own in files]
         filtered_out = [index.find(name) for name in filtered_ids if name]
         distinct = {id(matching): matching for matching in files + filtered_out}  # a repeated id may fit very many
-        named = {id(file) for matching in distinct.values() for file in matching}
-        unnamed = [file.name for file in index.files if id(file) not in named and file.is_image()]
+        named = _parts_of(file for matching in distinct.values() for file in matching)
+        unnamed = [file.name for file in index.files if not _parts_of([file]) & named and file.is_image()]
         if unnamed:
             self.inspection.warn(f"{count(len(unnamed), 'image file')} left out (named by no row)", f"{some(unnamed)}.")
         matches = np.array([len(matching) for matching in files], dtype=np.int64)
@@ -164,6 +193,11 @@ class RowLoader:
                 # With problems the study stops, and the rest of the checks need only sizes and digests.
                 self._check_contrast(rows[decoded.flat], len(rows), decoding)
                 return rows[good[rows]], decoded.only(good[rows])
+
+    def scan_files(self, rows: Integers, decoded: cache.DecodedRows) -> ScanFiles | None:
+        if not (self.source.spacing and self.files):
+            return None
+        return ScanFiles([self.files[row][0] for row in rows], decoded.scans, decoded.images)
 
     def survey(self, volumes: bool, among: Booleans | bool = True) -> list[FileValues]:
         """What the files of the usable rows hold."""

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from study.data.file_decoding import why_unreadable
 from study.data.images.decoding import Decoding, deep_image, is_dicom
 from study.data.images.files import ImageFile
 from study.data.images.pixels import CLIPPED, valid_values
+from study.data.volumes.volume import has_air_or_fat
 
 HOUNSFIELD_WINDOW = (-1000.0, 1000.0)  # from air to dense bone
 PROBED, SURVEYED = 8, 400  # files. Only the first number of volumes, and of ordinary pictures, are looked at.
+DEEP_VALUES = 512
 GAIN_RATIO = 8  # between the ranges of files that all begin at one level, past which their unit is arbitrary
 
 Window = tuple[float, float]
@@ -27,6 +29,8 @@ class FileValues(NamedTuple):
     low: float = 0.0  # but for the outermost values
     high: float = 0.0
     shown: Window | None = None  # a DICOM file's own window
+    step: float = 0.0  # between two of its values, if it is grey and has more than 8 bits
+    span: float = 0.0  # of the window that it would get by itself
 
 
 def spread(files: Sequence[ImageFile], most: int) -> list[ImageFile]:
@@ -66,28 +70,34 @@ def _of_image(raw: bytes) -> FileValues:
         from study.data.images import dicom
 
         header = dicom.header_alone(io.BytesIO(raw))
+        shown, bits = dicom.display_window(header), header.get("BitsStored") or header.BitsAllocated
+        step = dicom.value_step(header) if bits > 8 and "MONOCHROME" in header.PhotometricInterpretation else 0.0
+        span = shown[1] - shown[0] if shown else step * 2**bits
         if not dicom.is_ct(header):
-            return FileValues("unitless")
-        return FileValues("ct", *HOUNSFIELD_WINDOW, dicom.display_window(header))
+            return FileValues("unitless", step=step, span=span)
+        return FileValues("ct", *HOUNSFIELD_WINDOW, shown, step, span)
     deep = deep_image(raw)
     if deep is None:
         return FileValues("picture", 0, 255)
-    return FileValues("photograph" if deep.is_photograph else "deep", *_range(deep.values))
+    low, high = _range(deep.values)
+    step = (high - low) / 2**16 if deep.values.dtype.kind == "f" else 1.0
+    kind: Any = "photograph" if deep.is_photograph else "deep"
+    return FileValues(kind, low, high, step=step if deep.values.ndim == 2 else 0.0, span=high - low)
 
 
 def _of_volume(file: ImageFile) -> FileValues:
-    from study.data.volumes.slices import read_volume
+    from study.data.volumes.reading import read_volume
 
     volume = read_volume(file, Decoding(1, 1))
     low, high = _range(volume.values)
-    is_ct = _has_air_or_fat(volume.values) and 0 < high < 2**15 if volume.is_ct is None else volume.is_ct
+    is_ct = has_air_or_fat(volume.values) and 0 < high < 2**15 if volume.is_ct is None else volume.is_ct
     return FileValues("ct" if is_ct else "unitless", low, high)
 
 
-def _has_air_or_fat(values: np.ndarray) -> bool:
-    """Only DICOM says that it is a CT. In another format these tell, as MR and PET have no such negative values."""
-    sample = values.ravel(order="K")[:: max(values.size // 10**6, 1)]
-    return bool(((sample >= -1100) & (sample <= -50)).mean() > 0.02)
+def are_deep(surveyed: Sequence[FileValues], window: Window | None) -> bool:
+    """Whether most of the files have far more values within their window than 8 bits could tell apart."""
+    spans = [(window[1] - window[0] if window else own.span) / own.step for own in surveyed if own.step]
+    return 2 * sum(span > DEEP_VALUES for span in spans) > len(surveyed)
 
 
 def common_window(surveyed: Sequence[FileValues], offset: float) -> Window | None:

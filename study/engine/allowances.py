@@ -93,17 +93,24 @@ def _stages_in_a_row(work: Work, run: VariantRun, runs: Sequence[VariantRun]) ->
 
 
 def _predicted_rows(stage: Stage, run: VariantRun, runs: Sequence[VariantRun]) -> int:
-    """How many images pass through the network once it is trained."""
+    """How many images or patches pass through the network once it is trained."""
     if stage.kind != "fit":
         return 0
     prepared, network = run.plan.prepared, stage.params.network
     training, validation = map(len, prepared.split.folds[stage.fold])
     held_out = len(prepared.split.test_of(stage.fold)) + sum(len(own.rows) for own in prepared.sets.values())
     passes = network.settings.get("passes", 1 + int(network.settings.get("tta", False)))
-    predicted = (validation + held_out) * passes
+    patching = network.geometry.patching
+    predicted = (validation + held_out) * passes * (patching.windows if patching else 1)
+    if patching:
+        training, validation = training * patching.draws, validation * patching.draws
     rows = validation * (1 + passes) + predicted + (min(training, DISTANCE_ROWS) if network.class_distance else 0)
     if prepared.data.masks:  # each ensemble passes the images through the network again, and then all are scored
         ensembles = len(_ensembles(run, runs))
-        return rows + ensembles * (min(training, pixel_rows.IMAGES) + validation + predicted) + 2 * predicted
+        return (
+            rows
+            + ensembles * (min(training, pixel_rows.sampled_images(network.geometry)) + validation + predicted)
+            + 2 * predicted
+        )
     depths = {ensemble.variant.layers for ensemble in _ensembles(run, runs)} - {"all"}
     return rows + len(depths) * (predicted + (1 + AUGMENTED_COPIES) * training)

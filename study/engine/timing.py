@@ -13,7 +13,7 @@ import torch
 
 from search_spaces.augmentation import Augment
 from search_spaces.budget import ample_epochs, usual_epochs, whole_fits
-from search_spaces.geometry import Geometry, Inputs
+from search_spaces.geometry import WHITE, Geometry, Inputs
 from study.engine.costs import LAST_LAYER_SECONDS, Pending
 from study.engine.pruning import Halving
 from study.planning.graph import Stage
@@ -22,12 +22,13 @@ from study.planning.stage_inputs import rows_file
 from trainables.configs import ModelConfig
 from trainables.data.batches import Batches, Rows
 from trainables.data.fold import Fold
+from trainables.data.scans import Scans
 from trainables.ensembles import pixel_rows
 from trainables.ensembles.base import Problem
 from trainables.ensembles.descent import with_absolute_rate
 from trainables.errors import TrainingError
 from trainables.messages import Job
-from trainables.models.encoder import Encoder
+from trainables.models.encoder import Encoder, placed
 from trainables.models.fitted import FittedModel
 from trainables.stages.context import Context
 from trainables.stages.learning import start_fit, start_pretraining
@@ -39,7 +40,7 @@ from trainables.training.stopping import CHECKS
 
 TIMED_SECONDS = 0.25
 TIMED_PIXELS = {"cpu": 2**17, "cuda": 2**23}  # in a batch that is timed, at most
-FEWEST_ROWS, MOST_ROWS = 4, 512  # of the sample
+FEWEST_SCANS, FEWEST_ROWS, MOST_ROWS = 2, 4, 512  # of the sample
 Timings = dict[str, Any]  # what has been measured, by a description of the work
 
 
@@ -112,24 +113,32 @@ class Probe:
     def _context(self, stage: Stage, network: ModelConfig, on_features: bool = False) -> Context:
         """The stage with another network, on a sample that is both its training and its validation rows."""
         data, geometry = self.plan.prepared.data, network.geometry
-        pixels = geometry.tiles * math.prod(network.enlarged or (geometry.height, geometry.width))
-        size = int(np.clip(TIMED_PIXELS[self.device.type] // pixels, FEWEST_ROWS, MOST_ROWS))
+        pixels = geometry.tiles * math.prod(network.enlarged or geometry.frame)
+        size = int(
+            np.clip(
+                TIMED_PIXELS[self.device.type] // pixels, FEWEST_SCANS if geometry.is_scan else FEWEST_ROWS, MOST_ROWS
+            )
+        )
         size = max(size, network.settings.get("inducing_points", 0) if on_features else 0)  # each starts at a row
         rows = np.resize(self.plan.prepared.split.folds[0][0], size)
         sample, everything = replace(data, inputs=data.inputs[rows], targets=data.targets[rows]), np.arange(size)
         if on_features:
             sample = replace(sample, inputs=Inputs.unknown(size, 0, geometry))
             images = np.random.default_rng(0).normal(size=(size, *geometry.shape)).astype(np.float32)
+        elif geometry.patching:  # scans of one patch each
+            images = np.random.default_rng(0).uniform(0, WHITE, size * math.prod(geometry.shape)).astype(geometry.dtype)
+            network = replace(network, geometry=replace(geometry, patching=replace(geometry.patching, windows=1)))
         else:
             images = geometry.stacked(data.images[rows])
+        stored = Scans(images, np.tile(geometry.shape, (size, 1))) if geometry.patching else images
         files = {"images": self.folder / "images.npy", "rows": self.folder / "rows.npz"}
         rows_file(
-            files["rows"], replace(sample, images=images), with_targets=True, train=everything, validation=everything
+            files["rows"], replace(sample, images=stored), with_targets=True, train=everything, validation=everything
         )
         np.save(files["images"], images)
         if data.intake.masks:
             files["masks"] = self.folder / "masks.npy"
-            np.save(files["masks"], np.zeros((size, network.width, geometry.height, geometry.width), np.uint8))
+            np.save(files["masks"], np.zeros(size * network.width * math.prod(geometry.map_frame), np.uint8))
         params = stage.params.model_copy(update={"network": network, "objective": self.plan.spec.objective})
         job = Job(stage.kind, params, precision=self.plan.spec.resources.precision)
         return Context(job, files, self.folder, self.device)
@@ -139,7 +148,7 @@ class Probe:
         network = stage.params.network
 
         def measure() -> tuple[float, int]:
-            encoder = Encoder.of(network).to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+            encoder = placed(Encoder.of(network), self.device, network.geometry).eval()
             images, _ = next(self._context(stage, network).split("train").in_order())
             with torch.no_grad():
                 return timed(lambda: encoder(images)) / len(images), encoder.width
@@ -250,7 +259,23 @@ class Probe:
 
 
 class MaskProbe(Probe):
-    """The decoder is timed with its backbone, and the dense layers after it cost next to nothing."""
+    """The decoder is timed with its backbone, and the dense layers after it cost next to nothing.
+
+    Of scans, its training and validation rows are patches.
+    """
+
+    def __init__(self, plan: Plan, folder: Path, device: torch.device, timings: Timings) -> None:
+        super().__init__(plan, folder, device, timings)
+        patching = plan.prepared.data.geometry.patching
+        draws, self.windows = (patching.draws, patching.windows) if patching else (1, 1)
+        self.whole_rows = self.validation + self.test + self.held_out
+        self.training, self.validation = draws * self.training, draws * self.validation
+
+    def seconds(self, pending: Pending) -> float:
+        stage = pending.stage
+        if stage.kind == "predict" and stage.variant.setup not in self.setups:
+            return self._predict(stage, self.windows * self.whole_rows)
+        return super().seconds(pending)
 
     def _forward(self, stage: Stage) -> float:
         network = replace(stage.params.network, output="linear")
@@ -275,7 +300,7 @@ class MaskProbe(Probe):
         return replace(stage.params.network, output="linear", settings=self.plan.space(variant).defaults)
 
     def _ensemble(self, stage: Stage) -> float:
-        sampling = self._forward(stage) * min(self.training, pixel_rows.IMAGES)
+        sampling = self._forward(stage) * min(self.training, pixel_rows.sampled_images(stage.params.network.geometry))
         return LAST_LAYER_SECONDS + sampling + self._predict(stage, self.validation)
 
     def _predict(self, stage: Stage, rows: int) -> float:

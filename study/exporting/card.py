@@ -80,6 +80,8 @@ def _takes(intake: Intake, block: Data) -> str:
     text = f"{kinds.get(geometry.kind, 'images')}, which it {how} to {decoding.width} x {decoding.height} pixels"
     if geometry.is_vector:
         text = f"vectors of {count(geometry.channels, 'feature')}"
+    elif decoding.scan:
+        text = f"whole volumes ({decoding.scan.in_words()})"
     window = decoding.window or decoding.measured_window
     if window:
         text += ", window {:g} to {:g}".format(*window)

@@ -39,12 +39,12 @@ from study.serving.rules import Outcome, Rules, input_ranges
 from study.serving.served_model import ServedModel
 from study.storage.reader import RunReader
 from study.storage.relocation import data_of_run
-from trainables.data.batches import as_tensors, prediction_rows
+from trainables.data.batches import as_tensors, rows_at_once
 from trainables.devices import choose_device
 from trainables.models.precision import predicting
 
 FAMILIAR_ROWS = 5000  # training images that describe the feature space
-CHECKED_ROWS = 16
+CHECKED_ROWS, CHECKED_SCANS = 16, 3
 
 
 def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None, options: ExportOptions) -> str:
@@ -56,21 +56,21 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None, opti
     description, data = exported.description(), exported.data
     files = []
     if out:
-        probe = self_check.probe(exported.mixture, data.images[_batches(data, exported.familiar_rows)[0]])
+        probe = self_check.probe(exported.mixture, data.in_frame(_batches(data, exported.familiar_rows)[0]))
         tensors = exported.mixture.tensors() | exported.detector.tensors() | probe
         files.append((Path(out).absolute(), model_file.MODEL, model_file.to_bytes(tensors, description)))
     if options.onnx:
-        rows = np.resize(exported.training, CHECKED_ROWS // 2)
+        rows = np.resize(exported.training, CHECKED_SCANS if data.geometry.is_scan else CHECKED_ROWS // 2)
         served = ServedModel(exported.mixture, exported.detector, description)
         files.append(
-            (options.onnx.absolute(), onnx_file.ONNX, onnx_file.build(served, data.images[rows], data.inputs[rows]))
+            (options.onnx.absolute(), onnx_file.ONNX, onnx_file.build(served, data.in_frame(rows), data.inputs[rows]))
         )
     write_together(files)
     return description.card
 
 
 def _batches(data: Dataset, rows: Integers) -> list[Integers]:
-    return np.array_split(rows, math.ceil(len(rows) / prediction_rows(data.geometry.shape)))
+    return np.array_split(rows, math.ceil(len(rows) / rows_at_once(data.geometry)))
 
 
 class _Predicted(NamedTuple):
@@ -109,7 +109,7 @@ class _Export:
     def _require_stored_predictions(self) -> None:
         members = members_of(self.result, self.experiment.variants, self.folds)
         for (member, fold), model in zip(members, self.mixture.models, strict=True):
-            rows = self.split.folds[fold][1][:CHECKED_ROWS]
+            rows = self.split.folds[fold][1][: min(CHECKED_ROWS, rows_at_once(self.data.geometry))]
             stored = member.folds[fold]["validation"].prediction
             self_check.require_stored_predictions(
                 FoldMixture([model]), self.data.images[rows], self.data.inputs[rows], stored
@@ -266,7 +266,7 @@ class _Export:
             image_column=block.image,
             match_case=block.match_case,
             decoding=replace(intake.decoding, reads_spacing=intake.decoding.reads_spacing and needs_scale),
-            all_grey=intake.geometry.channels == 1 and not (block.channels or self.options.calibrate),
+            all_grey=intake.geometry.channels == 1 and not (block.channels or block.spacing or self.options.calibrate),
             inputs=list(intake.columns),
             folds=[model.config for model in self.mixture.models],
             blends=self.mixture.blends,

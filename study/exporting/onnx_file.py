@@ -74,7 +74,7 @@ def build(served: ServedModel, examples: NDArray[Any], inputs: ArrayInputs) -> b
     }
     with predicting():
         outputs, _ = served.answer(torch.tensor(examples), as_tensors(inputs), served.frame_size[None])
-    for name in set(CHECKED) & set(outputs):
+    for name in set(CHECKED) & set(computed):
         expected = outputs[name].numpy()
         if not np.linalg.norm(computed[name] - expected) <= TOLERANCE * np.linalg.norm(expected):
             raise InputError(f"--onnx: the graph of {_parts(module)} gives another {name} than the model does.")

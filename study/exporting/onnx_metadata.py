@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from search_spaces.geometry import EXTENT_SIDES, WHITE
+from search_spaces.geometry import EXTENT_SIDES, OVERLAP, WHITE, Geometry
 from search_spaces.mask_coding import code_name
+from study.data.scans.decoding import ABOVE_MEAN, BELOW_MEAN
 from study.serving.model_file import ModelDescription
 from study.serving.rules import REASONS
 from study.serving.served_model import ServedModel
@@ -20,28 +21,61 @@ def describe(module: ServedModel) -> dict[str, Any]:
         "refer": "(rows,): whether a person should decide",
         "reason": "(rows,): a place in `reasons`",
     }
-    return {
-        "format": 1,
-        "variant": description.variant,
-        "task": description.task,
-        "names": description.names,
-        "unit": description.unit,
-        "width": decoding.width,
-        "height": decoding.height,
-        "mode": "RGB" if module.geometry.channels == 3 else "L",
-        "resize": decoding.resize,
-        "window": decoding.window,
-        "measured_window": decoding.measured_window,
-        "kind": module.geometry.kind,
-        "all_grey": description.all_grey,
-        "offset": decoding.offset,
-        "prepare": _steps(module, description),
-        "inputs": _inputs(module, description),
-        "outputs": meanings,
-        "reasons": REASONS,
-        "level": description.rules.level,
-        "warnings": description.warnings,
-    } | _of_masks(description)
+    if module.geometry.patching:
+        meanings = {"log_odds": "(rows, structures, depth, height, width): of each cell of the patch's maps"}
+    return (
+        {
+            "format": 1,
+            "variant": description.variant,
+            "task": description.task,
+            "names": description.names,
+            "unit": description.unit,
+            "width": decoding.width,
+            "height": decoding.height,
+            "mode": "RGB" if module.geometry.channels == 3 else "L",
+            "resize": decoding.resize,
+            "window": decoding.window,
+            "measured_window": decoding.measured_window,
+            "kind": module.geometry.kind,
+            "all_grey": description.all_grey,
+            "offset": decoding.offset,
+            "prepare": _steps(module, description),
+            "inputs": _inputs(module, description),
+            "outputs": meanings,
+            "reasons": REASONS,
+            "level": description.rules.level,
+            "warnings": description.warnings,
+        }
+        | _of_masks(description)
+        | _of_scans(description)
+    )
+
+
+def _of_scans(description: ModelDescription) -> dict[str, Any]:
+    scan = description.decoding.scan
+    if not (scan and scan.geometry):
+        return {}
+    geometry = scan.geometry
+    about = {"frame": geometry.frame, "spacing": geometry.spacing, "windows": scan.windows, "sequences": scan.sequences}
+    return about | ({"stride": geometry.patching.stride} if geometry.patching else {})
+
+
+def _steps_for_scans(geometry: Geometry) -> list[str]:
+    steps = [
+        "Order the volume's voxels as (depth, height, width): from the feet up, from the front to the back, and from "
+        "the patient's right to the left. Its `sequences` are the channels.",
+        f"Spread each channel's entry of `windows` over 0 to {WHITE}, and clip. For null, that window is from "
+        f"{BELOW_MEAN} standard deviations below the channel's mean to {ABOVE_MEAN} above, as in uq-study's "
+        "docs/volumes.md.",
+    ]
+    if not geometry.patching:
+        return [*steps, "Resize it linearly to `spacing`, or smaller if it would not fit `frame`. Centre it on black."]
+    return [
+        *steps,
+        "Resize it linearly to `spacing`, with each side rounded to a multiple of `stride`.",
+        f"Cover it with evenly spaced patches of `frame`, which start at multiples of `stride` and overlap by "
+        f"{OVERLAP:.0%} or more. Centre a shorter side on black.",
+    ]
 
 
 def _of_masks(description: ModelDescription) -> dict[str, Any]:
@@ -50,7 +84,13 @@ def _of_masks(description: ModelDescription) -> dict[str, Any]:
     if coding is None:
         return {}
     steps = ["Cut off the padding."] if description.decoding.resize == "pad" else []
-    steps += ["Resize each structure's `log_odds` to the file's size, with BILINEAR."]
+    if description.decoding.scan:
+        steps += [
+            "Average the patches' probabilities, under a Gaussian whose standard deviation is an eighth of each side.",
+            "Resize the log odds of that mean linearly to the volume's own voxels.",
+        ]
+    else:
+        steps += ["Resize each structure's `log_odds` to the file's size, with BILINEAR."]
     if coding.overlapping or len(coding.structures) == 1:
         steps += ["A structure's mask is where they are above 0."]
     else:
@@ -65,10 +105,24 @@ def _of_masks(description: ModelDescription) -> dict[str, Any]:
 
 
 def _steps(module: ServedModel, description: ModelDescription) -> list[str]:
-    decoding, geometry = description.decoding, module.geometry
+    geometry = module.geometry
     if geometry.is_vector:
         return [f"`images` is float32 of shape (rows, {geometry.channels}): the feature vectors as they are."]
-    steps = []
+    steps = _steps_for_scans(geometry) if geometry.is_scan else _steps_for_images(geometry, description)
+    sides = ", ".join(map(str, geometry.stacked_shape))
+    steps += [f"Divide by {WHITE}. `images` is float32 of shape (rows, {sides})."]
+    if module.needs_sizes:
+        steps += ["`sizes` is int64 of shape (rows, 2): each upright image's own width and height."]
+    if module.input_width:
+        steps += [
+            f"`inputs` is float32 of shape (rows, {module.input_width}), with the columns that `inputs` lists here."
+        ]
+    return steps
+
+
+def _steps_for_images(geometry: Geometry, description: ModelDescription) -> list[str]:
+    decoding, steps = description.decoding, []
+    rounded = "" if geometry.deep else ", and round"
     if geometry.is_volume:
         steps += [f"Take {geometry.tiles} slices of the volume, as uq-study's docs/data.md describes."]
     else:
@@ -76,14 +130,14 @@ def _steps(module: ServedModel, description: ModelDescription) -> list[str]:
         steps += [f"Open the image with Pillow. Call draft(None, ({side}, {side})), then ImageOps.exif_transpose."]
     if decoding.window:
         low, high = decoding.window
-        steps += [f"Add {decoding.offset:g} to the values, spread {low:g} to {high:g} over 0 to {WHITE}, and round."]
+        steps += [f"Add {decoding.offset:g} to the values, spread {low:g} to {high:g} over 0 to {WHITE}{rounded}."]
     elif decoding.measured_window:
         low, high = (end - decoding.offset for end in decoding.measured_window)
-        steps += [f"Of a CT or an image of over 8 bits, spread {low:g} to {high:g} over 0 to {WHITE}, and round."]
+        steps += [f"Of a CT or an image of over 8 bits, spread {low:g} to {high:g} over 0 to {WHITE}{rounded}."]
     elif decoding.array_range:
         steps += ["Spread {:g} to {:g} over 0 to {}, and round.".format(*decoding.array_range, WHITE)]
     else:
-        steps += ["Bring DICOM, 16-bit and transparent images to 8 bits, as uq-study's docs/data.md describes."]
+        steps += ["Bring DICOM, 16-bit and transparent images to 0 to 255, as uq-study's docs/data.md describes."]
     if description.all_grey:
         steps += ["Refer a colour image without predicting it: the model has seen only grey ones."]
     frame = f"{decoding.width} x {decoding.height} pixels"
@@ -98,14 +152,6 @@ def _steps(module: ServedModel, description: ModelDescription) -> list[str]:
         ]
     elif geometry.is_volume:
         steps += ["Stack the slices along the height axis."]
-    sides = ", ".join(map(str, geometry.stacked_shape))
-    steps += [f"Divide by {WHITE}. `images` is float32 of shape (rows, {sides})."]
-    if module.needs_sizes:
-        steps += ["`sizes` is int64 of shape (rows, 2): each upright image's own width and height."]
-    if module.input_width:
-        steps += [
-            f"`inputs` is float32 of shape (rows, {module.input_width}), with the columns that `inputs` lists here."
-        ]
     return steps
 
 
@@ -116,7 +162,7 @@ def _inputs(module: ServedModel, description: ModelDescription) -> list[str]:
             names += ["{}: 0 for {}, 1 for {}".format(column.name, *column.categories)]
         else:
             names += [f"{column.name}: 1 for {category}, else 0" for category in column.categories] or [column.name]
-    if module.geometry.is_volume:
+    if module.geometry.has_extent:
         names += [f"the volume's {side} in mm" for side in EXTENT_SIDES]
     elif module.geometry.scaled:
         names += [f"the length of one of the file's pixels, in {description.unit or 'the unit of the target'}"]

@@ -59,13 +59,18 @@ def sized_backbone(
     registered = registry.methods("backbone").get(name)
     if geometry.is_vector and getattr(registered, "needs_images", False):
         raise InputError(f"the data holds feature vectors, which {name} cannot take. Use features or mlp.")
+    if geometry.is_scan and not (registered and getattr(registered, "takes_scans", True)):
+        raise InputError(
+            f"{name} takes 2D images, and the files are whole volumes. Use small_cnn, residual_cnn or "
+            "wide_residual_cnn; or set data.slices, if the target is no mask."
+        )
     architecture = hub.read_architecture(name, folder)
     # A dense network, and a user's own, are built for the data's size.
     takes_any_size = name == "mlp" or (registered is not None and not is_built_in(registered))
     enlarged: tuple[int, ...] = ()
     try:
         with torch.random.fork_rng(devices=[]):
-            if not takes_any_size:
+            if not (takes_any_size or geometry.is_scan):
                 patches = (1, 1) if registered else patch_sizes(build(name, USUAL_SHAPE, architecture))
                 enlarged = enlarged_size(geometry.tile_shape, transfer, patches)
             encoder = Encoder(name, geometry, enlarged=enlarged, architecture=architecture)

@@ -17,6 +17,7 @@ from search_spaces.schema import Spec
 from search_spaces.space import Space, ensemble_space, fit_space, pretraining_settings
 from study.data import cache
 from study.data.prepared import Prepared, prepare, prepare_setup
+from study.data.volume_detection import with_volumes_found
 from study.planning.backbones import ReadyBackbone, prepare_backbones
 from study.planning.draw import draw
 from trainables.catalogue import catalogue
@@ -108,6 +109,7 @@ def caller_methods(variants: Sequence[Variant]) -> list[CallerMethod]:
 def make_plan(spec: Spec, source: str = "spec", progress: cache.OnProgress | None = None) -> Plan:
     began = time.monotonic()
     loaded, known = plugins.load(spec.plugins), catalogue()
+    spec = with_volumes_found(spec, source)
     variants = enumerate_variants(spec, known, source)
     for space in (space_of(spec, known, variant) for variant in variants.kept):
         if space.conditional:

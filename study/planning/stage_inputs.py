@@ -13,6 +13,8 @@ from study.data.dataset import Dataset
 from study.planning.graph import Stage
 from study.planning.plan import Plan
 from study.storage.stages import StageStore
+from trainables.data.masks import mask_frames
+from trainables.data.scans import Scans
 from trainables.data.views import CaseImages
 from trainables.messages import KEPT, SNAPSHOT, DriverFile, Job
 
@@ -27,7 +29,15 @@ def _cached_file(mapped: Any) -> DriverFile:
 
 
 def images_of(data: Dataset) -> DriverFile:
+    if isinstance(data.images, Scans):
+        return _cached_file(data.images.values)
     return _cached_file(data.images.views if isinstance(data.images, CaseImages) else data.images)
+
+
+def _masks_of(data: Dataset, rows: Integers) -> DriverFile:
+    assert data.masks
+    frames = mask_frames(data.geometry, rows, data.images.shapes if isinstance(data.images, Scans) else None)
+    return _cached_file(data.masks.in_frames(rows, frames, data.intake.decoding.resize == "pad"))
 
 
 def stage_file(stages: StageStore, key: str, name: str) -> DriverFile:
@@ -44,6 +54,8 @@ def rows_file(path: Path, data: Dataset, with_targets: bool, **splits: Integers)
     arrays: dict[str, NDArray[Any]] = {}
     if isinstance(data.images, CaseImages):
         arrays["views"] = data.images.places
+    elif isinstance(data.images, Scans):
+        arrays["shapes"] = data.images.shapes
     for name, rows in splits.items():
         arrays[f"{name}_index"] = rows
         arrays |= data.inputs[rows].to_arrays(f"{name}_")
@@ -72,11 +84,7 @@ class StageInputs:
             rows_file(folder / f"fold-{fold}.npz", data, with_targets=True, train=training, validation=validation)
             for fold, (training, validation) in enumerate(split.folds)
         ]
-        self.masks = [
-            _cached_file(data.masks.in_frame(np.union1d(*rows), data.intake.decoding))
-            for rows in split.folds
-            if data.masks
-        ]
+        self.masks = [_masks_of(data, np.union1d(*rows)) for rows in split.folds if data.masks]
         self.test: DriverFile | None = rows_file(folder / "held-out.npz", data, with_targets=False, test=split.test)
         self.own_tests = [
             rows_file(folder / f"test-{fold}.npz", data, with_targets=False, test=rows)

@@ -1,22 +1,25 @@
 """One test case of a run, explained: by its outlines and doubt if it has a mask, and else by saliency maps."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from analysis.experiment import Experiment
 from search_spaces.common.errors import InputError
-from study.data.images.contact import picture_of
+from study.data.dataset import Dataset
+from study.data.images.contact import slice_picture
 from study.exporting.stored_models import read_mixture
 from study.serving.saliency import check_can_explain, saliency
 from study.serving.saliency_picture import to_png
 from study.storage.reader import RunReader
 from study.storage.relocation import data_of_run
 
-GAP = 4  # pixels
+GAP, SLICE_SIDE = 4, 256  # pixels
+MOST_SLICES = 120  # as browsers draw no picture of over 32,767 pixels
 
 
 def explained_case(reader: RunReader, experiment: Experiment, variant: str, position: int, moved: Path | None) -> bytes:
@@ -24,25 +27,34 @@ def explained_case(reader: RunReader, experiment: Experiment, variant: str, posi
     result = next((result for result in experiment.tested if result.id == variant), None)
     if result is None:
         raise InputError("that variant has no test predictions.")
-    overlays = experiment.task.display.case_overlays(next(iter(result.scored("test").values())), position)
-    if overlays:
+    if reader.spec.data.masks:
         data = data_of_run(reader.folder, moved, result.axes.get("setup", ""))
-        return _side_by_side(picture_of(data.images[reader.test_rows[position]]), overlays)
+        draw = partial(experiment.task.display.case_overlays, next(iter(result.scored("test").values())), position)
+        return _with_overlays(data, reader.test_rows[position], draw)
     tested_in = experiment.tested_in
     fold = min(result.parts("test")) if tested_in is None else int(tested_in[position])
     mixture = read_mixture(reader, result, experiment.variants, [fold], torch.device("cpu"))
     check_can_explain(mixture.config)
     data, row = data_of_run(reader.folder, moved, result.axes.get("setup", "")), reader.test_rows[position]
     maps = saliency(mixture, data.images[row], data.inputs[[row]], result.confidence_function)
-    return to_png(data.images[row], maps)
+    return to_png(data.images[row], maps, data.geometry)
 
 
-def _side_by_side(image: Image.Image, overlays: Sequence[Image.Image]) -> bytes:
-    width, height = overlays[0].size
-    sheet, content = Image.new("RGB", (len(overlays) * (width + GAP) - GAP, height), "white"), io.BytesIO()
+def _with_overlays(data: Dataset, row: int, draw: Callable[..., Sequence[Image.Image]]) -> bytes:
+    """The outlines beside the doubt. A scan gets such a pair of squares for each slice, one below the other."""
+    if data.geometry.is_scan:
+        scan = data.images[row]
+        slices = min(scan.shape[1], MOST_SLICES)
+        depths = [(level + 0.5) / slices for level in range(slices)]
+        images, overlays = [slice_picture(scan, depth, data.geometry) for depth in depths], draw(depths)
+        cell, gap = (SLICE_SIDE, SLICE_SIDE), 0
+    else:
+        images, overlays = [data.picture(row)], draw()
+        cell, gap = overlays[0].size, GAP
+    sheet, content = Image.new("RGB", (2 * cell[0] + gap, len(images) * cell[1]), "white"), io.BytesIO()
     for place, overlay in enumerate(overlays):
-        sheet.paste(
-            Image.alpha_composite(image.resize(overlay.size).convert("RGBA"), overlay), (place * (width + GAP), 0)
-        )
+        image = ImageOps.contain(images[place // 2], cell).convert("RGBA")
+        panel = ImageOps.pad(Image.alpha_composite(image, overlay.resize(image.size)), cell, color="black")
+        sheet.paste(panel, (place % 2 * (cell[0] + gap), place // 2 * cell[1]))
     sheet.save(content, "png")
     return content.getvalue()

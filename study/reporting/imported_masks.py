@@ -4,8 +4,10 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from analysis.comparison.comparison import Comparison
 from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult
 from analysis.masks.judge import Judge, TrueMasks
 from analysis.masks.maps import Maps
-from analysis.masks.planes import MOST_LOG_ODDS, PRESENT, Planes, size_of
+from analysis.masks.planes import MANY_VALUES, MOST_LOG_ODDS, PRESENT, Planes, Size, size_of
 from analysis.records import Note
 from analysis.tasks.segmentation.scoring import Segmentation
 from search_spaces.common.errors import InputError, count, some
@@ -22,14 +24,16 @@ from search_spaces.common.text import name_as_text
 from study.data.images.files import without_extension
 from study.data.masks import names, polygons
 from study.data.masks.coding import Naming, code_of
-from study.data.masks.finding import Drawing, files_under, find_drawings
+from study.data.masks.finding import Drawing, Drawings, files_under, find_drawings
 from study.data.masks.reading import MaskReader
 from study.data.masks.store import Masks
+from study.data.masks.volumes import read_mask_volume
 from study.data.tables.table import texts
+from study.data.volumes.grid import Grid
 from study.reporting.case_table import CaseTable, read_case_table
 
 # Of what `study predict` writes. Where structures overlap, only the files of each show them whole.
-_OUR_OTHER_MAPS, _ALL_BUT_STRUCTURES = re.compile("(doubt|outer)/"), re.compile("(?!structures/)")
+_OUR_OTHER_MAPS, _ALL_BUT_STRUCTURES = re.compile("(doubt|outer|dicom-seg)/"), re.compile("(?!structures/)")
 MOST_NAMED = 1000
 
 
@@ -44,6 +48,15 @@ class MaskRequest:
     unknown: Sequence[str] = ()
     objective: str | None = None
 
+    @cached_property
+    def are_volumes(self) -> bool:
+        root = self.truths[0]
+        pictures = [file for file in files_under(root) if not (file.name.endswith(".json") or file.is_segmentation())]
+        return root.suffix.lower() != ".json" and len(files_under(root, volumes=True)) > len(pictures)
+
+    def drawings(self, roots: Sequence[Path], cases: list[str], left_out: re.Pattern[str] | None = None) -> Drawings:
+        return find_drawings(roots, dict(zip(cases, cases, strict=True)), left_out, () if self.are_volumes else None)
+
 
 @dataclass(frozen=True)
 class _DrawnMaps(Maps):
@@ -53,7 +66,9 @@ class _DrawnMaps(Maps):
     has_probabilities = False
 
     def read(self) -> tuple[Planes, float]:
-        return np.where(self.masks[self.row][0] == PRESENT, 1, -1).astype(np.float32) * MOST_LOG_ODDS, 1.0
+        masks = self.masks[self.row][0]
+        sure: Any = (np.float16 if masks.size > MANY_VALUES else np.float32)(MOST_LOG_ODDS)
+        return np.where(masks == PRESENT, sure, -sure), 1.0
 
     @property
     def stamp(self) -> str:
@@ -62,7 +77,7 @@ class _DrawnMaps(Maps):
 
 def _case_names(root: Path, request: MaskRequest) -> list[str]:
     """There are no images, so the true masks' own names stand for them."""
-    files = files_under(root)
+    files = files_under(root, request.are_volumes)
     if len(files) == 1 and files[0].name.lower().endswith(".json"):
         content = polygons.read_json(files[0])
         if polygons.is_coco(content):
@@ -99,9 +114,19 @@ def _require_one_file_each(reader: MaskReader) -> None:
         raise InputError(f"{' and '.join(twice)} are two files for one mask. Remove one.")
 
 
-def _read_truths(request: MaskRequest, cases: list[str], notes: list[Note]) -> Masks:
-    found = find_drawings(request.truths, dict(zip(cases, cases, strict=True)))
-    reader = MaskReader([found.by_image[case] for case in cases], Naming(request.classes or {}, request.unknown))
+def _grid(drawing: Drawing) -> Grid:
+    if drawing.segments is not None:
+        raise InputError(f"{drawing.file.name}: a DICOM SEG does not say how large its scan is. Convert it to NIfTI.")
+    try:
+        return read_mask_volume(drawing.file, None).grid
+    except ValueError as error:
+        raise InputError(f"{drawing.file.name}: {error}.") from None
+
+
+def _read_truths(request: MaskRequest, cases: list[str], notes: list[Note]) -> tuple[Masks, list[Size | Grid]]:
+    """The masks, and each case's size or grid."""
+    found, naming = request.drawings(request.truths, cases), Naming(request.classes or {}, request.unknown)
+    reader = MaskReader([found.by_image[case] for case in cases], naming, are_volumes=request.are_volumes)
     if not all(reader.cases):
         raise InputError(f"no file could be matched to {some([case for case in cases if not found.by_image[case]])}.")
     _require_one_file_each(reader)
@@ -111,19 +136,24 @@ def _read_truths(request: MaskRequest, cases: list[str], notes: list[Note]) -> M
     if partial:
         text = f"{count(len(partial), 'case')} lack a reader's or a structure's file, which counts as not judged"
         notes.append(Note(text=text, details=f"{some(partial)}."))
-    masks = reader.read(range(len(cases)), [None] * len(cases), [None] * len(cases))
+    grids = [_grid(own[0]) for own in reader.cases] if request.are_volumes else []
+    masks = reader.read(range(len(cases)), grids or [None] * len(cases), [None] * len(cases))
     notes += [Note(text=remark, is_warning=False) for remark in masks.remarks]
-    return masks
+    return masks, [*grids] or [size_of(masks.truths[row][0]) for row in range(len(cases))]
 
 
 def _read_predicted(
-    root: Path, label: str, cases: list[str], truths: Masks, request: MaskRequest, notes: list[Note]
+    root: Path,
+    label: str,
+    cases: list[str],
+    truths: Masks,
+    places: Sequence[Size | Grid],
+    request: MaskRequest,
+    notes: list[Note],
 ) -> Masks:
     """A case that has no prediction counts as left empty, as leaving it out would flatter the tool."""
-    has_each = any(file.name.startswith("structures/") for file in files_under(root))
-    found = find_drawings(
-        [root], dict(zip(cases, cases, strict=True)), _ALL_BUT_STRUCTURES if has_each else _OUR_OTHER_MAPS
-    )
+    has_each = any(file.name.startswith("structures/") for file in files_under(root, request.are_volumes))
+    found = request.drawings([root], cases, _ALL_BUT_STRUCTURES if has_each else _OUR_OTHER_MAPS)
     drawings: list[list[Drawing]] = [found.by_image[case] for case in cases]
     missing = [case for case, own in zip(cases, drawings, strict=True) if not own]
     if missing:
@@ -133,13 +163,17 @@ def _read_predicted(
         text = f"{label}: {count(len(found.unmatched), 'mask')} left out (named after no true mask)"
         notes.append(Note(text=text, details=f"{some(found.unmatched)}."))
     of_values = {key: name for key, name in (request.classes or {}).items() if code_of(key) is not None}
-    reader = MaskReader(drawings, Naming(of_values if truths.coding.labels else {}), True, truths.coding)
+    reader = MaskReader(
+        drawings,
+        Naming(of_values if truths.coding.labels else {}),
+        True,
+        truths.coding,
+        are_volumes=request.are_volumes,
+    )
     _require_one_file_each(reader)
     if len(reader.readers) > 1:
         raise InputError("it holds several readers' masks. Give each one's folder by itself.")
-    return reader.read(
-        range(len(cases)), [size_of(truths.truths[row]) for row in range(len(cases))], [None] * len(cases)
-    )
+    return reader.read(range(len(cases)), places, [None] * len(cases))
 
 
 def _labels(roots: Sequence[Path]) -> list[str]:
@@ -170,10 +204,12 @@ def analyse_masks(request: MaskRequest) -> Comparison:
     if len(names_of_cases) < 2:
         raise InputError(f"{request.truths[0]}: it has {count(len(names_of_cases), 'mask')}, and a score needs two.")
     try:
-        truths = _read_truths(request, names_of_cases, notes)
+        truths, places = _read_truths(request, names_of_cases, notes)
     except InputError as error:
         raise InputError(f"--masks: {_in_options(error)}") from None
     task = Segmentation(truths.coding.structures, readers=truths.coding.readers, overlapping=True)
+    if request.are_volumes:
+        task = replace(task, unit="mm")
     objective = (request.objective or task.default_objective).lower()
     if objective not in ("dice", "iou", "hd95", "nsd"):
         raise InputError(f"--objective {objective}: for masks with no probabilities, write dice, iou, hd95 or nsd.")
@@ -183,7 +219,7 @@ def analyse_masks(request: MaskRequest) -> Comparison:
     results = []
     for root, label in zip(request.predicted, _labels(request.predicted), strict=True):
         try:
-            said = _read_predicted(root, label, names_of_cases, truths, request, notes)
+            said = _read_predicted(root, label, names_of_cases, truths, places, request, notes)
         except InputError as error:
             raise InputError(f"--predicted {root}: {_in_options(error)}") from None
         rows = range(len(cases))

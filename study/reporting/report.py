@@ -13,7 +13,6 @@ from analysis.comparison.comparison import Comparison
 from analysis.experiment import Experiment
 from analysis.report.cases import Pictures
 from analysis.report.writing import warn_of_kept_file, write_report
-from study.data.images.contact import picture_of
 from study.reporting.checklist import checklist
 from study.reporting.methods.text import methods_text
 from study.storage.reader import RunReader
@@ -30,7 +29,7 @@ def held_out_images(reader: RunReader, data: Path | None = None) -> Callable[[in
         if rows.geometry.is_vector:  # which has no picture
             image = Image.new("L", (1, 1), 200)
         else:
-            image = picture_of(rows.images[reader.test_rows[position]])
+            image = rows.picture(reader.test_rows[position])
         image.thumbnail((side, side))
         kind, buffer = "png" if image.width <= 64 or side > THUMBNAIL else "jpeg", io.BytesIO()
         image.save(buffer, kind)

@@ -14,7 +14,7 @@ from search_spaces.common import cells
 from search_spaces.common.patients import names_patients
 from search_spaces.geometry import Geometry
 from study.data.tables.table import to_text
-from study.serving.image_statistics import looks
+from study.serving.image_statistics import as_images, looks
 from study.serving.rules import Outcome, Rules
 from trainables.data import tiles
 
@@ -57,7 +57,7 @@ def rounding_steps(rules: Rules) -> dict[str, float]:
 def _looks(examples: Tensor, geometry: Geometry) -> dict[str, Floats]:
     """A case has the mean of the views that it has."""
     if not geometry.has_views:
-        return looks(geometry.stacked(examples))
+        return looks(as_images(geometry, examples))
     present = tiles.present(examples)
     cases = present.nonzero()[:, 0].numpy()
     return {name: np.bincount(cases, values) / np.bincount(cases) for name, values in looks(examples[present]).items()}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.predictions import Integers
-from search_spaces.geometry import ArrayInputs, Geometry, Inputs
+from search_spaces.geometry import PIXEL_TYPE, ArrayInputs, Geometry, Inputs
 from study.data.cases import view_order
 from study.data.file_decoding import decode_file, why_unreadable
 from study.data.images.decoding import Decoded, Decoding, decode_array
@@ -26,6 +26,7 @@ class Example:
     size: tuple[int, int] = (1, 1)  # the image's own width and height
     extent: tuple[float, float, float] = (1.0, 1.0, 1.0)  # in millimetres
     problem: str = ""
+    scan: Any = None  # a whole volume's `ScanFile`
 
 
 @dataclass(frozen=True)
@@ -55,17 +56,19 @@ class ExampleReader:
         if self.description.all_grey:
             decoding = replace(decoding, channels=None)  # so that colour shows
         if not isinstance(item.content, np.ndarray):
-            pixels, size, extent, _, doubt = decode_file(item.content, decoding)  # type: ignore[arg-type]
+            pixels, size, extent, _, doubt, scan = decode_file(item.content, decoding)  # type: ignore[arg-type]
             if doubt:
                 return Example(item, problem=f"it may be mirrored or turned: {doubt}")
-        elif decoding.slices or decoding.reads_spacing:
+            if scan:
+                return Example(item, pixels, size, extent, scan=scan)
+        elif decoding.slices or decoding.scan or decoding.reads_spacing:
             raise ValueError("an array has no physical size, so give the file")
         else:
             pixels, size, extent, *_ = Decoded(*decode_array(item.content, decoding))
         if self.description.all_grey and len(pixels) == 3:
             if is_colourful(pixels):
                 return Example(item, problem=f"{UNFAMILIAR}: it has colour, and they had none")
-            pixels, _ = decode_array(pixels, Decoding(pixels.shape[1], pixels.shape[2], channels=1))
+            pixels, _ = decode_array(pixels.astype(PIXEL_TYPE), Decoding(pixels.shape[1], pixels.shape[2], channels=1))
         shape = geometry.stacked_shape if geometry.is_volume else geometry.tile_shape
         if pixels.shape != shape:
             raise ValueError(f"its shape is {pixels.shape}, and the model takes {shape}")
@@ -83,7 +86,8 @@ class ExampleReader:
         geometry, decoding = self.geometry, self.description.decoding
         if geometry.has_views:
             geometry = replace(geometry, tiles=max(geometry.tiles, *(len(example.pixels) for example in batch)))
-        pixels: NDArray[Any] = np.zeros((len(batch), *geometry.shape), geometry.dtype)
+        shape = batch[0].pixels.shape if geometry.patching else geometry.shape
+        pixels: NDArray[Any] = np.zeros((len(batch), *shape), geometry.dtype)
         for row, example in enumerate(batch):
             pixels[row, : len(example.pixels)] = example.pixels
         sizes = np.array([example.size for example in batch])
@@ -93,4 +97,4 @@ class ExampleReader:
             scales = None if decoding.reads_spacing else np.array([example.item.scale for example in batch])
             lengths = pixel_length(pixel_sides(decoding, sizes, extents, scales, self.description.unit))
         columns = np.stack([example.item.inputs for example in batch])
-        return pixels, Inputs.of(columns, np.log(extents) if geometry.is_volume else None, lengths), sizes
+        return pixels, Inputs.of(columns, np.log(extents) if geometry.has_extent else None, lengths), sizes

@@ -10,14 +10,15 @@ from torch import Tensor, nn
 
 from analysis.predictions import Floats, Prediction
 from search_spaces.common.errors import InputError
-from search_spaces.geometry import ArrayInputs
+from search_spaces.geometry import ArrayInputs, Inputs
 from trainables.configs import Blend, FittedConfig
 from trainables.data.batches import TensorInputs, as_tensors
 from trainables.estimates.base import Estimate
 from trainables.models.encoder import Encoder
-from trainables.models.fitted import FittedModel, encoding_sources
+from trainables.models.fitted import FittedModel, encoding_sources, of_each_model
 from trainables.models.precision import predicting
 from trainables.models.weights import prefixed, under
+from trainables.models.windows import over_windows
 from trainables.tasks.base import Task
 
 ENCODER, ENCODER_OF = "network/encoder.", "encoder_of"  # in the names of a model's tensors
@@ -104,20 +105,28 @@ class FoldMixture(nn.Module):
 
     def features(self, examples: Tensor) -> Tensor:
         """`Mixed.features` alone."""
-        network = self.models[0].network
-        return network.described(network.encoded(examples.to(self.encoder.mean.device))).double().to(examples.device)
+        network, home = self.models[0].network, examples.device
+        if self.config.geometry.patching:
+            unknown = as_tensors(Inputs.unknown(len(examples), 0, self.config.geometry))
+            return FoldMixture(self.models[:1])(examples, unknown).features
+        return network.described(network.encoded(examples.to(self.encoder.mean.device))).double().to(home)
 
     def forward(self, examples: Tensor, inputs: TensorInputs) -> Mixed:
-        """The results are on the device of the arguments, wherever the networks are."""
+        """The results are on the device of the arguments, wherever the networks are.
+
+        The folds are mixed in each window of a scan, and its features are the mean of the windows'.
+        """
         home, device = examples.device, self.encoder.mean.device
-        examples, inputs = examples.to(device), inputs.map(lambda part: part.to(device))
-        by_model, encoded = [], dict[int, Tensor]()
-        for model, source in zip(self.models, self.encoded_by, strict=True):
-            estimate, encoded[source] = model(examples, inputs, encoded.get(source))
-            by_model.append(estimate)
-        by_fold = [self._blended(blend, by_model) for blend in self.blends] or by_model
-        features = self.models[0].network.described(encoded[0]).double()
-        return Mixed(self._mixed(by_fold).to(home), by_fold[0].to(home), features.to(home))
+        inputs, features = inputs.map(lambda part: part.to(device)), list[Tensor]()
+
+        def predict(batch: Tensor) -> list[Estimate]:
+            by_model, encoded = of_each_model(self.models, self.encoded_by, inputs, batch.to(device))
+            by_fold = [self._blended(blend, by_model) for blend in self.blends] or by_model
+            features.append(self.models[0].network.described(encoded).double())
+            return [self._mixed(by_fold), *by_fold[: len(by_fold) > 1]]
+
+        estimates = [own.to(home) for own in over_windows(self.config.geometry, examples, predict)]
+        return Mixed(estimates[0], estimates[-1], torch.stack(features).mean(0).to(home))
 
     def _mixed(self, estimates: Sequence[Estimate]) -> Estimate:
         return self.task.estimate_type.mixed(estimates) if len(estimates) > 1 else estimates[0]

@@ -10,14 +10,27 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from analysis.predictions import Floats
+from search_spaces.geometry import Geometry
 from trainables.estimates.base import constant
 
 BANDS = 8  # of the spectrum
 PATCHES = 6  # along each side
 JPEG_BLOCK = 8
+SLICE_SIZE = 48, 48  # of scans that differ in shape
 FLOOR = 0.01  # grey levels, under every logarithm
+
+
+def as_images(geometry: Geometry, examples: Tensor) -> Tensor:
+    """In whole levels, with any tiles stacked along the height axis. Three slices stand for a scan."""
+    if geometry.is_scan:
+        slices = [examples[:, :, quarter * examples.shape[2] // 4].float() for quarter in (1, 2, 3)]
+        if geometry.patching:
+            slices = [functional.interpolate(own, SLICE_SIZE, mode="bilinear", antialias=True) for own in slices]
+        examples = torch.cat(slices, dim=2)
+    return geometry.stacked(examples.float().round() if examples.is_floating_point() else examples)
 
 
 def _steps(grey: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from analysis.predictions import Floats
 from search_spaces.geometry import WHITE, Geometry
-from study.serving.image_statistics import exposure, layout, texture
+from study.serving.image_statistics import as_images, exposure, layout, texture
 from trainables.data import tiles
 from trainables.distances import squared_distances
 from trainables.models.weights import under
@@ -35,7 +35,7 @@ def aspects(geometry: Geometry, examples: Tensor, features: Tensor, sees_absent_
     if geometry.has_views and not sees_absent_views:  # the first view stands in for those, which are black
         geometry, examples = replace(geometry, tiles=min(geometry.tiles, MOST_VIEWS)), examples[:, :MOST_VIEWS]
         examples = torch.where(tiles.present(examples)[:, :, None, None, None], examples, examples[:, :1])
-    images = geometry.stacked(examples)  # so that the layout has a volume's depth too
+    images = as_images(geometry, examples)  # so that the layout has a volume's depth too
     if min(images.shape[2:]) <= 2:
         return [features, layout(images)]
     return [features, layout(images), torch.cat([exposure(images), texture(images)], dim=1)]

@@ -26,14 +26,15 @@ from study.serving import model_file, self_check
 from study.serving.drift_alarm import DRIFTED, DriftWarning, DriftWatch, measures
 from study.serving.examples import Example, ExampleReader
 from study.serving.fold_mixture import FoldMixture
-from study.serving.mask_answers import MaskFolder, on_own_grids
+from study.serving.mask_answers import on_own_grids
+from study.serving.mask_files import MaskFolder
 from study.serving.ood_detector import OodDetector
 from study.serving.rules import UNFAMILIAR
 from study.serving.saliency import check_can_explain, saliency
 from study.serving.saliency_picture import PictureFolder, to_png
 from study.serving.served_model import ServedModel
 from study.serving.sources import Item, Sources
-from trainables.data.batches import as_tensors, prediction_rows
+from trainables.data.batches import as_tensors, rows_at_once
 from trainables.devices import choose_device
 from trainables.models.precision import predicting
 
@@ -66,7 +67,8 @@ class Predictor:
             description.match_case,
             description.case_column,
             description.scale_column,
-            self._geometry.is_volume,
+            self._geometry.is_volume or self._geometry.is_scan,
+            self._geometry.is_scan and self._geometry.channels > 1,
         )
 
     def predict(self, *inputs: Any, images: Any = None, explain: Folder = None, masks: Folder = None) -> pd.DataFrame:
@@ -105,7 +107,7 @@ class Predictor:
         watch = DriftWatch(self._description.drift, self._description.group_column, columns)
         row_numbers, batches = itertools.count(), 0
         with ThreadPoolExecutor(cores()) as pool, tempfile.SpooledTemporaryFile(WAITING_BYTES) as waiting:
-            while batch := list(itertools.islice(items, prediction_rows(self._geometry.shape))):
+            while batch := list(itertools.islice(items, rows_at_once(self._geometry))):
                 with warnings.catch_warnings(action="ignore"):
                     examples = list(pool.map(self._reader.read, batch))
                 answers = self._answers(examples, watch, mask_folder)
@@ -145,6 +147,8 @@ class Predictor:
             watch.add(measured, [batch[row].item.cells for row in readable])
             watch.add_unfamiliar([example.item.cells for example in batch if example.problem.startswith(UNFAMILIAR)])
 
+        if self._geometry.patching:  # they are drawn anew on the scan's own grid, and are large
+            outputs = {name: values for name, values in outputs.items() if name not in ("mask", "outer", "doubt")}
         arrays = {name: values.numpy() for name, values in outputs.items()}
         if self._description.masks:
             arrays |= on_own_grids(arrays, predicted, self._description, folder if readable else None)
@@ -168,7 +172,7 @@ class Predictor:
         pixels, inputs, _ = self._reader.arguments([example])
         with self._lock:
             maps = saliency(self._model.mixture, pixels[0], inputs, self._description.rules.confidence_function)
-        return folder.write(row, example.item.name, to_png(pixels[0], maps))
+        return folder.write(row, example.item.name, to_png(pixels[0], maps, self._geometry))
 
     def _given_cells(
         self, answer_columns: Sequence[str], batch: Sequence[Item], columns: Sequence[str]

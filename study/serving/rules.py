@@ -14,7 +14,7 @@ from torch import Tensor
 from search_spaces.geometry import EXTENT_SIDES, ArrayInputs
 from study.data.tables.inputs import InputColumn
 from study.serving.fold_mixture import FoldMixture
-from study.serving.image_statistics import is_blank
+from study.serving.image_statistics import as_images, is_blank
 from study.serving.ood_detector import OodDetector, aspects
 from trainables.data.batches import TensorInputs, joined
 from trainables.estimates.base import Estimate, constant
@@ -43,8 +43,7 @@ class Outcome:
         if geometry.is_vector:
             blank = torch.zeros_like(mixed.features[:, 0], dtype=torch.bool)
         else:
-            examples = examples.round() if examples.is_floating_point() else examples
-            blank = is_blank(geometry.stacked(examples))
+            blank = is_blank(as_images(geometry, examples))
         distance = detector(aspects(geometry, examples, mixed.features, detector.sees_absent_views))
         return cls(mixed.estimate, mixed.of_first_fold, distance, blank, joined(inputs))
 

@@ -45,26 +45,30 @@ def saliency(mixture: FoldMixture, example: NDArray[Any], inputs: ArrayInputs, c
     """The maps of one example, whose `inputs` have one row."""
     from captum.attr import Occlusion
 
-    channels, height, width = mixture.config.geometry.tile_shape
-    tiles = torch.tensor(example).float().reshape(1, -1, channels, height, width)
+    geometry = mixture.config.geometry
+    channels, height, width = geometry.channels, geometry.height, geometry.width
+    tiles = torch.tensor(example.swapaxes(0, 1) if geometry.is_scan else example).float()
+    tiles = tiles.reshape(1, -1, channels, height, width)
     before, _ = mixture.predict(example[None], inputs)
     confidence_before = before.confidence(confidence_function)
 
     def outcomes(covered: Tensor) -> Tensor:
         """(rows, 2). Captum reports by how much each of these falls."""
         same_inputs = inputs[np.zeros(len(covered), int)]
-        after, _ = mixture.predict(covered.reshape(-1, *example.shape).numpy(), same_inputs)
+        examples = covered.swapaxes(1, 2) if geometry.is_scan else covered.reshape(-1, *example.shape)
+        after, _ = mixture.predict(examples.numpy(), same_inputs)
         doubt = confidence_before - after.confidence(confidence_function)
         doubt[np.abs(doubt) <= ROUNDING * np.abs(confidence_before)] = 0
         return torch.tensor(np.c_[-after.shift_from(before), doubt])
 
     patch, step = FOR_ONE_IMAGE if tiles.shape[1] == 1 else FOR_TILES
+    depth = geometry.depth  # a scan is covered a block at a time, and it is 1 for all else
     maps = Occlusion(outcomes).attribute(
         tiles,
-        sliding_window_shapes=(1, channels, math.ceil(patch * height), math.ceil(patch * width)),
-        strides=(1, channels, math.ceil(step * height), math.ceil(step * width)),
+        sliding_window_shapes=(math.ceil(patch * depth), channels, math.ceil(patch * height), math.ceil(patch * width)),
+        strides=(math.ceil(step * depth), channels, math.ceil(step * height), math.ceil(step * width)),
         baselines=tiles.mean((3, 4), keepdim=True).expand_as(tiles),  # black would be a finding of its own
         perturbations_per_eval=prediction_rows(example.shape),
     )
-    of_one_channel = maps[:, :, 0].reshape(2, *example.shape[:-3], height, width)
+    of_one_channel = maps[:, :, 0].reshape(2, *([depth] if geometry.is_scan else example.shape[:-3]), height, width)
     return Saliency(*of_one_channel.double().numpy())

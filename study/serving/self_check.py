@@ -56,7 +56,9 @@ def _answer(mixture: FoldMixture, stacked: NDArray[Any]) -> dict[str, NDArray[An
 def probe(mixture: FoldMixture, images: NDArray[Any]) -> dict[str, Tensor]:
     """Noise with the brightness and contrast of `images`, and the model's answer to it."""
     geometry = mixture.config.geometry
-    noise = np.random.default_rng(0).normal(images.mean(), images.std(), (1, *geometry.stacked_shape))
+    noise = np.random.default_rng(0).normal(
+        images.mean(dtype=float), images.std(dtype=float), (1, *geometry.stacked_shape)
+    )
     if not geometry.is_vector:
         noise = noise.clip(0, WHITE)
     image: NDArray[Any] = noise.astype(geometry.dtype)

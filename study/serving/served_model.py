@@ -68,12 +68,14 @@ class ServedModel(nn.Module):
                 f"to 1 of shape (rows, {', '.join(map(str, geometry.stacked_shape))})"
             )
         if inputs is None:
-            inputs = torch.zeros_like(images[:, :0, 0, 0])
+            inputs = torch.zeros_like(images.flatten(1)[:, :0])
         if inputs.ndim != 2 or inputs.shape[1] != self.input_width:
             raise ValueError(f"the model takes `inputs` of shape (rows, {self.input_width})")
         if sizes is None:
             sizes = self.frame_size[None]
         examples = images if geometry.is_vector else geometry.unstacked(images * WHITE)
+        if geometry.patching:  # all else is of the whole scan
+            return {"log_odds": self.mixture(examples, self._inputs(inputs, sizes)).estimate.log_odds}
         return self.answer(examples, self._inputs(inputs.float(), sizes), sizes)[0]
 
     def _placement(self, sizes: Tensor) -> Placement:
@@ -86,7 +88,7 @@ class ServedModel(nn.Module):
     def _inputs(self, given: Tensor, sizes: Tensor) -> TensorInputs:
         """A caller gives the extra inputs, and then a volume's sides or the length of one of the file's pixels."""
         columns, size, nothing = given[:, : self.config.inputs], given[:, self.config.inputs :], given[:, :0]
-        if self.geometry.is_volume:
+        if self.geometry.has_extent:
             return Inputs(columns, size.log(), nothing)
         if self.geometry.scaled:
             across, down = (self._placement(sizes).scale * self.frame_size).unbind(1)

@@ -77,6 +77,7 @@ class Sources:
     case_column: Columns | None = None
     scale_column: str | None = None
     volumes: bool = False
+    has_sequences: bool = False  # its scans have several. If `image_column` lists columns, they name those.
 
     @property
     def needed(self) -> list[str]:
@@ -88,6 +89,10 @@ class Sources:
             *listed(self.case_column),
             *listed(self.scale_column),
         ]
+
+    @property
+    def _sequence_columns(self) -> list[str]:
+        return self.image_column if self.has_sequences and isinstance(self.image_column, list) else []
 
     def items(self, given: Sequence[Any], images: Any = None) -> tuple[list[str], Iterator[Item]]:
         """The names of the tables' columns, and an item for each image.
@@ -104,7 +109,7 @@ class Sources:
                 names, items = self._of_table(source, images)
                 columns |= dict.fromkeys(names)
             else:
-                items = _plain(source, self.volumes)
+                items = _plain(source, self.volumes, self.has_sequences)
             streams.append(items)
         return list(columns), itertools.chain(*streams)
 
@@ -117,7 +122,7 @@ class Sources:
             folder = Path(source).absolute().parent
         typed = dict(source.rename(columns=str).items()) if isinstance(source, pd.DataFrame) else table.columns
         rows = (dict(zip(typed, row, strict=True)) for row in zip(*typed.values(), strict=True))
-        long = in_long_form(table, self.image_column, self.case_column)
+        long = in_long_form(table, None if self._sequence_columns else self.image_column, self.case_column)
         items = self._rows(long.table, [*listed(long.image), *wanted], long.case, folder, images)
         cells = (row for row, views in zip(rows, np.bincount(long.rows), strict=True) for _ in range(views))
         items = (replace(item, cells=own) for item, own in zip(items, cells, strict=True))
@@ -147,11 +152,15 @@ class Sources:
         index = None
         for row, name in enumerate(table[column]):
             path = Path(images or folder, name)
-            if os.path.isfile(path):
+            if os.path.isfile(path) and not self._sequence_columns:
                 files = [lone_file(str(path), name)]
             else:
-                index = index or ImageIndex([Path(images or folder).absolute()], self.volumes)
+                index = index or ImageIndex(
+                    [Path(images or folder).absolute()], self.volumes, joins_sequences=self.has_sequences
+                )
                 files = index.find(name) if name.strip("./\\") else []
+                if self._sequence_columns:
+                    files = index.find_sequences({own: table[own][row] for own in self._sequence_columns})
             problem = selection.problems[row]
             if not problem and len(files) != 1:
                 problem = "several images fit this id" if files else "no image with this id"
@@ -181,7 +190,7 @@ def _is_table(source: Any) -> bool:
     )
 
 
-def _plain(source: Any, volumes: bool) -> Iterator[Item]:
+def _plain(source: Any, volumes: bool, has_sequences: bool) -> Iterator[Item]:
     nothing = np.empty(0, np.float32)
     if not isinstance(source, np.ndarray) and Path(source).suffix.lower() == ".npy":
         try:
@@ -199,7 +208,7 @@ def _plain(source: Any, volumes: bool) -> Iterator[Item]:
         yield Item(name_as_text(str(source)), lone_file(str(path), path.name), nothing)
         return
     contents = Contents([path])
-    files = contents.images(volumes)
+    files = contents.images(volumes, has_sequences)
     if not files:
         raise InputError(f"{source}: there are no images in it.")
     for note in contents.notes:

@@ -63,7 +63,9 @@ def _has_weights(guessed: Guess, study: Study, listener: Listener, fetched: Stud
 
 def _pilot(guessed: Guess, study: Study, minutes: float, listener: Listener) -> Pilot | None:
     """None if it would settle nothing, or could not keep away from the test rows, or if the data has a fault."""
-    if studies.is_crossed(guessed, study) or not (len(study.networks) > 1 or guessed.likely_inputs):
+    if studies.is_crossed(guessed, study) or not (
+        any(own.pretrained for own in study.networks) or guessed.likely_inputs
+    ):
         return None
     least, most = PILOT_SECONDS
     seconds = min(max(PILOT_SHARE * 60 * minutes, least), most)

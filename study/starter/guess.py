@@ -12,6 +12,7 @@ from rich.text import Text
 
 from search_spaces.catalogue import Settings
 from search_spaces.common.errors import InputError, some
+from study.data.volumes.grid import Grid
 from study.terminal.text import make_console
 
 NONE = "none"  # as an answer
@@ -48,6 +49,7 @@ class Guess:
     aspect: float = 1.0  # its width over its height
     channels: int = 1
     images_in_case: float = 1  # on average
+    grids: list[Grid] = field(default_factory=list)  # of some of the rows, if they are whole volumes
     possible_scale: str | None = None
     possible_inputs: list[str] = field(default_factory=list)
     likely_inputs: list[str] = field(default_factory=list)  # those that cannot reveal the label, for a pilot to try

@@ -15,19 +15,20 @@ from search_spaces.common.cells import PART_NAMES
 from search_spaces.common.errors import InputError, some, suggest
 from search_spaces.common.patients import INDEPENDENT
 from search_spaces.common.text import name_as_text
-from search_spaces.data_schema import FROM_DICOM, Data, Source
+from search_spaces.data_schema import AUTO, FROM_DICOM, Data, Source
 from search_spaces.values import listed
 from study.data.cases import MAX_VIEWS
 from study.data.groups import patient_columns
-from study.data.images.index import Contents
 from study.data.readers import read_listing
 from study.data.readers.folders import MASKS, shared_subfolders
 from study.data.tables.reading import read_table
 from study.data.tables.table import Table
 from study.data.tasks import TASKS
 from study.data.tasks.multilabel import names_in
+from study.data.volume_detection import are_volumes
+from study.starter.decathlon import DESCRIPTION, from_description
 from study.starter.guess import NONE, Given, Guess, ask
-from study.starter.images import SLICES, VOLUMES, look_at_files, settle_image_column
+from study.starter.images import look_at_files, settle_image_column, settle_volumes
 from study.starter.masks import SEGMENTATION, from_images_and_masks, look_at_masks, settle_masks, settle_scale_of_masks
 from study.starter.offers import settle_inputs, settle_order, settle_scale
 from study.starter.targets import settle_target
@@ -109,6 +110,8 @@ def _columns(labels: Path | None, images: Path | None, given: Given) -> Guess:
         raise InputError(f"--task {given.task}: say where the masks are, with --masks DIR.")
     if labels is not None and (labels.is_dir() or labels.suffix.lower() in (".zip", ".npz")):
         labels, images = None, labels
+    if labels is None and images is not None and not given.masks and (images / DESCRIPTION).is_file():
+        return from_description(images, given)
     if labels is not None:
         return _from_table(labels, images or labels.parent, given)
     if images is not None and given.masks:
@@ -118,19 +121,18 @@ def _columns(labels: Path | None, images: Path | None, given: Given) -> Guess:
     if images is None:
         raise InputError("give a table and --images, or a folder with a subfolder for each class.")
     packed = images.suffix.lower() == ".npz" or any(images.glob("*ubyte*"))
-    files = [] if packed else Contents([images]).files
-    slices = (
-        SLICES if any(file.is_volume_file for file in files) and not any(file.is_image() for file in files) else None
+    volumes = not packed and are_volumes([images])
+    listing = read_listing(
+        Source(arrays=images) if packed else Source(images=[images], spacing=AUTO if volumes else None)
     )
-    listing = read_listing(Source(arrays=images) if packed else Source(images=[images], slices=slices))
     guessed = Guess(
         name_as_text(images.absolute().stem), len(listing.table), {"arrays" if packed else "images": images}
     )
     if packed:
         guessed.settle("task", given.task or "classification", "as given" if given.task else "the usual one for arrays")
         return guessed
-    if slices:
-        guessed.settle("slices", slices, VOLUMES)
+    if volumes:
+        settle_volumes(guessed)
     classes = sorted(set(listing.table["class"]))
     if len(classes) < 2 or "" in classes:
         raise InputError(
@@ -165,6 +167,8 @@ def _from_table(labels: Path, images: Path, given: Given) -> Guess:
     options = [name for name in (given.group, given.scale, *given.inputs) if name not in (NONE, FROM_DICOM)]
     for name in filter(None, (given.image, *given.target, *options)):
         table[name]
+    if are_volumes([images], given.masks):
+        settle_volumes(guessed)
     image = settle_image_column(table, guessed, given)
     rest = [name for name in table.columns if name not in listed(image) and len(set(table.names(name)) - {""}) > 1]
     for name in rest:
@@ -207,7 +211,7 @@ def _settle_subgroups(table: Table, columns: list[str], guessed: Guess) -> None:
 
 
 def _case(table: Table, rest: list[str], guessed: Guess) -> None:
-    if "case" not in search_spaces.tasks.TASKS[guessed.data["task"]].own_keys or "slices" in guessed.data:
+    if "case" not in search_spaces.tasks.TASKS[guessed.data["task"]].own_keys or "spacing" in guessed.data:
         return
     if isinstance(guessed.data["image"], list):
         guessed.images_in_case = len(guessed.data["image"])

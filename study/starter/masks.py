@@ -14,7 +14,9 @@ from study.data.row_loader import RowLoader
 from study.data.tables.table import Table
 from study.data.tasks import TASKS
 from study.data.tasks.base import RowFiles
+from study.data.volume_detection import are_volumes
 from study.starter.guess import NONE, Given, Guess, ask_yes
+from study.starter.images import settle_volumes
 from study.starter.targets import SCALE
 
 SEGMENTATION = "segmentation"
@@ -22,8 +24,10 @@ _PLAIN_NAMES = ("images", "imgs", "img", "data")  # the folder around them says 
 
 
 def settle_masks(guessed: Guess, given: Given) -> None:
-    if "slices" in guessed.data:
-        raise InputError("--masks: the images are volumes, and only 2D masks can be learned. Give single slices.")
+    if "spacing" in guessed.data:
+        if given.scale not in (None, NONE):
+            raise InputError("--scale is for single images. A volume's header gives its spacing.")
+        guessed.settle("measure", ["volume"], "or diameter too: each with its error and interval, and no training")
     guessed.settle("task", SEGMENTATION, "masks were given")
     guessed.data["masks"] = list(given.masks)
 
@@ -34,6 +38,8 @@ def from_images_and_masks(images: Path, given: Given) -> Guess:
     place = images.absolute()
     guessed = Guess(name_as_text(place.parent.name if place.stem.casefold() in _PLAIN_NAMES else place.stem), 0)
     guessed.data["images"] = images
+    if are_volumes([images], given.masks):
+        settle_volumes(guessed)
     settle_masks(guessed, given)
     listing = read_listing(Data.model_validate(guessed.data))
     guessed.rows = len(listing.table)
@@ -46,6 +52,8 @@ def from_images_and_masks(images: Path, given: Given) -> Guess:
 
 def settle_scale_of_masks(table: Table, rest: Sequence[str], guessed: Guess, given: Given) -> None:
     """It changes nothing in training, so a column that is named as a pixel's size is safe to take."""
+    if "spacing" in guessed.data:
+        return
     named = [name for name in rest if SCALE.search(cells.column_key(name)) and (table.numbers(name) > 0).all()]
     if given.scale not in (None, NONE):
         guessed.settle("scale", table.find(str(given.scale)) or given.scale, "as given")
@@ -59,7 +67,7 @@ def settle_scale_of_masks(table: Table, rest: Sequence[str], guessed: Guess, giv
 def look_at_masks(guessed: Guess) -> None:
     """Matches them to the images, so that no study is written for masks that are not there."""
     data, inspection = Data.model_validate(guessed.data), Inspection()
-    loader = RowLoader(data, read_listing(data), inspection, volumes=False)
+    loader = RowLoader(data, read_listing(data), inspection)
     task = TASKS[data.task].with_files(RowFiles(data, loader.files or [], loader.every_image, None), inspection)
     before = len(inspection.problems)
     with inspection.gathering():

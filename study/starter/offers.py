@@ -32,12 +32,12 @@ def settle_scale(table: Table, rest: Sequence[str], guessed: Guess, given: Given
     if given.scale not in (None, NONE):
         if "scale" not in TASKS[data["task"]].own_keys:
             raise InputError("--scale has a meaning only for the regression of a length.")
-        if {"case", "slices"} & set(data) or not isinstance(data["image"], str):
+        if {"case", "spacing"} & set(data) or not isinstance(data["image"], str):
             raise InputError("--scale is for single images. These rows are volumes, or cases of several views.")
         guessed.settle("scale", table.find(str(given.scale)) or given.scale, "as given")
         return
     columns = [name for name in rest if SCALE.search(cells.column_key(name)) and name not in data["target"]]
-    is_plain = "case" not in data and "slices" not in data and isinstance(data["image"], str)
+    is_plain = "case" not in data and "spacing" not in data and isinstance(data["image"], str)
     if given.scale or not (columns and is_plain and "scale" in TASKS[data["task"]].own_keys):
         return
     column, names = columns[0], [cells.column_key(name) for name in data["target"]]

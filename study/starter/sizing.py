@@ -52,8 +52,10 @@ def time_machine(guessed: Guess, gpus: int | None) -> Machine:
     """This one, or a cluster with so many GPUs."""
     # A GPU's time on small images would be that of launching its work.
     reference = Study(224 if find_cards().usable else 64, (studies.PRETRAINED,))
+    if guessed.grids:
+        reference = Study(96 if find_cards().usable else 48, (studies.SCRATCH,), patches=1)
     cost = forecast_of(guessed, reference, UNLIMITED_MINUTES)
-    seconds = cost.trial_seconds / studies.work_of_a_fit(guessed, reference, studies.PRETRAINED)
+    seconds = cost.trial_seconds / studies.work_of_a_fit(guessed, reference, reference.networks[0])
     if gpus is None:
         return Machine(cost.slots, seconds, cost.on_gpu)
     return Machine(gpus, seconds if cost.on_gpu else seconds / CORES_IN_A_CARD, on_gpu=True)
@@ -62,16 +64,16 @@ def time_machine(guessed: Guess, gpus: int | None) -> Machine:
 def _seconds(guessed: Guess, study: Study, machine: Machine) -> float:
     """With enough epochs in each fit."""
     work = max(studies.work_of_a_fit(guessed, study, network) for network in study.networks)
-    a_fit = machine.seconds_a_pixel * work / studies.AMPLE_OVER_ENOUGH / study.cpu**THREAD_GAIN
+    a_fit = machine.seconds_a_pixel * work / studies.ample_over_enough(guessed) / study.cpu**THREAD_GAIN
     if study.every_method and DATA_TASKS[guessed.data["task"]].starter_ensembles:
         rows = round(0.75 * guessed.rows)
-        a_fit *= 1 + ENSEMBLES_EPOCHS * studies.AMPLE_OVER_ENOUGH / ample_epochs(max(rows, 1), pretrained=True)
+        a_fit *= 1 + ENSEMBLES_EPOCHS * studies.ample_over_enough(guessed) / ample_epochs(max(rows, 1), pretrained=True)
     if studies.is_crossed(guessed, study):
         fits_a_variant = study.folds * whole_fits(study.trials)
     else:
         fits_a_variant = study.folds + whole_fits(study.trials) - 1
     if study.trials > 1:  # a search begins with a fit of full length
-        a_fit *= studies.AMPLE_OVER_ENOUGH
+        a_fit *= studies.ample_over_enough(guessed)
     fits = fits_a_variant * sum(len(outputs_of(guessed, study, network)) for network in study.networks)
     return START_SECONDS + a_fit * math.ceil(fits / (machine.slots // study.cpu))
 
@@ -122,6 +124,8 @@ def rehearsal(guessed: Guess, study: Study, minutes: float) -> Plan:
 def geometry_of(guessed: Guess, study: Study) -> Geometry:
     if guessed.features:
         return Geometry("vector", guessed.features)
+    if guessed.grids:
+        return studies.geometry_of_scans(guessed, study)
     tiles = round(guessed.images_in_case)
     return Geometry("views" if tiles > 1 else "image", guessed.channels, *studies.size_of(guessed, study), tiles)
 

@@ -8,13 +8,16 @@ from analysis.formats import duration, listing
 from search_spaces.common.errors import count, some
 from study.starter.guess import Guess
 from study.starter.sizing import forecast_of
-from study.starter.studies import MOST_TRIALS, Study, size_of
+from study.starter.studies import MOST_TRIALS, Study, geometry_of_scans, size_of
 from study.terminal.results import FULL_USE
 
 
 def _in_words(guessed: Guess, study: Study) -> str:
     networks = listing([f"{own.backbone}{' fine-tuned' if own.pretrained else ''}" for own in study.networks])
-    if guessed.side:
+    if guessed.grids:
+        voxel = " x ".join(f"{side:g}" for side in geometry_of_scans(guessed, study).spacing[::-1])
+        networks += f" in 3D, at about {voxel} mm"
+    elif guessed.side:
         height, width = size_of(guessed, study)
         networks += f" at {width} x {height} px"
     return f"{networks}; {count(study.folds, 'fold')}, {count(study.trials, 'trial')} a variant"

@@ -11,7 +11,7 @@ import jinja2
 
 from study.data.tasks import TASKS
 from study.starter.guess import Guess
-from study.starter.studies import Network, Study, batch_size, is_crossed, size_of, tested_share
+from study.starter.studies import Network, Study, batch_size, coarser_spacing, is_crossed, size_of, tested_share
 from study.starter.targets import MOST_CLASSES
 
 TEMPLATE = Path(__file__).with_name("spec.yaml.jinja")
@@ -35,7 +35,8 @@ _ORDER = (
     "split",
     "group",
     "case",
-    "slices",
+    "spacing",
+    "measure",
     "inputs",
     "subgroups",
     "resize",
@@ -44,7 +45,7 @@ _ORDER = (
 
 def _written(value: Any, folder: Path) -> str:
     """YAML for a value. Anything but a plain word is quoted, so a column's name cannot become syntax."""
-    if isinstance(value, int):
+    if isinstance(value, int | float):
         return str(value).lower()
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_written(entry, folder)}" for key, entry in value.items()) + "}"
@@ -90,6 +91,9 @@ def spec_text(guessed: Guess, study: Study, minutes: float, folder: Path) -> str
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"yaml": partial(_written, folder=folder), "noted": _noted}
     data = {key: guessed.data[key] for key in _ORDER if key in guessed.data}
+    why, coarser = dict(guessed.why), coarser_spacing(guessed, study)
+    if coarser:
+        data["spacing"], why["spacing"] = coarser, "coarser than the scans, to fit the time; auto is their median"
     template = environment.from_string(TEMPLATE.read_text("utf-8"))
     coded = guessed.classes if all(map(str.isdigit, guessed.classes)) and len(guessed.classes) <= MOST_CLASSES else []
 
@@ -98,6 +102,7 @@ def spec_text(guessed: Guess, study: Study, minutes: float, folder: Path) -> str
         guessed=guessed,
         study=study,
         data=data,
+        why=why,
         coded=coded,
         size=height if height == width else [height, width],
         grids=_grids(guessed, study),

@@ -32,7 +32,7 @@ class RowsWithMasks:
     """The rows of one table, with their true masks. Outliers have none."""
 
     def __init__(self, run: Path, table: pd.DataFrame, masks: Path | None, scoring: Scoring, remedy: str) -> None:
-        truths = TrueMasks(ArrayArchive(masks, remedy), table[list(SPACING)].to_numpy(np.float64)) if masks else None
+        truths = TrueMasks(ArrayArchive(masks, remedy), table.filter(SPACING).to_numpy(np.float64)) if masks else None
         self.judge, self.remedy = Judge(scoring, truths, run / SCORES), remedy
         self._ids = pd.Index(table["id"])
 

@@ -53,8 +53,13 @@ def _show_data(plan: Plan, console: Console) -> None:
         rows += f" of up to {count(geometry.tiles, 'image')}"
     if geometry.is_vector:
         kind = f"{geometry.channels:,} features"
+    elif data.intake.decoding.scan:
+        kind = data.intake.decoding.scan.in_words()
     else:
-        kind = f"{geometry.width} x {geometry.height}, {'grey' if geometry.channels == 1 else 'colour'}"
+        kind = (
+            f"{geometry.width} x {geometry.height}, {'grey' if geometry.channels == 1 else 'colour'}"
+            + " in 16 bits" * geometry.deep
+        )
     grouped = f" in {count(len(set(data.groups)), 'group')}" if data.groups is not None else ""
     console.print(f"Data: {rows}{grouped}; {kind}")
     task = scoring_task(spec.data, data.names)

@@ -39,7 +39,9 @@ def trained(tmp_path_factory):
 
     def watched(schedule, work, job):
         masks = job.files.get("masks")
-        jobs.append((job.kind, "held_out" in job.files, masks and len(np.load(masks.path, mmap_mode="r"))))
+        jobs.append(
+            (job.kind, "held_out" in job.files, masks and len(np.load(masks.path, mmap_mode="r")) / (2 * 32 * 32))
+        )
         execute(schedule, work, job)
 
     run_inline(spec, folder / "run", watched)

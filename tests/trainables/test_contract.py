@@ -1,16 +1,20 @@
 """What every registered output and ensemble must do."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from tests.support.bench import Bench
 from trainables.configs import FittedConfig
+from trainables.data.batches import Batches
 from trainables.extension import registry
 from trainables.messages import MEMBERS, NETWORK
 from trainables.models.fitted import FittedModel
 from trainables.stages.learning import start_fit
 from trainables.training.loop import train
+from trainables.training.mask_validation import validate_masks
 from trainables.training.monitor import Monitor
 
 OUTPUTS = [(name, task) for name, output in registry.methods("output").items() for task in output.tasks]
@@ -19,6 +23,7 @@ ENSEMBLES = [
     for name, ensemble in registry.methods("ensemble").items()
     for task in ensemble.tasks
     for layers in {"any": ("1", "2", "all"), "last": ("1",), "all": ("all",)}[ensemble.layers]
+    if task != "segmentation" or layers != "all" or ensemble.layers == "all"  # which the grid leaves out
 ]
 
 
@@ -29,12 +34,16 @@ def assert_same(first, second):
 
 def check_model(bench, model):
     validation, test = (bench.context({}).split(name) for name in ("validation", "test"))
-    model.fit_constants(validation)
+    if bench.has_masks:
+        validate_masks(model, validation)
+        test = Batches(replace(test.rows, masks=None), bench.device)
+    else:
+        model.fit_constants(validation)
     prediction = model.predict(test)
     assert bench.has_learned(prediction, "test")
     if bench.task == "classification":
         assert np.exp(prediction.log_probabilities).sum(axis=1) == pytest.approx(1)
-    elif bench.task != "multilabel":
+    elif bench.task in ("regression", "box"):
         assert (prediction.std > prediction.std_model).all()
         assert (prediction.std_model >= 0).all()
         errors = prediction.mean - bench.targets[bench.parts["test"]]
@@ -43,7 +52,7 @@ def check_model(bench, model):
         FittedConfig.model_validate_json(model.config.model_dump_json()), model.tensors(), bench.device
     )
     assert_same(prediction, reloaded.predict(test))
-    images = bench.context({}, images=bench.folder / "images.npy").split("test")
+    images = test if bench.has_masks else bench.context({}, images=bench.folder / "images.npy").split("test")
     alone = [model(*images.take(np.array([row]))[:2])[0].to_prediction() for row in range(3)]
     assert_same(prediction.concatenate(alone), prediction[:3])
     return prediction
@@ -67,6 +76,11 @@ def test_output(tmp_path, output, task):
     assert [name for name, each in network.named_parameters() if each.grad is None or not each.grad.any()] == []
 
 
+def first_rows(bench):
+    test = bench.context({}).split("test")
+    return Batches(replace(test.rows, masks=None), bench.device).take(np.arange(4))[:2]
+
+
 @pytest.fixture(scope="module")
 def parents(tmp_path_factory):
     trained = {}
@@ -74,7 +88,10 @@ def parents(tmp_path_factory):
     def parent(task):
         if task not in trained:
             bench = Bench(tmp_path_factory.mktemp(task), task)
-            fits = [bench.run("fit", bench.params(hidden=[16], seed=seed)) for seed in (0, 1)]
+            fits = [
+                bench.run("fit", bench.params(hidden=[16], seed=seed, **({"epochs": 4} if bench.has_masks else {})))
+                for seed in (0, 1)
+            ]
             params = bench.params(hidden=[16]) | {"constants": fits[0][0]["constants"]}
             trained[task] = bench, params, [out for _, out in fits]
         return trained[task]
@@ -87,7 +104,7 @@ def test_ensemble(parents, name, task, layers):
     bench, parent, (first, second) = parents(task)
     params = bench.ensemble_params(parent, name, layers, samples=2 if name == "deep" else 4, epochs=2, lr=1e-5)
     files = {"network": first / NETWORK, "refit0": second / NETWORK}
-    if layers != "all":
+    if layers != "all" and not bench.has_masks:
         files["images"] = bench.run("extract", params, **files)[1] / "images.npy"
     out = bench.run("ensemble", params, **files)[1]
 
@@ -97,5 +114,11 @@ def test_ensemble(parents, name, task, layers):
         prediction = check_model(bench, model)
     finally:
         bench.files = original
+    if bench.has_masks:
+        parents_own = FittedModel(bench.context(parent, **files).model().network, constants=model.constants)
+        assert (
+            np.abs(prediction.log_odds[:4] - parents_own(*first_rows(bench))[0].log_odds.detach().numpy()).max() > 1e-4
+        )
+        return
     spread = -prediction.confidence_std if task == "classification" else prediction.std_model
     assert (spread > 0).mean() > 0.9  # the members differ

@@ -14,9 +14,10 @@ from trainables.ensembles.base import Problem
 from trainables.ensembles.descent import AutogradDescent, LastLayerDescent
 from trainables.extension import registry
 from trainables.messages import ENCODER, NETWORK
-from trainables.models.network import Network
+from trainables.models.mask_network import network_of
 from trainables.models.stochastic_layers import StochasticLayers
 from trainables.training.fit import Fit
+from trainables.training.mask_fit import MaskFit
 from trainables.training.monitor import Monitor
 
 META = torch.device("meta")
@@ -38,7 +39,7 @@ class OneDevice(TorchDispatchMode):
 def on_meta(tmp_path, task, output="linear"):
     bench = Bench(tmp_path, task, rows=32, device="meta")
     params, training = bench.params(output, "small_cnn", hidden=[8]), bench.context({}).split("train")
-    return bench, Network(ModelConfig(**params["network"])).place(META), Fold(training, training, AUGMENT), params
+    return bench, network_of(ModelConfig(**params["network"])).place(META), Fold(training, training, AUGMENT), params
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_a_training_step_stays_on_its_device_and_reads_nothing_back(tmp_path, mo
         monkeypatch.setattr(torch.Tensor, "__bool__", lambda self: False)
         assert linear_operator.settings.trace_mode.off()
     with OneDevice():
-        Fit(network.train(), fold, "nll").loss(np.arange(8)).backward()
+        (MaskFit if task == "segmentation" else Fit)(network.train(), fold, "nll").loss(np.arange(8)).backward()
     assert all(parameter.grad.device == META for parameter in network.parameters())
 
 

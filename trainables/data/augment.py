@@ -4,6 +4,7 @@ torchvision's v2 transforms give all images of a batch the same draw, so they do
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -11,30 +12,30 @@ from torch import Tensor
 from torch.nn import functional
 
 from search_spaces.augmentation import Augment
-from search_spaces.geometry import WHITE
+from search_spaces.geometry import THICK, WHITE
 from trainables.data import tiles
 
-MAP_VALUES, CHANGE_VALUES = 6, 8
+MAP_VALUES, CHANGE_VALUES = 6, 8  # of an image
 
 
 class Changes(NamedTuple):
     """What was done to each image of a batch."""
 
-    maps: Tensor  # (rows, 2, 3): from the new position of a point to its old one, both in -1..1
+    maps: Tensor  # (rows, axes, axes + 1): from the new position of a point to its old one, both in -1..1
     light: Tensor  # (rows, 2): the logarithm of the contrast's factor, and the brightness as a share of white
 
     @classmethod
-    def none(cls, rows: int, device: torch.device) -> "Changes":
-        return cls(torch.eye(2, 3, device=device).expand(rows, 2, 3), torch.zeros(rows, 2, device=device))
+    def none(cls, rows: int, device: torch.device, axes: int = 2) -> "Changes":
+        return cls(torch.eye(axes, axes + 1, device=device).expand(rows, -1, -1), torch.zeros(rows, 2, device=device))
 
     def flat(self) -> Tensor:
-        """(rows, CHANGE_VALUES)"""
+        """(rows, values)"""
         return torch.cat([self.maps.flatten(1), self.light], dim=1)
 
 
 def pack_copy(features: Tensor, changes: Changes) -> Tensor:
-    """How an augmented copy is stored: its features, and then its changes."""
-    return torch.cat([features, changes.flat()], dim=1)
+    """How an augmented copy is stored: its features, and then its changes. A scan's are those within its slices."""
+    return torch.cat([features, changes._replace(maps=changes.maps[:, :2, [0, 1, -1]]).flat()], dim=1)
 
 
 def unpack_copy(stored: Tensor) -> tuple[Tensor, Changes]:
@@ -42,8 +43,17 @@ def unpack_copy(stored: Tensor) -> tuple[Tensor, Changes]:
     return features, Changes(flat[:, :MAP_VALUES].view(-1, 2, 3), flat[:, MAP_VALUES:])
 
 
-def augment(images: Tensor, options: Augment) -> tuple[Tensor, Changes]:
-    """The changed images, and their changes. All views or slices of a case get the same."""
+def augment(images: Tensor, options: Augment, spacing: Sequence[float] = ()) -> tuple[Tensor, Changes]:
+    """The changed images, and their changes. All views or slices of a case get the same.
+
+    With a `spacing` they are scans, which move in three dimensions. Each sequence then has its own light.
+    """
+    if spacing:
+        scans, maps = _move_scans(images, options, spacing)
+        if not options.shades:
+            return scans, Changes(maps, maps.new_zeros(len(maps), 2))
+        shaded, light = _shade(scans.float().flatten(0, 1), options, None)
+        return shaded.reshape(scans.shape), Changes(maps, light[:: scans.shape[1]])
     changes = []
 
     def change(whole: Tensor) -> Tensor:
@@ -86,11 +96,39 @@ def _move(images: Tensor, options: Augment) -> tuple[Tensor, Tensor]:
     maps = torch.stack(
         [cos * mirror, -sin * height / width, offset[0], sin * mirror * width / height, cos, offset[1]], dim=1
     ).view(rows, 2, 3)
+    return _warped(images, maps, flipped, options), maps
+
+
+def _move_scans(scans: Tensor, options: Augment, spacing: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """As `_move`. They turn in millimetres, and only within planes whose voxels are about square."""
+    rows, device, voxel = len(scans), scans.device, spacing[::-1]
+    flipped = torch.rand(rows, device=device) < 0.5 * options.flip
+    rotates, crops, shifts = (torch.rand(3, rows, 1, device=device) < options.probability).float()
+    angles, of_crop, of_shift = 2 * torch.rand(3, rows, 3, device=device) - 1
+    scale = 1 - (1 - options.crop) * crops
+    offset = (1 - scale) * of_crop + 2 * options.shift * of_shift * shifts
+    scale = scale * (1 + options.zoom) ** _signed(scans, options).view(rows, 1)
+    linear = torch.eye(3, device=device) * scale[:, :, None]
+    linear[:, 0, 0] *= 1 - 2 * flipped.float()
+    for angle, (one, other) in zip(
+        (math.radians(options.rotate) * angles * rotates).T, ((0, 1), (0, 2), (1, 2)), strict=True
+    ):
+        if max(voxel[one] / voxel[other], voxel[other] / voxel[one]) < THICK:
+            aspect = voxel[other] * scans.shape[-1 - other] / (voxel[one] * scans.shape[-1 - one])
+            turn = torch.eye(3, device=device).repeat(rows, 1, 1)
+            turn[:, one, one] = turn[:, other, other] = angle.cos()
+            turn[:, one, other], turn[:, other, one] = -angle.sin() * aspect, angle.sin() / aspect
+            linear = turn @ linear
+    maps = torch.cat([linear, offset[:, :, None]], dim=2)
+    return _warped(scans, maps, flipped, options), maps
+
+
+def _warped(images: Tensor, maps: Tensor, flipped: Tensor, options: Augment) -> Tensor:
     if not options.warps:
-        return torch.where(flipped.view(-1, 1, 1, 1), images.flip(-1), images), maps
+        return torch.where(flipped.view(-1, *[1] * (images.ndim - 1)), images.flip(-1), images)
     grid = functional.affine_grid(maps, list(images.shape), align_corners=False)
     padding = "border" if options.fill == "edge" else "zeros"
-    return functional.grid_sample(images.float(), grid, padding_mode=padding, align_corners=False), maps
+    return functional.grid_sample(images.float(), grid, padding_mode=padding, align_corners=False)
 
 
 def _shade(images: Tensor, options: Augment, present: Tensor | None) -> tuple[Tensor, Tensor]:

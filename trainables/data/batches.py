@@ -10,8 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from search_spaces.geometry import ArrayInputs, Inputs
-from trainables.data.masks import FoldMasks
+from search_spaces.geometry import ArrayInputs, Geometry, Inputs
+from trainables.data.masks import FoldMasks, from_stored
+from trainables.data.scans import Scans
 from trainables.data.views import CaseImages, Images
 
 # A batch without gradients has about so many pixels, which is 128 images of 64 x 64, within these numbers of images.
@@ -46,6 +47,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.index)
 
+    def taken(self, positions: Any) -> "Rows":
+        return replace(
+            self, index=self.index[positions], inputs=self.inputs[positions], targets=self.targets[positions]
+        )
+
 
 def are_features(batch: Any) -> bool:
     """Whether an earlier stage has extracted these from the examples."""
@@ -71,12 +77,19 @@ def joined(inputs: TensorInputs) -> Tensor:
 
 
 def prediction_rows(example_shape: tuple[int, ...]) -> int:
-    """The size of a batch without gradients, for features (D,), images (C, H, W) or tiles (T, C, H, W)."""
+    """The size of a batch without gradients, for features, images (C, H, W), tiles (T, C, H, W) or scans."""
     if len(example_shape) == 1:
         return MOST_PREDICTED
-    *tiles, _, height, width = example_shape
+    *tiles, planes, height, width = example_shape
+    if tiles and planes > 3:  # no image has so many channels, so they are a scan's slices
+        tiles.append(planes)
     images = max(PREDICTION_PIXELS // (height * width), FEWEST_PREDICTED)
     return min(max(images // math.prod(tiles), 1), MOST_PREDICTED)
+
+
+def rows_at_once(geometry: Geometry) -> int:
+    """`prediction_rows` for a study's examples. Scans that differ in shape go one by one."""
+    return 1 if geometry.patching else prediction_rows(geometry.shape)
 
 
 class Batches:
@@ -85,13 +98,12 @@ class Batches:
     def __init__(self, rows: Rows, device: torch.device) -> None:
         self.rows, self.device = rows, device
         # A plain view, as slicing a np.memmap is slower.
-        self._images = rows.images if isinstance(rows.images, CaseImages) else np.asarray(rows.images)
+        self._images = np.asarray(rows.images) if isinstance(rows.images, np.ndarray) else rows.images
         self.inputs = as_tensors(rows.inputs, device)
         are_numbers = rows.targets.dtype.kind == "f"
         self.targets = torch.tensor(rows.targets, dtype=torch.float32 if are_numbers else torch.int64, device=device)
-        size = len(rows) * self._images[:1].nbytes
-        fits = device.type == "cuda" and size < CARD_SHARE * torch.cuda.mem_get_info(device)[0]
-        fits = fits and not isinstance(self._images, CaseImages)
+        fits = device.type == "cuda" and isinstance(self._images, np.ndarray)
+        fits = fits and len(rows) * self._images[:1].nbytes < CARD_SHARE * torch.cuda.mem_get_info(device)[0]
         self._resident = torch.from_numpy(self._images[rows.index]).to(device) if fits else None
 
     def __len__(self) -> int:
@@ -107,19 +119,29 @@ class Batches:
         else:
             images = upload(self._images[self.rows.index[positions]], self.device)
         if self.rows.masks:
-            return images, self.inputs[where], upload(self.rows.masks[self.rows.index[positions]], self.device)
+            return (
+                images,
+                self.inputs[where],
+                upload(from_stored(self.rows.masks[self.rows.index[positions]]), self.device),
+            )
         return images, self.inputs[where], self.targets[where]
 
     def sample(self, most: int) -> "Batches":
         """At most so many evenly spaced rows."""
-        rows, picked = self.rows, slice(None, None, math.ceil(len(self) / most))
-        fewer = replace(rows, index=rows.index[picked], inputs=rows.inputs[picked], targets=rows.targets[picked])
-        return Batches(fewer, self.device)
+        return self._of(self.rows.taken(slice(None, None, math.ceil(len(self) / most))))
+
+    def _of(self, rows: Rows) -> "Batches":
+        return Batches(rows, self.device)
+
+    def _predicted_at_once(self) -> int:
+        stored = self._images
+        if isinstance(stored, Scans):
+            return 1
+        return prediction_rows(stored.usual_shape if isinstance(stored, CaseImages) else stored.shape[1:])
 
     def positions_in_order(self) -> Iterator[NDArray[np.int64]]:
         """Of all rows, in batches sized for prediction."""
-        stored = self._images
-        size = prediction_rows(stored.usual_shape if isinstance(stored, CaseImages) else stored.shape[1:])
+        size = self._predicted_at_once()
         return (np.arange(start, min(start + size, len(self))) for start in range(0, len(self), size))
 
     def in_order(self) -> Iterator[tuple[Tensor, TensorInputs]]:

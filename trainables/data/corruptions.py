@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from analysis.records import UNCHANGED
-from search_spaces.geometry import WHITE
+from search_spaces.geometry import PIXEL_TYPE, WHITE
 from trainables.data import tiles
 from trainables.data.augment import blurred
 
@@ -58,7 +59,7 @@ _STEPS: dict[str, tuple[Callable[[Tensor, float, np.random.Generator], Tensor], 
 }
 
 
-def degrade(images: NDArray[np.uint8], how: str, rng: np.random.Generator) -> NDArray[np.uint8]:
+def degrade(images: NDArray[Any], how: str, rng: np.random.Generator) -> NDArray[Any]:
     """`how` is a value of SEVERITIES. It runs on the processor, so that every device gets the same images."""
     if how == UNCHANGED:
         return images
@@ -66,4 +67,11 @@ def degrade(images: NDArray[np.uint8], how: str, rng: np.random.Generator) -> ND
     change, strengths = _STEPS[name]
     whole = torch.tensor(images, dtype=torch.float32)
     changed = tiles.each_changed(whole, lambda batch: change(batch, strengths[int(severity) - 1], rng), alike=False)
-    return changed.round().clamp(0, WHITE).byte().contiguous().numpy()
+    levels = changed.round() if images.dtype == PIXEL_TYPE else changed
+    return levels.clamp(0, WHITE).contiguous().numpy().astype(images.dtype)
+
+
+def degrade_scans(scans: NDArray[Any], how: str, rng: np.random.Generator) -> NDArray[Any]:
+    """Each axial slice of each sequence is degraded as a grey image."""
+    slices = scans.reshape(-1, 1, 1, *scans.shape[-2:])
+    return np.concatenate([degrade(own, how, rng) for own in slices]).reshape(scans.shape)

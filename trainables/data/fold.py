@@ -21,6 +21,7 @@ class Fold:
     validation: Batches
     augment: Augment
     copies: NDArray[np.float32] | None = None  # (rows, copies, a packed copy)
+    spacing: tuple[float, ...] = ()  # if the examples are scans
 
     def augmented(self, positions: NDArray[np.int64], task: Task) -> tuple[Tensor, TensorInputs, Tensor]:
         """A training batch: images, inputs and targets, which are not yet standardised."""
@@ -30,9 +31,9 @@ class Fold:
         self, positions: NDArray[np.int64], task: Task
     ) -> tuple[Tensor, TensorInputs, Tensor, Changes]:
         images, inputs, targets = self.training.take(positions)
-        changes = Changes.none(len(images), images.device)
+        changes = Changes.none(len(images), images.device, len(self.spacing) or 2)
         if self.augment.active and not are_features(images):
-            images, changes = augment(images, self.augment)
+            images, changes = augment(images, self.augment, self.spacing)
             targets = self._moved(targets, changes.maps, task)
         elif self.copies is not None:
             count = self.copies.shape[1]

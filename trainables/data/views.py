@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trainables.data.scans import Scans
+
 ABSENT = -1
 
 
@@ -46,4 +48,4 @@ class CaseImages:
         return examples
 
 
-Images = NDArray[Any] | CaseImages
+Images = NDArray[Any] | CaseImages | Scans

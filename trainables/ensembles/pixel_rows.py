@@ -7,13 +7,17 @@ import torch
 from torch.nn import functional
 
 from search_spaces.augmentation import Augment
-from search_spaces.geometry import Inputs
+from search_spaces.geometry import Geometry, Inputs
 from trainables.data.batches import Batches, Rows, prediction_rows
 from trainables.data.fold import Fold
 from trainables.models.mask_network import MaskNetwork
 from trainables.models.precision import predicting
 
-IMAGES, PIXELS = 192, 2**14
+IMAGES, PATCHES, PIXELS = 192, 48, 2**14
+
+
+def sampled_images(geometry: Geometry) -> int:
+    return PATCHES if geometry.patching else IMAGES
 
 
 @predicting()
@@ -23,7 +27,7 @@ def pixel_fold(network: MaskNetwork, fold: Fold, layers: int) -> Fold:
     Half are drawn by the network's doubt, as nearly all pixels are plain background. That does not look at the truth,
     so the probabilities that are learned stay those of all pixels.
     """
-    chosen = torch.randperm(len(fold.training))[:IMAGES].numpy()
+    chosen = torch.randperm(len(fold.training))[: sampled_images(network.config.geometry)].numpy()
     each, size = math.ceil(PIXELS / len(chosen)), prediction_rows(network.config.geometry.shape)
     features, targets = [], []
     for start in range(0, len(chosen), size):

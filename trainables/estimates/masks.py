@@ -15,9 +15,11 @@ from analysis.masks.planes import MOST_LOG_ODDS, Planes
 from analysis.predictions import Floats, Prediction
 from trainables.estimates.base import Estimate, constant, to_numpy
 
+SUMMED_CELLS = 2**20  # at once, as a scan's maps would not fit in memory in float64
+
 
 def mean_and_agreement(members: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
-    """From chunks of (members, rows, structures, height, width) log odds: those of their mean probability, and for
+    """From chunks of (members, rows, structures, ...) log odds: those of their mean probability, and for
     each row `analysis.masks.confidence.agreement_of_votes`."""
     present = absent = votes = torch.zeros(())
     count = 0
@@ -31,6 +33,17 @@ def mean_and_agreement(members: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     drawn = (sizes > 0).sum(1)
     agreement = torch.where(drawn > 0, (pairs / sizes.clamp(min=1)).sum(1) / drawn.clamp(min=1), 1.0)
     return (present / absent).log(), agreement
+
+
+def _by_structure(values: Tensor, maps: Tensor) -> Tensor:
+    """Shaped to broadcast over them."""
+    return values.view(-1, *[1] * (maps.ndim - 2))
+
+
+def _sums(log_odds: Tensor) -> Tensor:
+    """(4, rows, structures): the probability's sum and its sum inside the mask, the mask's size, and the peak."""
+    probability, masks = 1 / (1 + (-log_odds.double()).exp()), (log_odds > 0).double()
+    return torch.stack([probability.sum(2), (probability * masks).sum(2), masks.sum(2), probability.amax(2)])
 
 
 def _shifted(dice: Tensor, shift: Tensor) -> Tensor:
@@ -62,7 +75,7 @@ class UnscoredMasks(Prediction):
 class MaskEstimate(Estimate):
     """Its structures may overlap. `analysis.masks.confidence` defines the soft Dice."""
 
-    log_odds: Tensor  # (rows, structures, height, width), in float32
+    log_odds: Tensor  # (rows, structures, ...), in float32
     share: Tensor  # (rows, structures): the mean probability
     structure_dice: Tensor  # (rows, structures): soft
     soft_dice: Tensor  # (rows,)
@@ -82,23 +95,26 @@ class MaskEstimate(Estimate):
     @classmethod
     def of_maps(cls, log_odds: Tensor, agreement: Tensor, dice_shift: Tensor) -> Self:
         log_odds = log_odds.clamp(-MOST_LOG_ODDS, MOST_LOG_ODDS)
-        probability, masks = 1 / (1 + (-log_odds.flatten(2).double()).exp()), log_odds.flatten(2) > 0
-        drawn, highest = masks.sum(2), probability.amax(2)
-        overlap = 2 * (probability * masks).sum(2) / (probability.sum(2) + drawn)
+        cells = log_odds.flatten(2)
+        parts = torch.stack([_sums(part) for part in cells.split(SUMMED_CELLS, dim=2)])
+        (total, inside, drawn), highest = parts[:, :3].sum(0), parts[:, 3].amax(0)
+        overlap = 2 * inside / (total + drawn)
         of_drawn_case = overlap.sum(1) / torch.where(drawn > 0, 1.0, highest).sum(1)
         of_case = torch.where(drawn.sum(1) > 0, of_drawn_case, 1 - highest.amax(1))
         by_structure = torch.where(drawn > 0, overlap, 1 - highest)
-        return cls(log_odds, probability.mean(2), by_structure, of_case, agreement, dice_shift)
+        return cls(log_odds, total / cells.shape[2], by_structure, of_case, agreement, dice_shift)
 
     @classmethod
     def mixed(cls, estimates: Sequence[Self]) -> Self:
         log_odds, between = mean_and_agreement(own.log_odds[None] for own in estimates)
-        within = cls.joined([own.without_maps() for own in estimates], torch.stack)
-        return cls.of_maps(log_odds, (between + within.agreement.mean(0) - 1).clamp(min=0), within.dice_shift.mean(0))
+        within, shifts = (
+            torch.stack([getattr(own, name) for own in estimates]) for name in ("agreement", "dice_shift")
+        )
+        return cls.of_maps(log_odds, (between + within.mean(0) - 1).clamp(min=0), shifts.mean(0))
 
     def with_constants(self, constants: Sequence[float]) -> Self:
         """The constants are each structure's temperature."""
-        temperatures = constant(constants, self.log_odds)[:, None, None]
+        temperatures = _by_structure(constant(constants, self.log_odds), self.log_odds)
         return self.of_maps(self.log_odds / temperatures, self.agreement, self.dice_shift)
 
     def softened(self, factors: Sequence[float]) -> Self:
@@ -120,7 +136,7 @@ class MaskEstimate(Estimate):
         return {
             "log_odds": self.log_odds,
             "mask": self.masks,
-            "outer": self.masks | (self.log_odds > -margins[:, None, None]),
+            "outer": self.masks | (self.log_odds > -_by_structure(margins, self.log_odds)),
             "doubt": (odds.log1p() + distance * odds / (1 + odds)) / math.log(2),
             "expected_dice": _shifted(self.soft_dice, self.dice_shift),
             "structure_dice": _shifted(self.structure_dice, self.dice_shift[:, None]),
@@ -128,10 +144,10 @@ class MaskEstimate(Estimate):
         }
 
     def stored_maps(self) -> Sequence[NDArray[Any]]:
-        return list(planes.to_bytes(np.nan_to_num(self.log_odds.cpu().numpy())))
+        return [np.stack([planes.to_bytes(np.nan_to_num(own)) for own in row]) for row in self.log_odds.cpu().numpy()]
 
     def without_maps(self) -> Self:
-        return replace(self, log_odds=self.log_odds[:, :, :0, :0].clone())
+        return replace(self, log_odds=self.log_odds.new_zeros(*self.share.shape, 0, 0))
 
     def to_prediction(self) -> UnscoredMasks:
         numbers = map(to_numpy, (self.share, self.soft_dice, self.agreement))
@@ -150,6 +166,6 @@ class ExclusiveMaskEstimate(MaskEstimate):
 
     @property
     def masks(self) -> Tensor:
-        structures = torch.arange(self.log_odds.shape[1], device=self.log_odds.device)[:, None, None]
+        structures = _by_structure(torch.arange(self.log_odds.shape[1], device=self.log_odds.device), self.log_odds)
         is_likeliest = structures == self.log_odds.argmax(1, keepdim=True)
         return is_likeliest & (self.log_odds.sigmoid().sum(1, keepdim=True) > 0.5)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-Shape = tuple[int, ...]  # channels, height, width
+Shape = tuple[int, ...]  # channels, height, width; or for a whole volume channels, depth, height, width
 IMAGENET_STATISTICS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -21,6 +21,7 @@ class Backbone(nn.Module):
     timm_name: ClassVar[str | None] = None  # where its ImageNet weights come from
     trainable: ClassVar[bool] = True
     needs_images: ClassVar[bool] = False  # it cannot take feature vectors
+    takes_scans: ClassVar[bool] = True  # False if it surely has two dimensions only
     has_maps: ClassVar[bool] = True  # False if it surely has none
     gains_from_bfloat16 = False
     body: nn.Module

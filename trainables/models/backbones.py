@@ -5,7 +5,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import torch
@@ -14,8 +14,11 @@ from torch import Tensor, nn
 from search_spaces.common.errors import InputError
 from search_spaces.grid import TRANSFORMERS
 from trainables.extension import registry
+from trainables.layers import Sides, kernel_for, normed_convolution
 from trainables.models.backbone import Backbone, Shape
 from trainables.models.transformers_backbone import Transformers
+
+HALVED_FROM, FEWEST_STAGES_IN_3D = 8, 3  # the first is a side of a map, in cells
 
 
 @registry.register("backbone", "features")
@@ -44,7 +47,30 @@ class Mlp(Backbone):
 def _block(before: int, after: int, stride: int = 1, bias: bool = False, pool: bool = False) -> list[nn.Module]:
     """Max-pooling commutes with the ReLU, which has a quarter of the work if it comes second."""
     pooling = [nn.MaxPool2d(2, ceil_mode=True)] if pool else []
-    return [nn.Conv2d(before, after, 3, stride, 1, bias=bias), nn.BatchNorm2d(after), *pooling, nn.ReLU(inplace=True)]
+    return [*normed_convolution(before, after, (3, 3), stride, bias), *pooling, nn.ReLU(inplace=True)]
+
+
+class _Residual(nn.Sequential):
+    def __init__(self, width: int, kernel: Sides = (3, 3)) -> None:
+        super().__init__(*normed_convolution(width, width, kernel), nn.ReLU(inplace=True))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values + super().forward(values)
+
+
+def _stages_in_3d(shape: Shape, widths: Sequence[int], residual: bool) -> tuple[list[nn.Module], dict[int, int]]:
+    """Each halves the longer sides, until the map has few cells. And the widths at each reduction of the longest."""
+    (before, *grid), stages, by_reduction, reduction = shape, list[nn.Module](), {}, 1
+    for width in widths:
+        stride = [2 if 2 * side > max(grid) and side >= HALVED_FROM else 1 for side in grid]
+        if max(stride) == 1 and len(stages) >= FEWEST_STAGES_IN_3D:
+            break
+        layers = [*normed_convolution(before, width, kernel_for(grid), stride), nn.ReLU(inplace=True)]
+        grid = [math.ceil(side / step) for side, step in zip(grid, stride, strict=True)]
+        stages.append(nn.Sequential(*layers, *([_Residual(width, kernel_for(grid))] if residual and stages else [])))
+        before, reduction = width, reduction * max(stride)
+        by_reduction[reduction] = width
+    return stages, by_reduction
 
 
 class _Staged(Backbone):
@@ -54,7 +80,9 @@ class _Staged(Backbone):
 
     def __init__(self, shape: Shape, stages: list[nn.Module]) -> None:
         super().__init__(shape)
-        self.body = nn.Sequential(*stages, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        self.body = nn.Sequential(
+            *stages, (nn.AdaptiveAvgPool3d if len(shape) == 4 else nn.AdaptiveAvgPool2d)(1), nn.Flatten()
+        )
         self.dropout_sites = stages
         self.gains_from_bfloat16 = math.prod(shape[1:]) > 16 * 16  # on less, converting costs more than it saves
 
@@ -62,7 +90,7 @@ class _Staged(Backbone):
         maps = [images]
         for stage in self.dropout_sites:
             maps.append(stage(maps[-1]))
-        return maps[-1].mean((2, 3)), maps[1:]
+        return maps[-1].mean(tuple(range(2, images.ndim))), maps[1:]
 
 
 @registry.register("backbone", "small_cnn")
@@ -70,21 +98,17 @@ class SmallCnn(_Staged):
     """Four convolutions, 16 to 128 wide."""
 
     def __init__(self, shape: Shape) -> None:
-        stages: list[nn.Module] = [
-            nn.Sequential(*_block(shape[0], 16, stride=2), *_block(16, 32, pool=True)),
-            nn.Sequential(*_block(32, 64, pool=True)),
-            nn.Sequential(*_block(64, 128)),
-        ]
+        if len(shape) == 4:
+            stages, widths = _stages_in_3d(shape, (16, 32, 64, 128), residual=False)
+        else:
+            stages = [
+                nn.Sequential(*_block(shape[0], 16, stride=2), *_block(16, 32, pool=True)),
+                nn.Sequential(*_block(32, 64, pool=True)),
+                nn.Sequential(*_block(64, 128)),
+            ]
+            widths = {2: 32, 4: 64, 8: 128}
         super().__init__(shape, stages)
-        self.widths = {2: 32, 4: 64, 8: 128}
-
-
-class _Residual(nn.Sequential):
-    def __init__(self, width: int) -> None:
-        super().__init__(*_block(width, width))
-
-    def forward(self, values: Tensor) -> Tensor:
-        return values + super().forward(values)
+        self.widths = widths
 
 
 @registry.register("backbone", "residual_cnn")
@@ -98,6 +122,13 @@ class ResidualCnn(_Staged):
     FEWEST_STAGES, FEWEST_CELLS = 4, 4
 
     def __init__(self, shape: Shape) -> None:
+        stages, widths = (
+            _stages_in_3d(shape, self.WIDTHS[1:], residual=True) if len(shape) == 4 else self._stages_in_2d(shape)
+        )
+        super().__init__(shape, stages)
+        self.widths = widths
+
+    def _stages_in_2d(self, shape: Shape) -> tuple[list[nn.Module], dict[int, int]]:
         halvings = max(int(math.log2(math.sqrt(math.prod(shape[1:])) / self.FEWEST_CELLS)), 1)
         widths = self.WIDTHS[: max(halvings, self.FEWEST_STAGES)]
         stages: list[nn.Module] = []
@@ -108,8 +139,7 @@ class ResidualCnn(_Staged):
             stages.append(nn.Sequential(*_block(before, width, stride), *residual))
             before, reduction = width, reduction * stride
             by_reduction[reduction] = width
-        super().__init__(shape, stages)
-        self.widths = by_reduction
+        return stages, by_reduction
 
 
 @registry.register("backbone", "wide_residual_cnn")
@@ -125,6 +155,7 @@ class Vgg16(Backbone):
 
     timm_name = "vgg16_bn"
     gains_from_bfloat16 = needs_images = True
+    takes_scans = False
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)

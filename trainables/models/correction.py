@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from trainables.data.augment import CHANGE_VALUES, Changes
+from trainables.data.augment import Changes
 
 USUAL_CHANGE = 0.15  # of an entry of `Changes`
 
@@ -15,11 +15,12 @@ class ChangeCorrection(nn.Module):
     unchanged image's features stay as they are, so it has no part in a prediction.
     """
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, axes: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.zeros(CHANGE_VALUES, 2 * features))
+        self.axes, values = axes, Changes.none(1, torch.device("cpu"), axes).flat().shape[1]
+        self.weight = nn.Parameter(torch.zeros(values, 2 * features))
 
     def forward(self, features: Tensor, changes: Changes) -> Tensor:
-        amounts = (changes.flat() - Changes.none(1, features.device).flat()) / USUAL_CHANGE
+        amounts = (changes.flat() - Changes.none(1, features.device, self.axes).flat()) / USUAL_CHANGE
         gain, offset = (amounts @ self.weight).chunk(2, dim=1)
         return features * (1 + gain) + offset

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -18,6 +18,16 @@ from trainables.models.backbones import build
 from trainables.models.precision import computing_in
 
 STATISTICS_VALUES = 2**24  # pixels read to estimate their mean and spread
+M = TypeVar("M", bound=nn.Module)
+
+
+def _memory_format(geometry: Geometry) -> torch.memory_format:
+    return torch.channels_last_3d if geometry.is_scan else torch.channels_last
+
+
+def placed(module: M, device: torch.device, geometry: Geometry) -> M:
+    """On the device, with its channels last in memory, where convolutions are fastest."""
+    return module.to(device, memory_format=_memory_format(geometry))  # type: ignore[call-overload]
 
 
 class Encoder(nn.Module):
@@ -35,12 +45,13 @@ class Encoder(nn.Module):
         architecture: str = "",
     ) -> None:
         super().__init__()
-        size = enlarged or (geometry.height, geometry.width)
+        size = enlarged or geometry.frame
         self.backbone = build(name, (geometry.channels, *size), architecture)
         self.geometry, self.frozen, self.enlarged = geometry, frozen, enlarged
         self.precision = torch.float32
-        self.register_buffer("mean", torch.zeros(self.backbone.channels, 1, 1))
-        self.register_buffer("std", torch.ones(self.backbone.channels, 1, 1))
+        by_channel = (1, self.backbone.channels, 1, 1, 1) if geometry.is_scan else (self.backbone.channels, 1, 1)
+        self.register_buffer("mean", torch.zeros(by_channel))
+        self.register_buffer("std", torch.ones(by_channel))
         with torch.no_grad():
             self.width: int = self.eval().of_each(torch.zeros(1, *geometry.tile_shape)).shape[1]
         self.requires_grad_(not frozen)
@@ -58,13 +69,17 @@ class Encoder(nn.Module):
     def adapt(self, rows: Rows) -> None:
         """Normalise by the training rows."""
         step = max(len(rows) * rows.images[0].size // STATISTICS_VALUES, 1)
+        if self.geometry.is_scan:
+            scans = (rows.images[row].reshape(self.geometry.channels, -1) for row in rows.index)
+            voxels = np.concatenate([scan[:, :: 2 * step + 1] for scan in scans], axis=1).astype(np.float64)
+            return self._normalise_by(voxels.mean(axis=1), voxels.std(axis=1))
         sample = rows.images[rows.index[::step]].astype(np.float64)
         sample = self.single_images(torch.from_numpy(sample)).numpy()
         self._normalise_by(sample.mean(axis=(0, 2, 3)), sample.std(axis=(0, 2, 3)))
 
     def _normalise_by(self, mean: Floats, std: Floats) -> None:
-        self.mean.copy_(torch.tensor(mean).view(-1, 1, 1))
-        self.std.copy_(torch.tensor(np.where(std > 1e-6, std, 1.0)).view(-1, 1, 1))
+        self.mean.copy_(torch.tensor(mean).view(-1, *[1] * len(self.geometry.frame)))
+        self.std.copy_(torch.tensor(np.where(std > 1e-6, std, 1.0)).view(-1, *[1] * len(self.geometry.frame)))
 
     def train(self, mode: bool = True) -> "Encoder":
         return super().train(mode and not self.frozen)
@@ -119,7 +134,7 @@ class Encoder(nn.Module):
         return pooled.float(), [maps[place].float() for place in places]
 
     def map_shapes(self) -> list[tuple[int, ...]]:
-        """The channels, height and width of each feature map."""
+        """The channels and the sides of each feature map."""
         was_training = self.training
         with torch.no_grad():
             _, maps = self.eval().backbone.with_maps(self._pixels(torch.zeros(1, *self.geometry.tile_shape)))
@@ -128,7 +143,7 @@ class Encoder(nn.Module):
 
     def normalised(self, images: Tensor) -> Tensor:
         """Grey images broadcast to the three channels of an ImageNet backbone."""
-        return ((images.float() - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        return ((images.float() - self.mean) / self.std).contiguous(memory_format=_memory_format(self.geometry))
 
     def _pixels(self, images: Tensor) -> Tensor:
         if self.enlarged:

@@ -21,6 +21,7 @@ from trainables.models.mask_network import network_of
 from trainables.models.network import Network
 from trainables.models.precision import predicting
 from trainables.models.stochastic_layers import StochasticLayers
+from trainables.models.windows import over_windows
 from trainables.tasks import Task
 
 KEPT_VALUES = 2**25  # members' outputs are kept for the second pass up to this size, and else computed again
@@ -121,8 +122,11 @@ class FittedModel(nn.Module):
         """Of each batch. They hold what an extract stage made, where the model has one, and else images."""
         for values, inputs in batches.in_order():
             with predicting():
-                estimate = self._finished(self._estimate_batch(values, inputs), inputs)
+                (estimate,) = over_windows(self.network.config.geometry, values, partial(self._of_batch, inputs))
             yield estimate
+
+    def _of_batch(self, inputs: TensorInputs, values: Tensor) -> list[Estimate]:
+        return [self._finished(self._estimate_batch(values, inputs), inputs)]
 
     def predict(self, batches: Batches) -> Prediction:
         return finite_prediction(self.task.estimate_type.joined(list(self.estimates(batches))))
@@ -201,6 +205,17 @@ def encoding_sources(models: Sequence[FittedModel]) -> list[int]:
     """For each model, the place of the first whose encoded images it can take."""
     networks = [model.network for model in models]
     return [next(place for place, other in enumerate(networks) if other.encodes_like(own)) for own in networks]
+
+
+def of_each_model(
+    models: Sequence[FittedModel], sources: Sequence[int], inputs: TensorInputs, examples: Tensor
+) -> tuple[list[Estimate], Tensor]:
+    """Their estimates of one batch, and the first one's encoded examples. `sources` are their `encoding_sources`."""
+    estimates, encoded = [], dict[int, Tensor]()
+    for model, source in zip(models, sources, strict=True):
+        estimate, encoded[source] = model(examples, inputs, encoded.get(source))
+        estimates.append(estimate)
+    return estimates, encoded[0]
 
 
 def finite_prediction(estimate: Estimate) -> Prediction:

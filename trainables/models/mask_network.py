@@ -21,11 +21,10 @@ class MaskNetwork(Network):
 
     def _pooling(self) -> tuple[nn.Module, int]:
         geometry, shapes = self.config.geometry, self.encoder.map_shapes()
-        frame = geometry.height, geometry.width
-        self._map_places = maps_to_use(shapes, frame)
-        image = (self.encoder.backbone.channels, *frame)
-        decoder = MaskDecoder([shapes[place] for place in self._map_places], image, self.config.width)
-        self.task.lay_out(decoder.grid, frame, self.config.overlapping)
+        self._map_places = maps_to_use(shapes, geometry)
+        used = [shapes[place] for place in self._map_places]
+        decoder = MaskDecoder(used, geometry, self.encoder.backbone.channels, self.config.width)
+        self.task.lay_out(decoder.grid, geometry.map_frame, self.config.overlapping)
         return decoder, decoder.width
 
     def adapt(self, rows: Rows) -> None:
@@ -35,7 +34,7 @@ class MaskNetwork(Network):
             self.output.dense.bias.data.copy_(torch.tensor(logit(shares)))
 
     def pixel_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The backbone's pooled features, and the decoder's as (rows, height, width, features)."""
+        """The backbone's pooled features, and the decoder's as (rows, *grid, features)."""
         pooled, maps = self.encoder.with_maps(images, self._map_places)
         with self.encoder.mixed():
             return pooled, cast(MaskDecoder, self.pooling).decode(maps, self.encoder.normalised(images))
@@ -55,8 +54,8 @@ class MaskNetwork(Network):
         return False
 
     def log_odds(self, images: Tensor) -> Tensor:
-        """(rows, structures, height, width), in the frame."""
-        outputs = self.output(self.hidden(self.pixel_features(images)[1].flatten(0, 2)))
+        """(rows, structures, ...), in the frame of the maps."""
+        outputs = self.output(self.hidden(self.pixel_features(images)[1].flatten(0, -2)))
         return self.task.in_frame(self.task.as_maps(outputs))
 
 

@@ -18,7 +18,7 @@ from trainables.models import locator
 from trainables.models.correction import ChangeCorrection
 from trainables.models.distance import ClassDistance
 from trainables.models.dropout import Dropout
-from trainables.models.encoder import Encoder
+from trainables.models.encoder import Encoder, placed
 from trainables.models.pooling import AttentionPooling
 from trainables.models.tta import Tta
 from trainables.outputs.base import Output
@@ -45,7 +45,7 @@ class Network(nn.Module):
         self.register_buffer("input_std", torch.ones(input_width))
         self.locates = False
         self.pooling, pooled_width = self._pooling()
-        self.correction = ChangeCorrection(pooled_width) if config.corrects_changes else None
+        self.correction = ChangeCorrection(pooled_width, len(geometry.frame)) if config.corrects_changes else None
         hidden = config.settings["hidden"]
         hidden_widths = [hidden] if isinstance(hidden, int) else hidden
         widths = [pooled_width + input_width, *hidden_widths]
@@ -89,7 +89,7 @@ class Network(nn.Module):
     def _by_part(self, statistics: Tensor) -> TensorInputs:
         """Views of `input_mean` or `input_std`, one for each part of the inputs."""
         geometry = self.config.geometry
-        extent_width = geometry.size_columns if geometry.is_volume else 0
+        extent_width = geometry.size_columns if geometry.has_extent else 0
         return Inputs(*statistics.split([self.config.inputs, extent_width, geometry.size_columns - extent_width]))
 
     def adapt(self, rows: Rows) -> None:
@@ -103,7 +103,7 @@ class Network(nn.Module):
             self._by_part(self.input_std).log_extent.clamp_(min=LEAST_SIZE_SPREAD)
 
     def place(self, device: torch.device) -> "Network":
-        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return placed(self, device, self.config.geometry)
 
     def train(self, mode: bool = True) -> "Network":
         self.dropout.training = mode

@@ -25,17 +25,20 @@ class Decoder(nn.Module):
         doublings = max(math.ceil(math.log2(max(widths, default=max(self.size)))), 1)
         grid = [math.ceil(side / 2**doublings) for side in self.size]
         # Tiles are all alike, so without this offset the decoder could tell places apart only at the border.
-        self.offset = nn.Parameter(0.1 * torch.randn(features, *grid))
+        self.offset = nn.Parameter(0.1 * torch.randn(1, features, *grid))
+        transposed, norm = (
+            (nn.ConvTranspose3d, nn.BatchNorm3d) if len(grid) == 3 else (nn.ConvTranspose2d, nn.BatchNorm2d)
+        )
         layers: list[nn.Module] = []
         for level in range(doublings - 1, 0, -1):
             width = widths.get(2**level, min(8 * 2**level, 256))
-            layers += [nn.ConvTranspose2d(features, width, 4, 2, 1, bias=False), nn.BatchNorm2d(width), nn.ReLU()]
+            layers += [transposed(features, width, 4, 2, 1, bias=False), norm(width), nn.ReLU()]
             features = width
-        self.layers = nn.Sequential(*layers, nn.ConvTranspose2d(features, shape[0], 4, 2, 1))
+        self.layers = nn.Sequential(*layers, transposed(features, shape[0], 4, 2, 1))
 
     def forward(self, pooled: Tensor) -> Tensor:
-        grid = (pooled[:, :, None, None] + self.offset).contiguous(memory_format=torch.channels_last)
-        return self.layers(grid)[..., : self.size[0], : self.size[1]]
+        grid = pooled.view(*pooled.shape, *[1] * len(self.size)) + self.offset
+        return self.layers(grid)[(..., *map(slice, self.size))]
 
 
 @register("pretraining", "cae")
@@ -55,7 +58,7 @@ class Autoencoder(Pretraining):
         encoded = self.encoder.of_each(images)
         with self.encoder.mixed():
             redrawn = self.decoder(encoded).float()
-        return ((redrawn - pixels) ** 2).mean((1, 2, 3))
+        return ((redrawn - pixels) ** 2).flatten(1).mean(1)
 
     def loss(self, positions: NDArray[np.int64]) -> Tensor:
         return self._errors(self.fold.augmented(positions, self.task)[0]).mean()

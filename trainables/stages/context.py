@@ -6,13 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from search_spaces.augmentation import Augment
 from search_spaces.geometry import Inputs
 from trainables.configs import StageParams
 from trainables.data.batches import Batches, Rows, are_features
 from trainables.data.fold import Fold
-from trainables.data.masks import FoldMasks
+from trainables.data.masks import FoldMasks, mask_frames
+from trainables.data.patches import Patches
+from trainables.data.scans import Scans
 from trainables.data.views import CaseImages
 from trainables.messages import Job
 from trainables.models import precision, weights
@@ -34,23 +37,36 @@ class Context:
         return self.job.params
 
     def split(self, name: str) -> Batches:
-        """The rows called train, validation or test. The last come without targets."""
+        """The rows called train, validation or test. The last come without targets.
+
+        Of scans with masks, a stage that learns gets patches, and any other the whole scans.
+        """
+        geometry = self.params.network.geometry
         with np.load(self.files["held_out" if name == "test" else "rows"]) as stored:
             index, inputs = stored[f"{name}_index"], Inputs.from_arrays(stored, f"{name}_")
-            targets, places = stored.get(f"{name}_targets"), stored.get("views")
+            targets, places, shapes = stored.get(f"{name}_targets"), stored.get("views"), stored.get("shapes")
             masks = None
             if "masks" in self.files:
-                rows = np.union1d(stored["train_index"], stored["validation_index"])
-                masks = FoldMasks(np.load(self.files["masks"], mmap_mode="r"), rows)
-        geometry = self.params.network.geometry
+                masks = self._masks(np.union1d(stored["train_index"], stored["validation_index"]), shapes)
         if targets is None:
             targets = np.zeros(len(index))
         elif geometry.scaled:
             targets = targets / inputs.pixel_length
         images = np.load(self.files["images"], mmap_mode="r")
-        if not are_features(images):
+        if shapes is not None:
+            images = Scans(images, shapes)
+        elif not are_features(images):
             images = geometry.unstacked(images) if places is None else CaseImages(np.asarray(images), places)
-        return Batches(Rows(images, index, inputs, targets, masks), self.device)
+        rows = Rows(images, index, inputs, targets, masks)
+        if geometry.patching and masks:
+            return Patches.of_scans(rows, self.device, geometry, are_fixed=name != "train")
+        return Batches(rows, self.device)
+
+    def _masks(self, rows: NDArray[np.int64], shapes: NDArray[np.int64] | None) -> FoldMasks:
+        network = self.params.network
+        frames = mask_frames(network.geometry, rows, shapes)
+        own_shapes = np.insert(frames, 0, network.width, axis=1)
+        return FoldMasks(Scans(np.load(self.files["masks"], mmap_mode="r"), own_shapes), rows)
 
     def splits(self, *of_the_fold: str) -> dict[str, Batches]:
         """These splits of the fold, and the test rows if the job has them."""
@@ -59,7 +75,8 @@ class Context:
 
     def fold(self) -> Fold:
         copies = np.load(self.files["copies"], mmap_mode="r") if "copies" in self.files else None
-        return Fold(self.split("train"), self.split("validation"), self.params.augment or Augment(), copies)
+        augment, spacing = self.params.augment or Augment(), self.params.network.geometry.spacing
+        return Fold(self.split("train"), self.split("validation"), augment, copies, spacing)
 
     def model(self, network: str = "network") -> FittedModel:
         config = self.params.fitted(self.job.constants)

@@ -14,7 +14,7 @@ from trainables.data.augment import Changes, augment, pack_copy, unpack_copy
 from trainables.data.batches import TensorInputs, upload
 from trainables.messages import FEATURES, PREDICTIONS, StageResult
 from trainables.models import precision
-from trainables.models.encoder import Encoder
+from trainables.models.encoder import Encoder, placed
 from trainables.stages.context import Context
 from trainables.stages.prediction_file import writing_predictions
 
@@ -28,6 +28,7 @@ def extract(context: Context) -> StageResult:
     With `copies` they are those of augmented copies, as (rows, copies, a packed copy).
     """
     forward, encoder = _extractor(context)
+    axes = len(context.params.network.geometry.frame)
     splits, stored = context.splits("train", "validation"), None
     if context.params.copies and "network" in context.files:
         splits = {"train": splits["train"]}
@@ -40,7 +41,9 @@ def extract(context: Context) -> StageResult:
                 copies = [_encoded_copy(context, encoder, images, rows, copy) for copy in range(context.params.copies)]
                 features = torch.stack([pack_copy(forward(own, inputs, how), how) for own, how in copies], 1)
             else:
-                features = forward(images, inputs, Changes.none(len(rows), images.device) if name == "train" else None)
+                features = forward(
+                    images, inputs, Changes.none(len(rows), images.device, axes) if name == "train" else None
+                )
             if stored is None:
                 shape = (len(batches.rows.images), *features.shape[1:])
                 stored = np.lib.format.open_memmap(context.out / FEATURES, "w+", np.float32, shape)
@@ -63,7 +66,7 @@ def _extractor(context: Context) -> tuple[Forward, Callable[[Tensor], Tensor]]:
     else:
         encoder = encode = Encoder.of(context.params.network)
         context.start(encoder)
-        encoder.to(context.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        placed(encoder, context.device, encoder.geometry).eval()
 
         def forward(images: Tensor, inputs: TensorInputs, changes: Changes | None) -> Tensor:
             return encoder(images)
@@ -85,7 +88,7 @@ def _encoded_copy(
     """Of an augmented copy of each image. A frozen backbone's have been stored."""
     if "copies" in context.files:
         return unpack_copy(upload(np.load(context.files["copies"], mmap_mode="r")[rows, copy], context.device))
-    changed, changes = augment(images, context.params.augment or Augment())
+    changed, changes = augment(images, context.params.augment or Augment(), context.params.network.geometry.spacing)
     return encode(changed), changes
 
 

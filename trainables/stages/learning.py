@@ -18,7 +18,7 @@ from trainables.ensembles.pixel_rows import pixel_fold
 from trainables.extension import registry
 from trainables.messages import ENCODER, KEPT, MEMBERS, NETWORK, StageResult
 from trainables.models import weights
-from trainables.models.encoder import Encoder
+from trainables.models.encoder import Encoder, placed
 from trainables.models.fitted import FittedModel
 from trainables.models.mask_network import MaskNetwork, network_of
 from trainables.pretraining.base import Pretraining
@@ -40,7 +40,7 @@ def start_pretraining(context: Context) -> Pretraining:
     task.adapt(fold.training.rows.targets)
     method = registry.methods("pretraining")[params.method]
     learner = method(encoder, task, fold, params.values or {}, params.seed)
-    learner.module.to(context.device, memory_format=torch.channels_last)
+    placed(learner.module, context.device, encoder.geometry)
     return learner
 
 

@@ -1,4 +1,4 @@
-"""A segmentation's scores on validation rows, a batch at a time and in the model's frame.
+"""A segmentation's scores on validation rows, a batch at a time and in the model's frame, or on fixed patches.
 
 They choose epochs and settings. The variants are compared by the report's scores, at each file's own resolution.
 """
@@ -11,7 +11,7 @@ from analysis.masks.planes import MOST_LOG_ODDS, STEPS_IN_A_NAT
 from analysis.metrics.base import finite_mean, mean_of_defined
 from analysis.metrics.selective import aurc
 from analysis.predictions import Floats
-from trainables.data.batches import Batches, upload
+from trainables.data.batches import Batches
 from trainables.errors import TrainingError
 from trainables.estimates.base import to_numpy
 from trainables.models.fitted import FittedModel
@@ -25,8 +25,8 @@ def _dice(said: Tensor, shares: Tensor, readers: int) -> Tensor:
     said, by_reader, is_scored = said & ~shares.isnan(), [], torch.zeros((), dtype=torch.bool)
     for reader in range(readers):
         true = shares > (reader + 0.5) / readers
-        sizes = said.sum((2, 3)) + true.sum((2, 3))
-        by_reader.append(torch.where(sizes > 0, 2 * (said & true).sum((2, 3)) / sizes, 1.0))
+        sizes = said.sum(2) + true.sum(2)
+        by_reader.append(torch.where(sizes > 0, 2 * (said & true).sum(2) / sizes, 1.0))
         is_scored = (sizes > 0) | is_scored
     return torch.where(is_scored, torch.stack(by_reader).mean(0), torch.nan)
 
@@ -34,7 +34,7 @@ def _dice(said: Tensor, shares: Tensor, readers: int) -> Tensor:
 def _tallies(log_odds: Tensor, shares: Tensor) -> Tensor:
     """(2, structures, levels): the pixels at each level that are in the structure, and those that are not."""
     structures = log_odds.shape[1]
-    offsets = len(LEVELS) * torch.arange(structures, device=log_odds.device)[:, None, None]
+    offsets = len(LEVELS) * torch.arange(structures, device=log_odds.device)[:, None]
     places = (((log_odds + MOST_LOG_ODDS) * STEPS_IN_A_NAT).round().long() + offsets).flatten()
     tallies = log_odds.new_zeros(2, structures * len(LEVELS), dtype=torch.float64)
     weights = torch.stack([shares, 1 - shares]).nan_to_num().flatten(1).double()
@@ -51,11 +51,9 @@ def _best_temperatures(tallies: Floats) -> tuple[Floats, float]:
 
 def _scored(model: FittedModel, validation: Batches) -> tuple[Floats, Floats, Floats]:
     """The Dice of each row and structure, each row's soft Dice, and the `_tallies` of all."""
-    rows = validation.rows
-    assert rows.masks is not None
     dice, confidence, tallies = [], [], torch.zeros(())
     for positions, estimate in zip(validation.positions_in_order(), model.estimates(validation), strict=True):
-        log_odds, shares = vars(estimate)["log_odds"], upload(rows.masks[rows.index[positions]], validation.device)
+        log_odds, shares = vars(estimate)["log_odds"].flatten(2), validation.take(positions)[2].flatten(2)
         dice.append(_dice(log_odds > 0, shares, model.network.config.readers))
         confidence.append(estimate.confidence("soft_dice"))
         tallies = _tallies(log_odds.nan_to_num(), shares) + tallies

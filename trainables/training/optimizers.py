@@ -91,7 +91,7 @@ def make_optimizers(groups: Iterable[ParameterGroup], name: str, precision: torc
 
 def _mixes_channels(parameter: Tensor) -> bool:
     """A convolution's kernel, unless it is depthwise or reads the image's own few channels."""
-    return parameter.ndim == 4 and min(parameter.shape[:2]) > 3
+    return parameter.ndim >= 4 and min(parameter.shape[:2]) > 3
 
 
 def rate_factor(schedule: str, epoch: int, step: int, steps: int, epochs: int, time_used: float = 0.0) -> float:

@@ -22,6 +22,31 @@ function card({ cases }, row, name) {
   return element("div", { className: "card" }, frame, element("b", {}, name), element("div", {}, `truth ${cases.truth[row]}`), element("div", {}, `said ${cases.said[row]}`));
 }
 
+/** A scan's slices come as one picture, each twice as wide as it is high. A slider or the wheel goes through them. */
+function sliceViewer(image) {
+  const slices = Math.round(2 * image.naturalHeight / image.naturalWidth);
+  const label = element("output");
+  const show = () => {
+    image.style.objectPosition = `0 ${100 * slider.value / Math.max(slices - 1, 1)}%`;
+    label.textContent = `Slice ${Number(slider.value) + 1} of ${slices}, from the feet up`;
+  };
+  const slider = element("input", { type: "range", min: 0, max: slices - 1, ariaLabel: "Slice", oninput: show });
+  slider.value = Math.floor(slices / 2);
+  image.addEventListener("wheel", (event) => {
+    event.preventDefault();
+    slider.value = Number(slider.value) + Math.sign(event.deltaY);
+    show();
+  }, { passive: false });
+  show();
+  return element("div", { className: "slices" }, image, slider, label);
+}
+
+async function explanation(answer) {
+  const image = element("img", { src: URL.createObjectURL(await answer.blob()), alt: data.texts.explained });
+  await image.decode();
+  return [data.texts.has_slices ? sliceViewer(image) : image, caption(data.texts.explained)];
+}
+
 /** It takes the server some seconds, so the last one is kept while the page is drawn anew. */
 let lastSaliency = {};
 function saliencyOf(variant, row) {
@@ -30,9 +55,7 @@ function saliencyOf(variant, row) {
   const key = `${address} ${variant.scores.validation}`;
   if (lastSaliency.key !== key) {
     const holder = element("div", { id: "saliency" }, caption("Working out where the model looked…"));
-    const show = async (answer) => (answer.ok
-      ? [element("img", { src: URL.createObjectURL(await answer.blob()), alt: "Saliency maps" }), caption(data.texts.explained)]
-      : [caption(`No saliency map: ${await answer.text()}`)]);
+    const show = async (answer) => (answer.ok ? explanation(answer) : [caption(`No saliency map: ${await answer.text()}`)]);
     fetch(address).then(show, () => [caption("No saliency map: the dashboard does not answer.")]).then((parts) => holder.replaceChildren(...parts));
     lastSaliency = { key, holder };
   }

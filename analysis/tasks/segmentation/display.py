@@ -1,5 +1,6 @@
 """Segmentation: what the page shows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +40,7 @@ class MaskDisplay(Display):
             case_key="The truth is green, the prediction blue, and the doubt orange.",
             subgroups={"error": ("1 - Dice", "%")},
             explained="Both outlines, and the doubt.",
+            has_slices=self.task.of_volumes,
         )
 
     def calibration_curves(self, folds: list[Scored]) -> Columns:
@@ -70,8 +72,8 @@ class MaskDisplay(Display):
         pairs = zip(1 - scored.errors, scored.prediction.expected_dice, strict=True)
         return truth, [f"a Dice of {dice:.2f}, and expected {expected:.2f}" for dice, expected in pairs]
 
-    def case_overlays(self, scored: Scored, row: int) -> list[Image.Image]:
-        return list(case_pictures(scored.prediction.origins[row], self.task.overlapping))
+    def case_overlays(self, scored: Scored, row: int, depths: Sequence[float] = ()) -> list[Image.Image]:
+        return case_pictures(scored.prediction.origins[row], self.task.overlapping, depths)
 
 
 def _plots_of_measure(folds: list[Scored], measure: Measure) -> list[Plot]:

@@ -38,6 +38,7 @@ class Segmentation(Task):
     measures: tuple[str, ...] = ()
     readers: int = 1
     overlapping: bool = False
+    of_volumes: bool = False
 
     guarantees_type = MaskGuarantees
     tables_type = MaskTables
@@ -51,7 +52,7 @@ class Segmentation(Task):
     usual_noise = UsualNoise(0.005, 0.015, 0.005, " points of Dice, if one fit's luck is half a point")
 
     def specified(self, data: Data, masks: MaskCoding | None) -> Self:
-        task = replace(self, unit=data.length_unit).with_measures(data.measure)
+        task = replace(self, unit=data.length_unit, of_volumes=bool(data.spacing)).with_measures(data.measure)
         return replace(task, readers=masks.readers, overlapping=masks.overlapping) if masks else task
 
     def with_measures(self, measures: Sequence[str]) -> Self:
@@ -73,7 +74,7 @@ class Segmentation(Task):
                 place,
                 key=f"{measure}:{name}" if several else measure,
                 label=f"{measure} of {name}" if several else measure,
-                unit=f"{self.unit}²" if measure == "area" else self.unit,
+                unit={"area": f"{self.unit}²", "volume": "ml"}.get(measure, self.unit),
             )
             for structure, name in enumerate(self.names)
             for place, measure in enumerate(self.measures)

@@ -7,7 +7,24 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from search_spaces.geometry import Geometry
 from study.data.images.pixels import to_image
+
+SHOWN_SLICES = 9
+
+
+def as_tiles(example: NDArray[Any], geometry: Geometry) -> NDArray[Any]:
+    """What `picture_of` shows of one example. Of a scan that is some slices of its first channel."""
+    if not geometry.is_scan:
+        return example
+    return example[0, np.arange(1, SHOWN_SLICES + 1) * example.shape[1] // (SHOWN_SLICES + 1), None]
+
+
+def slice_picture(scan: NDArray[Any], depth: float, geometry: Geometry) -> Image.Image:
+    """The axial slice of a scan's first channel at that share of its depth, with square pixels."""
+    picture, (_, down, across) = to_image(scan[0, int(depth * scan.shape[1])]), geometry.spacing
+    finest = min(down, across)
+    return picture.resize((round(picture.width * across / finest), round(picture.height * down / finest)))
 
 
 def picture_of(example: NDArray[Any]) -> Image.Image:

@@ -1,4 +1,4 @@
-"""From the bytes of one image file to the 8-bit pixels that a model sees."""
+"""From the bytes of one image file to the pixels that a model sees."""
 
 import io
 import math
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from search_spaces.geometry import PIXEL_TYPE, WHITE, padded_box
+from search_spaces.geometry import DEEP_TYPE, PIXEL_TYPE, WHITE, Geometry, padded_box
 from study.data.images import tiff
 from study.data.images.deep import DeepImage, read_deep
 from study.data.images.owner import Owner
@@ -20,7 +20,7 @@ _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
 _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 
 PLAIN_RANGES = ((0, 1), (0, WHITE))  # of arrays whose values are pixels, and no measurements
-Pixels = NDArray[np.uint8]
+Pixels = NDArray[Any]
 # The version of the rules by which files are read. It is raised whenever some file gives other pixels, or a folder
 # other rows. That renews the cache.
 READING = 4
@@ -29,6 +29,27 @@ READING = 4
 NO_DATA, STACK_TAGS, SPACING_CORRECTIONS = "no data", "stack tags", "spacing corrections"
 # Pillow warns from 89 million pixels on; the limit that is stated and enforced is the one above.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+@dataclass(frozen=True)
+class ScanFormat:
+    """How a whole volume becomes a model's example. Until that is planned, it gives only a picture of its middle."""
+
+    geometry: Geometry | None = None
+    windows: tuple[tuple[float, float] | None, ...] = ()  # of each channel. None goes by the scan's own values.
+    sequences: tuple[str, ...] = ()  # the channels' names, if their files had some
+
+    def in_words(self) -> str:
+        geometry = self.geometry
+        assert geometry is not None
+        sides, voxel = (" x ".join(f"{side:g}" for side in own[::-1]) for own in (geometry.frame, geometry.spacing))
+        how = f"patches of {sides}" if geometry.patching else f"a frame of {sides}"
+        ranges = ["{:g} to {:g}".format(*window) if window else "each scan's own z-scores" for window in self.windows]
+        values = [f"{name}: {own}" for name, own in zip(self.sequences, ranges, strict=False)] or list(
+            dict.fromkeys(ranges)
+        )
+        channels = f"{geometry.channels} channels, " if geometry.channels > 1 else ""
+        return f"{channels}voxels of {voxel} mm, {how}, values as {', '.join(values)}"
 
 
 @dataclass(frozen=True)
@@ -48,6 +69,12 @@ class Decoding:
     orientation: str | None = None  # the one of a NIfTI header's two that holds. With None, a doubt is reported.
     ignores: tuple[str, ...] = ()
     keeps_grid: bool = False  # of a file whose pixels are not square, as its masks lie on that
+    deep: bool = False  # grey files of over 8 bits keep their fractions of a level
+    scan: ScanFormat | None = None  # if the files are read as whole volumes
+
+    @property
+    def dtype(self) -> type:
+        return DEEP_TYPE if self.deep else PIXEL_TYPE
 
     def placement(self, sizes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """(scale, shift): a pixel position times scale, plus shift, is its share of the model's frame.
@@ -73,6 +100,7 @@ class Decoded(NamedTuple):
     extent: tuple[float, float, float] = (math.nan, math.nan, math.nan)  # width, height and depth in millimetres
     owner: Owner = Owner()
     doubt: str = ""  # about its orientation
+    scan: Any = None  # a whole volume's `ScanFile`
 
 
 def shape_of(width: float, height: float) -> tuple[int, int]:
@@ -93,24 +121,24 @@ def is_image(head: bytes) -> bool:
 
 def decode(raw: bytes, decoding: Decoding) -> tuple[Pixels, tuple[int, int]]:
     """(channels, height, width) pixels, and the upright image's own width and height. Raises if it cannot."""
-    image, size = in_8_bits(raw, decoding)
+    image, size = in_levels(raw, decoding)
     return fit(image, decoding, size), size
 
 
-def in_8_bits(raw: bytes, decoding: Decoding) -> tuple[Image.Image, tuple[int, int]]:
-    """The upright image, which may have been decoded smaller, and its own width and height."""
+def in_levels(raw: bytes, decoding: Decoding) -> tuple[Image.Image, tuple[int, int]]:
+    """The upright image from 0 to WHITE, which may have been decoded smaller, and its own width and height."""
     if not raw:
         raise ValueError("the file is empty")
     if is_dicom(raw):
         from study.data.images.dicom import read_dicom  # deferred, as pydicom is slow to import
 
-        image = read_dicom(raw, decoding.window, decoding.measured_window)
+        image = read_dicom(raw, decoding.window, decoding.measured_window, decoding.deep)
         return image, image.size
     try:
         deep = read_deep(raw, NO_DATA not in decoding.ignores)
         if deep:
             window = decoding.window or decoding.measured_window
-            image = deep.to_8_bits(window, decoding.offset, NO_DATA not in decoding.ignores)
+            image = deep.in_levels(window, decoding.offset, NO_DATA not in decoding.ignores, decoding.deep)
             return image, image.size
         image = Image.open(io.BytesIO(raw), formats=_FORMATS)
     except Image.UnidentifiedImageError:
@@ -136,7 +164,7 @@ def in_8_bits(raw: bytes, decoding: Decoding) -> tuple[Image.Image, tuple[int, i
     else:
         image, window = flattened(image), decoding.window
     if window or image.mode in _DEEP_MODES:
-        image = to_image(windowed(np.asarray(image) + np.float32(decoding.offset), window))
+        image = to_image(windowed(np.asarray(image) + np.float32(decoding.offset), window), decoding.deep)
     return image, size
 
 
@@ -195,8 +223,8 @@ def decode_array(values: NDArray[Any], decoding: Decoding) -> tuple[NDArray[Any]
     if values.dtype != PIXEL_TYPE or decoding.window:
         values = windowed(values, decoding.window or _array_window(values, decoding.array_range))
     elif values.shape == (decoding.channels or len(values), decoding.height, decoding.width):
-        return values, size
-    return fit(to_image(values[0] if len(values) == 1 else values.transpose(1, 2, 0)), decoding), size
+        return values.astype(decoding.dtype, copy=False), size
+    return fit(to_image(values[0] if len(values) == 1 else values.transpose(1, 2, 0), decoding.deep), decoding), size
 
 
 def fit(image: Image.Image, decoding: Decoding, size: tuple[int, int] | None = None) -> Pixels:
@@ -209,10 +237,10 @@ def fit(image: Image.Image, decoding: Decoding, size: tuple[int, int] | None = N
         image = padded
     else:
         image = image.resize(frame, Image.Resampling.BILINEAR, reducing_gap=3.0)
-    if decoding.channels:
+    if decoding.channels and image.mode != "F":
         image = image.convert("L" if decoding.channels == 1 else "RGB")
-    pixels = np.asarray(image)
+    pixels: Pixels = np.asarray(image).astype(decoding.dtype, copy=False)
     if pixels.ndim == 2:
-        return pixels[None]
+        return np.repeat(pixels[None], decoding.channels or 1, axis=0)
     grey = decoding.channels is None and (pixels[..., :1] == pixels).all()
     return pixels.transpose(2, 0, 1)[: 1 if grey else 3]

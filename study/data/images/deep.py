@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from search_spaces.geometry import WHITE
 from study.data.images import tiff
 from study.data.images.pixels import check_frames, check_size, flattened, to_image, valid_values, windowed
 
@@ -25,7 +26,7 @@ class DeepImage(NamedTuple):
         has_channels = self.values.ndim == 3 or self.alpha is not None
         return bool(has_channels and self.values.dtype == np.uint16 and self.values.max() >= 2**12)
 
-    def to_8_bits(self, window: Window | None, offset: float, without_fill: bool) -> Image.Image:
+    def in_levels(self, window: Window | None, offset: float, without_fill: bool, deep: bool = False) -> Image.Image:
         """Upright. Without a window, it gets its own range."""
         values, absent = self.values + np.float64(offset) if offset else self.values, np.isnan(self.values)
         if window is None and self.is_photograph:
@@ -36,11 +37,13 @@ class DeepImage(NamedTuple):
                 raise ValueError("it has no pixel with a value")
             if len(inside) < values.size:
                 values = np.where(absent, inside.min(), values).clip(inside.min(), inside.max())
-            image = to_image(windowed(values, window))
+            image = to_image(windowed(values, window), deep and self.alpha is None)
         if self.alpha is not None:
             opaque = np.iinfo(self.alpha.dtype).max if self.alpha.dtype.kind in "iu" else 1
             image.putalpha(to_image(windowed(self.alpha, (0, opaque))))
-        image = ImageOps.invert(flattened(image)) if self.inverted else flattened(image)
+        image = image if image.mode == "F" else flattened(image)
+        if self.inverted:
+            image = image.point(lambda level: WHITE - level)
         image.paste(0, mask=Image.fromarray(absent if absent.ndim == 2 else absent.all(axis=2)))
         image.getexif()[tiff.ORIENTATION] = int(self.orientation)
         return ImageOps.exif_transpose(image)

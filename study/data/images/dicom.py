@@ -103,7 +103,9 @@ def _checked(header: Any) -> Any:
     return header
 
 
-def read_dicom(raw: bytes, window: tuple[float, float] | None, ct_window: tuple[float, float] | None) -> Image.Image:
+def read_dicom(
+    raw: bytes, window: tuple[float, float] | None, ct_window: tuple[float, float] | None, deep: bool = False
+) -> Image.Image:
     """Both windows are in rescaled values, and take the place of the file's own: the second only for a CT."""
     header = image_header(io.BytesIO(raw))
     check_frames(frames_of(header))
@@ -121,7 +123,7 @@ def read_dicom(raw: bytes, window: tuple[float, float] | None, ct_window: tuple[
     if window is None and is_ct(header):
         window = ct_window
     shown = windowed(values, window) if window else _voi(values, header, rescaled=values is not stored)
-    return to_image(np.where(padding, 0, WHITE - shown if is_inverted(header) else shown))
+    return to_image(np.where(padding, 0, WHITE - shown if is_inverted(header) else shown), deep)
 
 
 def is_inverted(header: Any) -> bool:
@@ -201,6 +203,11 @@ def rescaled(stored: NDArray[Any], header: Any, frame: int = 0) -> NDArray[Any]:
     if slope is None and intercept is None:
         return stored
     return stored.astype(np.float64) * (slope or 1) + (intercept or 0)
+
+
+def value_step(header: Any) -> float:
+    """Between two neighbouring stored values, after the rescale."""
+    return abs(_number(macro_of(header, "PixelValueTransformationSequence"), "RescaleSlope") or 1)
 
 
 def display_window(header: Any) -> tuple[float, float] | None:

@@ -29,6 +29,7 @@ HEAD_BYTES = 1024
 _NO_IMAGE = re.compile(
     rb"1\.2\.840\.10008\.(1\.3\.10|5\.1\.4\.1\.1\.((9|11|88|104)\.[0-9.]+|66(\.[1-35])?|481\.[3-9]))(?![0-9.])"
 )
+_SEGMENTATIONS = (b"1.2.840.10008.5.1.4.1.1.66.4", b"1.2.840.10008.5.1.4.1.1.66.7")
 _OWN_SOP_CLASS = re.compile(rb"(?:\x02\x00\x02\x00|\x08\x00\x16\x00).{4}([0-9.]+)", re.DOTALL)
 
 
@@ -39,6 +40,7 @@ class ImageFile:
     archive: zipfile.ZipFile | None = None
     slices: tuple["ImageFile", ...] = ()  # if it is the folder of a DICOM series
     voxel_file: "ImageFile | None" = None  # if it is the header of a pair
+    sequences: tuple[tuple[str, "ImageFile"], ...] = ()  # by name, if it stands for several. Its path is then made up.
 
     @property
     def location(self) -> str:
@@ -58,7 +60,7 @@ class ImageFile:
 
     def is_image(self) -> bool:
         """By its extension, or else by its first bytes. DICOM files often have no extension, or end in a number."""
-        if self.slices:
+        if self.slices or self.sequences:
             return True
         suffix = os.path.splitext(self.name)[1].lower()
         if suffix in EXTENSIONS and suffix not in _DICOM:
@@ -73,6 +75,16 @@ class ImageFile:
         if sop_class and _NO_IMAGE.match(sop_class[1]):
             return False
         return suffix in _DICOM or is_image(head) or (is_dicom(head) and (not suffix or suffix[1:].isdigit()))
+
+    def is_segmentation(self) -> bool:
+        """Whether it is a DICOM SEG."""
+        if self.slices or self.sequences or self.is_volume_file or not self.is_image():
+            return False
+        try:
+            sop_class = _OWN_SOP_CLASS.search(self.head())
+        except (OSError, ValueError, RuntimeError, zipfile.BadZipFile):
+            return False
+        return bool(sop_class and sop_class[1] in _SEGMENTATIONS)
 
     def open(self) -> IO[bytes]:
         size = self.size
@@ -92,6 +104,8 @@ class ImageFile:
 
     def stamp(self) -> str:
         """Changes when the content does."""
+        if self.sequences:
+            return " ".join(f"{name} {file.stamp()}" for name, file in self.sequences)
         if self.slices:
             return " ".join(slice_file.stamp() for slice_file in self.slices)
         if self.voxel_file:

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from search_spaces.common.errors import InputError, count, some
 from search_spaces.common.text import name_as_text
 from study.data.archives import open_zip
 from study.data.images.files import ImageFile, member_name, volumes_among, without_extension
+from study.data.images.sequences import of_sequences, with_sequences_joined
 
 _LITTER = re.compile(r"\.DS_Store|\._.*|__MACOSX|Thumbs\.db|desktop\.ini", re.IGNORECASE)  # of file managers
 
@@ -35,7 +36,7 @@ class Contents:
                 else:
                     self.files.append(file)
 
-    def images(self, volumes: bool = False) -> list[ImageFile]:
+    def images(self, volumes: bool = False, joins_sequences: bool = False) -> list[ImageFile]:
         """For a reader that takes whatever is there. The other files join `skipped`."""
         if self.unreadable:
             raise InputError(
@@ -47,10 +48,12 @@ class Contents:
             if file.is_image() or (volumes and file.is_volume_file):
                 listed.append(file)
             elif file.is_volume_file:
-                self.skipped["a volume, which needs data.slices"].append(file.name)
+                self.skipped["a volume among images"].append(file.name)
             else:
                 self.skipped["no image in PNG, JPEG, TIFF, BMP, GIF, WebP or DICOM"].append(file.name)
-        return volumes_among(listed) if volumes else listed
+        if not volumes:
+            return listed
+        return with_sequences_joined(volumes_among(listed)) if joins_sequences else volumes_among(listed)
 
     @property
     def notes(self) -> list[Note]:
@@ -104,7 +107,13 @@ def _key(name: str) -> str:
 class ImageIndex:
     """Finds the files that an id can mean: with or without its extension and its folders, in any letter case."""
 
-    def __init__(self, roots: Sequence[Path], volumes: bool = False, ignored: frozenset[str] = frozenset()) -> None:
+    def __init__(
+        self,
+        roots: Sequence[Path],
+        volumes: bool = False,
+        ignored: frozenset[str] = frozenset(),
+        joins_sequences: bool = False,
+    ) -> None:
         """`ignored` has the locations of files that are no images of a case."""
         self.contents, self.volumes = Contents(roots), volumes
         if ignored:
@@ -113,7 +122,10 @@ class ImageIndex:
             self.files = volumes_among(self.contents.files)
         else:
             self.files = [file for file in self.contents.files if not file.is_volume_file]
-        self._parts = [tuple(_parts(without_extension(file.location))) for file in self.files]
+        if joins_sequences:
+            self.files = with_sequences_joined(self.files)
+        self._findable = [*self.files, *(own for file in self.files for _, own in file.sequences)]
+        self._parts = [tuple(_parts(without_extension(file.location))) for file in self._findable]
         self._by_ending: dict[int, dict[tuple[str, ...], list[ImageFile]]] = {}
         self._found: dict[str, list[ImageFile]] = {}
 
@@ -123,12 +135,21 @@ class ImageIndex:
             self._found[name] = self._find(name)
         return self._found[name]
 
+    def find_sequences(self, names: Mapping[str, str]) -> list[ImageFile]:
+        """As `find`, for a scan that has an id for each of its sequences."""
+        found = [self.find(name) if name else [] for name in names.values()]
+        if any(len(own) != 1 for own in found):
+            return next(own for own in found if len(own) != 1)
+        files = [own[0] for own in found]
+        shared = with_sequences_joined(files)[0]
+        return [of_sequences(shared.name, shared.location, list(zip(names, files, strict=True)))]
+
     def _ending_in(self, parts: tuple[str, ...]) -> list[ImageFile]:
         """An index is made for each depth that ids have, as a thousand folders may each hold study1/view1.png."""
         depth = len(parts)
         if depth not in self._by_ending:
             self._by_ending[depth] = defaultdict(list)
-            for file, own in zip(self.files, self._parts, strict=True):
+            for file, own in zip(self._findable, self._parts, strict=True):
                 self._by_ending[depth][own[-depth:]].append(file)
         return self._by_ending[depth].get(parts, [])
 
@@ -166,7 +187,7 @@ class ImageIndex:
         if self.contents.unreadable:
             return f"These folders cannot be read: {some(self.contents.unreadable)}."
         if not self.volumes and len(self.files) < len(self.contents.files):
-            return "For volumes in NIfTI, NRRD or MHA, set data.slices."
+            return "If the rows are volumes in NIfTI, NRRD or MHA, write data.spacing: auto."
         if digits.isdigit() and any(self.find(digits.lstrip("0").zfill(width)) for width in range(1, 20)):
             return "A file has that number with other leading zeros: store the ids as text."
         return f"The files have names like {self.files[0].name}." if self.files else "data.images holds no files."

@@ -1,4 +1,4 @@
-"""From stored values to 8 bits, and the limits that every format shares."""
+"""From stored values to levels of 0 to 255, and the limits that every format shares."""
 
 from typing import Any
 
@@ -25,8 +25,8 @@ def check_size(width: int, height: int) -> None:
 def check_frames(frames: int) -> None:
     if frames > 1:
         raise ValueError(
-            f"it holds {frames} frames; set data.slices for a volume, or save the one that you mean as a file of its "
-            "own"
+            f"it holds {frames} frames; write data.spacing: auto for volumes, or save the one that you mean as a file "
+            "of its own"
         )
 
 
@@ -66,8 +66,10 @@ def windowed(values: NDArray[Any], window: tuple[float, float] | None) -> NDArra
         return np.clip((floats - low) * kind(WHITE / (high - low) if high > low else 0), 0, WHITE)
 
 
-def to_image(values: NDArray[Any]) -> Image.Image:
-    """(height, width) or (height, width, 3) values of 0..255."""
+def to_image(values: NDArray[Any], deep: bool = False) -> Image.Image:
+    """(height, width) or (height, width, 3) values of 0..255. With `deep`, grey ones keep their fractions."""
+    if deep and values.ndim == 2:
+        return Image.fromarray(values.astype(np.float32))
     return Image.fromarray(values if values.dtype == PIXEL_TYPE else np.rint(values).astype(PIXEL_TYPE))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from search_spaces.common.cells import PART_NAMES
-from study.data.images.files import EXTENSIONS, ImageFile, without_extension
+from study.data.images.files import EXTENSIONS, VOLUMES, ImageFile, without_extension
 
 Words = tuple[str, ...]
 
@@ -27,7 +27,7 @@ def _words(text: str) -> Words:
 
 
 def stem_of(name: str) -> str:
-    return without_extension(posixpath.basename(name), (*EXTENSIONS, ".json"))
+    return without_extension(posixpath.basename(name), (*EXTENSIONS, *VOLUMES, ".json"))
 
 
 def _folders(name: str) -> list[Words]:

@@ -18,7 +18,7 @@ from search_spaces.common.errors import InputError, cause_of
 from search_spaces.common.text import decode_text
 from study.data.images.files import ImageFile
 
-Size = tuple[int, int]  # width and height
+Size = tuple[int, ...]  # width and height
 FAR_OUTSIDE = 4  # times the image's longer side
 
 
@@ -85,31 +85,31 @@ def _points(values: Any, size: Size) -> NDArray[np.float64]:
     return points
 
 
-def _coco_mask(segmentation: Any, size: Size) -> NDArray[np.bool_]:
+def _coco_mask(shape: Any, size: Size) -> NDArray[np.bool_]:
     from pycocotools import mask as coco
 
     width, height = size
-    if not segmentation:
+    if not shape:
         raise ValueError("an annotation has a box and no outline")
-    if isinstance(segmentation, list):
-        polygons = [_points(polygon, size).ravel().tolist() for polygon in segmentation if len(polygon) >= 6]
+    if isinstance(shape, list):
+        polygons = [_points(polygon, size).ravel().tolist() for polygon in shape if len(polygon) >= 6]
         if not polygons:
             raise ValueError("an outline has fewer than three points")
         encoded = coco.merge(coco.frPyObjects(polygons, height, width))
-    elif list(segmentation["size"]) != [height, width]:
+    elif list(shape["size"]) != [height, width]:
         raise ValueError(f"a run-length mask is not of the image's {width} x {height} pixels")
-    elif isinstance(segmentation["counts"], list):
-        if sum(segmentation["counts"]) != width * height or min(segmentation["counts"]) < 0:
+    elif isinstance(shape["counts"], list):
+        if sum(shape["counts"]) != width * height or min(shape["counts"]) < 0:
             raise ValueError("a run-length mask does not add up to the image")
-        encoded = coco.frPyObjects(segmentation, height, width)
+        encoded = coco.frPyObjects(shape, height, width)
     else:
-        encoded = segmentation
+        encoded = shape
     with warnings.catch_warnings(action="ignore"):
         return coco.decode(encoded).astype(bool)
 
 
 def _labelme_mask(shape: dict[str, Any], size: Size) -> NDArray[np.bool_]:
-    picture, kind = Image.new("1", size), shape.get("shape_type") or "polygon"
+    picture, kind = Image.new("1", list(size)), shape.get("shape_type") or "polygon"
     pen, points = ImageDraw.Draw(picture), _points(shape["points"], size)
     if kind == "polygon":
         pen.polygon(points.ravel().tolist(), fill=1, outline=1)

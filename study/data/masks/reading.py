@@ -1,7 +1,8 @@
 """The masks of some cases: what they mean, which are missing, and their pixels."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,14 +12,17 @@ from numpy.typing import NDArray
 from analysis.masks.planes import UNKNOWN
 from search_spaces.common.errors import InputError, cause_of, count, some
 from search_spaces.mask_coding import BACKGROUND, UNJUDGED, MaskCoding
+from study.data.cache import in_parallel
 from study.data.images.files import ImageFile
 from study.data.masks.coding import Naming, coding_of_labels, coding_of_values
-from study.data.masks.decoding import decode_case, orientation_of
+from study.data.masks.decoding import decode_case
 from study.data.masks.finding import Drawing
 from study.data.masks.names import label_key, without_number
 from study.data.masks.pictures import Survey, read_picture, survey
 from study.data.masks.polygons import Size
-from study.data.masks.store import Masks, cached_masks, in_parallel
+from study.data.masks.store import Masks, cached_masks
+from study.data.masks.volumes import read_mask_volume, survey_volume
+from study.data.volumes.grid import Grid
 
 ALIKE = 0.7  # the share of the drawn pixels that are in several structures
 
@@ -32,6 +36,8 @@ class MaskReader:
     gaps_are_empty: bool = False  # else what has no file was not judged
     like: MaskCoding | None = None
     settled: bool = False  # they are that study's own
+    are_volumes: bool = False
+    orientation: str | None = None  # of volumes whose headers have two
 
     @cached_property
     def readers(self) -> list[str]:
@@ -42,13 +48,13 @@ class MaskReader:
         """The coding of the files' names or of the outlines' labels. None if the pictures' values name all."""
         if self.like and self.settled:
             return self.like if self.like.labels else None
-        kinds = {drawing.outlines is None for own in self.cases for drawing in own}
+        kinds = {drawing.own_labels is None for own in self.cases for drawing in own}
         if len(kinds) > 1:
             raise InputError("some are pictures and some are outlines. Give all readers' in one form.")
         labels: dict[str, set[str]] = defaultdict(set)
         for case, own in enumerate(self.cases):
             for drawing in own:
-                for label in [label for label, _ in drawing.outlines.shapes] if drawing.outlines else [drawing.label]:
+                for label in [drawing.label] if drawing.own_labels is None else drawing.own_labels:
                     labels[label].add(str(case))
         are_pictures = kinds != {False}
         are_further_lesions = any(set(map(without_number, labels)) == {label} for label in labels)
@@ -63,7 +69,7 @@ class MaskReader:
             own = [drawing for drawing in self.cases[case] if drawing.reader == reader]
             if not own:
                 gaps.append((reader, None))
-            elif coding and not own[0].outlines:
+            elif coding and own[0].own_labels is None:
                 drawn = {coding.labels.get(drawing.label) for drawing in own}
                 gaps += [(reader, number) for number in range(len(coding.structures)) if number not in drawn]
         return gaps
@@ -79,43 +85,53 @@ class MaskReader:
             by_name[drawing.reader, drawing.label].append(drawing)
         return next(([drawing.file.name for drawing in own] for own in by_name.values() if len(own) > 1), [])
 
-    def read(self, cases: Sequence[int], sizes: Sequence[Size | None], images: Sequence[ImageFile | None]) -> Masks:
-        """Of those cases, whose upright images have those sizes."""
+    def read(
+        self, cases: Sequence[int], places: Sequence[Size | Grid | None], images: Sequence[ImageFile | None]
+    ) -> Masks:
+        """Of those cases, whose upright images have those sizes, or whose scans have those grids."""
+        grids = [place for place in places if isinstance(place, Grid)]
+        voxels = max((math.prod(grid.shape) for grid in grids), default=0)
         stamps = [repr((self.naming, self.gaps_are_empty, self.like, self.settled, self._of_labels, self.readers))]
-        for case, size, image in zip(cases, sizes, images, strict=True):
+        for case, place, image in zip(cases, places, images, strict=True):
             drawn = [(own.file.stamp(), own.reader, own.label) for own in self.cases[case]]
+            size = (place.to_numbers().tolist(), self.orientation) if isinstance(place, Grid) else place
             stamps.append(repr((size, image and image.stamp(), drawn)))
 
         def decode(row: int, coding: MaskCoding) -> NDArray[np.int8]:
             case = cases[row]
-            truth = decode_case(self.cases[case], sizes[row], orientation_of(images[row]), coding, self.readers)
+            truth = decode_case(self.cases[case], places[row], images[row], coding, self.readers, self.orientation)
             for reader, structure in () if self.gaps_are_empty else self.gaps(case):
                 truth[self.readers.index(reader), slice(None) if structure is None else structure] = UNKNOWN
             return truth
 
-        masks = cached_masks(stamps, len(cases), lambda: self._coding(cases), decode)
+        masks = cached_masks(stamps, len(cases), lambda: self._coding(cases, voxels), decode, voxels)
         if masks.overlap > ALIKE and not (self.naming.classes or self.like):
             raise InputError(
                 f"{some(masks.coding.structures)} cover nearly the same pixels, as two readers' masks do. List a "
                 "folder for each reader in data.masks, or name the structures in data.classes."
             )
-        return masks
+        return replace(masks, spacing=np.array([grid.spacing for grid in grids])) if grids else masks
 
-    def _coding(self, cases: Sequence[int]) -> tuple[MaskCoding, list[str]]:
+    def _coding(self, cases: Sequence[int], voxels: int) -> tuple[MaskCoding, list[str]]:
         if self.like and self.settled:
             return self.like, []
         naming, coding = replace(self.naming, remarks=[]), self._of_labels
-        files = [drawing.file for case in cases for drawing in self.cases[case] if not drawing.outlines]
+        files = [drawing.file for case in cases for drawing in self.cases[case] if drawing.own_labels is None]
         if coding is None:
-            surveys = _surveys(files)
+            surveys = _surveys(files, self._survey, voxels)
             coding = coding_of_values(surveys, self._naming_of_values(naming, surveys))
         elif files:
-            values = coding_of_values(_surveys(files), naming, one_structure=True)
+            values = coding_of_values(_surveys(files, self._survey, voxels), naming, one_structure=True)
             coding = replace(values, structures=coding.structures, labels=coding.labels)
             if len(coding.structures) > 1:
                 naming.remarks.append(f"The files' names give the structures: {some(coding.structures, 8)}")
         coding = replace(coding, readers=len(self.readers))
         return (_in_the_order_of(coding, self.like) if self.like else coding), naming.remarks
+
+    def _survey(self, file: ImageFile) -> Survey:
+        if self.are_volumes:
+            return survey_volume(read_mask_volume(file, self.orientation))
+        return survey(read_picture(file.read()))
 
     def _naming_of_values(self, naming: Naming, surveys: Sequence[Survey]) -> Naming:
         """Another set's values mean what the study's do, unless it names its own, or the study's masks had none."""
@@ -134,16 +150,16 @@ class MaskReader:
         return replace(naming, classes=like.as_classes())
 
 
-def _surveys(files: Sequence[ImageFile]) -> list[Survey]:
+def _surveys(files: Sequence[ImageFile], of_file: Callable[[ImageFile], Survey], voxels: int) -> list[Survey]:
     def attempt(file: ImageFile) -> Survey | str:
         try:
-            return survey(read_picture(file.read()))
-        except MemoryError:
+            return of_file(file)
+        except (MemoryError, InputError):
             raise
         except Exception as error:  # each format's decoder has errors of its own
             return f"{file.name}: {cause_of(error)}"
 
-    surveys = list(in_parallel(attempt, files))
+    surveys = list(in_parallel(attempt, files, voxels))
     faults = [own for own in surveys if isinstance(own, str)]
     if faults or not surveys:
         raise InputError(

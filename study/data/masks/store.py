@@ -1,11 +1,10 @@
 """A data set's masks, decoded once into the cache: at each file's own size for the scores, and in a model's frame."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +17,11 @@ from search_spaces.common.array_archive import ArrayArchive, writing_arrays
 from search_spaces.common.errors import InputError, count, some
 from search_spaces.mask_coding import MaskCoding
 from study.data import cache
-from study.data.images.decoding import Decoding
 from trainables.data.masks import to_stored
 
 ARCHIVE, ABOUT = "masks.npz", "masks.json"
 MASK_READING = 1  # the version of the rules by which masks are read. Raising it renews the cache.
 LEAST_OVERLAP = 1e-3  # of all structures' pixels. Less is taken for outlines that touch.
-T = TypeVar("T")
 
 
 class _About(BaseModel):
@@ -41,7 +38,7 @@ class Masks:
     remarks: Sequence[str]
     digest: str
     overlap: float  # the share of the drawn pixels that are in several structures
-    spacing: Floats  # (rows, 2): the height and width of a file's pixel
+    spacing: Floats  # (rows, axes): the sides of a file's pixel
     _entry: Any  # the cache's map of `shares`, which keeps the entry from being cleared
     _framed: dict[Any, NDArray[np.uint8]] = field(default_factory=dict)
 
@@ -53,38 +50,37 @@ class Masks:
     def truths(self) -> TrueMasks:
         return TrueMasks(ArrayArchive(self.path, "Run `study cache --clear`."), self.spacing)
 
-    def shares_in_frame(self, row: int, decoding: Decoding) -> planes.Planes:
-        return planes.shares_in_frame(self.truths[row], (decoding.width, decoding.height), decoding.resize == "pad")
+    def shares_in_frame(self, row: int, frame: Sequence[int], pads: bool = False) -> planes.Planes:
+        return planes.shares_in_frame(self.truths[row], tuple(frame[::-1]), pads)
 
-    def in_frame(self, rows: Integers, decoding: Decoding) -> NDArray[np.uint8]:
-        """Those rows alone, as a map of the array that `FoldMasks` reads."""
-        shape = (len(rows), len(self.coding.structures), decoding.height, decoding.width)
-        key = repr((MASK_READING, self.digest, shape, decoding.resize)).encode() + rows.tobytes()
+    def in_frames(self, rows: Integers, frames: Integers, pads: bool) -> NDArray[np.uint8]:
+        """Those rows alone, each in its own frame and one after the other, as a map of what `FoldMasks` reads."""
+        key = repr((MASK_READING, self.digest, pads)).encode() + rows.tobytes() + frames.tobytes()
+
+        def stored(place: int) -> NDArray[np.uint8]:
+            return to_stored(self.shares_in_frame(int(rows[place]), frames[place].tolist(), pads))
 
         def write(folder: Path) -> None:
-            with cache.appending(folder, shape, np.uint8) as append:
-                for shares in in_parallel(lambda row: self.shares_in_frame(row, decoding), rows.tolist()):
-                    append(to_stored(shares))
+            values = len(self.coding.structures) * int(frames.prod(axis=1).sum())
+            largest = max(self.truths.archive.size(str(row)) for row in rows)
+            with cache.appending(folder, (values,), np.uint8) as append:
+                for shares in cache.in_parallel(stored, range(len(rows)), largest):
+                    append(shares)
 
         if key not in self._framed:
             self._framed[key] = cache.entry([key], write)
         return self._framed[key]
 
 
-def in_parallel(work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
-    """In order, and with few results in memory at once."""
-    window = 4 * cache.cores()
-    with ThreadPoolExecutor(cache.cores()) as pool:
-        for start in range(0, len(items), window):
-            yield from pool.map(work, items[start : start + window])
-
-
 Settle = Callable[[], tuple[MaskCoding, list[str]]]  # gives the coding, and the remarks on it
 Decode = Callable[[int, MaskCoding], NDArray[np.int8]]
 
 
-def cached_masks(stamps: Iterable[str], rows: int, settle: Settle, decode: Decode) -> Masks:
-    """`stamps` says all that the result depends on. `decode` gives a row's masks, or raises a ValueError."""
+def cached_masks(stamps: Iterable[str], rows: int, settle: Settle, decode: Decode, voxels: int = 0) -> Masks:
+    """`stamps` says all that the result depends on. `decode` gives a row's masks, or raises a ValueError.
+
+    `voxels` is the size of the largest, if they are volumes.
+    """
 
     def write(folder: Path) -> None:
         coding, remarks = settle()
@@ -97,13 +93,14 @@ def cached_masks(stamps: Iterable[str], rows: int, settle: Settle, decode: Decod
                 return str(error)
 
         with writing_arrays(folder / ARCHIVE) as add:
-            for row, truth in enumerate(in_parallel(attempt, range(rows))):
+            for row, truth in enumerate(cache.in_parallel(attempt, range(rows), voxels * len(coding.structures))):
                 if isinstance(truth, str):
                     faults.append(truth)
                     continue
                 add(str(row), truth)
-                digest.update(repr(truth.shape).encode() + truth.tobytes())
-                shares[row] = np.nan_to_num(planes.share_of_readers(truth)).mean(axis=(1, 2), dtype=float)
+                digest.update(repr(truth.shape).encode())
+                digest.update(np.ascontiguousarray(truth).data)
+                shares[row] = planes.mean_shares(truth)
                 depth = (truth == planes.PRESENT).sum(axis=1, dtype=np.int8)
                 overlap += np.count_nonzero(depth > 1), np.count_nonzero(depth)
         if faults:

@@ -29,7 +29,7 @@ def read_listing(source: Source) -> Listing:
         return listing
     if isinstance(listing.images, np.ndarray):
         raise InputError("data.masks: masks are matched to image files by name, and this reader gives an array.")
-    return replace(listing, ignored=masks_among_images(listing.images, source.masks))
+    return replace(listing, ignored=masks_among_images(listing.images, source.masks, source.has_volumes))
 
 
 def _by_its_reader(source: Source) -> Listing:

@@ -29,7 +29,7 @@ Folders = list[str]  # those above one image
 @register("reader", "folders")
 def read(source: Source) -> Listing:
     contents = Contents(source.images)
-    files = contents.images(volumes=bool(source.slices))
+    files = contents.images(source.has_volumes, joins_sequences=bool(source.spacing))
     if not files:
         raise InputError(f"data.images: there are no images in {', '.join(map(str, source.images))}.")
     folders = _without_outer([file.name.split("/")[:-1] for file in files])

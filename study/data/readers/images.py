@@ -13,9 +13,10 @@ from trainables.extension.registry import register
 @register("reader", "images")
 def read(source: Source) -> Listing:
     """Folders such as train and test fix the split, if every image is in one."""
-    contents, masks = Contents(source.images), masks_among_images(source.images, source.masks)
-    contents.files = [file for file in contents.files if not file.name.lower().endswith(".json")]
-    files = [file for file in contents.images() if file.location not in masks]
+    contents, masks = Contents(source.images), masks_among_images(source.images, source.masks, source.has_volumes)
+    others = (file for file in contents.files if file.location not in masks)
+    contents.files = [file for file in others if not file.name.lower().endswith(".json")]
+    files = contents.images(source.has_volumes, joins_sequences=source.has_volumes)
     if not files:
         raise InputError("data.images: there are no images in it, besides any masks.")
     columns = {"image": [file.name for file in files]}

@@ -17,6 +17,7 @@ from study.data.inspection import Inspection
 from study.data.masks.store import Masks
 from study.data.tables.selection import Selection
 from study.data.tables.table import Table, Texts
+from study.data.volumes.grid import Grid
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ class Task(ABC):
 
     def with_files(self, files: RowFiles, inspection: Inspection) -> "Task":
         """With the images of the rows that it is about to read."""
+        return self
+
+    def with_grids(self, grids: Sequence[Grid]) -> "Task":
+        """With those of the rows that it is about to finish, if they are whole volumes."""
         return self
 
     def as_written(self, table: Table, columns: Sequence[str], asked: bool) -> dict[str, Any] | None:

@@ -19,6 +19,7 @@ from study.data.masks.reading import MaskReader
 from study.data.tables.selection import Selection
 from study.data.tables.table import Texts, texts
 from study.data.tasks.base import RowFiles, Targets, Task
+from study.data.volumes.grid import Grid
 
 SIZE_STRATA = 8
 
@@ -29,22 +30,35 @@ class Segmentation(Task):
 
     files: RowFiles | None = None
     reader: MaskReader | None = None
+    grids: Sequence[Grid] = ()
 
     starter_ensembles: ClassVar = ("sgld", "bootstrap", "sgd", "dropout")
 
     def with_files(self, files: RowFiles, inspection: Inspection) -> Task:
-        data = files.data
-        found = find_drawings(data.masks, {image.location: image.name for image in files.every_image()})
+        data, images = files.data, files.every_image()
+        names = {image.location: image.name for image in images}
+        found = find_drawings(data.masks, names, volumes=images if data.spacing else None)
+        for image in images:
+            for drawing in found.by_image.get(image.location, ()):
+                if drawing.label in dict(image.sequences):
+                    raise InputError(
+                        f"data.masks: {drawing.file.name} is named after one sequence of {image.name}. If each file is "
+                        "a scan of its own, list them in a table. Otherwise take the sequence out of the masks' names."
+                    )
         if found.unmatched:
             text = f"{count(len(found.unmatched), 'mask')} left out (named after no image)"
             inspection.warn(text, f"{some(found.unmatched)}.")
         cases = [found.by_image.get(own[0].location, []) if own else [] for own in files.of_rows]
+        naming, is_settled = Naming(data.classes, data.unknown), inspection.settled
         reader = MaskReader(
-            cases, Naming(data.classes, data.unknown), bool(data.absent), files.like, inspection.settled
+            cases, naming, bool(data.absent), files.like, is_settled, bool(data.spacing), data.orientation
         )
         if len(reader.readers) > len(data.masks):
             inspection.say(f"The masks' names or folders show {count(len(reader.readers), 'reader')}")
         return replace(self, files=files, reader=reader)
+
+    def with_grids(self, grids: Sequence[Grid]) -> Task:
+        return replace(self, grids=grids)
 
     def read(self, selection: Selection, columns: Sequence[str], classes: Sequence[str]) -> Targets:
         """It only takes out the rows whose masks are missing. `finish` reads those of the rest."""
@@ -77,7 +91,9 @@ class Segmentation(Task):
         assert self.files and self.reader
         images = [self.files.of_rows[row][0] for row in rows]
         try:
-            masks = self.reader.read(rows.tolist(), [(width, height) for width, height in sizes.tolist()], images)
+            masks = self.reader.read(
+                rows.tolist(), self.grids or [(width, height) for width, height in sizes.tolist()], images
+            )
         except InputError as error:
             raise InputError(f"data.masks: {error}") from None
         for remark in masks.remarks:

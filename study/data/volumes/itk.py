@@ -11,7 +11,7 @@ import numpy as np
 
 from search_spaces.common.errors import InputError
 from study.data.images.files import ImageFile
-from study.data.volumes.volume import LPS_TO_RAS, NO_ORIENTATION, Volume, check_claim, refuse_several
+from study.data.volumes.volume import LPS_TO_RAS, NO_ORIENTATION, Volume, affine_of, check_claim, refuse_several
 
 HEADER_BYTES = 2**16
 _VOXEL_FILE = re.compile(rb"^[ \t]*(?:ElementDataFile\s*=|data ?file:)[ \t]*(.*?)\s*$", re.MULTILINE | re.IGNORECASE)
@@ -54,9 +54,11 @@ def read_with_itk(file: ImageFile) -> Volume:
             if "allocate memory" in str(error):
                 raise MemoryError from None
             raise ValueError("it is cut short, damaged, or no NRRD or MetaImage file") from None
-    axes = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
+    axes = LPS_TO_RAS @ (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing())[:, ::-1]
     values = itk.GetArrayViewFromImage(image).astype(np.float32)
-    return Volume(values, LPS_TO_RAS @ axes[:, ::-1], doubt="" if _DIRECTIONS.search(header) else NO_ORIENTATION)
+    if not _DIRECTIONS.search(header):
+        return Volume(values, axes, doubt=NO_ORIENTATION)
+    return Volume(values, axes, affine=affine_of(axes, LPS_TO_RAS @ image.GetOrigin()))
 
 
 def _require_own_voxels(header: bytes, file: ImageFile) -> None:

@@ -3,7 +3,7 @@
 import gzip
 import math
 import zlib
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import IO, Any
 
 import nibabel
@@ -11,27 +11,41 @@ import numpy as np
 from nibabel import orientations
 from nibabel.fileholders import FileHolder
 from numpy.lib.recfunctions import structured_to_unstructured
+from numpy.typing import NDArray
 
 from analysis.predictions import Floats
+from search_spaces.mask_coding import PREDICTED_BY_US
 from study.data.images.files import ImageFile
-from study.data.volumes.volume import NO_ORIENTATION, TWO_ORIENTATIONS, Volume, check_claim, refuse_several
+from study.data.volumes.volume import (
+    MAX_SEQUENCES,
+    NO_ORIENTATION,
+    TWO_ORIENTATIONS,
+    Volume,
+    check_claim,
+    refuse_several,
+)
 
 _DAMAGE = (EOFError, OSError, zlib.error, nibabel.wrapstruct.WrapStructError, nibabel.spatialimages.HeaderDataError)
 _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
+_PLACEMENT = (
+    *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
+    *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
 
 
-def read_nifti(file: ImageFile, form: str | None) -> Volume:
+def read_nifti(file: ImageFile, form: str | None, takes_sequences: bool = False) -> Volume:
     """`form` names the one of the header's two orientations to trust, where it has both."""
     try:
         with ExitStack() as stack:
             header, voxels = (_opened(part, stack) for part in (file, file.voxel_file or file))
             image = _image(header, voxels, is_pair=file.voxel_file is not None)
-            values = _values(image, (file.voxel_file or file).size)
+            values = _values(image, (file.voxel_file or file).size, MAX_SEQUENCES if takes_sequences else 1)
             voxels.read(1)  # gzip checks its sum at the end
     except _DAMAGE as error:
         raise ValueError(f"it is cut short, damaged or no NIfTI file ({str(error).splitlines()[0]})") from None
-    axes, doubt = _axes(image, form)
-    return Volume(values, axes, doubt=doubt)
+    affine, doubt = _affine(image, form)
+    placed = None if doubt == NO_ORIENTATION else affine
+    return Volume(values, affine[:3, :3], doubt=doubt, affine=placed, header=image.header)
 
 
 def _opened(file: ImageFile, stack: ExitStack) -> Any:
@@ -58,28 +72,30 @@ def _image(header: IO[bytes], voxels: IO[bytes], is_pair: bool) -> Any:
     return kind.from_file_map(holders, mmap=False)
 
 
-def _values(image: Any, file_bytes: int) -> Any:
+def _values(image: Any, file_bytes: int, most_sequences: int) -> Any:
     """Slice by slice, as nibabel scales in float64."""
     shape, fields = image.shape, image.get_data_dtype().names
     check_claim(shape, file_bytes)
-    if len(shape) < 3 or math.prod(shape[3:]) > 1:
+    sequences = math.prod(shape[3:])
+    if len(shape) < 3 or sequences > (1 if fields else most_sequences):
         raise refuse_several(shape)
     if image.get_data_dtype().kind == "c":
         raise ValueError("its values are complex; save their magnitude")
-    values = np.empty((shape[2], *shape[:2], *([3] if fields else [])), np.float32)
+    plane_shape = (*shape[:2], sequences) if sequences > 1 else shape[:2]
+    values = np.empty((shape[2], *plane_shape, *([3] if fields else [])), np.float32)
     for level in range(shape[2]):
         try:
-            plane = np.asarray(image.dataobj[:, :, level]).reshape(shape[:2])
+            plane = np.asarray(image.dataobj[:, :, level]).reshape(plane_shape)
         except ValueError as error:  # nibabel's word for too few bytes
             raise EOFError(error) from None
         values[level] = structured_to_unstructured(plane)[..., :3] if fields else plane
     return np.moveaxis(values, 0, 2)
 
 
-def _axes(image: Any, form: str | None) -> tuple[Floats, str]:
+def _affine(image: Any, form: str | None) -> tuple[Floats, str]:
     header = image.header
     if not isinstance(header, nibabel.Nifti1Header):
-        return image.affine[:3, :3], NO_ORIENTATION
+        return image.affine, NO_ORIENTATION
     (qform, _), (sform, _) = header.get_qform(coded=True), header.get_sform(coded=True)
     affine, doubt = image.affine, ""
     if qform is None and sform is None:
@@ -89,4 +105,20 @@ def _axes(image: Any, form: str | None) -> tuple[Floats, str]:
         are_finite = np.isfinite([qform, sform]).all()
         if not (are_finite and np.array_equal(*map(orientations.io_orientation, (qform, sform)))):
             doubt = TWO_ORIENTATIONS
-    return affine[:3, :3] * _MILLIMETRES.get(header.get_xyzt_units()[0], 1), doubt
+    return np.vstack([affine[:3] * _MILLIMETRES.get(header.get_xyzt_units()[0], 1), affine[3]]), doubt
+
+
+def nifti_bytes(values: NDArray[Any], affine: Floats, header: Any) -> bytes:
+    """A predicted map in its scan's order of voxels, as a .nii.gz. A NIfTI scan lends it both its orientations."""
+    if header is None:  # the other formats list their fastest axis last
+        values, affine = values.T, affine[:, [2, 1, 0, 3]]
+    image = nibabel.Nifti1Image(values, affine) if max(values.shape) < 2**15 else nibabel.Nifti2Image(values, affine)
+    image.header.set_xyzt_units("mm")
+    with suppress(nibabel.spatialimages.HeaderDataError):  # a qform cannot hold a tilted gantry's shear
+        image.set_qform(affine, code="scanner", strip_shears=False, update_affine=False)
+    if isinstance(header, nibabel.Nifti1Header):
+        image = type(image)(values, None)
+        for field in _PLACEMENT:
+            image.header[field] = header[field]
+    image.header["descrip"] = PREDICTED_BY_US
+    return gzip.compress(image.to_bytes(), compresslevel=3, mtime=0)

@@ -11,7 +11,7 @@ from study.data.images import dicom
 from study.data.images.decoding import SPACING_CORRECTIONS, STACK_TAGS, Decoding
 from study.data.images.dicom_codecs import stored_values
 from study.data.images.files import ImageFile
-from study.data.volumes.volume import LPS_TO_RAS, Volume, check_claim, in_file_order
+from study.data.volumes.volume import LPS_TO_RAS, Volume, affine_of, check_claim, in_file_order
 
 UNEVEN = 0.2  # of the usual distance between two slices, by which another may differ
 MAX_FRAMES = 2**16
@@ -20,7 +20,7 @@ Frame = tuple[Any, int]  # a file's header, and the number of a frame in it
 
 
 def read_series(files: Sequence[ImageFile], decoding: Decoding) -> Volume:
-    files, headers = _slices_among(files)
+    files, headers = slices_among(files)
     _check_alike(headers, sum(file.size for file in files))
     frames = [(header, number) for header in headers for number in range(dicom.frames_of(header))]
     spacings = [dicom.pixel_spacing(*frame, corrected=SPACING_CORRECTIONS not in decoding.ignores) for frame in frames]
@@ -41,12 +41,16 @@ def read_series(files: Sequence[ImageFile], decoding: Decoding) -> Volume:
         step, positions = _spacing_of_slices((places @ normal)[order], [frames[number] for number in order])
         axes = np.c_[normal * step, along_column * spacing[1], along_row * spacing[0]]
         volume = Volume(_values(files, np.argsort(order)), LPS_TO_RAS @ axes, positions=positions)
+        if dicom.macro_of(headers[0], "PlanePositionSequence").get("ImagePositionPatient"):
+            across = places[order[-1]] - places[order[0]]  # which a tilted gantry turns away from the normal
+            steps = np.c_[across / (across @ normal) * step, axes[:, 1:]]
+            volume = volume._replace(affine=affine_of(LPS_TO_RAS @ steps, LPS_TO_RAS @ places[order[0]]))
     first = headers[0]
     is_ct = dicom.is_ct(first) if first.get("Modality") else None
     return volume._replace(inverted=dicom.is_inverted(first), is_ct=is_ct, owner=dicom.owner_of(first))
 
 
-def _slices_among(files: Sequence[ImageFile]) -> tuple[list[ImageFile], list[Any]]:
+def slices_among(files: Sequence[ImageFile]) -> tuple[list[ImageFile], list[Any]]:
     """The files and their headers, without a localiser, a dose or a segmentation that lies beside the slices."""
     read = []
     for file in files:

@@ -33,8 +33,13 @@ class Data(Paragraph):
             yield f"{decoding.slices} slices were taken from each volume."
         window = decoding.window or decoding.measured_window
         if window:
-            yield "Values from {:g} to {:g} were mapped to 8 bits.".format(*window)
-        if not vectors:
+            yield "Values from {:g} to {:g} were mapped to {} bits.".format(*window, 16 if decoding.deep else 8)
+        if decoding.scan:
+            yield f"Whole volumes went to 3D networks ({decoding.scan.in_words()})."
+            yield "Whatever of that was not fixed beforehand was planned on the first fold's training volumes."
+            if masks:
+                yield "Half of the training patches lay on a structure, and prediction used overlapping windows."
+        elif not vectors:
             how = "scaled and padded" if decoding.resize == "pad" else "stretched"
             yield f"The models took images of {decoding.width} x {decoding.height} pixels."
             yield f"Any of another size was {how} to that."
