@@ -82,8 +82,8 @@ def run_commands(data: DataSet, folder: Path, minutes: float, checkout: Path) ->
             study("predict", "model", real_data(new.folder) / new.images, "-o", "answers.csv", "--masks", "predicted")
 
 
-def in_words(comparison: Comparison, names: tuple[str, ...]) -> list[str]:
-    final = comparison.final().intervals
+def in_words(comparison: Comparison, names: tuple[str, ...], split: str = "test") -> list[str]:
+    final = comparison.final(split).intervals
     return ["{} {:.4f} ({:.4f} to {:.4f})".format(name, *vars(final[name]).values()) for name in names]
 
 
@@ -96,7 +96,7 @@ def report(data: DataSet, folder: Path, on_validation: bool) -> str:
     else:
         scores = in_words(comparison, data.scores)
         if data.elsewhere:
-            scores.append(f"on {data.elsewhere.folder} {in_words(comparison.on(ELSEWHERE), data.scores[:2])}")
+            scores += [f"on {data.elsewhere.folder} {own}" for own in in_words(comparison, data.scores[:2], ELSEWHERE)]
     return f"{(folder / 'times.txt').read_text()}; {comparison.winner.label}: {', '.join(scores)}"
 
 

@@ -74,6 +74,8 @@ class Augment(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
 MODERATE = Augment(rotate=10, shift=0.08, zoom=0.15, brightness=0.1, contrast=0.25, fill="edge")
 # A mask moves with its image, so no move can make it wrong.
 FOR_MASKS = Augment(rotate=20, shift=0.1, zoom=0.25, brightness=0.1, contrast=0.25, gamma=0.2, fill="edge")
+# A scan's values are standardised already, and its anatomy is posed alike.
+FOR_SCANS = Augment(rotate=10, shift=0.05, zoom=0.15, brightness=0.02, contrast=0.15, gamma=0.1, fill="edge")
 
 # Each changes one kind of target: an angle, a place, a size, a brightness. As a setting, 1 is MODERATE's strength.
 FAMILIES = {

@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from search_spaces.augmentation import FOR_MASKS, MODERATE, Augment
+from search_spaces.augmentation import FOR_MASKS, FOR_SCANS, MODERATE, Augment
 from search_spaces.common.patients import INDEPENDENT
 from search_spaces.tasks import TASKS
 from search_spaces.values import (
@@ -331,4 +331,6 @@ class Data(Source):
             return self.augment
         if self.searches_augmentation:
             return Augment()
+        if self.spacing:
+            return FOR_SCANS
         return FOR_MASKS if self.masks else MODERATE

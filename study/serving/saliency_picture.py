@@ -15,7 +15,7 @@ from search_spaces.common.errors import InputError
 from search_spaces.common.files import remove_leftovers
 from search_spaces.common.outputs import OutputKind, head_of, output_file
 from search_spaces.geometry import Geometry
-from study.data.images.contact import as_tiles, picture_of
+from study.data.images.contact import as_tiles, picture_of, shown_levels
 from study.serving.saliency import Saliency
 
 SIDE, TITLE, GAP = 288, 40, 6  # in pixels: the least side of a panel, the height of its title, and between panels
@@ -30,7 +30,7 @@ PICTURE = OutputKind(
 
 def to_png(pixels: NDArray[Any], maps: Saliency, geometry: Geometry) -> bytes:
     if geometry.is_scan:
-        pixels, maps = as_tiles(pixels, geometry), Saliency(*(as_tiles(own[None], geometry)[:, 0] for own in maps))
+        pixels, maps = as_tiles(pixels, geometry), Saliency(*(own[shown_levels(len(own))] for own in maps))
     plain = np.broadcast_to(pixels, (*pixels.shape[:-3], 3, *pixels.shape[-2:]))
     doubt = "orange adds doubt, blue removes it" if maps.uncertainty.any() else "no patch changes it"
     panels = {

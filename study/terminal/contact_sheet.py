@@ -15,7 +15,7 @@ from search_spaces.augmentation import MODERATE, Augment
 from search_spaces.common.errors import InputError
 from search_spaces.common.outputs import OutputKind, output_file
 from search_spaces.geometry import Geometry
-from study.data.images.contact import as_tiles, picture_of
+from study.data.images.contact import as_tiles, picture_of, scan_slice
 from study.data.tasks import TASKS
 from study.planning.plan import Plan
 from trainables.data.augment import augment
@@ -63,7 +63,10 @@ def _shown(geometry: Geometry, examples: Tensor, targets: Tensor) -> tuple[list[
     if not geometry.patching:
         return [as_tiles(own, geometry) for own in examples.numpy()], list(targets.numpy())
     levels = targets.nan_to_num().sum((1, 3, 4)).argmax(1).tolist()
-    slices = [own[:1, level * geometry.patching.stride[0]] for own, level in zip(examples.numpy(), levels, strict=True)]
+    slices = [
+        scan_slice(own, [level * geometry.patching.stride[0]])
+        for own, level in zip(examples.numpy(), levels, strict=True)
+    ]
     return slices, [own[:, level] for own, level in zip(targets.numpy(), levels, strict=True)]
 
 

@@ -41,6 +41,11 @@ FEW = {"samples": 3, "epochs": 1}
 SEARCH = {"sgld": {"samples": 3}, "bootstrap": FEW, "dropout": FEW, "deep": {"samples": 2}, "mc_dropout": {"passes": 2}}
 
 
+def predictions(results, label="sgld"):
+    rows = results.predictions()
+    return rows[rows["variant"].str.contains(f"{label}/(?:1|none/none)")]
+
+
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """Its patch is smaller than the scans."""
@@ -58,7 +63,7 @@ def trained(tmp_path_factory):
 
 def test_it_learns_and_measures_in_millilitres(trained):
     folder, _, results, _ = trained
-    summary, rows = results.summary(), results.predictions("sgld")
+    summary, rows = results.summary(), predictions(results)
     assert summary["dice"].min() > 0.75
     assert summary["mae[volume:hook]"].max() < 0.2
     truths = pd.read_csv(folder / "labels.csv").assign(id=lambda table: table["file"].str[7:]).set_index("id")
@@ -70,7 +75,7 @@ def test_it_learns_and_measures_in_millilitres(trained):
 def test_written_masks_have_their_scans_header_and_the_scores_of_the_report(trained, tmp_path):
     folder, _, results, _ = trained
     study.export(results, tmp_path / "model", variant="sgld", fold=0, level=0.8)
-    rows = results.predictions("sgld").query("fold == 0 and split == 'test'")
+    rows = predictions(results).query("fold == 0 and split == 'test'")
     answers = study.load_predictor(tmp_path / "model").predict(
         [folder / "images" / name for name in rows["id"].unique()], masks=tmp_path / "out"
     )
@@ -221,7 +226,7 @@ def test_a_number_from_whole_scans(tmp_path):
     results = study.load(tmp_path / "run")
     assert results.summary()["rmse"].min() < 0.7 * pd.read_csv(tmp_path / "labels.csv")["ball"].std()
     study.export(results, tmp_path / "model", onnx=tmp_path / "model.onnx", variant="linear", level=0.8)
-    row = results.predictions("linear").query("split == 'test'").iloc[0]
+    row = predictions(results, "linear").query("split == 'test'").iloc[0]
     answers = study.load_predictor(tmp_path / "model").predict(tmp_path / row["id"], explain=tmp_path / "why")
     assert answers["mean"][0] == pytest.approx(row["mean"], rel=1e-3)
     assert len(list((tmp_path / "why").glob("*.png"))) == 1

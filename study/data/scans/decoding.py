@@ -20,7 +20,7 @@ from study.data.volumes.grid import Turn
 from study.data.volumes.reading import evenly_spaced, open_doubt, read_volume
 from study.data.volumes.volume import MAX_SEQUENCES, has_air_or_fat
 
-BELOW_MEAN, ABOVE_MEAN = 3, 5  # standard deviations of a scan's own values, from black to white
+BELOW_MEAN, ABOVE_MEAN = 4, 8  # standard deviations of a scan's own values, from black to white
 SAMPLED_VOXELS = 2**20
 CUT_OUT = 0.25  # the share of zeros from which they are taken for a removed background
 MIDDLE_SLAB = 1 / 16  # of the depth

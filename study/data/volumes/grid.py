@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -74,11 +74,12 @@ class Grid:
         """Values that lie on their `own` grid, on this one. Without a value for `beyond` it, their edge goes on."""
         if self.coincides_with(own):
             return values
-        mode = "nearest" if beyond is None else "grid-constant"
         matrix = self._indices_in(own).round(5)  # so that a tie between two voxels goes one way in every format
-        return ndimage.affine_transform(
-            values, matrix, output_shape=self.shape, order=order, mode=mode, cval=beyond or 0
-        )
+        move = partial(ndimage.affine_transform, matrix=matrix, output_shape=self.shape)
+        moved = move(values, order=order, mode="nearest")
+        if beyond is not None:
+            moved[move(np.ones(own.shape, np.uint8), order=0, mode="grid-constant") == 0] = beyond
+        return moved
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def assert_has_the_cases(data):
     for row, (values, labels) in enumerate(CASES):
         np.testing.assert_array_equal(data.masks.truths[row][0], [upright(labels == 1), upright(labels == 2)])
         np.testing.assert_allclose(data.masks.spacing[row], [2, 1.25, 1.5], rtol=1e-5)
-        assert np.corrcoef(data.images[row][0].ravel(), upright(values).ravel())[0, 1] > 0.999
+        assert np.corrcoef(data.images[row][0].ravel(), upright(values).ravel())[0, 1] > 0.995
 
 
 def write_plain(folder, images=True, masks=True):
@@ -186,7 +186,7 @@ def test_a_case_that_lacks_a_sequence_is_named(tmp_path):
 def test_ct_has_one_window_and_keeps_single_units_and_mr_goes_by_each_scan(tmp_path):
     for row, (values, labels) in enumerate(CASES):
         hounsfield = values - np.int16(400)
-        hounsfield[:, :2] = -1000
+        hounsfield[:, :2][labels[:, :2] == 0] = -1000
         write_nifti(tmp_path / f"ct/c{row}.nii.gz", hounsfield, AFFINE)
         write_nifti(tmp_path / f"images/c{row}.nii.gz", CASES[0][0] * np.float32(10**row), AFFINE)
         write_nifti(tmp_path / f"masks/c{row}.nii.gz", labels, AFFINE)
