@@ -101,7 +101,7 @@ class Judge:
         return self._computed("products", self._products, maps, rows, stamps)["products"]
 
     def _products(self, maps: Sequence[Maps], row: int) -> Row:
-        log_odds = [own.read()[0] for own in maps]
+        log_odds = [own.as_mixed()[0] for own in maps]
         truth = self.true_shares(row, log_odds[0])
         products, sizes = np.zeros((len(truth), len(maps), len(maps))), np.full(len(truth), 1e-3 * truth[0].size)
         for slab in planes.slabs(truth):

@@ -21,6 +21,7 @@ MOST_LOG_ODDS = 127 / STEPS_IN_A_NAT
 # True masks are int8 of (readers, structures, ...).
 UNKNOWN, ABSENT, PRESENT = -1, 0, 1
 MOST_VALUES = 2**30  # of one case: readers x structures x pixels
+BELOW_HALF = 0.5  # in log odds: where the peak of a structure that is not drawn ends up
 SLAB_VALUES = 2**22
 MANY_VALUES = 2**26  # past which a scan's maps on its own grid are float16, and cases are worked on one by one
 
@@ -127,6 +128,16 @@ def shares_in_frame(truth: NDArray[np.int8], frame: Size, pads: bool) -> Planes:
     known = 1 - in_frame(np.isnan(shares).astype(np.float32), frame, pads)
     sums = in_frame(np.nan_to_num(shares), frame, pads)
     return np.where(known >= 0.5, sums / known.clip(0.5), np.float32(np.nan))
+
+
+def without_weak_peaks(log_odds: Planes, least_peak: Any) -> Planes:
+    """Lowers the map of each structure that nowhere passes its least peak, so that none of it is drawn.
+
+    A faint structure is either there in full or not at all, and the shrunken mask of a threshold is wrong either way.
+    """
+    peak = log_odds.reshape(len(log_odds), -1).max(axis=1)
+    is_weak = (peak > 0) & (peak <= least_peak)
+    return log_odds - by_structure(is_weak * (peak + np.float32(BELOW_HALF)), log_odds) if is_weak.any() else log_odds
 
 
 def drawn(log_odds: Planes, overlapping: bool) -> NDArray[np.bool_]:

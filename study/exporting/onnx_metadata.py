@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from analysis.masks.planes import BELOW_HALF
 from search_spaces.geometry import EXTENT_SIDES, OVERLAP, WHITE, Geometry
 from search_spaces.mask_coding import code_name
 from study.data.scans.decoding import ABOVE_MEAN, BELOW_MEAN
@@ -57,7 +58,11 @@ def _of_scans(description: ModelDescription) -> dict[str, Any]:
         return {}
     geometry = scan.geometry
     about = {"frame": geometry.frame, "spacing": geometry.spacing, "windows": scan.windows, "sequences": scan.sequences}
-    return about | ({"stride": geometry.patching.stride} if geometry.patching else {})
+    if not geometry.patching:
+        return about
+    by_model = np.array([fold.constants[len(description.names) :] for fold in description.folds])
+    by_fold = [by_model[blend.models].mean(axis=0) for blend in description.blends] or by_model
+    return about | {"stride": geometry.patching.stride, "least_peaks": np.mean(by_fold, axis=0).tolist()}
 
 
 def _steps_for_scans(geometry: Geometry) -> list[str]:
@@ -87,6 +92,7 @@ def _of_masks(description: ModelDescription) -> dict[str, Any]:
     if description.decoding.scan:
         steps += [
             "Average the patches' probabilities, under a Gaussian whose standard deviation is an eighth of each side.",
+            f"Where a structure's highest log odds are from 0 to its `least_peaks`, shift them to {-BELOW_HALF}.",
             "Resize the log odds of that mean linearly to the volume's own voxels.",
         ]
     else:

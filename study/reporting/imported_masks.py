@@ -65,7 +65,7 @@ class _DrawnMaps(Maps):
 
     has_probabilities = False
 
-    def read(self) -> tuple[Planes, float]:
+    def as_mixed(self) -> tuple[Planes, float]:
         masks = self.masks[self.row][0]
         sure: Any = (np.float16 if masks.size > MANY_VALUES else np.float32)(MOST_LOG_ODDS)
         return np.where(masks == PRESENT, sure, -sure), 1.0

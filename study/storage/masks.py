@@ -44,8 +44,13 @@ class RowsWithMasks:
         archive, by_split = ArrayArchive(path, self.remedy), {}
         for split, own in cases.items():
             if f"{split}/confidence_agreement" in archive:
-                agreements = archive[f"{split}/confidence_agreement"].tolist()
-                maps = [StoredMaps(archive, f"{split}/maps/{row}", value) for row, value in enumerate(agreements)]
+                agreements, peaks = (
+                    archive[f"{split}/{name}"].tolist() for name in ("confidence_agreement", "least_peak")
+                )
+                maps = [
+                    StoredMaps(archive, f"{split}/maps/{row}", agreement, tuple(peaks[row]))
+                    for row, agreement in enumerate(agreements)
+                ]
                 by_split[split] = SplitPrediction(own, self.judge.prediction(maps, self._rows(own)))
         return by_split
 

@@ -183,7 +183,7 @@ def test_torch_and_numpy_mix_and_judge_alike(seed, structures, overlapping):
     log_odds = rng.normal(rng.choice([-9, -1], (1, structures, 1, 1)), 2, (3, structures, 8, 9)).astype(np.float32)
     kind, within = MaskEstimate if overlapping else ExclusiveMaskEstimate, rng.uniform(0.8, 1, 3)
     each = [
-        kind.of_maps(torch.tensor(own)[None], torch.tensor([agreed]), torch.zeros(1))
+        kind.of_maps(torch.tensor(own)[None], torch.tensor([agreed]), torch.zeros(1), torch.zeros(1, len(own)))
         for own, agreed in zip(log_odds, within, strict=True)
     ]
     maps = [GivenMaps(*own) for own in zip(log_odds, within, strict=True)]

@@ -218,7 +218,7 @@ def test_every_method_runs_on_maps_of_half_the_resolution(tmp_path, monkeypatch)
 def test_a_number_from_whole_scans(tmp_path):
     write_scans(tmp_path, 70)
     data = {"task": "regression", "labels": str(tmp_path / "labels.csv"), "images": str(tmp_path / "images")}
-    data |= {"image": "file", "target": "ball", "size": 20, "augment": "auto"}
+    data |= {"image": "file", "target": "ball", "size": 20, "window": [200, 700], "augment": "auto"}
     search = {"epochs": 25, "batch_size": 8, "ppgp": {"inducing_points": 16}}
     run_inline(
         scan_spec(data, variants={"output": ["linear", "ppgp"]}, search=search, protocol={"folds": 1}), tmp_path / "run"

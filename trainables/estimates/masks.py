@@ -40,6 +40,12 @@ def _by_structure(values: Tensor, maps: Tensor) -> Tensor:
     return values.view(-1, *[1] * (maps.ndim - 2))
 
 
+def _lowering(log_odds: Tensor, least_peak: Tensor) -> Tensor:
+    """(rows, structures), as in `analysis.masks.planes.without_weak_peaks`."""
+    peak = log_odds.flatten(2).amax(2)
+    return torch.where((peak > 0) & (peak <= least_peak), peak + planes.BELOW_HALF, 0.0)
+
+
 def _sums(log_odds: Tensor) -> Tensor:
     """(4, rows, structures): the probability's sum and its sum inside the mask, the mask's size, and the peak."""
     probability, masks = 1 / (1 + (-log_odds.double()).exp()), (log_odds > 0).double()
@@ -60,6 +66,7 @@ class UnscoredMasks(Prediction):
     share: Floats
     confidence_soft_dice: Floats
     confidence_agreement: Floats
+    least_peak: Floats
 
     def errors(self, y: NDArray[Any]) -> Floats:
         raise NotImplementedError("masks are scored by a Judge")
@@ -75,7 +82,8 @@ class UnscoredMasks(Prediction):
 class MaskEstimate(Estimate):
     """Its structures may overlap. `analysis.masks.confidence` defines the soft Dice."""
 
-    log_odds: Tensor  # (rows, structures, ...), in float32
+    log_odds: Tensor  # (rows, structures, ...), in float32, as they are stored and mixed. See `said`.
+    least_peak: Tensor  # (rows, structures): the log odds that a structure must pass somewhere, to be drawn at all
     share: Tensor  # (rows, structures): the mean probability
     structure_dice: Tensor  # (rows, structures): soft
     soft_dice: Tensor  # (rows,)
@@ -93,29 +101,31 @@ class MaskEstimate(Estimate):
     }
 
     @classmethod
-    def of_maps(cls, log_odds: Tensor, agreement: Tensor, dice_shift: Tensor) -> Self:
+    def of_maps(cls, log_odds: Tensor, agreement: Tensor, dice_shift: Tensor, least_peak: Tensor) -> Self:
         log_odds = log_odds.clamp(-MOST_LOG_ODDS, MOST_LOG_ODDS)
-        cells = log_odds.flatten(2)
-        parts = torch.stack([_sums(part) for part in cells.split(SUMMED_CELLS, dim=2)])
+        cells, lowering = log_odds.flatten(2), _lowering(log_odds, least_peak)[:, :, None]
+        parts = torch.stack([_sums(part - lowering) for part in cells.split(SUMMED_CELLS, dim=2)])
         (total, inside, drawn), highest = parts[:, :3].sum(0), parts[:, 3].amax(0)
         overlap = 2 * inside / (total + drawn)
         of_drawn_case = overlap.sum(1) / torch.where(drawn > 0, 1.0, highest).sum(1)
         of_case = torch.where(drawn.sum(1) > 0, of_drawn_case, 1 - highest.amax(1))
         by_structure = torch.where(drawn > 0, overlap, 1 - highest)
-        return cls(log_odds, total / cells.shape[2], by_structure, of_case, agreement, dice_shift)
+        return cls(log_odds, least_peak, total / cells.shape[2], by_structure, of_case, agreement, dice_shift)
 
     @classmethod
     def mixed(cls, estimates: Sequence[Self]) -> Self:
         log_odds, between = mean_and_agreement(own.log_odds[None] for own in estimates)
-        within, shifts = (
-            torch.stack([getattr(own, name) for own in estimates]) for name in ("agreement", "dice_shift")
+        within, shift, least_peak = (
+            torch.stack([getattr(own, name) for own in estimates]).mean(0)
+            for name in ("agreement", "dice_shift", "least_peak")
         )
-        return cls.of_maps(log_odds, (between + within.mean(0) - 1).clamp(min=0), shifts.mean(0))
+        return cls.of_maps(log_odds, (between + within - 1).clamp(min=0), shift, least_peak)
 
     def with_constants(self, constants: Sequence[float]) -> Self:
-        """The constants are each structure's temperature."""
-        temperatures = _by_structure(constant(constants, self.log_odds), self.log_odds)
-        return self.of_maps(self.log_odds / temperatures, self.agreement, self.dice_shift)
+        """The constants are each structure's temperature, and then each one's least peak."""
+        temperatures, least_peaks = constant(constants, self.log_odds).view(2, -1)
+        cooled = self.log_odds / _by_structure(temperatures, self.log_odds)
+        return self.of_maps(cooled, self.agreement, self.dice_shift, torch.zeros_like(self.least_peak) + least_peaks)
 
     def softened(self, factors: Sequence[float]) -> Self:
         """The factors are `analysis.masks.corrections`, of which only the first needs no file's grid."""
@@ -125,18 +135,24 @@ class MaskEstimate(Estimate):
         return self.agreement if function == "agreement" else self.soft_dice
 
     @property
-    def masks(self) -> Tensor:
-        return self.log_odds > 0
+    def said(self) -> Tensor:
+        """The log odds that are answered and scored."""
+        lowering = _lowering(self.log_odds, self.least_peak)
+        return self.log_odds - lowering[(..., *[None] * (self.log_odds.ndim - 2))]
+
+    def _drawn(self, log_odds: Tensor) -> Tensor:
+        return log_odds > 0
 
     def answer(self, conformal: float | Sequence[float], confidence_function: str) -> dict[str, Tensor]:
         """`conformal` begins with each structure's margin."""
         margins = constant(np.atleast_1d(conformal)[: self.log_odds.shape[1]].tolist(), self.log_odds)
-        distance = self.log_odds.abs().amin(1)
+        log_odds = self.said
+        masks, distance = self._drawn(log_odds), log_odds.abs().amin(1)
         odds = (-distance).exp()
         return {
-            "log_odds": self.log_odds,
-            "mask": self.masks,
-            "outer": self.masks | (self.log_odds > -_by_structure(margins, self.log_odds)),
+            "log_odds": log_odds,
+            "mask": masks,
+            "outer": masks | (log_odds > -_by_structure(margins, log_odds)),
             "doubt": (odds.log1p() + distance * odds / (1 + odds)) / math.log(2),
             "expected_dice": _shifted(self.soft_dice, self.dice_shift),
             "structure_dice": _shifted(self.structure_dice, self.dice_shift[:, None]),
@@ -150,22 +166,23 @@ class MaskEstimate(Estimate):
         return replace(self, log_odds=self.log_odds.new_zeros(*self.share.shape, 0, 0))
 
     def to_prediction(self) -> UnscoredMasks:
-        numbers = map(to_numpy, (self.share, self.soft_dice, self.agreement))
-        return UnscoredMasks(self.log_odds.detach().cpu().numpy(), *numbers)
+        numbers = map(to_numpy, (self.share, self.soft_dice, self.agreement, self.least_peak))
+        return UnscoredMasks((self.said if self.log_odds.numel() else self.log_odds).detach().cpu().numpy(), *numbers)
 
     @classmethod
     def of_prediction(cls, prediction: Any) -> Self:
         """From a `MaskPrediction`, which has no maps."""
         confidences = ("confidence_by_structure", "confidence_soft_dice", "confidence_agreement")
         numbers = [prediction.share, *(getattr(prediction, name) for name in confidences), prediction.corrections[:, 0]]
-        return cls(torch.zeros(*prediction.share.shape, 0, 0), *map(torch.tensor, numbers))
+        return cls(
+            torch.zeros(*prediction.share.shape, 0, 0), torch.zeros(prediction.share.shape), *map(torch.tensor, numbers)
+        )
 
 
 class ExclusiveMaskEstimate(MaskEstimate):
     """A pixel is in one structure at most, as in `analysis.masks.planes.drawn`."""
 
-    @property
-    def masks(self) -> Tensor:
-        structures = _by_structure(torch.arange(self.log_odds.shape[1], device=self.log_odds.device), self.log_odds)
-        is_likeliest = structures == self.log_odds.argmax(1, keepdim=True)
-        return is_likeliest & (self.log_odds.sigmoid().sum(1, keepdim=True) > 0.5)
+    def _drawn(self, log_odds: Tensor) -> Tensor:
+        structures = _by_structure(torch.arange(log_odds.shape[1], device=log_odds.device), log_odds)
+        is_likeliest = structures == log_odds.argmax(1, keepdim=True)
+        return is_likeliest & (log_odds.sigmoid().sum(1, keepdim=True) > 0.5)

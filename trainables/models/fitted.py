@@ -184,7 +184,7 @@ class FittedModel(nn.Module):
     @property
     def stretch(self) -> list[float]:
         """The constants after the task's own, of which an output that learns its noise has none."""
-        return self.constants[0 if self.network.output.learns_noise else self.task.width :]
+        return self.constants[0 if self.network.output.learns_noise else self.task.own_constants :]
 
     def _with_constants(self, estimate: Estimate) -> Estimate:
         own = self.constants[: len(self.constants) - len(self.stretch)]

@@ -40,7 +40,7 @@ class _Stitching:
 
     def estimate(self) -> Estimate:
         log_odds = self.probability.logit_(LEAST_PROBABILITY)
-        return self.first.of_maps(log_odds, self.agreed / self.drawn, self.first.dice_shift)
+        return self.first.of_maps(log_odds, self.agreed / self.drawn, self.first.dice_shift, self.first.least_peak)
 
 
 def over_windows(

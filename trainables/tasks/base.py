@@ -24,6 +24,11 @@ class Task(nn.Module, ABC):
         super().__init__()
         self.width = width
 
+    @property
+    def own_constants(self) -> int:
+        """How many numbers it fits on validation rows."""
+        return self.width
+
     def adapt(self, targets: NDArray[Any]) -> None:
         """Learn what `encode` needs from the training rows."""
 

@@ -24,6 +24,10 @@ class Segmentation(IndependentLabels):
         if self.width > 1 and not overlapping:
             self.estimate_type = ExclusiveMaskEstimate  # type: ignore[misc]
 
+    @property
+    def own_constants(self) -> int:
+        return 2 * self.width
+
     def as_maps(self, outputs: Tensor) -> Tensor:
         """From (..., pixels of all rows, structures) to (..., rows, structures, *grid)."""
         return outputs.unflatten(-2, (-1, *self.grid)).movedim(-1, -1 - len(self.grid))
@@ -39,7 +43,8 @@ class Segmentation(IndependentLabels):
 
     def summarise(self, members: Members) -> MaskEstimate:
         log_odds, agreement = mean_and_agreement(self.as_maps(chunk) for chunk in members())
-        return self.estimate_type.of_maps(self.in_frame(log_odds), agreement, torch.zeros_like(agreement))
+        none = torch.zeros_like(agreement), torch.zeros_like(log_odds.flatten(2)[:, :, 0])
+        return self.estimate_type.of_maps(self.in_frame(log_odds), agreement, *none)
 
 
 def mask_loss(log_odds: Tensor, masks: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 They choose epochs and settings. The variants are compared by the report's scores, at each file's own resolution.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,6 +20,9 @@ from trainables.models.fitted import FittedModel
 
 TEMPERATURES = np.geomspace(0.5, 4, 25)
 LEVELS = np.arange(-MOST_LOG_ODDS, MOST_LOG_ODDS + 1e-9, 1 / STEPS_IN_A_NAT)  # of the log odds
+# Up to a probability of 0.95. They lie between the levels, so that a stored map is on the same side as its original.
+LEAST_PEAKS = np.arange(1.5, 3 * STEPS_IN_A_NAT, 2) / STEPS_IN_A_NAT
+CLEAR_GAIN = 2  # standard errors
 
 
 def _dice(said: Tensor, shares: Tensor, readers: int) -> Tensor:
@@ -49,18 +54,34 @@ def _best_temperatures(tallies: Floats) -> tuple[Floats, float]:
     return TEMPERATURES[best], float(nlls[np.arange(len(best)), best].sum() / max(tallies.sum(), 1))
 
 
-def _scored(model: FittedModel, validation: Batches) -> tuple[Floats, Floats, Floats]:
-    """The Dice of each row and structure, each row's soft Dice, and the `_tallies` of all."""
-    dice, confidence, tallies = [], [], torch.zeros(())
+class _Scores(NamedTuple):
+    dice: Floats  # (rows, structures)
+    if_empty: Floats  # the Dice of drawing nothing
+    peaks: Floats  # the highest log odds
+    ranking: Floats  # (rows,): the soft Dice
+    tallies: Floats  # of all rows
+
+
+def _scored(model: FittedModel, validation: Batches) -> _Scores:
+    batches, tallies, readers = [], torch.zeros(()), model.network.config.readers
     for positions, estimate in zip(validation.positions_in_order(), model.estimates(validation), strict=True):
         log_odds, shares = vars(estimate)["log_odds"].flatten(2), validation.take(positions)[2].flatten(2)
-        dice.append(_dice(log_odds > 0, shares, model.network.config.readers))
-        confidence.append(estimate.confidence("soft_dice"))
+        dices = (_dice(said, shares, readers) for said in (log_odds > 0, torch.zeros_like(log_odds, dtype=torch.bool)))
+        batches.append((*dices, log_odds.amax(2), estimate.confidence("soft_dice")))
         tallies = _tallies(log_odds.nan_to_num(), shares) + tallies
-    ranking = to_numpy(torch.cat(confidence))
-    if np.isnan(ranking).any():
+    scores = _Scores(*(to_numpy(torch.cat(parts)) for parts in zip(*batches, strict=True)), to_numpy(tallies))  # type: ignore[call-arg]
+    if np.isnan(scores.ranking).any():
         raise TrainingError("the predictions are not finite; try a lower rate")
-    return to_numpy(torch.cat(dice)), ranking, to_numpy(tallies)
+    return scores
+
+
+def best_least_peaks(dice: Floats, if_empty: Floats, peaks: Floats) -> Floats:
+    """For each structure, the peak under which drawing nothing scores best. It is 0 unless that is clearly better."""
+    gains = (np.nan_to_num(if_empty, nan=1) - np.nan_to_num(dice, nan=1)) * (peaks <= LEAST_PEAKS[:, None, None])
+    best = gains.mean(axis=1).argmax(axis=0)
+    chosen = gains[best, :, np.arange(len(best))]
+    is_clear = chosen.mean(axis=1) > CLEAR_GAIN * chosen.std(axis=1) / np.sqrt(len(dice))
+    return np.where(is_clear, LEAST_PEAKS[best], 0.0)
 
 
 def _errors(dice: Floats) -> Floats:
@@ -69,14 +90,19 @@ def _errors(dice: Floats) -> Floats:
 
 def case_errors(model: FittedModel, validation: Batches) -> Floats:
     """1 - Dice, of each row."""
-    return _errors(_scored(model, validation)[0])
+    return _errors(_scored(model, validation).dice)
 
 
 def validate_masks(model: FittedModel, validation: Batches) -> dict[str, float]:
-    """The value of each objective. It gives the model its temperatures."""
+    """The value of each objective. It gives the model its temperatures and its least peaks."""
     model.constants = []
-    dice, ranking, tallies = _scored(model, validation)
-    temperatures, nll = _best_temperatures(tallies)
-    model.constants = temperatures.tolist()
+    scores, patching = _scored(model, validation), model.network.config.geometry.patching
+    temperatures, nll = _best_temperatures(scores.tallies)
+    peaks = scores.peaks / temperatures
+    least = best_least_peaks(scores.dice, scores.if_empty, peaks)
+    if patching and patching.windows > 1:  # a patch's peak says little of its scan's
+        least = np.zeros_like(least)
+    model.constants = [*temperatures.tolist(), *least.tolist()]
+    dice = np.where(peaks <= least, scores.if_empty, scores.dice)
     mean_dice = finite_mean(mean_of_defined(dice))
-    return {"dice": 1.0 if np.isnan(mean_dice) else mean_dice, "aurc": aurc(_errors(dice), ranking), "nll": nll}
+    return {"dice": 1.0 if np.isnan(mean_dice) else mean_dice, "aurc": aurc(_errors(dice), scores.ranking), "nll": nll}

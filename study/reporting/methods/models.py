@@ -31,7 +31,8 @@ class Models(Paragraph):
         if self.record.intake.masks:
             yield "A decoder joined the backbone's feature maps, and gave each pixel a probability for each structure."
             yield "It was trained on the sum of cross-entropy and a Dice loss."
-            yield "A temperature for each structure was fitted on validation rows,"
+            yield "For each structure, a temperature and the least peak probability at which it is drawn"
+            yield "were fitted on validation rows,"
             yield "and so were the corrections of the expected Dice and of any measure."
         elif TASKS[self.spec.data.task].has_box and any(
             own.settings.get("box_map") and own.transfer != "frozen" for own in networks
