@@ -58,15 +58,15 @@ class Augment(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
         factors = {"rotate": moves, "shift": moves, "zoom": moves, "brightness": light, "contrast": light}
         return self.model_copy(update={key: factor * getattr(self, key) for key, factor in factors.items()})
 
-    def strengthened(self, settings: dict[str, Any]) -> "Augment":
-        """With the families that a trial's settings switch on."""
+    def strengthened(self, settings: dict[str, Any], usual: "Augment") -> "Augment":
+        """With the families that a trial's settings switch on, as multiples of their `usual` strength."""
         changes = {
-            key: settings[name] * getattr(MODERATE, key)
+            key: settings[name] * getattr(usual, key)
             for name, keys in FAMILIES.items()
             for key in keys
             if settings.get(name)
         }
-        return self.model_copy(update=changes | {"fill": MODERATE.fill}) if changes else self
+        return self.model_copy(update=changes | {"fill": usual.fill}) if changes else self
 
 
 # It has no flip, as a side may be the label. It has no noise or blur, as they can erase a small finding.
@@ -77,7 +77,7 @@ FOR_MASKS = Augment(rotate=20, shift=0.1, zoom=0.25, brightness=0.1, contrast=0.
 # A scan's values are standardised already, and its anatomy is posed alike.
 FOR_SCANS = Augment(rotate=10, shift=0.05, zoom=0.15, brightness=0.02, contrast=0.15, gamma=0.1, fill="edge")
 
-# Each changes one kind of target: an angle, a place, a size, a brightness. As a setting, 1 is MODERATE's strength.
+# Each changes one kind of target: an angle, a place, a size, a brightness. As a setting, 1 is the usual strength.
 FAMILIES = {
     "augment_rotate": ("rotate",),
     "augment_shift": ("shift",),

@@ -34,6 +34,7 @@ from search_spaces.values import (
 
 FROM_DICOM = "dicom"  # as data.scale
 AUTO = "auto"  # as data.spacing
+VOXELS = "px"  # as the unit of volumes that state no spacing
 MAX_SLICES = 256
 MISSING_MASKS = "missing_masks"  # in data.drop or data.absent
 
@@ -254,6 +255,8 @@ class Data(Source):
             raise ValueError(f"{together[0]} needs files of volumes, not arrays")
         if self.spacing and (isinstance(self.size, tuple) or self.channels or self.resize != "stretch"):
             raise ValueError("a whole volume takes one number as its size, and neither channels nor resize")
+        if self.spacing and self.masks and self.unit not in ("", "mm", VOXELS):
+            raise ValueError(f"masks of volumes are measured in mm, or with unit: {VOXELS} in their own voxels")
         if self.spacing and set(self.measure) - {"volume", "diameter"}:
             raise ValueError("a structure in a volume has a volume and a diameter. Take the others out of measure")
         return self
@@ -279,7 +282,7 @@ class Data(Source):
     def length_unit(self) -> str:
         """Of a mask's distances and measures."""
         if self.spacing:
-            return "mm"
+            return self.unit or "mm"
         if not self.scale:
             return "px"
         return self.unit or ("mm" if self.scale == FROM_DICOM else "units")
@@ -329,8 +332,11 @@ class Data(Source):
         """What every trial and every pre-training gets."""
         if isinstance(self.augment, Augment):
             return self.augment
-        if self.searches_augmentation:
-            return Augment()
+        return Augment() if self.searches_augmentation else self.usual_augmentation
+
+    @property
+    def usual_augmentation(self) -> Augment:
+        """What `auto` stands for."""
         if self.spacing:
             return FOR_SCANS
         return FOR_MASKS if self.masks else MODERATE

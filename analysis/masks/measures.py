@@ -9,6 +9,7 @@ from scipy import ndimage
 from analysis.masks.overlap import Mask, Spacing, bounding_box, connected_parts, outline
 from analysis.masks.planes import SLAB_VALUES, Planes
 from analysis.predictions import Floats
+from search_spaces.data_schema import VOXELS
 
 SMOOTHING = 1.0  # pixels, which takes the stairs out of an outline
 DIRECTIONS, DIRECTIONS_IN_SPACE = 180, 1800
@@ -62,6 +63,11 @@ MEASURES: dict[str, Callable[[Mask, Spacing], float]] = {
     "diameter": _diameter,
     "circumference": _circumference,
 }
+
+
+def in_unit(measures: Sequence[str], unit: str) -> tuple[str, ...]:
+    """A volume in voxels is a plain count, as an area is."""
+    return tuple("area" if name == "volume" and unit == VOXELS else name for name in measures)
 
 
 def measured(mask: Mask, spacing: Spacing, measures: Sequence[str]) -> Floats:

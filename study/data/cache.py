@@ -34,6 +34,7 @@ from study.data.images.pixels import LOW_CONTRAST, contrast
 from study.data.survey import PROBED, SURVEYED, FileValues, spread, survey
 
 WINDOW_BYTES = 2**24  # of decoded images in memory at once
+MOST_SCANS_AT_ONCE = 4  # as a CT takes most of a gigabyte
 ARRAY = "images.npy"  # of an entry
 _HEADER_BYTES = 128
 _SURVEY = TypeAdapter(list[FileValues])
@@ -72,6 +73,10 @@ def in_parallel(work: Callable[[Any], T], items: Sequence[Any], values: int = 0)
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(items), window):
             yield from pool.map(work, items[start : start + window])
+
+
+def decoding_threads(decoding: Decoding) -> int:
+    return min(cores(), MOST_SCANS_AT_ONCE) if decoding.scan else cores()
 
 
 def cores() -> int:
@@ -293,7 +298,7 @@ def _fill(
     writer: _Writer, decoder: Decoder, decoding: Decoding, progress: OnProgress | None, threads: int | None
 ) -> DecodedRows:
     """All but the images, which go to the writer."""
-    total, threads = writer.shape[0], threads or cores()
+    total, threads = writer.shape[0], threads or decoding_threads(decoding)
     sizes, digests, flat, errors = np.ones((total, 2), np.int64), np.zeros(total, np.uint64), np.zeros(total, bool), {}
 
     extents, owners, doubts = np.full((total, 3), np.nan), [Owner()] * total, [""] * total

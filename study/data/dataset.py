@@ -21,7 +21,7 @@ from study.data.scans.files import ScanFiles
 from study.data.tables.inputs import InputColumn
 from study.data.tables.table import Texts
 from study.data.tasks.base import Targets
-from trainables.data.patches import cut
+from trainables.data.scans import cut
 from trainables.data.views import CaseImages, Images
 
 SPACING = ("pixel_depth", "pixel_height", "pixel_width")  # columns of a stored table of rows

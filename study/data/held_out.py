@@ -106,7 +106,7 @@ def load_outliers(
         if not (block.image or listing.image):
             block = block.model_copy(update={"image": image_column(spec.data, listing)})
         case = spec.data.case if all(map(listing.table.find, listed(spec.data.case))) else None
-        loader = RowLoader(block, listing, inspection, case, joins_sequences=geometry.channels > 1)
+        loader = RowLoader(block, listing, inspection, case)
         table, selection = loader.table, loader.selection
         given = Inputs.unknown(len(table), sum(column.width for column in intake.columns), geometry)
         if all(table.find(column.name) for column in intake.columns):

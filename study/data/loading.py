@@ -47,7 +47,7 @@ def load(
     the reader's, if the caller has it already. Without `like`, whole volumes still wait for `with_scans`.
     """
     listing = listing or read_listing(data)
-    loader = RowLoader(data, listing, inspection, data.case, joins_sequences=not like or like.geometry.channels > 1)
+    loader = RowLoader(data, listing, inspection, data.case)
     selection, table = loader.selection, loader.table
 
     target_columns, group = data.target or listing.target, data.group or listing.group
@@ -192,4 +192,4 @@ def of_spec(spec: Spec, source: str = "spec") -> Dataset:
     data, inspection = with_volumes_found(spec, source).data, Inspection(spec.data.drop)
     loaded = load(data, spec.protocol.seed, inspection)
     raise_all(source, inspection.problems)
-    return with_scans(loaded, planned(loaded, np.arange(len(loaded)), data)) if loaded.scans else loaded
+    return with_scans(loaded, planned(loaded, [np.arange(len(loaded))], data)) if loaded.scans else loaded

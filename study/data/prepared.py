@@ -73,7 +73,7 @@ def prepare(
     with inspection.gathering():
         split = _split(data, task, spec, inspection)
         if data.scans and not inspection.problems:
-            data = with_scans(data, planned(data, split.folds[0][0], spec.data), progress)
+            data = with_scans(data, planned(data, [training for training, _ in split.folds], spec.data), progress)
         known = set(map(cells.name_key, data.names))
         for code in () if data.masks else spec.data.classes:
             if cells.name_key(code) not in known:

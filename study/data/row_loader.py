@@ -49,16 +49,8 @@ def _parts_of(files: Iterable[ImageFile]) -> set[str]:
 class RowLoader:
     """Filters a listing's rows, finds their files and decodes them, for a study's data and for held-out sets alike."""
 
-    def __init__(
-        self,
-        source: Source,
-        listing: Listing,
-        inspection: Inspection,
-        case: Columns | None = None,
-        joins_sequences: bool = True,
-    ) -> None:
+    def __init__(self, source: Source, listing: Listing, inspection: Inspection, case: Columns | None = None) -> None:
         self.source, self.inspection = source, inspection
-        self._joins_sequences = joins_sequences and bool(source.spacing)
         inspection.warnings += listing.warnings
         for question in listing.questions:
             inspection.ask(question)
@@ -97,7 +89,7 @@ class RowLoader:
     @cached_property
     def _index(self) -> ImageIndex:
         assert not isinstance(self.listing.images, np.ndarray)
-        return ImageIndex(self.listing.images, self.source.has_volumes, self.listing.ignored, self._joins_sequences)
+        return ImageIndex(self.listing.images, self.source.has_volumes, self.listing.ignored, bool(self.source.spacing))
 
     def every_image(self) -> list[ImageFile]:
         """Under data.images. Where rows name single sequences, their scans take the place of those files."""

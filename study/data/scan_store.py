@@ -4,9 +4,10 @@ import hashlib
 import math
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from analysis.masks.planes import MOST_VALUES, PRESENT
 from analysis.predictions import Integers
 from search_spaces.common.errors import InputError, count, some
-from search_spaces.data_schema import AUTO, Data
+from search_spaces.data_schema import Data
 from search_spaces.geometry import DEEP_TYPE, Geometry, Inputs
 from study.data import cache
 from study.data.dataset import Dataset
@@ -27,58 +28,70 @@ from study.data.survey import HOUNSFIELD_WINDOW, Window
 from trainables.data.scans import Scans
 
 DIGESTS = "digests.npy"
-WINDOWED_SCANS, WINDOWED_VOXELS = 16, 10_000  # whose values set a CT's window, and of each structure in each
-CLIPPED = 0.5  # percent at either end of those
-LEAST_MARGIN = 50  # Hounsfield units on either side of them, in which their surroundings still show
+WINDOWED_SCANS, WINDOWED_VOXELS = 20, 10_000  # whose values choose a CT's window, and of each structure in each
+CLIPPED = 1  # percent at either end of those, which may lie outside it
+# For the brain, soft tissue, contrast agent, everything from air to bone, and dense bone.
+CT_WINDOWS = ((-20.0, 120.0), (-200.0, 300.0), (-300.0, 700.0), HOUNSFIELD_WINDOW, (-1000.0, 2500.0))
 
 
-def _windows_of_structures(data: Dataset, rows: Integers) -> list[Window]:
-    """For each channel: the range of the values inside the training masks, and a quarter more on either side."""
+def _values_in_masks(data: Dataset, row: int) -> NDArray[Any]:
+    """(channels, voxels): some of each structure."""
     from study.data.scans.decoding import read_scan
 
-    assert data.masks and data.scans
-    drawn, samples = rows[data.targets[rows].any(axis=1)], []
-    for row in drawn[:: max(len(drawn) // WINDOWED_SCANS, 1)].tolist():
-        channels = read_scan(data.scans.files[row], data.intake.decoding).channels
-        for structure in data.masks.truths[row].swapaxes(0, 1):
-            places = np.flatnonzero((structure == PRESENT).any(axis=0))
-            index = np.unravel_index(places[:: max(len(places) // WINDOWED_VOXELS, 1)], structure.shape[1:])
-            samples.append([values[index] for values in channels])
-    lows, highs = np.nanpercentile(np.concatenate(samples, axis=1), [CLIPPED, 100 - CLIPPED], axis=1)
-    margins = np.maximum((highs - lows) / 4, LEAST_MARGIN)
-    return list(zip(np.floor(lows - margins).tolist(), np.ceil(highs + margins).tolist(), strict=True))
-
-
-def _windows(data: Dataset, rows: Integers, block: Data, channels: int) -> tuple[Window | None, ...]:
-    """A CT's values mean the same in every scan. The spec's window is for the CT among several sequences."""
+    assert data.masks
     assert data.scans
-    are_ct = (data.scans.are_ct[rows, :channels].mean(axis=0) > 0.5).tolist()
-    if block.window:
-        return tuple(block.window if is_ct or not any(are_ct) else None for is_ct in are_ct)
-    common = [HOUNSFIELD_WINDOW] * channels
-    if any(are_ct) and data.masks and data.targets[rows].any():
-        common = _windows_of_structures(data, rows)
-    return tuple(window if is_ct else None for window, is_ct in zip(common, are_ct, strict=True))
+    channels, samples = read_scan(data.scans.files[row], data.intake.decoding).channels, []
+    for structure in data.masks.truths[row].swapaxes(0, 1):
+        places = np.flatnonzero((structure == PRESENT).any(axis=0))
+        index = np.unravel_index(places[:: max(len(places) // WINDOWED_VOXELS, 1)], structure.shape[1:])
+        samples.append([values[index] for values in channels])
+    return np.concatenate(samples, axis=1)
 
 
-def planned(data: Dataset, rows: Integers, block: Data) -> ScanFormat:
-    """From those rows alone."""
-    scans = data.scans
-    assert scans is not None and not isinstance(block.size, tuple)
+def _narrowest_window(values: NDArray[Any]) -> Window:
+    low, high = np.nanpercentile(values, [CLIPPED, 100 - CLIPPED])
+    return next((window for window in CT_WINDOWS if window[0] <= low and high <= window[1]), CT_WINDOWS[-1])
+
+
+def _ct_windows(data: Dataset, trainings: Sequence[Integers], channels: int) -> list[Window]:
+    """For each channel, the narrowest usual one that holds the structures, if every fold's training rows choose it.
+
+    One fold's training rows may be another's test rows, which must have no say in its window.
+    """
+    assert data.scans
+    rows = np.unique(np.concatenate(trainings))
+    rows = rows[data.targets[rows].any(axis=1) & (data.scans.channels[rows] == channels)] if data.masks else rows[:0]
+    sampled = {row: _values_in_masks(data, row) for row in rows[:: len(rows) // WINDOWED_SCANS + 1].tolist()}
+    by_fold = [[values for row, values in sampled.items() if row in own] for own in trainings]
+    chosen = [list(map(_narrowest_window, np.concatenate(own, axis=1))) if own else None for own in by_fold]
+    return chosen[0] if chosen[0] and all(own == chosen[0] for own in chosen) else [HOUNSFIELD_WINDOW] * channels
+
+
+def planned(data: Dataset, trainings: Sequence[Integers], block: Data) -> ScanFormat:
+    """From each fold's training rows. The spacing and the patch follow the headers of the first fold's."""
+    scans, rows = data.scans, trainings[0]
+    assert scans is not None
     every_grid, channels = scans.grids, Counter(scans.channels[rows].tolist()).most_common(1)[0][0]
-    extents, spacings = (np.array([getattr(every_grid[row], name) for row in rows]) for name in ("extent", "spacing"))
-    wanted = () if block.spacing == AUTO else block.spacing or ()
-    geometry = scan_geometry(extents, spacings, channels, block.size, wanted, bool(block.masks))  # type: ignore[arg-type]
+    grids = [every_grid[row] for row in rows]
+    extents, spacings = np.array([grid.extent for grid in grids]), np.array([grid.spacing for grid in grids])
+    side, wanted = cast(int | None, block.size), block.spacing if isinstance(block.spacing, tuple) else ()
+    geometry = scan_geometry(extents, spacings, channels, side, wanted, bool(block.masks))
     names = Counter(tuple(name for name, _ in scans.files[row].sequences) for row in rows).most_common(1)[0][0]
-    return ScanFormat(geometry, _windows(data, rows, block, channels), names)
+    are_ct = tuple((scans.are_ct[rows, :channels].mean(axis=0) > 0.5).tolist())
+    windows: list[Window | None] = [block.window] * channels
+    if any(are_ct):  # its values mean the same in every scan. Among several sequences, the spec's window is for it.
+        common = windows if block.window else _ct_windows(data, trainings, channels)
+        windows = [window if is_ct else None for window, is_ct in zip(common, are_ct, strict=True)]
+    needs_spacing = all(grid.states_spacing for grid in every_grid)
+    return ScanFormat(geometry, tuple(windows), names, are_ct, needs_spacing)
 
 
 def for_a_set(study: ScanFormat, scans: ScanFiles, own_window: Window | None, inspection: Inspection) -> ScanFormat:
     """Another labelled set must hold the study's quantities, or bring its own window for them."""
     if own_window:
         return replace(study, windows=tuple(window and own_window for window in study.windows))
-    for window, are_ct in zip(study.windows, scans.are_ct.T, strict=False):
-        if window and window[0] < 0 and not are_ct.any():
+    for window, is_ct, are_ct in zip(study.windows, study.are_ct, scans.are_ct.T, strict=False):
+        if window and is_ct and not are_ct.any():
             inspection.ask(
                 "the study's window is {:g} to {:g}, and none of these volumes has a CT's values. They ".format(*window)
                 + "may have another unit or offset. Describe the set in a spec, with that window in its own values."

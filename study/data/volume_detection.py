@@ -27,6 +27,8 @@ def _some(items: Sequence[ImageFile]) -> Sequence[ImageFile]:
 
 
 def _has_frames(file: ImageFile) -> bool:
+    if file.name.lower().endswith(_PLAIN_PICTURES):
+        return False
     with suppress(Exception):  # decoding names a file that cannot be read
         if is_dicom(file.head()):
             from study.data.images import dicom
@@ -45,39 +47,52 @@ def _most_are_volumes(files: Sequence[ImageFile]) -> bool:
     if volumes and len(list(itertools.islice(images, volumes))) < volumes:
         return True
     tried = [file for file in _some(files) if file.is_image()]
-    stacks = [file for file in tried if not file.name.lower().endswith(_PLAIN_PICTURES) and _has_frames(file)]
+    stacks = [file for file in tried if file.is_segmentation() or _has_frames(file)]
     return 2 * len(stacks) > len(tried)
 
 
-def _ids_name_series(data: Data) -> bool:
+def _by_the_ids(data: Data) -> bool | None:
+    """None if there is no table, or if its first ids name nothing."""
     with suppress(InputError):  # loading says what is wrong
-        listing = read_listing(data)
-        names = [name for column in listed(data.image or listing.image) for name in listing.table[column][:TRIED]]
-        if not any(map(ImageIndex(data.images).find, filter(None, names))):
-            return any(map(ImageIndex(data.images, volumes=True, joins_sequences=True).find, filter(None, names)))
-    return False
+        listing = read_listing(data) if data.labels else None
+        columns = listed(data.image or listing.image) if listing else []
+        names = [name for column in columns for name in listing.table[column][:TRIED] if name] if listing else []
+        flat, volumes = ImageIndex(data.images), ImageIndex(data.images, volumes=True, joins_sequences=True)
+        images = [file for name in names for file in flat.find(name) if file.is_image()]
+        if images:
+            return 2 * sum(map(_has_frames, images)) > len(images)
+        return any(map(volumes.find, names)) or None
+    return None
 
 
-def are_volumes(images: Sequence[Path], masks: Sequence[Path] = (), by_ids: Callable[[], bool] = bool) -> bool:
-    """By the files, by the masks, or else by whether the ids name folders of DICOM slices."""
+def are_volumes(
+    images: Sequence[Path], masks: Sequence[Path] = (), by_ids: Callable[[], bool | None] = lambda: None
+) -> bool:
+    """By what the ids name, or else by most of the files, or else by most of the masks."""
     try:
         files = Contents(images).files
-        if _most_are_volumes(files):
-            return True
-        if all(file.name.lower().endswith(_PLAIN_PICTURES) or not file.is_image() for file in _some(files)):
+        has_volumes = any(file.is_volume_file for file in files)
+        if not has_volumes and all(
+            file.name.lower().endswith(_PLAIN_PICTURES) or not file.is_image() for file in _some(files)
+        ):
             return False
-        drawn = Contents([path for path in masks if path.suffix.lower() != ".json"]).files
+        named = by_ids()
+        if named is not None:
+            return named
+        drawn = Contents([path for path in masks if path.suffix.lower() != ".json" and path not in images]).files
     except InputError:  # loading says what is wrong
         return False
-    return any(file.is_volume_file or file.is_segmentation() for file in drawn) or by_ids()
+    beside = [file for file in files if masks and (file.is_volume_file or file.is_segmentation())]
+    are_slices = any(file.is_image() and is_dicom(file.head()) for file in _some(files))
+    return _most_are_volumes(files) or _most_are_volumes(drawn) or bool(beside and are_slices and not drawn)
 
 
 def with_volumes_found(spec: Spec, source: str = "spec") -> Spec:
     """The spec as if it had said so, if its files are volumes and it takes no slices of them."""
     data = spec.data
-    if data.has_volumes or "spacing" not in TASKS[data.task].own_keys:
+    if data.slices or "spacing" in data.model_fields_set or "spacing" not in TASKS[data.task].own_keys:
         return spec
-    if not are_volumes(data.images, data.masks, lambda: bool(data.labels) and _ids_name_series(data)):
+    if not are_volumes(data.images, data.masks, lambda: _by_the_ids(data)):
         return spec
     written = {key: getattr(data, key) for key in data.model_fields_set} | {"spacing": AUTO}
     return spec.model_copy(update={"data": validated(Data, written, f"{source}: data (the files are volumes)")})

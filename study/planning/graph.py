@@ -96,7 +96,7 @@ class Graph:
     def _augmentation(self, settings: Settings) -> Augment:
         if self.geometry.is_vector:
             return Augment()
-        return self.spec.data.fixed_augmentation.strengthened(settings)
+        return self.spec.data.fixed_augmentation.strengthened(settings, self.spec.data.usual_augmentation)
 
     def _may_change_the_target(self, settings: Settings | None) -> bool:
         """Changes that the user names are taken to leave it as it is."""

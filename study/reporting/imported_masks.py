@@ -208,8 +208,10 @@ def analyse_masks(request: MaskRequest) -> Comparison:
     except InputError as error:
         raise InputError(f"--masks: {_in_options(error)}") from None
     task = Segmentation(truths.coding.structures, readers=truths.coding.readers, overlapping=True)
-    if request.are_volumes:
+    if all(isinstance(place, Grid) and place.states_spacing for place in places):
         task = replace(task, unit="mm")
+    else:
+        truths = replace(truths, spacing=np.ones_like(truths.spacing))
     objective = (request.objective or task.default_objective).lower()
     if objective not in ("dice", "iou", "hd95", "nsd"):
         raise InputError(f"--objective {objective}: for masks with no probabilities, write dice, iou, hd95 or nsd.")

@@ -7,8 +7,9 @@ import numpy as np
 
 from analysis.masks import planes
 from analysis.masks.corrections import corrected
-from analysis.masks.measures import measured_with_spread
+from analysis.masks.measures import in_unit, measured_with_spread
 from analysis.tasks.part import Answers
+from search_spaces.data_schema import VOXELS
 from study.data.measures import file_pixel_sides
 from study.serving.examples import Example
 from study.serving.mask_files import MaskFolder
@@ -19,7 +20,8 @@ def _grid_of(example: Example, description: ModelDescription) -> tuple[planes.Si
     """The file's own size, and the sides of its pixels along each axis."""
     decoding = description.decoding
     if example.scan:
-        return example.scan.turn.grid.shape[::-1], tuple(example.scan.turn.grid.spacing)
+        grid = example.scan.turn.grid
+        return grid.shape[::-1], (1.0, 1.0, 1.0) if description.unit == VOXELS else tuple(grid.spacing)
     if decoding.scan:  # it stands in for one that could not be read
         return (1, 1, 1), (1.0, 1.0, 1.0)
     if not (description.scale_column or decoding.reads_spacing):
@@ -42,12 +44,11 @@ def on_own_grids(
         log_odds = planes.on_own_grid(framed, size, decoding.resize == "pad")
         masks = planes.drawn(log_odds, coding.overlapping)
         pixels.append([np.count_nonzero(mask) for mask in masks])
-        measured.append(measured_with_spread(masks, log_odds, spacing, description.measures))
+        measured.append(measured_with_spread(masks, log_odds, spacing, in_unit(description.measures, description.unit)))
         if folder:
-            outer = (
-                mask | (odds > -margin) for mask, odds, margin in zip(masks, log_odds, margins.tolist(), strict=True)
-            )
-            paths.append(folder.write(example, masks, outer, planes.doubt(log_odds)))
+            stem = folder.write_doubts(example, masks, log_odds, margins.tolist())
+            del log_odds  # a scan's are large, and so is its SEG
+            paths.append(folder.write_masks(example, stem, masks))
     values, spreads = np.swapaxes(np.array(measured), 0, 1)
     mean, std = corrected(values, spreads, description.corrections)
     reach = reaches.reshape(mean.shape[1:]) * std

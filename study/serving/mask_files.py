@@ -3,7 +3,7 @@
 import gzip
 import io
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -91,31 +91,38 @@ class MaskFolder:
             file.write(content)
         return self.path.joinpath(*parts)
 
-    def write(self, example: Example, masks: Mask, outer: Iterable[Mask], doubt: planes.Planes) -> str:
-        """`outer` gives each structure's outer mask. Returns the mask's path."""
-        stem, scan, coding = self._stem(example), example.scan, self.coding
-
-        def save(values: NDArray[Any], *folders: str, are_codes: bool = False) -> Path:
-            if scan:
-                from study.data.volumes.nifti import nifti_bytes  # nibabel is slow to import
-
-                content = nifti_bytes(scan.turn.as_stored(values), scan.turn.stored_affine, scan.header)
-                return self._save(content, *folders, f"{stem}.nii.gz")
-            return self._save(_png_bytes(values, coding.written_palette if are_codes else {}), *folders, f"{stem}.png")
-
-        def save_each(each: Iterable[Mask], folder: str) -> None:
-            for structure, mask in zip(coding.structures, each, strict=True):
-                if len(masks) == 1:
-                    save(_codes(mask[None], coding), folder, are_codes=True)
-                else:
-                    save(mask.view(np.uint8) * np.uint8(1 if scan else WHITE), folder, file_stem(structure))
-
-        path = save(_codes(masks, coding), are_codes=True)
-        save(np.rint(np.multiply(doubt, WHITE, out=doubt), out=doubt).astype(np.uint8), DOUBT)
-        save_each(outer, OUTER)
-        if coding.overlapping:
-            save_each(masks, STRUCTURES)
+    def _save_map(self, example: Example, values: NDArray[Any], *parts: str, are_codes: bool = False) -> Path:
+        """The last of the parts is the stem."""
+        (*folders, stem), scan = parts, example.scan
         if scan:
+            from study.data.volumes.nifti import nifti_bytes  # nibabel is slow to import
+
+            content = nifti_bytes(scan.turn.as_stored(values), scan.turn.stored_affine, scan.header)
+            return self._save(content, *folders, f"{stem}.nii.gz")
+        return self._save(_png_bytes(values, self.coding.written_palette if are_codes else {}), *folders, f"{stem}.png")
+
+    def _save_each(self, example: Example, masks: Iterable[Mask], folder: str, stem: str) -> None:
+        for structure, mask in zip(self.coding.structures, masks, strict=True):
+            if len(self.coding.structures) == 1:
+                self._save_map(example, _codes(mask[None], self.coding), folder, stem, are_codes=True)
+            else:
+                values = mask.view(np.uint8) * np.uint8(1 if example.scan else WHITE)
+                self._save_map(example, values, folder, file_stem(structure), stem)
+
+    def write_doubts(self, example: Example, masks: Mask, log_odds: planes.Planes, margins: Sequence[float]) -> str:
+        """The map of doubt, and the outer masks. Returns the example's stem."""
+        stem, doubt = self._stem(example), planes.doubt(log_odds)
+        self._save_map(example, np.rint(np.multiply(doubt, WHITE, out=doubt), out=doubt).astype(np.uint8), DOUBT, stem)
+        outer = (mask | (odds > -margin) for mask, odds, margin in zip(masks, log_odds, margins, strict=True))
+        self._save_each(example, outer, OUTER, stem)
+        return stem
+
+    def write_masks(self, example: Example, stem: str, masks: Mask) -> str:
+        """Returns the path of the file that has them all."""
+        path = self._save_map(example, _codes(masks, self.coding), stem, are_codes=True)
+        if self.coding.overlapping:
+            self._save_each(example, masks, STRUCTURES, stem)
+        if example.scan:
             self._write_seg(example, masks, stem)
         return str(path)
 

@@ -19,7 +19,7 @@ import analysis.tasks
 from analysis.columns import PREDICTED
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError
-from study.data.cache import cores
+from study.data.cache import decoding_threads
 from study.data.tables.table import Table
 from study.data.tasks import TASKS
 from study.serving import model_file, self_check
@@ -106,7 +106,10 @@ class Predictor:
         columns, items = self._sources.items(sources, images)
         watch = DriftWatch(self._description.drift, self._description.group_column, columns)
         row_numbers, batches = itertools.count(), 0
-        with ThreadPoolExecutor(cores()) as pool, tempfile.SpooledTemporaryFile(WAITING_BYTES) as waiting:
+        with (
+            ThreadPoolExecutor(decoding_threads(self._description.decoding)) as pool,
+            tempfile.SpooledTemporaryFile(WAITING_BYTES) as waiting,
+        ):
             while batch := list(itertools.islice(items, rows_at_once(self._geometry))):
                 with warnings.catch_warnings(action="ignore"):
                     examples = list(pool.map(self._reader.read, batch))
@@ -148,6 +151,7 @@ class Predictor:
             watch.add_unfamiliar([example.item.cells for example in batch if example.problem.startswith(UNFAMILIAR)])
 
         if self._geometry.patching:  # they are drawn anew on the scan's own grid, and are large
+            outcome = outcome.without_maps()
             outputs = {name: values for name, values in outputs.items() if name not in ("mask", "outer", "doubt")}
         arrays = {name: values.numpy() for name, values in outputs.items()}
         if self._description.masks:

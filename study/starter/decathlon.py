@@ -18,12 +18,16 @@ IGNORED = "ignore"
 def _names_by_value(labels: Any) -> dict[int, str]:
     """The Decathlon lists a name for each value, and nnU-Net the values of each name.
 
-    Its regions nest, and a study's values do not, so each value goes by the smallest region that has it.
+    Its regions nest, and a study's values do not, so a region is left with what no smaller one has, and is named so.
     """
     if all(key.isdigit() and isinstance(name, str) and not name.isdigit() for key, name in labels.items()):
         return {int(key): name for key, name in labels.items()}
     regions = {name: values if isinstance(values, list) else [values] for name, values in labels.items()}
-    return {int(value): name for name in sorted(regions, key=lambda own: -len(regions[own])) for value in regions[name]}
+    names, larger_first = {}, sorted(regions, key=lambda own: -len(regions[own]))
+    for place, name in enumerate(larger_first):
+        inner = [own for own in larger_first[place + 1 :] if set(regions[own]) & set(regions[name])]
+        names |= dict.fromkeys(map(int, regions[name]), f"{name} without {' and '.join(inner)}" if inner else name)
+    return names
 
 
 def from_description(folder: Path, given: Given) -> Guess:
@@ -45,6 +49,4 @@ def from_description(folder: Path, given: Given) -> Guess:
     )
     if IGNORED in names.values():
         guessed.settle("unknown", [value for value, name in names.items() if name == IGNORED], f"from {DESCRIPTION}")
-    if any(isinstance(values, list) and len(values) > 1 for values in labels.values()):
-        guessed.warnings.append("Its regions nest. Each is learned and scored without the smaller ones inside it.")
     return guessed

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from search_spaces.common.errors import InputError, some
-from search_spaces.data_schema import AUTO
+from search_spaces.data_schema import AUTO, VOXELS
 from search_spaces.values import Columns, listed
 from study.data.decodings import DEFAULT_SIZE
 from study.data.file_decoding import why_unreadable
@@ -50,6 +50,8 @@ def _look_at_scans(files: Sequence[ImageFile], guessed: Guess) -> None:
         raise InputError(
             f"{guessed.data['images']}: none of the volumes that were tried can be read. {some(faults, 2)}."
         )
+    if guessed.has_masks and not any(grid.states_spacing for grid in guessed.grids):
+        guessed.settle("unit", VOXELS, "the files state no spacing, so distances and volumes count voxels")
     guessed.side = round(np.median([math.prod(grid.shape) for grid in guessed.grids]) ** (1 / 3))
 
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 import trainables.tasks
-from search_spaces.augmentation import MODERATE, Augment
+from search_spaces.augmentation import Augment
 from search_spaces.common.errors import InputError
 from search_spaces.common.outputs import OutputKind, output_file
 from search_spaces.geometry import Geometry
@@ -19,8 +19,7 @@ from study.data.images.contact import as_tiles, picture_of, scan_slice
 from study.data.tasks import TASKS
 from study.planning.plan import Plan
 from trainables.data.augment import augment
-from trainables.data.patches import cut
-from trainables.data.scans import Scans
+from trainables.data.scans import Scans, cut
 
 COLUMNS, ROWS, TILE, CAPTION = 8, 4, 192, 28
 
@@ -86,7 +85,8 @@ def _views(plan: Plan, rows: NDArray[np.int64], options: Augment) -> list[tuple[
 def write_sheet(plan: Plan, path: Path) -> None:
     """With augmentation, every second row shows the row above it as one draw changes it."""
     data, task = plan.prepared.data, plan.spec.data.task
-    options = MODERATE if plan.spec.data.searches_augmentation else plan.spec.data.fixed_augmentation
+    block = plan.spec.data
+    options = block.usual_augmentation if block.searches_augmentation else block.fixed_augmentation
     if data.geometry.is_vector:
         raise InputError("--preview: the data holds feature vectors, which have no picture.")
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):

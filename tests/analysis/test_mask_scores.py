@@ -8,13 +8,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 from scipy.ndimage import gaussian_filter
 from scipy.special import expit
 from scipy.stats import spearmanr
 from sklearn.metrics import log_loss
 
 from analysis.masks import corrections, overlap, planes
-from analysis.masks.case_scores import MARGINS, Scoring
+from analysis.masks.case_scores import MARGINS, Scoring, score_case
 from analysis.masks.judge import Judge, TrueMasks
 from analysis.masks.maps import GivenMaps, MixedMaps
 from analysis.masks.measures import measured
@@ -224,3 +225,45 @@ def test_kept_scores_follow_the_truth_and_survive_damage(tmp_path):
     file.write_bytes(b"damaged")
     assert judge_of(tmp_path, [blobs(0)[None, None]], kept=kept).prediction(maps, [0]).dice == 1
     assert judge_of(tmp_path, [blobs(1)[None, None]], kept=kept).prediction(maps, [0]).dice < 0.5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_scores_of_volumes_are_monais(seed):
+    from monai import metrics
+
+    rng, spacing = np.random.default_rng(seed), (2.5, 0.7, 0.9)
+    said, true = (ndimage.gaussian_filter(rng.normal(size=(9, 20, 17)), 2) > 0.03 for _ in range(2))
+    own, pair = overlap.agreement(said, true, spacing, 2.0), [torch.tensor(mask)[None, None] for mask in (said, true)]
+    hd95 = metrics.compute_hausdorff_distance(*pair, include_background=True, percentile=95, spacing=spacing)
+    nsd = metrics.compute_surface_dice(*pair, [2.0], include_background=True, spacing=spacing)
+    assert (own.dice, own.hd95, own.nsd) == pytest.approx(
+        (float(metrics.compute_dice(*pair)), float(hd95), float(nsd)), rel=1e-4
+    )
+
+
+def test_an_ellipsoids_volume_and_diameter():
+    spacing = np.array([2.0, 0.5, 0.8])
+    offsets = (np.indices((30, 100, 80)).T - (14.3, 50, 40.4)) * spacing
+    along = offsets @ np.array([2, 1, 2]) / 3
+    mask = (along**2 / 25**2 + ((offsets**2).sum(axis=-1) - along**2) / 10**2 <= 1).T
+    volume, diameter = measured(mask, tuple(spacing), ["volume", "diameter"])
+    assert volume == pytest.approx(4 / 3 * np.pi * 25 * 10 * 10 / 1000, rel=0.01)
+    assert diameter == pytest.approx(50, abs=1.5)
+
+
+def test_slabs_and_half_precision_change_no_score(monkeypatch):
+    rng = np.random.default_rng(0)
+    framed, *readers = (
+        40 * ndimage.gaussian_filter(rng.normal(size=(2, *own)), (0, 2, 2, 2))
+        for own in [(6, 8, 8)] + [(12, 16, 15)] * 2
+    )
+    truth, scoring = (np.array(readers) > 0).astype(np.int8), Scoring(measures=("volume", "diameter"))
+
+    def scores():
+        return score_case(planes.on_own_grid(framed.astype(np.float32), (15, 16, 12), False), truth, (2, 1, 1), scoring)
+
+    whole = scores()
+    monkeypatch.setattr(planes, "SLAB_VALUES", 500)
+    monkeypatch.setattr(planes, "MANY_VALUES", 500)
+    for name, values in scores().items():
+        np.testing.assert_allclose(values, whole[name], rtol=0.01, atol=2e-3, err_msg=name)

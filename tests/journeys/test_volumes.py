@@ -216,15 +216,22 @@ def test_every_method_runs_on_maps_of_half_the_resolution(tmp_path, monkeypatch)
 
 
 def test_a_number_from_whole_scans(tmp_path):
-    write_scans(tmp_path, 70)
+    """A rod's length, which no single axial slice shows."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"file": [f"images/{row}.nii" for row in range(70)], "length": rng.integers(2, 14, 70)})
+    for name, length in table.to_numpy():
+        values, start = rng.normal(100, 10, (14, 14, 16)).astype(np.float32), rng.integers(16 - length)
+        values[4:9, 5:10, start : start + length] += 100
+        write_nifti(tmp_path / name, values, affine_at())
+    table.to_csv(tmp_path / "labels.csv", index=False)
     data = {"task": "regression", "labels": str(tmp_path / "labels.csv"), "images": str(tmp_path / "images")}
-    data |= {"image": "file", "target": "ball", "size": 20, "window": [200, 700], "augment": "auto"}
-    search = {"epochs": 25, "batch_size": 8, "ppgp": {"inducing_points": 16}}
+    data |= {"image": "file", "target": "length", "window": [0, 255], "augment": "auto"}
+    search = {"epochs": 20, "batch_size": 8, "ppgp": {"inducing_points": 16}}
     run_inline(
         scan_spec(data, variants={"output": ["linear", "ppgp"]}, search=search, protocol={"folds": 1}), tmp_path / "run"
     )
     results = study.load(tmp_path / "run")
-    assert results.summary()["rmse"].min() < 0.7 * pd.read_csv(tmp_path / "labels.csv")["ball"].std()
+    assert results.summary()["rmse"].max() < 0.6 * table["length"].std()
     study.export(results, tmp_path / "model", onnx=tmp_path / "model.onnx", variant="linear", level=0.8)
     row = predictions(results, "linear").query("split == 'test'").iloc[0]
     answers = study.load_predictor(tmp_path / "model").predict(tmp_path / row["id"], explain=tmp_path / "why")

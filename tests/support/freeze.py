@@ -30,6 +30,7 @@ STUDIES = {
     "blended": ({"augment": "auto"}, {"output": ["linear", "gaussian"]}, {"blend": True}),
     "boxes": ({"size": 16}, {"backbone": "small_cnn"}, {"folds": 1}),
     "masks": ({"size": 16}, {"backbone": "small_cnn"}, {"folds": 1}),
+    "scans": ({"size": 12}, {"backbone": "small_cnn"}, {"folds": 1}),
 }
 
 

@@ -55,11 +55,15 @@ def write_with_itk(path, values, affine):
     SimpleITK.WriteImage(image, str(path))
 
 
-def write_full_series(folder, values, affine):
+def write_full_series(folder, values, affine, **attributes):
     """With all that a SEG needs of its source, and shuffled names and numbers. Returns the slices' headers in order."""
     folder.mkdir(parents=True)
     shared = {name: uid.generate_uid() for name in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")}
-    shared |= {"Modality": "MR", "SliceThickness": float(np.linalg.norm(affine[:3, 2])), "PatientID": folder.name}
+    shared |= {
+        "Modality": "MR",
+        "SliceThickness": float(np.linalg.norm(affine[:3, 2])),
+        "PatientID": folder.name,
+    } | attributes
     headers = []
     for index, name in enumerate(np.random.default_rng(0).permutation(values.shape[2]).tolist()):
         headers.append(dicom_slice(values[:, :, index].T, InstanceNumber=name, **shared, **geometry(affine, index)))
@@ -103,6 +107,10 @@ def write_scans(folder, rows=30, seed=0):
     pd.DataFrame(records).to_csv(folder / "labels.csv", index=False)
     data = {"task": "segmentation", "images": str(folder / "images"), "masks": str(folder / "masks")}
     return data | {"classes": {1: "hook", 2: "ball"}}
+
+
+def write_frozen_scans(folder, rows):
+    return write_scans(folder, rows) | {"labels": str(folder / "labels.csv"), "image": "file", "measure": "volume"}
 
 
 def scan_spec(data, **blocks):

@@ -5,9 +5,11 @@ import pytest
 import torch
 
 import study
-from search_spaces.augmentation import FOR_MASKS
+from analysis.masks.confidence import soft_dice
+from analysis.masks.planes import without_weak_peaks
+from search_spaces.augmentation import FOR_MASKS, Augment
 from search_spaces.common.errors import InputError
-from search_spaces.geometry import Geometry
+from search_spaces.geometry import Geometry, Inputs, Patching
 from search_spaces.grid import enumerate_variants
 from search_spaces.loading import load_spec
 from study.planning.plan import make_plan
@@ -16,8 +18,15 @@ from tests.support.masks import disc, mask_spec, write_masks
 from trainables.catalogue import catalogue
 from trainables.configs import ModelConfig
 from trainables.data.augment import augment
+from trainables.data.batches import Rows
+from trainables.data.masks import ALL_READERS, FoldMasks
+from trainables.data.patches import Patches
+from trainables.data.scans import Scans
+from trainables.estimates.masks import MaskEstimate
 from trainables.models.mask_network import MaskNetwork
+from trainables.models.windows import over_windows
 from trainables.tasks.segmentation import Segmentation, mask_loss
+from trainables.training.mask_validation import best_least_peaks
 
 
 @pytest.mark.parametrize("name", ["small_cnn", "residual_cnn", "vgg16", "resnet18", "convnext_atto", "test_vit"])
@@ -86,3 +95,68 @@ def test_a_plug_in_without_maps_is_refused_before_training(tmp_path):
     spec = mask_spec(write_masks(tmp_path, rows=20), variants={"backbone": "flat"}, plugins=str(tmp_path / "own.py"))
     with pytest.raises(InputError, match="flat gives no feature maps"):
         make_plan(load_spec(spec))
+
+
+def test_a_scans_mask_moves_with_it_and_a_ball_stays_round_in_millimetres():
+    spacing = (2.0, 1.0, 1.0)
+    offsets = (np.indices((16, 32, 40)).T - (7.5, 15.5, 19.5)) * spacing
+    masks = torch.tensor(np.linalg.norm(offsets - (0, 3, -4), axis=-1).T < 8).float().expand(6, 1, -1, -1, -1)
+    torch.manual_seed(0)
+    images, changes = augment(255 * masks, Augment(rotate=60, shift=0.05), spacing)
+    moved = Segmentation(1).move(masks, changes.maps).nan_to_num()
+    assert (moved - images / 255).abs().max() < 1e-3
+    assert (moved - masks).abs().sum() > masks.sum() / 2
+    assert (torch.linalg.det(changes.maps[:, :, :3]) > 0).all()  # none is mirrored
+    for own in moved[:, 0]:
+        spreads = np.linalg.eigvalsh(np.cov((np.argwhere(own.numpy() > 0.5) * spacing).T))
+        assert spreads.max() < 1.25 * spreads.min()
+
+
+def test_thick_slices_turn_only_within_their_plane():
+    _, changes = augment(torch.zeros(4, 1, 4, 16, 16), Augment(rotate=30), (5.0, 1.0, 1.0))
+    assert changes.maps[:, 0, 1].abs().min() > 0
+    assert torch.equal(changes.maps[:, 2], torch.tensor([0.0, 0, 1, 0]).expand(4, 4))
+
+
+@pytest.mark.parametrize("shape", [(6, 8, 8), (4, 21, 13), (19, 9, 30)])
+def test_windows_give_what_a_voxel_by_voxel_model_gives_the_whole_scan(shape):
+    geometry = Geometry("scan", 1, 8, 8, depth=6, spacing=(1, 1, 1), patching=Patching((1, 1, 1), 2))
+    scan = 3 * torch.randn(1, 1, *shape, generator=torch.Generator().manual_seed(0))
+
+    def predict(patch):
+        return [MaskEstimate.of_maps(patch, torch.ones(1), torch.zeros(1), torch.zeros(1, 1))]
+
+    (stitched,), (whole,) = over_windows(geometry, scan, predict), predict(scan)
+    torch.testing.assert_close(stitched.log_odds.sigmoid(), scan.sigmoid())
+    torch.testing.assert_close(stitched.soft_dice, whole.soft_dice, atol=1e-5, rtol=0)
+
+
+def test_half_of_the_patches_lie_on_a_small_structure_and_their_masks_are_aligned():
+    geometry = Geometry("scan", 1, 8, 8, depth=8, spacing=(1, 1, 1), patching=Patching((1, 2, 2), 80))
+    mask = np.zeros((1, 40, 30, 30), np.uint8)
+    mask[0, 31:33, 4, 20] = ALL_READERS
+    scan = mask.repeat(2, axis=2).repeat(2, axis=3).astype(np.float16)
+    scans, masks = (Scans(own.ravel(), np.array([own.shape])) for own in (scan, mask))
+    rows = Rows(scans, np.arange(1), Inputs.unknown(1, 0, geometry), np.zeros((1, 1)), FoldMasks(masks, np.arange(1)))
+    torch.manual_seed(0)
+    images, _, shares = Patches.of_scans(rows, torch.device("cpu"), geometry, are_fixed=False).take(np.arange(200) % 10)
+    assert torch.equal(images[..., ::2, ::2] > 0, shares > 0)
+    assert 0.4 < (shares.flatten(1).amax(1) > 0).float().mean() < 0.6
+
+
+def test_a_least_peak_is_kept_only_where_leaving_out_is_clearly_better():
+    peaks = np.random.default_rng(0).uniform(0, 4, (200, 2))
+    is_absent = np.c_[peaks[:, 0] < 1.5, np.arange(200) % 10 == 0]
+    least = best_least_peaks(np.where(is_absent, 0, 0.8), np.where(is_absent, np.nan, 0), peaks)
+    assert least == pytest.approx([1.5, 0], abs=0.2)
+
+
+def test_a_weak_structure_is_left_out_alike_in_the_model_and_in_the_scores():
+    log_odds = torch.full((1, 2, 4, 4), -5.0)
+    log_odds[0, :, 1, 1:3] = torch.tensor([[1.0, 0.4], [2.0, 0.4]])
+    estimate = MaskEstimate.of_maps(log_odds, torch.ones(1), torch.zeros(1), torch.zeros(1, 2))
+    answer = estimate.with_constants([1, 1, 1.5, 1.5]).answer([0, 0], "soft_dice")
+    assert answer["mask"].sum((0, 2, 3)).tolist() == [0, 2]
+    scored = without_weak_peaks(log_odds[0].numpy(), 1.5)
+    np.testing.assert_allclose(answer["log_odds"][0], scored)
+    assert float(answer["confidence"]) == pytest.approx(soft_dice(scored)[1], abs=1e-6)

@@ -1,8 +1,5 @@
 """Batches of patches, from scans that a network cannot take whole."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -11,29 +8,11 @@ from torch import Tensor
 from search_spaces.geometry import Geometry, window_starts
 from trainables.data.batches import Batches, Rows, TensorInputs, prediction_rows, upload
 from trainables.data.masks import UNKNOWN, from_stored
+from trainables.data.scans import cut
 
 ON_STRUCTURE = 0.5  # the share of the patches that are placed on one
 MARGIN = 1 / 8  # of a patch, between its edge and the point that it is placed on
 KEPT_POINTS = 256  # of each structure in each scan
-
-
-def overlap_of(corner: Iterable[int], window: Sequence[int], sides: Sequence[int]) -> tuple[Any, Any]:
-    """The slices of an array of channels with those sides that a window covers, and the same in the window."""
-    spans = [
-        (max(start, 0), min(start + size, side), start) for start, size, side in zip(corner, window, sides, strict=True)
-    ]
-    return (
-        (..., *(slice(low, high) for low, high, _ in spans)),
-        (..., *(slice(low - start, high - start) for low, high, start in spans)),
-    )
-
-
-def cut(values: NDArray[Any], corner: Iterable[int], window: Sequence[int], beyond: int = 0) -> NDArray[Any]:
-    """Of (channels, depth, height, width). The window may reach past their edges."""
-    patch = np.full((len(values), *window), beyond, values.dtype)
-    covered, inside = overlap_of(corner, window, values.shape[1:])
-    patch[inside] = values[covered]
-    return patch
 
 
 class Patches(Batches):

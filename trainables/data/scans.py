@@ -1,5 +1,6 @@
-"""Arrays that differ in shape, stored one after the other."""
+"""Arrays that differ in shape, stored one after the other, and windows on them."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -31,3 +32,22 @@ class Scans:
         if np.ndim(rows):
             return np.stack([self[row] for row in rows])
         return np.asarray(self.values)[self._starts[rows] : self._starts[rows + 1]].reshape(self.shapes[rows])
+
+
+def overlap_of(corner: Iterable[int], window: Sequence[int], sides: Sequence[int]) -> tuple[Any, Any]:
+    """The slices of an array of channels with those sides that a window covers, and the same in the window."""
+    spans = [
+        (max(start, 0), min(start + size, side), start) for start, size, side in zip(corner, window, sides, strict=True)
+    ]
+    return (
+        (..., *(slice(low, high) for low, high, _ in spans)),
+        (..., *(slice(low - start, high - start) for low, high, start in spans)),
+    )
+
+
+def cut(values: NDArray[Any], corner: Iterable[int], window: Sequence[int], beyond: int = 0) -> NDArray[Any]:
+    """Of (channels, depth, height, width). The window may reach past their edges."""
+    patch = np.full((len(values), *window), beyond, values.dtype)
+    covered, inside = overlap_of(corner, window, values.shape[1:])
+    patch[inside] = values[covered]
+    return patch

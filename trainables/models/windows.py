@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from search_spaces.geometry import Geometry, window_starts
-from trainables.data.patches import overlap_of
+from trainables.data.scans import overlap_of
 from trainables.estimates.base import Estimate
 
 SPREAD = 1 / 8  # of the Gaussian that weighs a window's cells, as a share of its side: its edges see the least

@@ -35,8 +35,8 @@ def test(context: Context) -> StageResult:
             rng = np.random.default_rng([job.params.seed, place])
             for images, inputs in _degraded(rows, geometry, split, rng) if job.degrades else rows.in_order():
                 estimates = over_windows(geometry, images, partial(predict, inputs))
-                for add, estimate in zip(adders, estimates, strict=True):
-                    add(split, estimate)
+                for add in adders:
+                    add(split, estimates.pop(0))  # a scan's maps are large, so none is kept
                 done += len(images)
                 context.monitor.progress(done / (len(rows) * len(job.splits)))
     return StageResult()

@@ -11,6 +11,7 @@ import numpy as np
 from analysis.levels import Levels, by_range
 from analysis.masks import corrections
 from analysis.masks.case_scores import Scoring
+from analysis.masks.measures import in_unit
 from analysis.masks.prediction import MaskPrediction
 from analysis.metrics import masks
 from analysis.metrics.accuracy import MAE, agreement, rmse
@@ -63,7 +64,9 @@ class Segmentation(Task):
         return self
 
     def mask_scoring(self, pads: bool) -> Scoring:
-        return Scoring(self.overlapping, self.measures, SURFACE_TOLERANCES.get(self.unit.lower(), 2.0), pads)
+        return Scoring(
+            self.overlapping, in_unit(self.measures, self.unit), SURFACE_TOLERANCES.get(self.unit.lower(), 2.0), pads
+        )
 
     @cached_property
     def each_measure(self) -> list[Measure]:
@@ -74,7 +77,9 @@ class Segmentation(Task):
                 place,
                 key=f"{measure}:{name}" if several else measure,
                 label=f"{measure} of {name}" if several else measure,
-                unit={"area": f"{self.unit}²", "volume": "ml"}.get(measure, self.unit),
+                unit={"area": f"{self.unit}²", "volume": "ml" if self.unit == "mm" else f"{self.unit}³"}.get(
+                    measure, self.unit
+                ),
             )
             for structure, name in enumerate(self.names)
             for place, measure in enumerate(self.measures)

@@ -38,6 +38,8 @@ class ScanFormat:
     geometry: Geometry | None = None
     windows: tuple[tuple[float, float] | None, ...] = ()  # of each channel. None goes by the scan's own values.
     sequences: tuple[str, ...] = ()  # the channels' names, if their files had some
+    are_ct: tuple[bool, ...] = ()  # of each channel
+    needs_spacing: bool = False  # the training files state theirs
 
     def in_words(self) -> str:
         geometry = self.geometry

@@ -11,6 +11,7 @@ from study.data.images.files import ImageFile, without_extension
 _SEQUENCE = re.compile(
     r"(?:^|[-_.])(000[0-7]|t1(?:w|n|c|ce|gd)?|t2[wf]?|flair|pdw?|adc|dwi|hbv|swi|ct|pet|suv)$", re.IGNORECASE
 )
+_NUMBER = re.compile(r"[-_./](\d{4})$")
 
 
 def of_sequences(name: str, location: str, named: Sequence[tuple[str, ImageFile]]) -> ImageFile:
@@ -34,12 +35,12 @@ def with_sequences_joined(volumes: Sequence[ImageFile]) -> list[ImageFile]:
             by_case[_without_sequence(file.location, found[1])].append((found[1].casefold(), file))
         else:
             joined.append(file)
-    if len(volumes) > len(joined) and any(re.search("_000[89]$", without_extension(own.name)) for own in joined):
-        return list(volumes)  # the numbers count the cases
+    numbered = ((file, _NUMBER.search(without_extension(file.location))) for file in joined)
+    counted = {_without_sequence(file.location, found[1]) for file, found in numbered if found}  # they number cases
     for location, named in by_case.items():
         named.sort(key=lambda pair: pair[0])
         first, file = named[0]
-        if len(named) < 2 or (first.isdigit() and first != "0000"):
+        if len(named) < 2 or (first.isdigit() and (first != "0000" or location in counted)):
             joined += [own for _, own in named]
         else:
             name = _without_sequence(file.name, first) or posixpath.basename(location)

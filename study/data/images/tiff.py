@@ -39,8 +39,8 @@ def without_no_data(values: NDArray[Any], page: Any) -> NDArray[Any]:
     return np.where(absent, np.float32(np.nan), values) if absent.any() else values
 
 
-def spacing(file: Any) -> tuple[float, float, float] | None:
-    """Millimetres between columns, rows and pages. Pages that state no distance count as a pixel's width apart."""
+def _sides(file: Any) -> list[float]:
+    """In millimetres, with NaN for what it does not state."""
     page = file.pages.first
     if file.is_ome:
         from xml.etree import ElementTree
@@ -58,7 +58,16 @@ def spacing(file: Any) -> tuple[float, float, float] | None:
         unit = _MILLIMETRES.get(str(name).lower(), math.nan)
         sides = [unit / pixels if pixels else math.nan for pixels in page.resolution]
         sides.append(unit * abs(float(about.get("spacing", 1 if "unit" in about else math.nan))))
-    width, height, depth = sides
+    return sides
+
+
+def states_all_sides(file: Any) -> bool:
+    return all(side > 0 for side in _sides(file))
+
+
+def spacing(file: Any) -> tuple[float, float, float] | None:
+    """Millimetres between columns, rows and pages. Pages that state no distance count as a pixel's width apart."""
+    width, height, depth = _sides(file)
     if not (width > 0 and height > 0):
         return None
     return width, height, depth if depth > 0 else width

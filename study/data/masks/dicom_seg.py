@@ -51,8 +51,7 @@ def _header(file: ImageFile) -> Any:
 def series_of(scan: ImageFile) -> str:
     from study.data.images import dicom
 
-    first = scan.sequences[0][1] if scan.sequences else scan
-    headers = map(_header, first.slices or [first])
+    headers = map(_header, scan.slices or [scan])
     return str(next(header for header in headers if not dicom.accompanies_slices(header)).SeriesInstanceUID)
 
 

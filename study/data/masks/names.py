@@ -30,7 +30,7 @@ def stem_of(name: str) -> str:
     return without_extension(posixpath.basename(name), (*EXTENSIONS, *VOLUMES, ".json"))
 
 
-def _folders(name: str) -> list[Words]:
+def folders_of(name: str) -> list[Words]:
     return [_words(folder) for folder in name.split("/")[:-1]]
 
 
@@ -76,7 +76,7 @@ class ImageNames:
                 index[key].append(place)
         self._by_folder: dict[Words, set[int]] = defaultdict(set)
         for place, name in enumerate(names):
-            for folder in _folders(name):
+            for folder in folders_of(name):
                 self._by_folder[folder].add(place)
 
     def _runs(self, words: Words) -> Iterator[tuple[list[int], int, int]]:
@@ -88,7 +88,7 @@ class ImageNames:
                         yield places, start, start + length
 
     def match(self, name: str) -> Match | None:
-        words, folders = _words(stem_of(name)), _folders(name)
+        words, folders = _words(stem_of(name)), folders_of(name)
         for places, start, stop in self._runs(words):
             fitting = set(places)
             for folder in reversed(folders):

@@ -82,7 +82,8 @@ class MaskReader:
         """Two files for one thing, such as 7.png and 7.jpg, or 7_gt.png and 7_pred.png."""
         by_name = defaultdict(list)
         for drawing in self.cases[case]:
-            by_name[drawing.reader, drawing.label].append(drawing)
+            for label in set(drawing.segments or [drawing.label]):
+                by_name[drawing.reader, label].append(drawing)
         return next(([drawing.file.name for drawing in own] for own in by_name.values() if len(own) > 1), [])
 
     def read(

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from study.data.images.files import ImageFile
 from study.data.masks.dicom_seg import referenced_series, series_of
-from study.data.masks.names import ImageNames, Match, without_orphans
+from study.data.masks.names import ImageNames, Match, folders_of, without_orphans
 
 
 def _flattened(name: str) -> str:
@@ -30,9 +30,12 @@ def match_volumes(files: Sequence[ImageFile], index: ImageNames, scans: Sequence
     referenced = {place: referenced_series(file) for place, file in enumerate(files) if file.is_segmentation()}
     places = {}
     for place, scan in enumerate(scans if referenced else ()):
-        with suppress(Exception):  # it is no DICOM
-            places[series_of(scan)] = place
+        for own in dict(scan.sequences).values() or [scan]:
+            with suppress(Exception):  # it is no DICOM
+                places[series_of(own)] = place
     for place, series in referenced.items():
         if series and places:
-            matches[place] = Match([places[series]], [], (), ()) if series in places else None
+            matches[place] = (
+                Match([places[series]], folders_of(files[place].name), (), ()) if series in places else None
+            )
     return matches

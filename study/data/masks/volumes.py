@@ -73,7 +73,14 @@ def survey_volume(volume: MaskVolume) -> Survey:
 def on_grid(volume: MaskVolume, scan: Grid) -> NDArray[np.int16]:
     """By each voxel's place in the patient."""
     own = volume.grid
-    if not (own.coincides_with(scan) or (own.is_placed and scan.is_placed and own.covers(scan))):
+    if own.coincides_with(scan):
+        return volume.codes
+    if own.shape == scan.shape:  # most likely it was saved with another header than its scan's
+        raise ValueError(
+            f"it has its scan's shape and lies elsewhere, with {own.in_words()} against {scan.in_words()}; save it "
+            "with its scan's header"
+        )
+    if not (own.is_placed and scan.is_placed and own.covers(scan)):
         raise ValueError(
             f"it does not cover its scan, as it has {own.in_words()} and the scan {scan.in_words()}; save it on the "
             "scan's grid"

@@ -1,7 +1,7 @@
 """One whole volume as a model's example: upright, with its values as levels, and at the model's spacing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from study.data.volumes.volume import MAX_SEQUENCES, has_air_or_fat
 BELOW_MEAN, ABOVE_MEAN = 4, 8  # standard deviations of a scan's own values, from black to white
 SAMPLED_VOXELS = 2**20
 CUT_OUT = 0.25  # the share of zeros from which they are taken for a removed background
+AS_FINE = 1.05  # the ratio of two voxels' volumes, up to which the earlier sequence gives the grid
 MIDDLE_SLAB = 1 / 16  # of the depth
 
 Window = tuple[float, float]
@@ -32,7 +33,7 @@ Window = tuple[float, float]
 class ScanFile:
     """What is known of a scan besides its values."""
 
-    turn: Turn  # of its first sequence
+    turn: Turn  # of its finest sequence
     header: Any  # NIfTI's, if that is its format
     are_ct: tuple[bool, ...]  # for each channel
 
@@ -59,16 +60,17 @@ def _sequences(file: ImageFile, wanted: Sequence[str]) -> list[ImageFile]:
 
 
 def read_scan(file: ImageFile, decoding: Decoding) -> Scan:
-    """Further sequences are brought to the first one's grid, by their place in the patient."""
-    channels, are_ct, scan = list[NDArray[Any]](), list[bool](), None
-    for own in _sequences(file, decoding.scan.sequences if decoding.scan else ()):
-        volume = evenly_spaced(read_volume(own, decoding))
-        turn = Turn.of(volume)
-        scan = scan or Scan(channels, ScanFile(turn, volume.header, ()), volume.owner, "")
-        scan, grid = replace(scan, doubt=scan.doubt or open_doubt(volume, decoding)), scan.file.turn.grid
+    """All sequences are brought to the grid of the finest, by their place in the patient."""
+    files = _sequences(file, decoding.scan.sequences if decoding.scan else ())
+    volumes = [evenly_spaced(read_volume(own, decoding)) for own in files]
+    turns = [Turn.of(volume) for volume in volumes]
+    voxels = np.array([turn.grid.spacing.prod() for turn in turns])
+    finest = int((voxels <= AS_FINE * voxels.min()).argmax())
+    grid, channels, are_ct = turns[finest].grid, [], []
+    for own, volume, turn in zip(files, volumes, turns, strict=True):
         overlaps = grid.is_placed and turn.grid.is_placed and turn.grid.holds_centre_of(grid)
         if not (grid.coincides_with(turn.grid) or overlaps):
-            raise ValueError(f"{own.name} has {turn.grid.in_words()}, and its first sequence {grid.in_words()}")
+            raise ValueError(f"{own.name} has {turn.grid.in_words()}, and {files[finest].name} {grid.in_words()}")
         upright = turn.upright(volume.values)
         for values in [upright] if upright.ndim == 3 else np.moveaxis(upright, 3, 0):
             are_ct.append(has_air_or_fat(values) if volume.is_ct is None else volume.is_ct)
@@ -76,8 +78,8 @@ def read_scan(file: ImageFile, decoding: Decoding) -> Scan:
             channels.append(grid.taking(-values if volume.inverted else values, turn.grid, 1, np.nan))
     if len(channels) > MAX_SEQUENCES:
         raise ValueError(f"it has {len(channels)} channels, and the limit is {MAX_SEQUENCES}")
-    assert scan is not None
-    return replace(scan, file=replace(scan.file, are_ct=tuple(are_ct)))
+    doubt = next(filter(None, (open_doubt(volume, decoding) for volume in volumes)), "")
+    return Scan(channels, ScanFile(turns[finest], volumes[finest].header, tuple(are_ct)), volumes[0].owner, doubt)
 
 
 def _own_window(values: NDArray[Any]) -> Window:
@@ -104,6 +106,8 @@ def _example(scan: Scan, planned: ScanFormat) -> NDArray[Any]:
     assert geometry is not None
     if len(scan.channels) != geometry.channels:
         raise ValueError(f"it has {len(scan.channels)} sequences or channels, and the study's have {geometry.channels}")
+    if planned.needs_spacing and not scan.file.turn.states_spacing:
+        raise ValueError("it states no spacing, and the study's volumes do")
     shape = resampled_shape(scan.file.turn.grid.extent, geometry)
     example = np.zeros((geometry.channels, *(shape if geometry.patching else geometry.frame)), DEEP_TYPE)
     starts = ((room - side) // 2 for room, side in zip(example.shape[1:], shape, strict=True))

@@ -10,7 +10,7 @@ from PIL import Image
 from analysis.masks import pictures
 from analysis.predictions import Floats, Integers
 from search_spaces.common.errors import InputError, count, some
-from search_spaces.data_schema import MISSING_MASKS
+from search_spaces.data_schema import MISSING_MASKS, VOXELS
 from study.data.images.decoding import Decoding
 from study.data.inspection import Inspection
 from study.data.masks.coding import Naming
@@ -96,6 +96,17 @@ class Segmentation(Task):
             )
         except InputError as error:
             raise InputError(f"data.masks: {error}") from None
+        if self.grids and self.files.data.unit == VOXELS:
+            masks = replace(masks, spacing=np.ones_like(masks.spacing))
+        elif self.grids:
+            unstated = np.isin(np.arange(len(selection.table)), rows[[not grid.states_spacing for grid in self.grids]])
+            remedy = f"Save them with it. Or write data.unit: {VOXELS}, for distances and volumes in voxels."
+            selection.ask(
+                unstated,
+                "whose volume states no spacing",
+                texts(own[0].name if own else "" for own in self.files.of_rows),
+                remedy,
+            )
         for remark in masks.remarks:
             selection.inspection.say(remark)
         names = masks.coding.structures

@@ -14,7 +14,7 @@ from study.data.volumes.volume import Volume, affine_of
 
 SAME_PLACE = 0.1  # of a voxel. Headers round their positions, and each format in its own way.
 COVERED = 0.51  # of a voxel of either grid, by which a centre may lie outside the other's centres
-NUMBERS = 19  # that describe a grid
+NUMBERS = 20  # that describe a grid
 
 
 @dataclass(frozen=True)
@@ -25,18 +25,24 @@ class Grid:
     spacing: Floats  # in millimetres
     affine: Floats  # (4, 4): from an index to millimetres to the right, the front and the head
     is_placed: bool  # else its file states no position, and the affine is made up
+    states_spacing: bool = True
 
     @property
     def extent(self) -> Floats:
         return self.spacing * self.shape
 
     def to_numbers(self) -> Floats:
-        return np.r_[self.shape, self.spacing, self.affine[:3].ravel(), self.is_placed]
+        return np.r_[self.shape, self.spacing, self.affine[:3].ravel(), self.is_placed, self.states_spacing]
 
     @classmethod
     def from_numbers(cls, numbers: Floats) -> Self:
         rows = numbers[6:18].reshape(3, 4)
-        return cls(tuple(map(int, numbers[:3])), numbers[3:6], affine_of(rows[:, :3], rows[:, 3]), bool(numbers[18]))
+        return cls(
+            tuple(map(int, numbers[:3])),
+            numbers[3:6],
+            affine_of(rows[:, :3], rows[:, 3]),
+            *map(bool, numbers[18:NUMBERS]),
+        )
 
     @property
     def _corners(self) -> Floats:
@@ -89,13 +95,14 @@ class Turn:
     shape: tuple[int, ...]  # as the file has it
     axes: Floats
     affine: Floats | None
+    states_spacing: bool
 
     @classmethod
     def of(cls, volume: Volume) -> Self:
         if not np.isfinite(volume.axes).all() or not np.linalg.det(volume.axes):
             raise ValueError("its header gives no orientation")
         is_placed = volume.affine is not None and np.isfinite(volume.affine).all()
-        return cls(volume.values.shape[:3], volume.axes, volume.affine if is_placed else None)
+        return cls(volume.values.shape[:3], volume.axes, volume.affine if is_placed else None, volume.states_spacing)
 
     @cached_property
     def _order_and_steps(self) -> tuple[list[int], list[int]]:
@@ -118,6 +125,11 @@ class Turn:
         return values[self._flips].transpose(np.argsort(self._order_and_steps[0]))
 
     @property
+    def edges(self) -> Floats:
+        """The lengths of the upright volume's three edges."""
+        return (np.linalg.norm(self.axes, axis=0) * self.shape)[self._order_and_steps[0]]
+
+    @property
     def stored_affine(self) -> Floats:
         return affine_of(self.axes, np.zeros(3)) if self.affine is None else self.affine
 
@@ -127,5 +139,6 @@ class Turn:
         to_stored = np.diag([0.0, 0.0, 0.0, 1.0])
         for axis, (own, step) in enumerate(zip(order, steps, strict=True)):
             to_stored[own, axis], to_stored[own, 3] = step, (self.shape[own] - 1) * (step < 0)
-        shape, spacing = tuple(self.shape[own] for own in order), np.linalg.norm(self.axes, axis=0)[order]
-        return Grid(shape, spacing, self.stored_affine @ to_stored, self.affine is not None)
+        # Under a tilted gantry, the slices are as far apart as they are along their normal.
+        shape, spacing = tuple(self.shape[own] for own in order), np.abs(np.linalg.qr(self.axes).R.diagonal())[order]
+        return Grid(shape, spacing, self.stored_affine @ to_stored, self.affine is not None, self.states_spacing)

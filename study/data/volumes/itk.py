@@ -56,9 +56,8 @@ def read_with_itk(file: ImageFile) -> Volume:
             raise ValueError("it is cut short, damaged, or no NRRD or MetaImage file") from None
     axes = LPS_TO_RAS @ (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing())[:, ::-1]
     values = itk.GetArrayViewFromImage(image).astype(np.float32)
-    if not _DIRECTIONS.search(header):
-        return Volume(values, axes, doubt=NO_ORIENTATION)
-    return Volume(values, axes, affine=affine_of(axes, LPS_TO_RAS @ image.GetOrigin()))
+    doubt = "" if _DIRECTIONS.search(header) else NO_ORIENTATION
+    return Volume(values, axes, doubt=doubt, affine=affine_of(axes, LPS_TO_RAS @ image.GetOrigin()))
 
 
 def _require_own_voxels(header: bytes, file: ImageFile) -> None:

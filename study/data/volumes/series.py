@@ -47,7 +47,14 @@ def read_series(files: Sequence[ImageFile], decoding: Decoding) -> Volume:
             volume = volume._replace(affine=affine_of(LPS_TO_RAS @ steps, LPS_TO_RAS @ places[order[0]]))
     first = headers[0]
     is_ct = dicom.is_ct(first) if first.get("Modality") else None
-    return volume._replace(inverted=dicom.is_inverted(first), is_ct=is_ct, owner=dicom.owner_of(first))
+    measures = dicom.macro_of(first, "PixelMeasuresSequence")
+    has_depth = located or measures.get("SpacingBetweenSlices") or measures.get("SliceThickness")
+    return volume._replace(
+        states_spacing=bool(spacings[0] and has_depth),
+        inverted=dicom.is_inverted(first),
+        is_ct=is_ct,
+        owner=dicom.owner_of(first),
+    )
 
 
 def slices_among(files: Sequence[ImageFile]) -> tuple[list[ImageFile], list[Any]]:

@@ -25,7 +25,7 @@ def decode_volume(file: ImageFile, decoding: Decoding) -> Decoded:
     """The slices are stacked along the height axis, as the cache holds them. It takes about 9 bytes a voxel."""
     volume = evenly_spaced(read_volume(file, decoding))
     turn = Turn.of(volume)
-    values, (depth, height, width) = turn.upright(volume.values), turn.grid.extent.tolist()
+    values, (depth, height, width) = turn.upright(volume.values), turn.edges.tolist()
     if all(np.isnan(plane).all() for plane in values):
         raise ValueError("it has no voxel with a value")
     window = _window(volume, decoding)

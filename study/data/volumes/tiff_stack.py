@@ -33,11 +33,14 @@ def read_tiff_stack(file: ImageFile, decoding: Decoding) -> Volume:
             palette = page.colormap.T
             values = (palette >> 8 if palette.max() > 255 else palette).astype(np.uint8)[values]
         width, height, depth = tiff.spacing(stack) or (1, 1, 1)
+        is_stated = tiff.states_all_sides(stack)
         swaps, flips_rows, flips_columns = _ORIENTATIONS.get(page.tags.valueof(tiff.ORIENTATION, 1), (False,) * 3)
     if swaps:
         values, width, height = values.swapaxes(1, 2), height, width
     values = values[:, :: -1 if flips_rows else 1, :: -1 if flips_columns else 1]
-    return in_file_order(values, (width, height, depth))._replace(inverted=page.photometric == tiff.WHITE_IS_ZERO)
+    return in_file_order(values, (width, height, depth))._replace(
+        inverted=page.photometric == tiff.WHITE_IS_ZERO, states_spacing=is_stated
+    )
 
 
 def _pages(stack: Any, file_bytes: int) -> NDArray[Any]:

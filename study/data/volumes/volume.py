@@ -30,6 +30,7 @@ class Volume(NamedTuple):
     owner: Owner = Owner()
     affine: Floats | None = None  # (4, 4): from a voxel's index to its place in the patient, if the file states that
     header: Any = None  # of a NIfTI file
+    states_spacing: bool = True  # along all three axes. What it does not state counts as 1 mm.
 
 
 def in_file_order(frames: NDArray[Any], spacing: Sequence[float] = (1, 1, 1)) -> Volume:

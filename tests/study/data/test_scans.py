@@ -6,15 +6,20 @@ import nibabel
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from nibabel import orientations
+from PIL import Image
 
+from analysis.masks.measures import measured
 from search_spaces.common.errors import InputError
 from search_spaces.geometry import window_starts
 from search_spaces.loading import load_spec
+from study.data.images.files import ImageFile
+from study.data.images.sequences import with_sequences_joined
 from study.data.loading import of_spec
-from study.data.prepared import prepare
+from study.data.prepared import prepare, scoring_task
 from study.data.scans.planning import resampled_shape, scan_geometry
 from study.data.volume_detection import with_volumes_found
 from study.data.volumes.grid import Turn
@@ -133,8 +138,8 @@ def test_a_folder_for_each_case(tmp_path, each_structure):
             lambda labels: (labels[2:-3], AFFINE @ affine_at((1, 1, 1), (2, 0, 0))),
             "c1.nii.gz: it does not cover its scan",
         ),
-        (lambda labels: (labels, np.eye(4)), "c1.nii.gz: it does not cover its scan"),
-        (lambda labels: (labels, AFFINE @ affine_at((1, 1, 1), (0, 0, 1))), "c1.nii.gz: it does not cover its scan"),
+        (lambda labels: (labels, affine_at((2, 2, 3))), "c1.nii.gz: it has its scan's shape and lies elsewhere"),
+        (lambda labels: (labels, AFFINE @ affine_at((1, 1, 1), (0, 0, 1))), "c1.nii.gz: it has its scan's shape"),
         (lambda labels: (labels / np.float32(3), AFFINE), "c1.nii.gz: its values are those of a scan or of prob"),
         (lambda labels: (CASES[1][0], AFFINE), "does not name their value"),
     ],
@@ -194,9 +199,7 @@ def test_ct_has_one_window_and_keeps_single_units_and_mr_goes_by_each_scan(tmp_p
     np.testing.assert_allclose(mr.images[0], mr.images[2], atol=0.13)
     recovered = ct.images[2][0].astype(float) * 2000 / 255 - 1000
     np.testing.assert_array_equal(recovered.round(), upright(hounsfield))
-    ((low, high),) = loaded(tmp_path, images=str(tmp_path / "ct")).intake.decoding.scan.windows
-    assert -400 < low < -150
-    assert 150 < high < 400
+    assert loaded(tmp_path, images=str(tmp_path / "ct")).intake.decoding.scan.windows == ((-200, 300),)
 
 
 def test_the_plan_sees_no_test_scan(tmp_path):
@@ -271,3 +274,78 @@ def test_keys_that_do_not_suit_volumes(tmp_path, keys, cause):
     write_plain(tmp_path)
     with pytest.raises(InputError, match=cause):
         loaded(tmp_path, **keys)
+
+
+def test_volumes_that_state_no_spacing_are_not_measured_in_millimetres(tmp_path):
+    for folder, part in (("images", 0), ("masks", 1)):
+        (tmp_path / folder).mkdir()
+        for row, case in enumerate(CASES):
+            tifffile.imwrite(tmp_path / f"{folder}/c{row}.tif", case[part].T, photometric="minisblack")
+    with pytest.raises(InputError, match=r"states no spacing.*data.unit: px"):
+        loaded(tmp_path)
+    guessed = guess(None, tmp_path / "images", Given(masks=[tmp_path / "masks"]))
+    data = load_spec({"data": guessed.data}).data
+    (measure, _), scoring = (task := scoring_task(data, ["a", "b"])).each_measure, task.mask_scoring(pads=False)
+    assert (measure.unit, measured(CASES[0][1] == 1, (1, 1, 1), scoring.measures)) == ("px³", (CASES[0][1] == 1).sum())
+
+
+def test_a_tilted_gantry_adds_no_volume():
+    sheared = AFFINE @ [[1, 0, 0, 0], [0, 1, 0.7, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
+    grid = Turn.of(Volume(CASES[0][0], sheared[:3, :3], affine=sheared)).grid
+    assert grid.spacing.prod() == pytest.approx(np.linalg.det(sheared))
+
+
+def test_the_finest_sequence_gives_the_grid(tmp_path):
+    write_plain(tmp_path, images=False)
+    for row, (values, _) in enumerate(CASES):
+        write_nifti(tmp_path / f"images/c{row}_adc.nii.gz", values[::2, ::2], AFFINE @ affine_at((2, 2, 1), (0, 0, 0)))
+        write_nifti(tmp_path / f"images/c{row}_t2w.nii.gz", values, AFFINE)
+    np.testing.assert_array_equal(loaded(tmp_path).masks.truths[0][0, 0], upright(CASES[0][1] == 1))
+
+
+@pytest.mark.parametrize("pattern", ["{:04d}", "case-{:04d}", "case_{:04d}"])
+def test_numbered_cases_are_no_sequences(pattern):
+    files = [ImageFile(name := f"{pattern.format(n)}.nii.gz", f"/data/{name}") for n in (0, 1, 2, 5, 12, 40)]
+    assert with_sequences_joined(files) == files
+
+
+def test_a_seg_for_each_structure(tmp_path):
+    for row, (values, labels) in enumerate(CASES):
+        headers = write_full_series(tmp_path / f"images/p{row}", values, AFFINE)
+        for value, name in NAMES.items():
+            write_seg(tmp_path / f"masks/{row}-{value}.dcm", headers, (labels == value).astype(np.uint8), [name])
+    assert_has_the_cases(loaded(tmp_path, classes=["hook", "ball"]))
+
+
+def test_a_region_without_its_inner_ones_is_named_so(tmp_path):
+    write_plain(tmp_path)
+    for old, new in (("images", "imagesTr"), ("masks", "labelsTr")):
+        (tmp_path / old).rename(tmp_path / new)
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "whole": [1, 2], "core": 2}}))
+    assert guess(tmp_path, None, Given()).data["classes"] == {1: "whole without core", 2: "core"}
+
+
+def test_images_stay_images_among_more_files_of_volumes(tmp_path):
+    write_plain(tmp_path)
+    for row in range(2):
+        Image.new("L", (8, 8), row).save(tmp_path / f"c{row}.png")
+    pd.DataFrame({"id": ["c0", "c1"], "age": [1, 2]}).to_csv(tmp_path / "t.csv")
+    data = {"task": "regression", "labels": str(tmp_path / "t.csv"), "images": str(tmp_path), "image": "id"}
+    assert with_volumes_found(load_spec({"data": data})).data.spacing is None
+
+
+def test_deep_images_keep_more_than_8_bits_under_a_wide_window(tmp_path):
+    ramp = np.arange(4096, dtype=np.uint16).reshape(64, 64)
+    for row in range(3):
+        Image.fromarray(np.roll(ramp, row)).save(tmp_path / f"{row}.png")
+    pd.DataFrame({"id": range(3), "age": [1, 2, 3]}).to_csv(tmp_path / "t.csv")
+    data = {
+        "task": "regression",
+        "labels": str(tmp_path / "t.csv"),
+        "images": str(tmp_path),
+        "image": "id",
+        "target": "age",
+    }
+    wide, narrow = (of_spec(load_spec({"data": data | {"window": own}})).images for own in ([0, 4095], [0, 400]))
+    np.testing.assert_allclose(wide[0, 0], ramp / 4095 * 255, atol=0.063)
+    assert narrow.dtype == np.uint8

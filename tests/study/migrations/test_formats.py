@@ -16,6 +16,7 @@ from tests.support import samples
 from tests.support.inline import inline_backend, run_inline
 from tests.support.masks import write_frozen_masks
 from tests.support.samples import CHECKOUT, squares, write_data
+from tests.support.scans import write_frozen_scans
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FIXTURES = CHECKOUT / "tests/fixtures"
@@ -175,6 +176,7 @@ WRITERS = {
     "blended": (lambda folder, rows: write_data(folder, rows=rows), 120, 0),
     "boxes": (lambda folder, rows: write_data(folder, "box", rows), 120, 0),
     "masks": (write_frozen_masks, 50, 0),
+    "scans": (write_frozen_scans, 14, 0),
     "raced": (lambda folder, rows: write_data(folder, rows=rows), 120, 0),
 }
 LATER_RUNS = [
