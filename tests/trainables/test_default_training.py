@@ -76,7 +76,7 @@ def test_a_map_finds_boxes_better_than_pooled_features_do(tmp_path, output):
 
 
 def test_the_correction_leaves_an_unchanged_image_alone():
-    correction, features = ChangeCorrection(5), torch.randn(3, 5)
+    correction, features = ChangeCorrection(5, 2), torch.randn(3, 5)
     torch.nn.init.normal_(correction.weight)
     unchanged = Changes.none(3, features.device)
     assert torch.equal(correction(features, unchanged), features)

@@ -148,7 +148,7 @@ def test_a_spots_height_in_millimetres_is_learned_from_init_to_predict(tmp_path,
     pd.DataFrame(rows).to_csv(tmp_path / "labels.csv", index=False)
     assert command("init", tmp_path / "labels.csv", "--images", tmp_path / "scans", "-o", tmp_path / "s.yaml")[0] == 0
     data = yaml.safe_load((tmp_path / "s.yaml").read_text())["data"]
-    assert (data["slices"], data["size"], data["unit"]) == (16, 64, "mm")
+    assert (data.pop("spacing"), data["unit"]) == ("auto", "mm")
     data |= {
         "labels": tmp_path / "labels.csv",
         "images": tmp_path / "scans",

@@ -39,7 +39,8 @@ def test_one_density_is_one_grey_whatever_each_file_shows(tmp_path):
     write_ct(tmp_path / "a.dcm", 0, WindowCenter=40, WindowWidth=400)
     write_ct(tmp_path / "b.dcm", 1, WindowCenter=-600, WindowWidth=1500)
     write_ct(tmp_path / "c.dcm", 2, brightest=3000)
-    assert list(study.load_dataset({"data": data_of(tmp_path)}).images[:, 0, 8, 8]) == [round(255 * 1060 / 2000)] * 3
+    levels = study.load_dataset({"data": data_of(tmp_path)}).images[:, 0, 8, 8]
+    assert list(levels) == [np.float16(255 * 1060 / 2000)] * 3
 
 
 def test_a_window_that_all_files_share_is_kept_by_the_model(tmp_path):

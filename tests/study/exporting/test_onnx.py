@@ -169,7 +169,7 @@ def test_views_may_be_absent_and_a_length_comes_in_the_users_unit(tmp_path):
     run_inline(small_spec(discs := write_discs(tmp_path, 80) | {"scale": "pixel"}), tmp_path / "b")
     predictor = study.load_predictor(study.export(tmp_path / "b", tmp_path / "m", onnx=tmp_path / "m.onnx"))
     table = pd.read_csv(discs["labels"])[:3]
-    files = [decode((tmp_path / name).read_bytes(), Decoding(24, 24)) for name in table["file"]]
+    files = [decode((tmp_path / name).read_bytes(), Decoding(24, 24, deep=True)) for name in table["file"]]
     pixels, sizes = map(np.array, zip(*files, strict=True))
     arguments = {"images": pixels / np.float32(255), "inputs": table[["pixel"]].to_numpy(np.float32), "sizes": sizes}
     outputs, about = run_graph(tmp_path / "m.onnx", arguments)
