@@ -38,7 +38,7 @@ def describe(module: ServedModel) -> dict[str, Any]:
             "window": decoding.window,
             "measured_window": decoding.measured_window,
             "deep": module.geometry.deep,
-        "kind": module.geometry.kind,
+            "kind": module.geometry.kind,
             "all_grey": description.all_grey,
             "offset": decoding.offset,
             "prepare": _steps(module, description),

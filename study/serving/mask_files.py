@@ -16,7 +16,7 @@ from analysis.formats import file_stem
 from analysis.masks import planes
 from search_spaces.common.errors import InputError, cause_of
 from search_spaces.common.files import make_private
-from search_spaces.common.outputs import OutputKind, head_of, output_file
+from search_spaces.common.outputs import OutputKind, check_output, head_of, output_file
 from search_spaces.geometry import WHITE
 from search_spaces.mask_coding import PREDICTED_BY_US, MaskCoding, channels_of
 from study.data.images.files import ImageFile, without_extension
@@ -112,6 +112,9 @@ class MaskFolder:
     def write_doubts(self, example: Example, masks: Mask, log_odds: planes.Planes, margins: Sequence[float]) -> str:
         """The map of doubt, and the outer masks. Returns the example's stem."""
         stem, doubt = self._stem(example), planes.doubt(log_odds)
+        check_output(
+            self.path / f"{stem}{'.nii.gz' if example.scan else '.png'}", PREDICTED_MASK
+        )  # before any is written
         self._save_map(example, np.rint(np.multiply(doubt, WHITE, out=doubt), out=doubt).astype(np.uint8), DOUBT, stem)
         outer = (mask | (odds > -margin) for mask, odds, margin in zip(masks, log_odds, margins, strict=True))
         self._save_each(example, outer, OUTER, stem)

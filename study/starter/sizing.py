@@ -37,7 +37,7 @@ from trainables.devices import find_cards
 
 UNLIMITED_MINUTES = 1e6
 ENSEMBLES_EPOCHS = 1.5  # what extracting their features costs
-THREAD_GAIN = 0.75  # a fit on k cores is taken to be k to this power times as fast
+THREAD_GAIN = 0.7  # a fit on k cores is taken to be k to this power times as fast
 CORES_IN_A_CARD = 40  # what a GPU that cannot be timed is taken to be worth. It has not been measured.
 
 

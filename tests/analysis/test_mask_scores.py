@@ -181,7 +181,9 @@ def test_the_outer_mask_and_the_intervals_hold_their_rates_over_halvings(tmp_pat
 @given(st.integers(0, 10**6), st.integers(1, 3), st.booleans())
 def test_torch_and_numpy_mix_and_judge_alike(seed, structures, overlapping):
     rng = np.random.default_rng(seed)
-    log_odds = rng.normal(rng.choice([-9, -1], (1, structures, 1, 1)), 2, (3, structures, 8, 9)).clip(-15).astype(np.float32)
+    log_odds = (
+        rng.normal(rng.choice([-9, -1], (1, structures, 1, 1)), 2, (3, structures, 8, 9)).clip(-15).astype(np.float32)
+    )
     kind, within = MaskEstimate if overlapping else ExclusiveMaskEstimate, rng.uniform(0.8, 1, 3)
     each = [
         kind.of_maps(torch.tensor(own)[None], torch.tensor([agreed]), torch.zeros(1), torch.zeros(1, len(own)))

@@ -166,7 +166,10 @@ def in_levels(raw: bytes, decoding: Decoding) -> tuple[Image.Image, tuple[int, i
     else:
         image, window = flattened(image), decoding.window
     if window or image.mode in _DEEP_MODES:
-        image = to_image(windowed(np.asarray(image) + np.float32(decoding.offset), window), decoding.deep and image.mode in _DEEP_MODES)
+        image = to_image(
+            windowed(np.asarray(image) + np.float32(decoding.offset), window),
+            decoding.deep and image.mode in _DEEP_MODES,
+        )
     return image, size
 
 
