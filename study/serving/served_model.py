@@ -75,7 +75,7 @@ class ServedModel(nn.Module):
             sizes = self.frame_size[None]
         examples = images if geometry.is_vector else geometry.unstacked(images * WHITE)
         if geometry.patching:  # all else is of the whole scan
-            return {"log_odds": self.mixture(examples, self._inputs(inputs, sizes)).estimate.log_odds}  # type: ignore[attr-defined]
+            return {"log_odds": self.mixture(examples, self._inputs(inputs, sizes)).estimate.log_odds}
         return self.answer(examples, self._inputs(inputs.float(), sizes), sizes)[0]
 
     def _placement(self, sizes: Tensor) -> Placement:

@@ -23,7 +23,7 @@ def _names_by_value(labels: Any) -> dict[int, str]:
     if all(key.isdigit() and isinstance(name, str) and not name.isdigit() for key, name in labels.items()):
         return {int(key): name for key, name in labels.items()}
     regions = {name: values if isinstance(values, list) else [values] for name, values in labels.items()}
-    names, larger_first = {}, sorted(regions, key=lambda own: -len(regions[own]))
+    names, larger_first = dict[int, str](), sorted(regions, key=lambda own: -len(regions[own]))
     for place, name in enumerate(larger_first):
         inner = [own for own in larger_first[place + 1 :] if set(regions[own]) & set(regions[name])]
         names |= dict.fromkeys(map(int, regions[name]), f"{name} without {' and '.join(inner)}" if inner else name)

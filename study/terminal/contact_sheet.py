@@ -79,6 +79,8 @@ def _views(plan: Plan, rows: NDArray[np.int64], options: Augment) -> list[tuple[
         views.append(
             (changed, trainables.tasks.TASKS[plan.spec.data.task](len(data.names)).move(targets, changes.maps))
         )
+    if data.masks and data.masks.coding.readers == 1:  # or a blend of two slices would be drawn as readers' dispute
+        views = [(examples, masks.round()) for examples, masks in views]
     return [_shown(data.geometry, *view) for view in views]
 
 
