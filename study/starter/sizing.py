@@ -50,8 +50,8 @@ class Machine:
 
 def time_machine(guessed: Guess, gpus: int | None) -> Machine:
     """This one, or a cluster with so many GPUs."""
-    # A GPU's time on small images would be that of launching its work.
-    reference = Study(224 if find_cards().usable else 64, (studies.PRETRAINED,))
+    # A GPU's time on small images would be that of launching its work. Small masks have a costlier decoder.
+    reference = Study(224 if find_cards().usable else 160 if guessed.has_masks else 64, (studies.PRETRAINED,))
     if guessed.grids:
         reference = Study(96 if find_cards().usable else 48, (studies.SCRATCH,), patches=1)
     cost = forecast_of(guessed, reference, UNLIMITED_MINUTES)
