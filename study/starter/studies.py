@@ -25,7 +25,7 @@ MOST_ASPECT, MOST_TRIALS = 4, 20
 AMPLE_OVER_ENOUGH = 8  # a study is taken on if its fits can have this part of their ample epochs
 DECODER_COST = 0.3  # of a pixel of a mask, as `Network.cost`
 SCAN_STEPS = (32, 1), (48, 1), (64, 1), (64, 8), (96, 8), (128, 8), (128, math.inf)  # a side, and `Study.patches`
-SCAN_AMPLE_OVER_ENOUGH = 24
+MASK_AMPLE_OVER_ENOUGH, SCAN_AMPLE_OVER_ENOUGH = 16, 24  # where every pixel is a target, and in 3D
 FULL_MAP_COST = 3  # of a voxel of a scan's maps, as a multiple of one through the backbone
 Change = dict[str, Any]  # to a study's fields
 LAST_CHANGES: list[Change] = [{"every_method": True}, {"trials": 3}, {"trials": 10}, {"trials": MOST_TRIALS}]
@@ -129,7 +129,9 @@ def geometry_of_scans(guessed: Guess, study: Study) -> Geometry:
 
 
 def ample_over_enough(guessed: Guess) -> int:
-    return SCAN_AMPLE_OVER_ENOUGH if guessed.grids else AMPLE_OVER_ENOUGH
+    if guessed.grids:
+        return SCAN_AMPLE_OVER_ENOUGH
+    return MASK_AMPLE_OVER_ENOUGH if guessed.has_masks else AMPLE_OVER_ENOUGH
 
 
 def study_of_vectors() -> Study:
