@@ -90,9 +90,8 @@ def in_words(comparison: Comparison, names: tuple[str, ...], split: str = "test"
 def report(data: DataSet, folder: Path, on_validation: bool) -> str:
     comparison = Comparison(RunReader(folder / "run").experiment())
     if on_validation:
-        scores = [
-            f"{name} {comparison.experiment.validation_score(comparison.winner, name):.4f}" for name in data.scores
-        ]
+        names = [name for name in data.scores if name in comparison.experiment.task.metrics]
+        scores = [f"{name} {comparison.experiment.validation_score(comparison.winner, name):.4f}" for name in names]
     else:
         scores = in_words(comparison, data.scores)
         if data.elsewhere:
