@@ -4,18 +4,13 @@ It gives the peak resident memory of the largest trial, of the driver, and of `s
 gets a DICOM series. That counts the mapped pages of the cache too. The fits are short, as their length changes nothing.
 """
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 import yaml
 
+from benchmarks.memory import peak_memory
 from tests.support.scans import affine_at, write_full_series, write_nifti
 
 SHAPE, AFFINE, SCANS = (512, 512, 300), affine_at((0.8, 0.8, 1.0)), 6
@@ -48,27 +43,9 @@ def made_up_ct(seed: int) -> tuple[np.ndarray, np.ndarray]:
     return values, labels
 
 
-def peak_memory(folder: Path, *arguments: str) -> str:
-    """Of a command, and of the largest of the processes that it starts."""
-    began, peaks = time.monotonic(), dict[int, int]()
-    command = subprocess.Popen([sys.executable, "-m", "study", *arguments], cwd=folder, stdout=sys.stderr)
-    while command.poll() is None:
-        with suppress(psutil.Error, OSError, StopIteration):
-            for process in (own := psutil.Process(command.pid), *own.children(recursive=True)):
-                status = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-                peaks[process.pid] = 1024 * int(next(line for line in status if line.startswith("VmHWM")).split()[1])
-        time.sleep(0.2)
-    if command.returncode:
-        raise SystemExit(f"study {arguments[0]} failed")
-    own_peak = peaks.pop(command.pid)
-    trial = f", its largest trial {max(peaks.values()) / 1e9:.2f} GB" if arguments[0] == "run" else ""
-    return f"study {arguments[0]}: {own_peak / 1e9:.2f} GB{trial}, {time.monotonic() - began:.0f} s"
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        os.environ["STUDY_CACHE"] = str(folder / "cache")
         for seed in range(SCANS):
             for name, volume in zip(("images", "masks"), made_up_ct(seed), strict=True):
                 write_nifti(folder / f"{name}/{seed}.nii", volume, AFFINE)

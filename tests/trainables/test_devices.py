@@ -6,16 +6,20 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from search_spaces.augmentation import Augment
+from search_spaces.augmentation import FOR_SCANS, Augment
+from search_spaces.geometry import Geometry, Patching
 from tests.support.bench import Bench
 from trainables.configs import ModelConfig
+from trainables.data.augment import augment
 from trainables.data.fold import Fold
 from trainables.ensembles.base import Problem
 from trainables.ensembles.descent import AutogradDescent, LastLayerDescent
+from trainables.estimates.masks import MaskEstimate
 from trainables.extension import registry
 from trainables.messages import ENCODER, NETWORK
 from trainables.models.mask_network import network_of
 from trainables.models.stochastic_layers import StochasticLayers
+from trainables.models.windows import over_windows
 from trainables.training.fit import Fit
 from trainables.training.mask_fit import MaskFit
 from trainables.training.monitor import Monitor
@@ -124,3 +128,16 @@ def test_each_ensemble_runs_on_a_card(tmp_path, name):
     params = bench.ensemble_params(bench.params() | {"constants": []}, name, "1", samples=4, epochs=1)
     features = bench.run("extract", params, network=out / NETWORK)[1] / "images.npy"
     assert bench.run("ensemble", params, network=out / NETWORK, images=features)[0]["value"] < record["value"] + 0.1
+
+
+def test_scans_are_augmented_and_stitched_on_their_device():
+    geometry = Geometry("scan", 2, 8, 8, depth=4, spacing=(2, 1, 1), patching=Patching((1, 2, 2), 4))
+
+    def predict(patch):
+        rows = torch.zeros(1, device=META)
+        return [MaskEstimate.of_maps(patch[:, :1, :, ::2, ::2].to(META), rows, rows, rows[:, None])]
+
+    with OneDevice():
+        changed, _ = augment(torch.zeros(3, *geometry.shape, device=META), FOR_SCANS, geometry.spacing)
+        (stitched,) = over_windows(geometry, torch.zeros(1, 2, 6, 12, 20), predict)
+    assert (changed.device, stitched.log_odds.device, stitched.log_odds.shape) == (META, META, (1, 1, 6, 6, 10))

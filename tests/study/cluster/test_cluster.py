@@ -19,6 +19,7 @@ from study.cluster.capacity import Request, choose_request, nodes_in_config
 from study.engine.manifest import package_versions
 from tests.support.processes import Driver, finished_trials
 from tests.support.samples import CHECKOUT, STUDY, small_spec, write_data, write_spec
+from tests.support.scans import scan_spec, write_scans
 from trainables.checkup import version_mismatch
 
 AWS, LAB = (yaml.safe_load((CHECKOUT / name).read_text()) for name in ("cluster.yaml", "docs/lab-cluster.yaml"))
@@ -106,6 +107,19 @@ def test_a_study_outlives_a_node_and_uses_one_that_joins(cluster, tmp_path):
     copies = Counter((each["node"], name) for each in records() for name in each["copied"])
     assert set(copies.values()) == {1}
     assert any(name == "snapshot" for _, name in copies)
+
+
+@pytest.mark.slow
+def test_scans_and_their_masks_reach_a_node_that_shares_no_disk(cluster, tmp_path):
+    environment, steer = cluster
+    node, run = steer("add"), tmp_path / "run"
+    spec = write_spec(tmp_path / "s.yaml", scan_spec(write_scans(tmp_path, 16) | {"size": 16}, search={"epochs": 15}))
+    with Driver(spec, "--out", run, environment=environment) as driver:
+        assert driver.finish()[0] == 0
+    records = [json.loads(path.read_text()) for path in run.glob("stages/*/stage.json")]
+    assert {each["node"] for each in records} == {node}
+    assert [len(each["copied"]) for each in records if each["kind"] == "fit"] == [3]  # scans, rows and masks
+    assert study.load(run).summary()["dice"][0] > 0.5
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import threading
 from contextlib import contextmanager, suppress
 from urllib.parse import urljoin
 
+import nibabel
 import numpy as np
 import pytest
 from PIL import Image
@@ -16,6 +17,7 @@ from study.storage.run_folder import RunFolder
 from tests.support.browser import click_a_point, first_column, settled
 from tests.support.inline import Stopped, execute, run_inline
 from tests.support.samples import small_spec, write_data
+from tests.support.scans import scan_spec, write_scans
 
 
 @contextmanager
@@ -151,3 +153,20 @@ def test_an_open_case_shows_where_the_model_looked(dashboard, visit):
     assert page.request.get(address.replace("token=", "token=x")).status == 403
     assert "no test predictions" in page.request.get(f"{address}&variant=none").text()
     page.goto("about:blank")
+
+
+def test_a_scans_slices_can_be_scrolled_through(tmp_path, visit):
+    run_inline(scan_spec(write_scans(tmp_path, 10) | {"size": 28}, search={"epochs": 2}), tmp_path / "run")
+    with serving(tmp_path / "run") as server:
+        page = visit(server.url)
+        page.click("#case-list tbody button >> nth=0")
+        picture, label = page.locator(".slices img"), page.locator(".slices output")
+        slices = nibabel.as_closest_canonical(nibabel.load(tmp_path / "images" / page.inner_text("#case b"))).shape[2]
+        expect(label).to_contain_text(f"Slice {slices // 2 + 1} of {slices},")
+        middle = picture.screenshot()
+        page.locator(".slices input").press("Home")
+        picture.hover()
+        page.mouse.wheel(0, 100)
+        expect(label).to_contain_text("Slice 2 of")
+        assert picture.screenshot() != middle
+        page.goto("about:blank")
