@@ -14,6 +14,7 @@ from benchmarks.memory import peak_memory
 from tests.support.scans import affine_at, write_full_series, write_nifti
 
 SHAPE, AFFINE, SCANS = (512, 512, 300), affine_at((0.8, 0.8, 1.0)), 6
+PARTS = ("train", "validation", "test")
 ORGANS = (
     (200, 220, 150, 70, 110),
     (340, 300, 170, 35, 170),
@@ -53,11 +54,14 @@ if __name__ == "__main__":
             folder / "new/series", made_up_ct(SCANS)[0] + 1024, AFFINE, Modality="CT", RescaleIntercept=-1024
         )
         data = {"task": "segmentation", "images": "images", "masks": "masks", "measure": "volume", "augment": "auto"}
+        rows = [f"{row},{PARTS[row // 2]}" for row in range(SCANS)]
+        (folder / "split.csv").write_text("\n".join(["scan,split", *rows]))
+        data |= {"labels": "split.csv", "image": "scan", "split": "split"}
         spec = {
             "data": data | {"classes": dict(enumerate("abcde", start=1)), "group": "none"},
             "variants": {"backbone": "residual_cnn"},
-            "search": {"epochs": 12, "schedule": "decay"},
-            "protocol": {"folds": 1, "trials": 1, "test_share": 0.34, "validation_share": 0.5},
+            "search": {"epochs": 6, "schedule": "decay"},
+            "protocol": {"folds": 1, "trials": 1},
         }
         (folder / "spec.yaml").write_text(yaml.safe_dump(spec))
         print(peak_memory(folder, "run", "spec.yaml", "--out", "run"), flush=True)

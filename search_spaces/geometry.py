@@ -41,7 +41,7 @@ class Patching:
     """How a network that takes one patch meets a scan of any size."""
 
     stride: tuple[int, ...]  # the voxels in one cell of its maps, along each axis
-    windows: int  # that cover a usual scan
+    windows: int  # that cover a scan, on average
 
     @property
     def draws(self) -> int:

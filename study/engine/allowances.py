@@ -9,10 +9,14 @@ from study.engine.costs import LAST_LAYER_SECONDS, OVERHEAD_SECONDS, Pending, pe
 from study.engine.variant_run import VariantRun
 from study.engine.work import Work
 from study.planning.graph import AUGMENTED_COPIES, Stage
+from study.planning.plan import Plan
 from study.storage.run_folder import RunFolder
+from trainables.data.scans import Scans
 from trainables.ensembles import pixel_rows
 from trainables.messages import Allowance
 from trainables.training.fit import DISTANCE_ROWS
+
+SECONDS_A_CASE, SECONDS_A_VALUE = 1e-3, 1e-7  # of scoring a map, as measured on two cores
 
 
 def equal_share(rooms: Sequence[float], stages: int) -> float:
@@ -36,7 +40,7 @@ def allowance_of(
     if run is None or run.plan.spec.protocol.time_limit is None or not work.stage.is_elastic:
         return None
     pending, others = pending_stages(runs, rounds), [other for other in running if other is not work]
-    left = usable_seconds(run.plan.spec.protocol.time_limit) - (now - run.plan.began)
+    left = usable_seconds(run.plan.spec.protocol.time_limit) - (now - run.plan.began) - _scoring_seconds(run.plan)
     left -= sum(waiting.times * _fixed_seconds(waiting.stage) for waiting in pending) / slots
     busy_for = [max(other.deadline - now, 0) for other in others if other.deadline]
     waiting = [_natural_seconds(own, runs) for own in pending if own.stage.is_elastic for _ in range(own.times)]
@@ -62,6 +66,20 @@ def longest_fit(folder: RunFolder) -> float:
     keys = [path.parent.name for path in folder.path.glob("stages/fit-*/stage.json")]
     records = [folder.stages[key] for key in keys if folder.stages.has_whole(key, "stage.json")]
     return max((own.seconds for own in records if own.history and own.history.out_of_time), default=math.inf)
+
+
+def _scoring_seconds(plan: Plan) -> float:
+    """Of a segmentation's maps, which is done once all are made. The blend and the baseline are scored too."""
+    data, split = plan.prepared.data, plan.prepared.split
+    if not data.intake.masks:
+        return 0.0
+    pixels = (
+        data.images.values.size / len(data) / data.geometry.channels
+        if isinstance(data.images, Scans)
+        else math.prod(data.geometry.frame)
+    )
+    rows = sum(len(validation) + len(split.test_of(fold)) for fold, (_, validation) in enumerate(split.folds))
+    return rows * (len(plan.variants.kept) + 2) * (SECONDS_A_CASE + SECONDS_A_VALUE * len(data.names) * pixels)
 
 
 def _fixed_seconds(stage: Stage) -> float:
@@ -105,12 +123,8 @@ def _predicted_rows(stage: Stage, run: VariantRun, runs: Sequence[VariantRun]) -
     if patching:
         training, validation = training * patching.draws, validation * patching.draws
     rows = validation * (1 + passes) + predicted + (min(training, DISTANCE_ROWS) if network.class_distance else 0)
-    if prepared.data.masks:  # each ensemble passes the images through the network again, and then all are scored
+    if prepared.data.masks:  # each ensemble passes the images through the network again
         ensembles = len(_ensembles(run, runs))
-        return (
-            rows
-            + ensembles * (min(training, pixel_rows.sampled_images(network.geometry)) + validation + predicted)
-            + 2 * predicted
-        )
+        return rows + ensembles * (min(training, pixel_rows.sampled_images(network.geometry)) + validation + predicted)
     depths = {ensemble.variant.layers for ensemble in _ensembles(run, runs)} - {"all"}
     return rows + len(depths) * (predicted + (1 + AUGMENTED_COPIES) * training)

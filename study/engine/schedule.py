@@ -72,6 +72,9 @@ class Schedule(Dispatcher):
             had = len(run.trials)
             return (had, busy[run]) if self.plan.spec.protocol.time_limit else (busy[run], had)
 
+        if self.plan.spec.protocol.time_limit:  # a fit set time aside for its predictions, which the next would take
+            for run in (run for run in self.runs if run.searched(self.budget)):
+                yield from (work for work in self._towards(run.predictions(), run) if work.stage.kind == "predict")
         for run in sorted(self.runs, key=turn):
             yield from self._trials(run)
             if run.searched(self.budget):

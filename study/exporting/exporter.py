@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.intervals import Interval
@@ -43,7 +41,7 @@ from trainables.data.batches import as_tensors, rows_at_once
 from trainables.devices import choose_device
 from trainables.models.precision import predicting
 
-FAMILIAR_ROWS = 5000  # training images that describe the feature space
+FAMILIAR_ROWS, FAMILIAR_SCANS = 5000, 200  # training images that describe the feature space
 CHECKED_ROWS, CHECKED_SCANS = 16, 3
 
 
@@ -103,7 +101,9 @@ class _Export:
         # Where every row is tested once, the combined model has trained on each. Its folds' own predictions stand in.
         self.stands_in = reader.spec.protocol.crossed and options.fold is None
         self._require_stored_predictions()
-        self.familiar_rows = np.random.default_rng([self.seed, 4]).permutation(self.training)[:FAMILIAR_ROWS]
+        most = FAMILIAR_SCANS if self.data.geometry.patching else FAMILIAR_ROWS
+        self.familiar_rows = np.random.default_rng([self.seed, 4]).permutation(self.training)[:most]
+        self._kept: dict[tuple[bool, bytes], _Predicted] = {}
         self.detector = self._fit_detector()
 
     def _require_stored_predictions(self) -> None:
@@ -123,20 +123,24 @@ class _Export:
             seen.append(aspects(self.data.geometry, examples, self.mixture.features(examples)))
         return OodDetector.fit(seen)
 
-    def _by_batch(self, source: Dataset, rows: Integers) -> Iterator[tuple[Outcome, Tensor]]:
-        for batch in _batches(source, rows):
-            examples = torch.tensor(source.images[batch])
-            with predicting():
-                outcome = Outcome.of(self.mixture, self.detector, examples, as_tensors(source.inputs[batch]))
-            yield outcome, examples
+    def _of_batch(self, source: Dataset, rows: Integers) -> _Predicted:
+        """Masks are scored at once, and no map is kept. A scan is slow to predict, so its results are."""
+        key = source is self.data, rows.tobytes()
+        if key in self._kept:
+            return self._kept[key]
+        with predicting():
+            examples, inputs = torch.tensor(source.images[rows]), as_tensors(source.inputs[rows])
+            outcome = Outcome.of(self.mixture, self.detector, examples, inputs)
+        prediction, outcome = outcome.estimate.to_prediction(), outcome.without_maps()
+        predicted = _Predicted(
+            outcome, self._scored_masks(prediction, source.masks, rows) if source.masks else prediction
+        )
+        if source.masks:
+            self._kept[key] = predicted
+        return predicted
 
     def _predicted(self, source: Dataset, rows: Integers) -> _Predicted:
-        """Masks are scored a batch at a time, and no map is kept."""
-        outcomes, predictions = [], []
-        for batch, (outcome, _) in zip(_batches(source, rows), self._by_batch(source, rows), strict=True):
-            prediction = outcome.estimate.to_prediction()
-            predictions.append(self._scored_masks(prediction, source.masks, batch) if source.masks else prediction)
-            outcomes.append(outcome.without_maps())
+        outcomes, predictions = zip(*(self._of_batch(source, batch) for batch in _batches(source, rows)), strict=True)
         return _Predicted(Outcome.joined(outcomes), predictions[0].concatenate(predictions))
 
     def _scored_masks(self, said: Any, masks: Masks, rows: Integers) -> Prediction:
@@ -179,10 +183,10 @@ class _Export:
             groups = pd.factorize(source.units[rows])[0]
             turn = np.random.default_rng([self.seed, 6]).permutation(groups.max() + 1)[groups]
             rows = np.sort(rows[np.argsort(turn, kind="stable")[:FAMILIAR_ROWS]])
-        batches = [
-            drift_alarm.measures(outcome, examples, self.data.geometry, rules, self.task)
-            for outcome, examples in self._by_batch(source, rows)
-        ]
+        batches = []
+        for batch in _batches(source, rows):
+            outcome, examples = self._of_batch(source, batch).outcome, torch.tensor(source.images[batch])
+            batches.append(drift_alarm.measures(outcome, examples, self.data.geometry, rules, self.task))
         measures = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
         return Reference.of(measures, source.units[rows], drift_alarm.rounding_steps(rules))
 

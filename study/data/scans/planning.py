@@ -88,7 +88,8 @@ def scan_geometry(
         extent = np.median(extents, axis=0)
         frame, shape = _patch(extent, spacing, voxels), np.rint(extent / spacing).astype(int).tolist()
         is_halved = (spacing < 2 * spacing.min()) & (math.prod(shape) > FULL_MAP_VOXELS)
-        windows = math.prod(len(window_starts(*sides)) for sides in zip(shape, frame, strict=True))
+        shapes = np.rint(extents / spacing).astype(int).tolist()
+        windows = round(np.mean([math.prod(map(len, map(window_starts, own, frame))) for own in shapes]))
         patching = Patching(tuple((1 + is_halved).tolist()), windows)
     else:
         extent = np.quantile(extents, FRAMED_SHARE, axis=0, method="higher")
