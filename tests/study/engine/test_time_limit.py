@@ -88,6 +88,11 @@ def test_fits_that_would_never_end_fill_the_limit(data, tmp_path, clock, slots, 
     assert max(lengths) < 3.1 * min(lengths)
 
 
+def test_a_fit_is_predicted_in_its_own_time_and_not_after_the_last(data, tmp_path, clock):
+    log = simulate(small_spec(data, protocol={"folds": 3, "time_limit": 600, "test": "cross"}), tmp_path, clock, 1)
+    assert [stage.kind for stage, _, _ in log] == ["fit", "predict"] * 3
+
+
 def test_a_variant_that_comes_later_gets_no_more_time_than_the_others_had(data, tmp_path, clock):
     protocol = {"folds": 2, "time_limit": 600}
     first = simulate(small_spec(data, variants=TWO_NETWORKS, protocol=protocol), tmp_path, clock, 2)
