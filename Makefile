@@ -10,7 +10,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "uq-study needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,explain,hf,itk,onnx,s3,seg,sftp]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,explain,hf,itk,mlflow,onnx,s3,seg,sftp]'
 	touch $@
 
 demo: install

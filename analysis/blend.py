@@ -79,7 +79,8 @@ def _choose(
     """The picks of all those folds' validation rows. And by fold, each row's part and the picks of the other parts."""
     by_variant = [[variant.folds[fold]["validation"] for fold in folds] for variant in variants]
     cases = Cases.pooled([own.cases for own in by_variant[0]])
-    predictions = [parts[0].prediction.concatenate([own.prediction for own in parts]) for parts in by_variant]
+    by_fold_of_each = [[own.prediction.for_blend() for own in parts] for parts in by_variant]
+    predictions = [own[0].concatenate(own) for own in by_fold_of_each]
     losses = predictions[0].mixture_losses(predictions, np.asarray(cases.y))
     groups = pd.factorize(cases.groups)[0]
     parts = np.random.default_rng([seed, 7]).permutation(groups.max() + 1)[groups] % PARTS
@@ -91,8 +92,8 @@ def _choose(
 
 
 def _mixture(predictions: Mapping[int, Prediction], picks: Picks) -> Prediction:
-    first = predictions[picks[0]]
-    return first.mixed([predictions[place] for place in picks]) or first
+    members = [predictions[place].for_blend() for place in picks]
+    return members[0].mixed(members) or members[0]
 
 
 def _out_of_part(members: Sequence[SplitPrediction], parts: Integers, picks: Sequence[Picks]) -> SplitPrediction:

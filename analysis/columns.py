@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from analysis.distributions.quantiles import QUANTILE_COLUMN
+from analysis.distributions.student import FREEDOM, SCALE
 from analysis.predictions import ClassPrediction, Floats
 from search_spaces.common.errors import InputError
 
@@ -14,6 +16,11 @@ CONFIDENCES = tuple(f"confidence_{name}" for name in ClassPrediction.confidence_
 FINDINGS = ("probability", "threshold")
 PREDICTED = ("predicted", "confidence", *FINDINGS, *GAUSSIAN, *CONFIDENCES)
 RESERVED = (*KEYS, "y", "target", *PREDICTED)
+
+
+def is_of_a_shape(column: str) -> bool:
+    """Whether it describes a regression's distribution beyond its mean and standard deviation."""
+    return column in (SCALE, FREEDOM) or bool(QUANTILE_COLUMN.fullmatch(column))
 
 
 def require(good: Any, table: pd.DataFrame, message: str) -> None:

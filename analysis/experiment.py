@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from analysis.formats import listing
 from analysis.metrics.selective import choose_confidence
 from analysis.predictions import Integers, Scored
 from analysis.records import History, Note, Status, Trial, best_trial, rank_of
@@ -54,6 +55,25 @@ def short_labels(variants: Sequence[str]) -> dict[str, str]:
             words.append(f"{axes['ensemble']} ({depth})" if depths and axes["ensemble"] != "deep" else axes["ensemble"])
         labels[variant] = " ".join(words + [f"@{axes['setup']}" for _ in range("setup" in axes)])
     return labels if len(set(labels.values())) == len(labels) else {variant: variant for variant in variants}
+
+
+def variant_named(name: str, labels: Mapping[str, str], place: str) -> str:
+    """The id of the variant with that id or label, or of the only one whose own method has that name."""
+    for variant, label in labels.items():
+        if name in (variant, label):
+            return variant
+    found = [variant for variant in labels if own_method(variant) == name]
+    if len(found) > 1:
+        raise InputError(f"{place}: '{name}' could be {listing([labels[own] for own in found])}. Give one of those.")
+    if not found:
+        raise InputError(f"{place}: there is no variant '{name}'. {suggest(name, labels.values())}")
+    return found[0]
+
+
+def own_method(variant: str) -> str:
+    """Its ensemble, or else its output."""
+    axes = axes_of(variant)
+    return axes.get("output", "") if axes.get("ensemble", "none") == "none" else axes["ensemble"]
 
 
 @dataclass(frozen=True)
@@ -114,6 +134,9 @@ class VariantResult:
     network_settings: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)  # by fold, under an ensemble
     kept_epochs: Mapping[int, int] = field(default_factory=dict)  # of each fold's network
     blend: Mapping[int, Mapping[str, int]] = field(default_factory=dict)  # by fold: how often it holds each variant
+    space: Mapping[str, Any] = field(default_factory=dict)  # each setting's value, range or choices
+    train_share: float = 1.0  # of the training groups
+    family: str = ""  # the same for variants that differ in that share alone
 
     def settings_of(self, fold: int, sign: int) -> Mapping[str, Any]:
         best = best_trial(self.later_searches.get(fold, ()), sign)
@@ -152,7 +175,7 @@ class VariantResult:
         if parts and (self.crossed or not self.parts("validation")):
             functions = parts[0].prediction.confidence_functions
             ranks = wanted in functions and np.ptp(parts[0].prediction.confidence(wanted)) > 0
-            return str(wanted) if ranks else functions[0]
+            return str(wanted) if ranks else parts[0].prediction.usual_confidence
         return choose_confidence([Scored(np.asarray(part.cases.y), part.prediction) for part in parts], wanted)
 
     def scored(self, split: str) -> dict[int, Scored]:
@@ -224,6 +247,7 @@ class Experiment:
     sites: Sequence[str] = ()  # the splits that are external test sets
     degraded: Mapping[tuple[str, int], str] = field(default_factory=dict)  # the split of each corruption and severity
     twins: Sequence[str] = ()  # the ids of the test rows that have a copy among the training or validation rows
+    reference: str | None = None  # the id of the variant that all others are compared with
     choosing_task: Task | None = None  # that scores validation rows, if `task` has been fitted to another test set
 
     @property
@@ -240,6 +264,10 @@ class Experiment:
     @property
     def axes(self) -> tuple[str, ...]:
         return (*AXES, "setup") if any("setup" in result.axes for result in self.variants) else AXES
+
+    def against(self, reference: str, place: str) -> "Experiment":
+        labels = {result.id: result.label for result in self.variants}
+        return replace(self, reference=variant_named(reference, labels, place))
 
     def tested_on(self, split: str) -> "Experiment":
         """With an external or a degraded set as the test set. All that validation chose stays."""

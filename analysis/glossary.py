@@ -36,8 +36,8 @@ STUDY = {
     "Baseline": "what the training labels predict without any image",
     "Groups": "patients, or whatever else ties images together; none is in two splits",
     "Confidence": "what ranks the cases: sr is the probability of the answer, std its spread over the members, entropy "
-    "their disagreement, and distance that from the training images. For masks, soft_dice is the Dice that the "
-    "probabilities imply, and agreement that between the members",
+    "their disagreement, distance that from the training images, and own what a plug-in gives. For masks, soft_dice "
+    "is the Dice that the probabilities imply, and agreement that between the members",
 }
 METHODS = {
     "mlp": "a small dense network",
@@ -51,6 +51,8 @@ METHODS = {
     "cae": "pre-training that learns to rebuild the images",
     "linear": "a plain last layer",
     "gaussian": "a last layer that also predicts each case's variance",
+    "quantile": "a last layer that predicts quantiles of each case's target",
+    "evidential": "a last layer that predicts a Student's t, from the evidence that it claims for each case",
     "svgp": "a Gaussian process as the last layer",
     "ppgp": "a Gaussian process as the last layer, trained so that its variance fits each case",
     "sngp": "a last layer that grows unsure far from the training images",

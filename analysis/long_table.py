@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from analysis.columns import KEYS, RESERVED
+from analysis.columns import KEYS, RESERVED, is_of_a_shape
 from analysis.experiment import Experiment
 
 
@@ -17,9 +17,8 @@ def to_table(experiment: Experiment) -> pd.DataFrame:
                 cases, values = part.cases, task.tables.long_columns(part.cases.y, part.prediction)
                 about = {"id": cases.ids, "group": cases.groups}
                 for name, column in cases.subgroups.items():
-                    about[f"subgroup_{name}" if name in (*RESERVED, *values) or name.startswith("p_") else name] = (
-                        column
-                    )
+                    clashes = name in (*RESERVED, *values) or name.startswith("p_") or is_of_a_shape(name)
+                    about[f"subgroup_{name}" if clashes else name] = column
                 rows_a_case = len(next(iter(values.values()))) // len(cases)
                 about = {name: np.repeat(column, rows_a_case) for name, column in about.items()}
                 pieces.append(pd.DataFrame({"variant": result.id, "fold": fold, "split": split} | about | values))

@@ -8,11 +8,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import entr, expit, log_expit, log_softmax, logsumexp, ndtr
+from scipy.special import entr, expit, log_expit, log_softmax, logsumexp
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Booleans = NDArray[np.bool_]
+OWN = "own"  # the confidence function that an output brings with it
 TINY = 1e-300  # keeps the logarithm of a probability finite
 
 
@@ -35,6 +36,15 @@ class Prediction(ABC):
         """How far each row has moved away from the answer of `before`, which has one row."""
         raise NotImplementedError(f"a {type(self).__name__} has no saliency")
 
+    @property
+    def usual_confidence(self) -> str:
+        """The function that ranks its rows, unless the spec or validation rows choose another."""
+        return self.confidence_functions[0]
+
+    def for_blend(self) -> "Prediction":
+        """In the form that all methods have in common."""
+        return self
+
     @classmethod
     def mixed(cls, predictions: Sequence[Self]) -> Self | None:
         """The equal mixture of several models' predictions of the same rows, as an export makes it, if it has one."""
@@ -54,65 +64,30 @@ class Prediction(ABC):
 
 
 @dataclass(frozen=True)
-class GaussianPrediction(Prediction):
-    """Arrays are (rows, targets), in the user's units."""
-
-    confidence_functions = ("variance",)
-    mean: Floats
-    std: Floats  # predictive: model and noise
-    std_model: Floats  # without the noise
-
-    @property
-    def variance(self) -> Floats:
-        """The mean over targets."""
-        return np.mean(self.std**2, axis=1)
-
-    def errors(self, y: Floats) -> Floats:
-        return np.mean((y - self.mean) ** 2, axis=1)
-
-    def confidence(self, function: str) -> Floats:
-        return -self.variance
-
-    def softened(self, factors: Sequence[float]) -> Self:
-        return replace(self, std=self.std * factors, std_model=self.std_model * factors)
-
-    @classmethod
-    def mixed(cls, predictions: Sequence[Self]) -> Self:
-        means, stds, model_stds = _stacked(predictions)
-        std, std_model = (np.sqrt(np.mean(own**2, axis=0) + means.var(axis=0)) for own in (stds, model_stds))
-        return cls(means.mean(axis=0), std, std_model)
-
-    @classmethod
-    def mixture_losses(cls, predictions: Sequence[Self], y: Floats) -> Callable[[Floats], Floats]:
-        """The CRPS. Each model's variance is that of its whole error already, so their disagreement is not added."""
-        means, stds, _ = _stacked(predictions)
-
-        def losses(weights: Floats) -> Floats:
-            std = np.sqrt(np.tensordot(weights, stds**2, 1))
-            return gaussian_crps(y, np.tensordot(weights, means, 1), std).mean(axis=2)
-
-        return losses
-
-    def shift_from(self, before: Self) -> Floats:
-        """In its standard deviations."""
-        return np.sqrt(np.mean(((self.mean - before.mean) / before.std) ** 2, axis=1))
-
-
-@dataclass(frozen=True)
 class ClassPrediction(Prediction):
-    """One classifier, the argmax of the mean probability, and four confidences in it."""
+    """One classifier, the argmax of the mean probability, and five confidences in it."""
 
-    confidence_functions = ("sr", "std", "entropy", "distance")
+    confidence_functions = ("sr", "std", "entropy", "distance", OWN)
     log_probabilities: Floats  # (rows, classes)
     confidence_sr: Floats  # softmax response p, as -log(1 - p)
     confidence_std: Floats  # minus the standard deviation of p over the members
     confidence_entropy: Floats  # minus the entropy of the members' votes
     # Minus the distance from the nearest class in feature space. It is 0 where the model does not measure that.
     confidence_distance: Floats = field(default_factory=lambda: np.zeros(0))
+    confidence_own: Floats = field(default_factory=lambda: np.zeros(0))  # the output's own, or 0 if it has none
 
     def __post_init__(self) -> None:
-        if not len(self.confidence_distance):
-            object.__setattr__(self, "confidence_distance", np.zeros(len(self.confidence_sr)))
+        for name in ("confidence_distance", "confidence_own"):
+            if not len(getattr(self, name)):
+                object.__setattr__(self, name, np.zeros(len(self.confidence_sr)))
+
+    @property
+    def usual_confidence(self) -> str:
+        return OWN if self.confidence_own.any() else "sr"
+
+    def for_blend(self) -> Self:
+        """Two methods' own confidences are not on one scale."""
+        return replace(self, confidence_own=np.zeros(len(self.confidence_own)))
 
     @classmethod
     def single(cls, log_probabilities: Floats) -> Self:
@@ -140,14 +115,14 @@ class ClassPrediction(Prediction):
 
     @classmethod
     def mixed(cls, predictions: Sequence[Self]) -> Self:
-        each_logs, _, stds, entropies, distances = _stacked(predictions)
+        each_logs, _, stds, entropies, distances, owns = _stacked(predictions)
         logs = _log_of_mean(each_logs)
         classes = np.arange(logs.shape[1])
         doubts = np.where(classes == logs.argmax(axis=1)[:, None], 0, np.exp(each_logs)).sum(axis=2)
         votes = np.sort((classes == each_logs.argmax(axis=2)[..., None]).mean(axis=0))  # so that equal splits tie
         std = np.sqrt(doubts.var(axis=0) + np.mean(stds**2, axis=0))
         entropy = entr(votes).sum(axis=1) - entropies.mean(axis=0)
-        return cls(logs, softmax_response(logs), -std, -entropy, distances.mean(axis=0))
+        return cls(logs, softmax_response(logs), -std, -entropy, distances.mean(axis=0), owns.mean(axis=0))
 
     @classmethod
     def mixture_losses(cls, predictions: Sequence[Self], y: Integers) -> Callable[[Floats], Floats]:
@@ -212,12 +187,6 @@ class FindingsPrediction(Prediction):
         return np.abs(expit(self.log_odds) - expit(before.log_odds)).max(axis=1)
 
 
-def gaussian_crps(y: Floats, mean: Floats, std: Floats) -> Floats:
-    """std (z (2 Phi(z) - 1) + 2 phi(z) - 1 / sqrt(pi)) with z = (y - mean) / std, for each entry."""
-    z = (y - mean) / std
-    return std * (z * (2 * ndtr(z) - 1) + np.sqrt(2 / np.pi) * np.exp(-(z**2) / 2) - 1 / np.sqrt(np.pi))
-
-
 def _stacked(predictions: Sequence[Prediction]) -> list[Floats]:
     """Each field, with the models along a new first axis."""
     return [np.stack([getattr(one, name) for one in predictions]) for name in vars(predictions[0])]
@@ -261,7 +230,8 @@ class Scored:
         return [(rows, replace(self[rows], fits=None)) for rows in self.fits == np.unique(self.fits)[:, None]]
 
     @property
-    def gaussian(self) -> tuple[Floats, Floats, Floats]:
+    def moments(self) -> tuple[Floats, Floats, Floats]:
+        """Of a regression: the truth, the mean and the standard deviation."""
         return self.y, self.prediction.mean, self.prediction.std
 
     @cached_property

@@ -1,7 +1,7 @@
 """What a study records for the analysis besides predictions: trials, learning curves and notes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, field_serializer, field_validator
@@ -16,6 +16,8 @@ UNCHANGED = "unchanged"
 # The name of the split that has each corruption at each severity.
 SEVERITIES = {(name, step): f"{name} {step}" if step else UNCHANGED for name in CORRUPTIONS for step in range(6)}
 TrialState = Literal["running", "complete", "pruned", "failed", "interrupted"]
+HISTORY_COLUMNS = ("trial", "fold", "epoch", "loss", "score")
+EpochRow = dict[str, float | None]  # epoch, loss, score, and what the output logged
 # Only "settings" is a trial's own fault. The next run tries the others again.
 Cause = Literal["settings", "gpu_memory", "crash", "disk", "environment"]
 
@@ -36,6 +38,8 @@ class Trial(BaseModel):
     seconds: float = 0.0
     curve: list[tuple[int, float]] = []  # a step of its pruner's (see docs/run-folder.md), and the score then
     best_epoch: int = 0  # of a complete fit
+    epochs: list[EpochRow] = []  # of a pruned or failed fit. A complete one's are in its stage's history.
+    ended: float | None = None  # in Unix time
     stage: str = ""  # its key, once the trial is complete
     reason: str = ""
     cause: Cause = "settings"
@@ -97,6 +101,14 @@ class History(BaseModel):
     score: list[float | None]  # None where the epoch was not scored
     best_epoch: int  # counted from 1
     out_of_time: bool = False  # a time limit set its length, and the last epoch may not be whole
+    terms: dict[str, list[float | None]] = {}  # that the output logged
+
+    def rows(self) -> list[EpochRow]:
+        columns: dict[str, Sequence[float | None]] = {"loss": self.loss, "score": self.score, **self.terms}
+        return [
+            {"epoch": epoch + 1} | {name: values[epoch] for name, values in columns.items()}
+            for epoch in range(len(self.loss))
+        ]
 
 
 class Note(BaseModel):

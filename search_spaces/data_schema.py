@@ -199,7 +199,7 @@ class External(Source):
 
 
 class Setup(Block):
-    """Changes to `data` that keep its rows and their split. None leaves a key as it is."""
+    """Changes to `data` that keep its validation and test rows. None leaves a key as it is."""
 
     size: Size | None = None
     resize: Literal["stretch", "pad"] | None = None
@@ -207,6 +207,7 @@ class Setup(Block):
     window: tuple[float, float] | None = None
     inputs: Many[Text] | None = None
     augment: Augmentation | None = None
+    train_share: Annotated[float, Field(gt=0, le=1)] | None = None  # of each fold's training groups
 
 
 class Data(Source):

@@ -19,6 +19,7 @@ from search_spaces.schema import Grid, Protocol, Spec
 
 PRESETS = Path(__file__).parent / "presets"
 MAX_EXTENDS = 10
+SAVED_DATA = "in-memory-data"  # in a run folder, which keeps the only lasting copy of what Python gave
 B = TypeVar("B", bound=BaseModel)
 # Where the keys belong that people put at the top level.
 _HOMES = {
@@ -171,7 +172,8 @@ def _anchor(tree: dict[str, Any], folder: Path, data_folder: Path | None) -> Non
             return [anchored(item, base) for item in value]
         if not isinstance(value, str | os.PathLike):
             return value
-        path = base / Path(value).expanduser()
+        is_beside_the_spec = Path(value).parts[:1] == (SAVED_DATA,)
+        path = (folder if is_beside_the_spec else base) / Path(value).expanduser()
         return os.path.normpath(path if path.exists() else str(path).replace("\\", "/"))
 
     data: Any = tree.get("data") if isinstance(tree.get("data"), dict) else {}

@@ -57,6 +57,7 @@ class Protocol(Block):
     seed: int = Field(default=0, ge=0)
     objective: str | None = None
     confidence: str | None = None
+    reference: Text | None = None
     pruning: bool = True
     time_limit: Annotated[float | None, Field(gt=0), BeforeValidator(as_seconds)] = None
 
@@ -139,7 +140,7 @@ class Spec(Block):
         return {name: setup for grid in self.variants for name, setup in grid.setup.items()}
 
     def under(self, setup: Setup) -> Self:
-        changes = {key: value for key, value in setup if value is not None}
+        changes = {key: value for key, value in setup if value is not None and key in Data.model_fields}
         return self.model_copy(update={"data": self.data.model_copy(update=changes)})
 
     @property

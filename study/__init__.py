@@ -13,12 +13,24 @@ if TYPE_CHECKING:
     from search_spaces.common.errors import InputError
     from search_spaces.distributions import Choice, Range
     from search_spaces.schema import Spec
-    from study.api import export, load, load_dataset, load_predictor, run, search_space, test, trainable
+    from study.api import (
+        compare,
+        export,
+        load,
+        load_dataset,
+        load_network,
+        load_predictor,
+        run,
+        search_space,
+        test,
+        trainable,
+    )
+    from trainables.distributions import Gaussian, Quantiles, StudentT
     from trainables.ensembles.base import Ensemble
     from trainables.extension.registry import register
     from trainables.models.backbone import Backbone
     from trainables.outputs.base import Output
-    from trainables.tasks.regression import Gaussian
+    from trainables.pretraining.base import Pretraining
 
 __all__ = [
     "Backbone",
@@ -27,12 +39,17 @@ __all__ = [
     "Gaussian",
     "InputError",
     "Output",
+    "Pretraining",
+    "Quantiles",
     "Range",
     "Setting",
     "Spec",
+    "StudentT",
+    "compare",
     "export",
     "load",
     "load_dataset",
+    "load_network",
     "load_predictor",
     "register",
     "run",
@@ -45,7 +62,10 @@ _HOMES = {
     "Backbone": "trainables.models.backbone",
     "Choice": "search_spaces.distributions",
     "Ensemble": "trainables.ensembles.base",
-    "Gaussian": "trainables.tasks.regression",
+    "Gaussian": "trainables.distributions",
+    "Quantiles": "trainables.distributions",
+    "StudentT": "trainables.distributions",
+    "Pretraining": "trainables.pretraining.base",
     "InputError": "search_spaces.common.errors",
     "Output": "trainables.outputs.base",
     "Range": "search_spaces.distributions",

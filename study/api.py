@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Any
 from search_spaces.catalogue import Settings
 from search_spaces.loading import SpecLike, describe, load_spec
 from search_spaces.schema import Spec
+from search_spaces.values import as_list
 from study.data import in_memory
 from study.exporting.options import ExportOptions
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from analysis.across.report import Across
+    from study.exporting.trained_network import TrainedNetwork
     from study.results import Results
     from study.serving.predictor import Predictor
 
@@ -51,25 +54,31 @@ def run(
     data: PathLike | None = None,
     address: str | None = None,
     mirror: PathLike | None = None,
+    redo: str | Sequence[str] = (),
+    track: str | Sequence[str] = (),
+    callbacks: Sequence[Any] = (),
 ) -> "Results":
     """Run, resume or extend a study, and write its report.
 
     `spec` is a path, a preset's name, a dict or a Spec. `out` is the run folder, by default runs/<name>. `data` is the
     folder that the data's paths are relative to. `address` joins a Ray cluster. Bad input raises InputError.
     `mirror` is a URL or a folder that keeps a copy of the run.
+    `redo` names methods to train again, and `track` is "tensorboard" or "mlflow". `callbacks` are Ray Tune's.
     A dict may hold the data itself: `arrays: (x, y)`, or a DataFrame as `labels`.
     A variant that fails does not raise: see `complete` and `summary()` of the results.
     """
     from study.cluster.backend import on_ray
+    from study.cluster.trackers import Tracking
+    from study.results import reported
     from study.runner import default_folder, run_study
     from study.terminal.live import LiveView
 
     with _loaded(spec, data) as loaded:
         folder = default_folder(loaded) if out is None else Path(out)
-        run_study(loaded, describe(spec), folder, LiveView(), on_ray(address), os.fspath(mirror) if mirror else None)
-    results = load(folder)
-    results.report()
-    return results
+        backend = on_ray(address, Tracking(as_list(track), callbacks))
+        url = os.fspath(mirror) if mirror else None
+        run_study(loaded, describe(spec), folder, LiveView(), backend, url, as_list(redo))
+    return reported(folder)
 
 
 def test(
@@ -91,6 +100,7 @@ def test(
     """
     from study.cluster.backend import on_ray
     from study.other_data.request import Request, score_sets
+    from study.results import reported
     from study.terminal.live import LiveView
 
     folder = run if isinstance(run, str | os.PathLike) else run.path
@@ -98,9 +108,7 @@ def test(
         source, images, name, corrupt, None if data is None else Path(data), _paths(plugin), _paths(masks)
     )
     score_sets(folder, request, LiveView(), on_ray(address))
-    results = load(folder)
-    results.report()
-    return results
+    return reported(folder)
 
 
 def _paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
@@ -112,6 +120,27 @@ def load(run: PathLike) -> "Results":
     from study.results import Results
 
     return Results(run)
+
+
+def compare(runs: "Sequence[PathLike | Results]") -> "Across":
+    """Studies of several data sets side by side. It has `ranks()`, `report(folder)` and, by `str()`, the finding."""
+    from analysis.across.report import Across
+    from study.reporting.across import read_runs
+
+    named = [runs] if isinstance(runs, str | os.PathLike) else runs
+    return Across(read_runs([Path(run) if isinstance(run, str | os.PathLike) else run.path for run in named]))
+
+
+def load_network(
+    run: "PathLike | Results", variant: str, fold: int = 0, *, plugin: PathLike | Sequence[PathLike] = ()
+) -> "TrainedNetwork":
+    """One fold's trained network, as an nn.Module on images from 0 to 1, with `.features(images)` and `.output`."""
+    from study.exporting import trained_network
+    from trainables.extension import plugins
+
+    if plugin:
+        plugins.load(_paths(plugin))
+    return trained_network.load_network(run if isinstance(run, str | os.PathLike) else run.path, variant, fold)
 
 
 def load_dataset(spec: SpecLike, *, data: PathLike | None = None) -> LabelledImages:

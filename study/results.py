@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from analysis import long_table
 from analysis.evaluation import Evaluation
+from analysis.experiment import variant_named
 from search_spaces.common.errors import InputError, suggest
 from study.reporting.report import write_run_report
+from study.storage.histories import history_table
 from study.storage.reader import RunReader
 
 
@@ -53,6 +55,15 @@ class Results(Evaluation):
         columns += ["fold"] if self._reader.spec.protocol.crossed else []
         return pd.DataFrame(rows, columns=columns).astype({"value": float})
 
+    def history(self, variant: str) -> pd.DataFrame:
+        """A row per trial, fold and epoch: the training loss, the validation score, and what the output logged.
+
+        `variant` is a name or an id. An ensemble has no epochs of its own, and so no rows.
+        """
+        variants = self._reader.progress.variants
+        chosen = variant_named(variant, {own.id: own.label for own in variants}, str(self.path))
+        return history_table(self._reader.folder, next(own for own in variants if own.id == chosen))
+
     def predictions(self) -> pd.DataFrame:
         """A row per variant, fold, split and image, and for regression and boxes per target too."""
         return long_table.to_table(self._comparison.experiment)
@@ -71,5 +82,12 @@ class Results(Evaluation):
         return part.prediction.log_probabilities.copy()
 
     def report(self, folder: str | os.PathLike[str] | None = None, *, include_images: bool = False) -> Path:
-        """Write report.html and tables/, by default into the run folder. Returns the page's path."""
-        return write_run_report(self._reader, self._comparison, Path(folder or self.path), include_images)
+        """Write report.html, tables/ and figures/, by default into the run folder. Returns the page's path."""
+        return write_run_report(self._reader, self._comparison, Path(folder or self.path), include_images, figures=True)
+
+
+def reported(path: str | os.PathLike[str]) -> Results:
+    """With the report brought up to date, as after a command."""
+    results = Results(path)
+    write_run_report(results._reader, results._comparison, results.path, include_images=False)
+    return results

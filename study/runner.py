@@ -2,6 +2,7 @@
 
 import errno
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from study.engine.listener import Listener
 from study.engine.manifest import note_searches, record_plan
 from study.engine.mirroring import Mirroring
 from study.engine.progress import progress_of
+from study.engine.redoing import with_redo
 from study.engine.repair import discard_damaged_stages
 from study.engine.resuming import forbidden_changes, require_nothing_to_train
 from study.engine.schedule import Schedule
@@ -49,15 +51,23 @@ def default_folder(spec: Spec) -> Path:
     return Path("runs") / (file_stem(spec.name) or "study")
 
 
-def run_study(spec: Spec, source: str, out: Path, listener: Listener, backend: Backend, url: str | None = None) -> str:
-    """`url` is that of a mirror. Returns why that is behind the run folder, if it is."""
+def run_study(
+    spec: Spec,
+    source: str,
+    out: Path,
+    listener: Listener,
+    backend: Backend,
+    url: str | None = None,
+    redo: Sequence[str] = (),
+) -> str:
+    """`url` is that of a mirror, and `redo` names methods. Returns why that is behind the run folder, if it is."""
     folder = RunFolder(out)
     mirroring = Mirroring(Mirror(url, folder), listener) if url else None
     try:
         if mirroring and not folder.earlier_manifest():
-            plan = _plan_from_mirror(spec, source, mirroring.mirror, listener)
+            plan = _plan_from_mirror(spec, source, mirroring.mirror, listener, redo)
         else:
-            plan = _plan(spec, source, folder, listener)
+            plan = _plan(spec, source, folder, listener, redo)
         with folder.held():
             if mirroring:
                 mirroring.attach()
@@ -71,28 +81,28 @@ def run_study(spec: Spec, source: str, out: Path, listener: Listener, backend: B
         raise StudyStopped(f"the disk is full (while writing {error.filename or out}). Free some of it") from None
 
 
-def _plan(spec: Spec, source: str, folder: RunFolder | None, listener: Listener) -> Plan | None:
+def _plan(spec: Spec, source: str, folder: RunFolder | None, listener: Listener, redo: Sequence[str]) -> Plan | None:
     """None for the complete run of an earlier release, where nothing is left to do but the report."""
     earlier = folder.earlier_manifest() if folder else None
     if earlier and "recipe" not in spec.model_fields_set:  # a run keeps the one that it began with
         spec = spec.model_copy(update={"recipe": earlier.spec.recipe})
     if folder and earlier and not earlier.is_of_this_release:
-        require_nothing_to_train(spec, folder, earlier)
+        require_nothing_to_train(spec, folder, earlier, redo)
         listener.alert("An earlier release finished this run. Only its report is written, and the data is not read.")
         return None
-    return make_plan(spec, source, listener.decoding)
+    return with_redo(make_plan(spec, source, listener.decoding), folder, redo)
 
 
-def _plan_from_mirror(spec: Spec, source: str, mirror: Mirror, listener: Listener) -> Plan | None:
+def _plan_from_mirror(spec: Spec, source: str, mirror: Mirror, listener: Listener, redo: Sequence[str]) -> Plan | None:
     """The mirror's run, if it has one, becomes the folder's, unless it is another study's."""
     shown = f"--mirror {mirror.remote.shown}"
     try:
         with mirror.fetched(listener.alert) as copy:
             if copy and (name := copy.manifest().spec.name) != spec.name:
                 raise InputError(f"{shown}: it holds the study '{name}', and this is '{spec.name}'. {ONE_STUDY}")
-            plan = _plan(spec, source, copy, listener)
+            plan = _plan(spec, source, copy, listener, redo)
             if copy and plan and (changes := forbidden_changes(plan, copy, copy.manifest())):
-                raise InputError(f"{shown}: it holds another study, as {changes[0]}. {ONE_STUDY}")
+                raise InputError(f"{shown}: it holds another study, as {next(iter(changes))}. {ONE_STUDY}")
     except Unreachable as error:
         raise InputError(
             f"{shown}: it cannot be read ({error}), and it may hold a run to resume. Check the URL and the credentials."

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from analysis.records import Cause, History
+from analysis.records import Cause, EpochRow, History
 from trainables.configs import FittedConfig, StageKind, StageParams
 from trainables.extension.caller_methods import CallerMethod
 from trainables.extension.plugins import Plugin
@@ -79,6 +79,11 @@ class Step:
     share: float
     score: float | None
     epochs: float = 0.0  # that it has trained for
+    logged: Mapping[str, float | None] = field(default_factory=dict)  # the epoch's mean loss, and the output's terms
+    seconds: float = field(default=0.0, compare=False)  # that the stage has taken
+
+    def row(self) -> EpochRow:
+        return {"epoch": self.epochs, "loss": None, "score": self.score, **self.logged}
 
 
 @dataclass(frozen=True)

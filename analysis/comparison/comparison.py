@@ -5,7 +5,8 @@ from functools import cached_property
 
 import pandas as pd
 
-from analysis.comparison import wording
+from analysis.comparison import differences, wording
+from analysis.comparison.budget import half_budget_sentence
 from analysis.comparison.effects import effects_table
 from analysis.comparison.final_model import final_result
 from analysis.comparison.intervals import BootstrapScores, Interval, intervals_of
@@ -17,10 +18,7 @@ from analysis.experiment import Experiment, VariantResult
 from analysis.metrics.base import finite_mean
 
 ALIKE = 0.05  # the members' spread, as a share of the whole uncertainty
-MEMBERS_ALIKE = (
-    "the members barely differ, so this is nearly a single network. To make them differ, raise their relative_lr, or "
-    "their lr if the spec names one"
-)
+MEMBERS_ALIKE = "the members barely differ, so this is nearly a single network"
 
 
 class Comparison:
@@ -92,7 +90,20 @@ class Comparison:
     def verdict(self) -> Decision:
         final = self.final()
         shipped = wording.Shipped(final.result, final.intervals) if final else None
-        return replace(self._decision, sentences=wording.sentences(self._decision, self.resampled, shipped))
+        sentences = [
+            *wording.sentences(self._decision, self.resampled, shipped),
+            *differences.reference_sentences(self.resampled, self.against_reference),
+            *filter(None, [half_budget_sentence(self.resampled)]),
+        ]
+        return replace(self._decision, sentences=sentences)
+
+    @cached_property
+    def against_reference(self) -> pd.DataFrame:
+        return differences.against_reference(self.resampled)
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        return differences.all_pairs(self.resampled)
 
     @cached_property
     def subgroup_scores(self) -> pd.DataFrame:
@@ -116,7 +127,11 @@ class Comparison:
             return list(result.notes)
         folds = result.by_fold("validation").values()
         spread = finite_mean([self.experiment.task.members_spread(fold.prediction) for fold in folds])
-        return [*result.notes, *([MEMBERS_ALIKE] if spread < ALIKE and self.experiment.status else [])]
+        if not (spread < ALIKE and self.experiment.status):
+            return list(result.notes)
+        rate = "relative_lr" if result.settings.get("lr") == "auto" else "lr"
+        advice = f". To make them differ, raise their {rate}" if rate in result.settings else ""
+        return [*result.notes, MEMBERS_ALIKE + advice]
 
     @property
     def cautions(self) -> list[str]:

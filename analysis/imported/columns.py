@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from analysis.columns import FINDINGS, GAUSSIAN, KEYS, RESERVED, numbers_in, require, text_of
+from analysis.columns import FINDINGS, GAUSSIAN, KEYS, RESERVED, is_of_a_shape, numbers_in, require, text_of
 from analysis.imported.foreign import ForeignColumns
 from analysis.imported.groups import refuse_leaks, take_groups
 from analysis.predictions import Floats
@@ -61,7 +61,8 @@ def _from_answers(foreign: ForeignColumns) -> None:
         for name in table
         if name.endswith("_threshold") and name.replace("_threshold", "_probability") in table
     ]
-    targets, parts = (findings, ("y", *FINDINGS)) if findings and not targets else (targets, ("y", *GAUSSIAN))
+    shape = filter(is_of_a_shape, (name.removeprefix(f"{target}_") for target in targets[:1] for name in table))
+    targets, parts = (findings, ("y", *FINDINGS)) if findings and not targets else (targets, ("y", *GAUSSIAN, *shape))
     wide = [f"{target}_{part}" for target in targets for part in (*parts, "low", "high")]
     wide += ["predicted", "confidence", "y"] if findings else []
     foreign.leave_out(pd.to_numeric(table["distance"], errors="coerce").isna(), "with no prediction")

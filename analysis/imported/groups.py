@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from analysis.columns import RESERVED, require, text_of
+from analysis.columns import RESERVED, is_of_a_shape, require, text_of
 from analysis.imported.foreign import ForeignColumns
 from analysis.levels import holds_ids, is_plainly_safe
 from analysis.records import Note
@@ -32,7 +32,7 @@ def _keys(column: pd.Series, key: Callable[[str], str] = patients.id_key) -> pd.
 def take_groups(foreign: ForeignColumns, group: str | None, subgroups: Sequence[str] | None) -> None:
     """Leaves only the column `group`, and the subgroups that were asked for or are plainly safe."""
     table = foreign.table
-    others = [name for name in table if name not in RESERVED and not name.startswith("p_")]
+    others = [name for name in table if name not in RESERVED and not (name.startswith("p_") or is_of_a_shape(name))]
     asked = None if subgroups is None else [foreign.find(name, "--subgroups") for name in subgroups]
     signs = _columns_of_patients(foreign, group, others, asked or [])
     columns = {name: _one_spelling(table[name]) for name in [*others, *(asked or ()), *signs]}

@@ -1,36 +1,27 @@
-"""How well the predicted distribution fits the truth. Gaussian arrays are (rows, targets), in the user's units."""
+"""How well the predicted distribution fits the truth. A regression's arrays are (rows, targets)."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp, ndtri
+from scipy.special import logsumexp
 
 from analysis.metrics import weighted
 from analysis.metrics.base import Metric, every_row, mean_loss, mean_of
-from analysis.predictions import Floats, Integers, Scored, gaussian_crps
+from analysis.predictions import Floats, Integers, Scored
 
 ECE_BINS = 15
 SPREAD_BOUND = 1.15  # the factor by which a built-in method's spread may differ from its validation error
 
 
-def _misfit(scored: Scored) -> Floats:
-    y, mean, std = scored.gaussian
-    return 0.5 * ((y - mean) / std) ** 2
-
-
-def gaussian_nll(scored: Scored) -> Floats:
-    return _misfit(scored) + np.log(scored.prediction.std) + 0.5 * np.log(2 * np.pi)
-
-
-def half_width(std: Floats, level: float) -> Floats:
-    """Half the width of the central interval that holds `level` of the probability."""
-    return ndtri(0.5 + level / 2) * std
+def _width(scored: Scored, level: float) -> Floats:
+    low, high = scored.prediction.interval(level)
+    return high - low
 
 
 def covered(scored: Scored, level: float) -> Floats:
-    y, mean, std = scored.gaussian
-    return (np.abs(y - mean) <= half_width(std, level)).astype(np.float64)
+    low, high = scored.prediction.interval(level)
+    return ((low <= scored.y) & (scored.y <= high)).astype(np.float64)
 
 
 def class_nll(scored: Scored) -> Floats:
@@ -83,20 +74,20 @@ OVERCONFIDENCE = Metric(
 )
 CRPS = mean_loss(
     "CRPS",
-    lambda scored: gaussian_crps(*scored.gaussian),
+    lambda scored: scored.prediction.crps(scored.y),
     unit=None,
     meaning="the mean error of the whole predicted distribution",
 )
-GAUSSIAN_NLL = Metric(
+REGRESSION_NLL = Metric(
     "NLL",
-    mean_of(gaussian_nll),
-    losses=_misfit,
+    mean_of(lambda scored: scored.prediction.nll(scored.y)),
+    losses=lambda scored: scored.prediction.misfit(scored.y),
     unit="nats",
     bounds=(-math.inf, math.inf),
     meaning="the negative log likelihood",
 )
 COVERAGE90 = Metric("90% coverage", mean_of(lambda scored: covered(scored, 0.9)), every_row, sign=0, bounds=(0, 1))
-WIDTH90 = Metric("90% width", mean_of(lambda scored: 2 * half_width(scored.prediction.std, 0.9)), sign=0, unit=None)
-CLASS_NLL = replace(GAUSSIAN_NLL, resampled=mean_of(class_nll), losses=class_nll, bounds=(0, math.inf))
+WIDTH90 = Metric("90% width", mean_of(lambda scored: _width(scored, 0.9)), sign=0, unit=None)
+CLASS_NLL = replace(REGRESSION_NLL, resampled=mean_of(class_nll), losses=class_nll, bounds=(0, math.inf))
 BRIER = mean_loss("Brier", brier, bounds=(0, 2))
 ECE = Metric("ECE", _ece, floor=perfect_ece, bounds=(0, 1), meaning="the gap between confidence and accuracy")

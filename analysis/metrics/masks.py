@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from analysis.distributions.gaussian import GaussianPrediction
 from analysis.metrics.base import Metric, Tally, mean_loss, mean_of, mean_of_defined, ratio, within_fits
-from analysis.predictions import Booleans, Floats, GaussianPrediction, Scored
+from analysis.predictions import Booleans, Floats, Scored
 
 KEPT = 0.8  # of the cases, after referral
 OVERLAP = {

@@ -8,13 +8,14 @@ from numpy.typing import ArrayLike
 
 from analysis.metrics import weighted
 from analysis.metrics.base import Metric, within_fits
-from analysis.predictions import Floats, Scored
+from analysis.predictions import OWN, Floats, Scored
 
 CONFIDENCE_NAMES = {
     "sr": "softmax response",
     "std": "the members' spread",
     "entropy": "the entropy of the members' votes",
     "distance": "the distance from the nearest class",
+    OWN: "the output's own confidence",
     "soft_dice": "soft Dice",
     "agreement": "the Dice between the members' masks",
 }
@@ -69,7 +70,7 @@ def quantile_performance(y: ArrayLike, mean: ArrayLike, std: ArrayLike, quantile
 
 
 def choose_confidence(validation: list[Scored], wanted: str | None = None) -> str:
-    """The `wanted` function, or else softmax response unless another's AURC is clearly lower on validation rows.
+    """The `wanted` function, or the output's own. Else softmax response, unless another's AURC is clearly lower.
 
     A function that is constant, as two are for a single network, ranks nothing and is not a candidate.
     """
@@ -77,6 +78,8 @@ def choose_confidence(validation: list[Scored], wanted: str | None = None) -> st
     varying = [name for name in functions if any(np.ptp(fold.prediction.confidence(name)) > 0 for fold in validation)]
     if wanted in varying:
         return str(wanted)
+    if OWN in varying:
+        return OWN
     if len(varying) < 2:
         return (varying or functions)[0]
     if wanted == LOWEST:

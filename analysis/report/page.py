@@ -11,6 +11,7 @@ import jinja2
 import numpy as np
 from plotly.offline import get_plotlyjs
 
+from analysis.comparison.budget import half_budget_sentence
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.effects import matched_pairs
 from analysis.comparison.subgroups import is_neglected, neglect_notes
@@ -18,8 +19,9 @@ from analysis.comparison.summary import mean_scores, shown_columns
 from analysis.experiment import BLEND, Experiment, VariantResult
 from analysis.metrics import guarantees
 from analysis.records import Trial, best_trial, state_in_words
-from analysis.report import overview, paper_tables, searches, shift, tables
+from analysis.report import charts, method_tables, overview, paper_tables, searches, shift, tables
 from analysis.report.cases import Pictures, single_cases
+from analysis.report.text_table import TextTable
 from analysis.tasks.base import Task
 from analysis.tasks.display import Plot
 from analysis.tasks.part import Columns
@@ -37,6 +39,7 @@ SCRIPTS = (
     "variant",
     "paper",
     "shift",
+    "budget",
     "main",
 )
 MOST_TRIALS = 1000  # of one variant
@@ -65,6 +68,7 @@ def _search(experiment: Experiment, trials: Sequence[Trial]) -> Columns:
         "left_out": len(trials) - len(shown),
         "dimensions": searches.dimensions(trials),
         "importances": searches.importances(trials, experiment.sign),
+        "fewest_for_importances": searches.FEWEST_FOR_IMPORTANCES,
         "edges": searches.edge_warnings(trials, experiment.sign),
     }
 
@@ -184,6 +188,10 @@ def _row(experiment: Experiment, result: VariantResult) -> Columns:
     return {"label": result.label, "scores": mean_scores(experiment, result)}
 
 
+def _as_dict(table: TextTable | None) -> Columns | None:
+    return asdict(table) if table else None
+
+
 def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns:
     """All that the page shows. No image, id or single case's target enters it without `pictures`."""
     experiment, summary = comparison.experiment, comparison.summary
@@ -230,6 +238,12 @@ def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns
         "grids": _grids(comparison),
         "cohort": asdict(paper_tables.cohort(comparison)) if test else None,
         "effects": _effects(comparison),
+        "reference": _as_dict(method_tables.against_reference(comparison)),
+        "pairs": _as_dict(method_tables.all_pairs(comparison)),
+        "budget": list(map(asdict, charts.budget(comparison))),
+        "half_budget": half_budget_sentence(comparison.resampled),
+        "learning_curves": list(map(asdict, charts.learning_curves(comparison))),
+        "colours": charts.COLOURS,
         "notes": [
             *comparison.shift.warnings,
             *(map(str, experiment.notes) if pictures else experiment.anonymous_notes),

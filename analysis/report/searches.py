@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from analysis.records import Trial, best_trial
 from search_spaces.catalogue import Settings
 
-MIN_TRIALS = 5  # that ended with a score, for importances or a warning to mean anything
+MIN_TRIALS = 5  # that ended with a score, for a warning to mean anything
+FEWEST_FOR_IMPORTANCES = 20
 EDGE = 0.05  # of a range, on its own scale
 
 
@@ -24,7 +25,7 @@ def dimensions(trials: Sequence[Trial]) -> dict[str, Settings]:
 def importances(trials: Sequence[Trial], sign: int) -> dict[str, float]:
     """Optuna's PED-ANOVA shares. A pruned trial counts with its best score, as it shows where not to look."""
     scored = _scored(trials)
-    if len(scored) < MIN_TRIALS or len(dimensions(trials)) < 2:
+    if len(scored) < FEWEST_FOR_IMPORTANCES or len(dimensions(trials)) < 2:
         return {}
     import optuna
 

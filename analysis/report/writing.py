@@ -8,10 +8,10 @@ import pandas as pd
 
 from analysis.comparison.comparison import Comparison
 from analysis.formats import file_stem
-from analysis.report import page, paper_tables, shift, tables
+from analysis.report import method_tables, page, paper_tables, shift, tables
 from analysis.report.cases import Pictures
 from analysis.report.folder import PAGE, ReportFolder, beside
-from analysis.report.text_table import csv_bytes, to_csv
+from analysis.report.text_table import TextTable, csv_bytes, to_csv
 from search_spaces.common.outputs import OutputKind, check_output, head_of
 
 # Tables that a later report may lack, when the winner has changed or a set was removed.
@@ -36,6 +36,17 @@ def _is_page(path: Path) -> bool:
     return start.startswith(head_of(path)[: len(start)])
 
 
+def table_files(printed: Mapping[str, TextTable], exact: Mapping[str, pd.DataFrame]) -> dict[str, bytes]:
+    """By their paths. An exact table takes the place of the printed one's CSV file."""
+    files: dict[str, str] = {}
+    for name, table in printed.items():
+        files |= {f"{name}.csv": table.csv(), f"{name}.md": table.markdown(), f"{name}.tex": table.latex()}
+    files |= {f"{name}.csv": to_csv(table) for name, table in exact.items()}
+    return {
+        f"tables/{name}": csv_bytes(text) if name.endswith(".csv") else text.encode() for name, text in files.items()
+    }
+
+
 def write_report(
     comparison: Comparison,
     folder: Path,
@@ -51,13 +62,10 @@ def write_report(
     """
     experiment = comparison.experiment
     printed = {"results": tables.results(comparison), "effects": tables.effects(comparison)}
-    printed |= paper_tables.for_files(comparison) | shift.tables(comparison)
+    printed |= paper_tables.for_files(comparison) | method_tables.for_files(comparison) | shift.tables(comparison)
     for metric in dict.fromkeys((experiment.headline, experiment.objective)):
         for backbone, grid in tables.grids(comparison, metric).items():
             printed[f"{metric}-{file_stem(backbone)}"] = grid
-    files: dict[str, str] = {}
-    for name, table in printed.items():
-        files |= {f"{name}.csv": table.csv(), f"{name}.md": table.markdown(), f"{name}.tex": table.latex()}
     exact = {
         "summary": comparison.summary,
         "scores": comparison.every_score,
@@ -68,14 +76,15 @@ def write_report(
         tested = {split: comparison.final(split) for split in experiment.test_sets}
         scores = [own.comparison.scores.assign(split=split) for split, own in tested.items() if own]
         exact["final-scores"] = pd.concat([table[table["variant"] == final.result.id] for table in scores])
-    if len(comparison.subgroup_scores):
-        exact["subgroup-scores"] = comparison.subgroup_scores
+    optional = {
+        "subgroup-scores": comparison.subgroup_scores,
+        "reference": comparison.against_reference,
+        "pairs": comparison.pairs,
+    }
+    exact |= {name: table for name, table in optional.items() if len(table)}
     if experiment.degraded:
         exact["corruptions"] = comparison.shift.degradation
-    files |= {f"{name}.csv": to_csv(table) for name, table in exact.items()}
-    contents = {
-        f"tables/{name}": csv_bytes(text) if name.endswith(".csv") else text.encode() for name, text in files.items()
-    }
+    contents = table_files(printed, exact)
     contents |= documents(printed)
     contents[PAGE] = page.render(page.payload(comparison, pictures)).encode()
     check_output(folder / PAGE, OutputKind("a report", _is_page))

@@ -231,8 +231,12 @@ class Task(ABC):
         return ""
 
     def validation_score(self, metric: str, y: NDArray[Any], prediction: Prediction) -> float:
-        """The score that picks epochs and settings, by the first confidence function: softmax response."""
-        return self.metrics[metric](Scored(y, prediction, prediction.confidence_functions[0]))
+        """The score that picks epochs and settings, by the usual confidence function."""
+        return self.metrics[metric](Scored(y, prediction, prediction.usual_confidence))
+
+    def stored_prediction(self, arrays: Mapping[str, Floats]) -> Prediction:
+        """From its fields."""
+        return self.prediction_type(**arrays)
 
     def fit_calibration(self, validation: Scored) -> list[float]:
         """The factors for `Prediction.softened`."""

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from analysis.columns import require
+from analysis.distributions.base import RegressionPrediction
 from analysis.levels import Levels, by_range
 from analysis.metrics.accuracy import IOU
 from analysis.metrics.base import Metric
-from analysis.predictions import Floats, GaussianPrediction, Scored
+from analysis.predictions import Floats, Scored
 from analysis.tasks.display import PageTexts
 from analysis.tasks.regression.display import RegressionDisplay
 from analysis.tasks.regression.guarantees import RegressionGuarantees
@@ -42,12 +43,12 @@ class BoxGuarantees(RegressionGuarantees):
             raise InputError("--tolerance: for boxes it is a share of the image's side, such as 0.1, and not pixels.")
         super().check_tolerance(tolerance, needed)
 
-    def answer_as_number(self, prediction: GaussianPrediction) -> Floats:
+    def answer_as_number(self, prediction: RegressionPrediction) -> Floats:
         return np.prod(prediction.mean[:, 2:] - prediction.mean[:, :2], axis=1)
 
 
 class BoxTables(RegressionTables):
-    def read_rows(self, rows: pd.DataFrame, labelled: bool) -> tuple[Floats | None, GaussianPrediction]:
+    def read_rows(self, rows: pd.DataFrame, labelled: bool) -> tuple[Floats | None, RegressionPrediction]:
         y, prediction = super().read_rows(rows, labelled)
         if y is not None:
             require((y[:, :2] <= y[:, 2:]).all(axis=1), rows[::4], f"this box is inside out. {_REMEDY}")
@@ -62,7 +63,7 @@ class BoxDisplay(RegressionDisplay):
         )
 
     def case_words(self, scored: Scored) -> tuple[list[str], list[str]]:
-        truth, said = ([", ".join(f"{x:.2f}" for x in box) for box in part] for part in scored.gaussian[:2])
+        truth, said = ([", ".join(f"{x:.2f}" for x in box) for box in part] for part in scored.moments[:2])
         return truth, said
 
     def case_boxes(self, scored: Scored) -> dict[str, Floats]:

@@ -11,6 +11,7 @@ from search_spaces.common.errors import InputError, StudyStopped
 from search_spaces.common.text import printable
 from study.cli import (
     cache,
+    compare,
     dashboard,
     doctor,
     evaluate,
@@ -42,6 +43,7 @@ for command in (
     status.status,
     test.test,
     report.report,
+    compare.compare,
     dashboard.dashboard,
     evaluate.evaluate,
     export.export,

@@ -17,6 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from study.cluster import autoscaler, capacity
 from study.cluster.nodes import survey
 from study.cluster.ray_session import Session
+from study.cluster.relay import Relay
 from study.cluster.watchdog import RayFailed
 from study.engine.dispatch import Dispatcher
 from study.engine.work import Work
@@ -41,8 +42,9 @@ class _Driver:
     """The state behind Tune's three hooks. They must not raise, so an error waits for the end of Tune's step."""
 
     def __init__(
-        self, schedule: Dispatcher, request: capacity.Request, elastic: bool, tick: Callable[[], None]
+        self, schedule: Dispatcher, request: capacity.Request, elastic: bool, tick: Callable[[], None], relay: Relay
     ) -> None:
+        self.relay = relay
         self.schedule, self.request, self.elastic, self.tick = schedule, request, elastic, tick
         self.trials: dict[str, Work] = {}
         self.error: Exception | None = None
@@ -102,13 +104,17 @@ class _Driver:
         self.idle = True
         return None if self.trials or self.schedule.has_work() else Searcher.FINISHED
 
-    def deliver(self, trial_id: str, result: Mapping[str, Any]) -> bool:
+    def deliver(self, trial: Any, result: Mapping[str, Any]) -> bool:
         """Returns whether the trial should go on."""
-        work = self.trials.get(trial_id)
-        for message in result["parcel"].take() if work else ():
-            if work and not self.schedule.handle(work, message):
+        work = self.trials.get(trial.trial_id)
+        if work is None:
+            return True
+        for message in result["parcel"].take():
+            goes_on = self.schedule.handle(work, message)
+            self.relay.hear(trial, work, message, goes_on)
+            if not goes_on:
                 self.idle = False
-                del self.trials[trial_id]
+                del self.trials[trial.trial_id]
                 # A trial that has sent its last word ends by itself.
                 return not isinstance(message, Step)
         return True
@@ -117,6 +123,7 @@ class _Driver:
         work = self.trials.pop(trial_id, None)
         if work:  # it never said how it ended
             self.idle = False
+            self.relay.end(trial_id, failed=True)
             self.schedule.lose(work, node_lost=work.node is not None and capacity.is_leaving(work.node))
 
 
@@ -148,7 +155,7 @@ class _Pruner(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         with self.driver.guarded():
-            return self.CONTINUE if self.driver.deliver(trial.trial_id, result) else self.STOP
+            return self.CONTINUE if self.driver.deliver(trial, result) else self.STOP
         return self.STOP
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
@@ -159,7 +166,12 @@ class _Ticker(tune.Callback):
     def __init__(self, driver: _Driver) -> None:
         self.driver = driver
 
+    def on_step_begin(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        self.driver.relay.iteration = iteration
+        self.driver.relay.step("on_step_begin")
+
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        self.driver.relay.step("on_step_end")
         if self.driver.error:
             raise self.driver.error
         self.driver.explain_wait()
@@ -185,7 +197,12 @@ def _surviving_lost_reports() -> Iterator[None]:
 
 @_surviving_lost_reports()
 def run_trials(
-    schedule: Dispatcher, session: Session, versions: Mapping[str, str], local: bool, tick: Callable[[], None]
+    schedule: Dispatcher,
+    session: Session,
+    versions: Mapping[str, str],
+    local: bool,
+    tick: Callable[[], None],
+    relay: Relay,
 ) -> None:
     """Until the schedule has nothing left. `tick` is called many times a second."""
     resources, here = schedule.resources, ray.get_runtime_context().get_node_id()
@@ -209,7 +226,7 @@ def run_trials(
         session.check()
         tick()
 
-    driver = _Driver(schedule, request, bool(on_demand), check_and_tick)
+    driver = _Driver(schedule, request, bool(on_demand), check_and_tick, relay)
 
     def trainable(config: Mapping[str, Job]) -> None:
         stage_trainable(config, options)

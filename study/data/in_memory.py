@@ -15,11 +15,10 @@ from numpy.typing import NDArray
 
 from search_spaces.common.errors import InputError
 from search_spaces.common.files import atomic_file, write_atomically
-from search_spaces.data_schema import Data
+from search_spaces.data_schema import Data, Source
+from search_spaces.loading import SAVED_DATA as FOLDER
 from search_spaces.loading import SpecLike
 from study.data.tables.table import to_text
-
-FOLDER = "in-memory-data"  # in a run folder, which keeps the only lasting copy
 
 
 @contextmanager
@@ -35,6 +34,11 @@ def is_saved(path: Path) -> bool:
     return path.parent.name == FOLDER and bool(
         re.fullmatch(r"data(\.ood)?\.(arrays\.npz|labels-\d+\.parquet)", path.name)
     )
+
+
+def was_not_kept(site: Source) -> bool:
+    """Whether an external set was given in memory. A run keeps only its predictions."""
+    return any(path.parent.parent.name == FOLDER for path in site.paths)
 
 
 def within(data: Data, run: Path) -> Data:

@@ -22,7 +22,7 @@ from study.data.inspection import Inspection
 from study.data.row_loader import id_order
 from study.data.scan_store import planned, with_scans
 from study.data.seen import Seen
-from study.data.splits import Split, make_split
+from study.data.splits import Split, make_split, with_less_training
 from study.data.tables.table import texts
 from study.data.tasks import TASKS, Task
 from study.data.twins import COPIES, with_copies_together
@@ -162,8 +162,23 @@ def prepare_setup(
         )
     for set_name, held_out in own.sets.items():
         require_same_rows(set_name, name, held_out, plain.sets[set_name])
+    share = spec.setups[name].train_share
+    if share:
+        own = replace(own, split=_thinned(own, share, spec, place))
     plain.inspection.warnings += [note for note in own.inspection.warnings if note not in plain.inspection.warnings]
     return own
+
+
+def _thinned(prepared: Prepared, share: float, spec: Spec, place: str) -> Split:
+    data, task = prepared.data, TASKS[spec.data.task]
+    split = with_less_training(prepared.split, share, data.units, task.strata(data.targets), spec.protocol.seed)
+    for (training, _), (whole, _) in zip(split.folds, prepared.split.folds, strict=True):
+        if len(training) < MIN_ROWS:
+            raise InputError(f"{place}: train_share leaves {count(len(training), 'training row')}. Raise it.")
+        lost = set(task.missing_from(data.named_targets, training)) - set(task.missing_from(data.named_targets, whole))
+        if lost:
+            prepared.inspection.warn(f"A train_share of {share:g} leaves no training row with {some(sorted(lost))}")
+    return split
 
 
 def scoring_task(

@@ -1,9 +1,10 @@
 """One test set and K folds, stratified, with every group on one side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from search_spaces.common.errors import InputError, count, some
@@ -30,16 +31,36 @@ class Split:
         return Split(self.test[kept[self.test]], folds, self.repeats, [rows[kept[rows]] for rows in self.own_tests])
 
 
+def with_less_training(split: Split, share: float, groups: Texts, strata: Rows, seed: int) -> Split:
+    """With that share of each fold's training groups, and of each stratum. A smaller share's lie within a larger's."""
+    folds = []
+    for fold, (training, validation) in enumerate(split.folds):
+        group = np.unique(groups[training], return_inverse=True)[1]
+        stratum = _rarest_stratum(group, strata[training])
+        shuffled = np.random.default_rng([seed, 8, fold]).permutation(len(stratum))
+        by_stratum = pd.Series(shuffled).groupby(stratum)
+        turn = (by_stratum.rank() - 1) / by_stratum.transform("size")  # each stratum's first comes before any second
+        kept = np.lexsort((shuffled, turn))[: max(round(share * len(stratum)), 1)]
+        folds.append((training[np.isin(group, kept)], validation))
+    return replace(split, folds=folds)
+
+
+def _rarest_stratum(group: Rows, strata: Rows) -> Rows:
+    """Of each group, as its place among the strata from the rarest on. `group` numbers each row's from 0."""
+    _, stratum, members = np.unique(strata, return_inverse=True, return_counts=True)
+    rarity = np.argsort(np.argsort(members, kind="stable"))[stratum]
+    rarest = np.full(group.max() + 1, len(members))
+    np.minimum.at(rarest, group, rarity)
+    return rarest
+
+
 def deal(groups: Rows, strata: Rows, shares: Sequence[float], rng: np.random.Generator) -> Rows:
     """Each row's part. Groups are dealt, stratum by stratum, to the part that is furthest behind its share.
 
     A group counts under its rarest stratum. This takes linear time and any shares, as StratifiedGroupKFold does not.
     """
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    _, stratum, members = np.unique(strata, return_inverse=True, return_counts=True)
-    rarity = np.argsort(np.argsort(members, kind="stable"))[stratum]
-    rarest = np.full(len(sizes), len(members))
-    np.minimum.at(rarest, group, rarity)
+    rarest = _rarest_stratum(group, strata)
     weights = [share / sum(shares) for share in shares]
     parts, held, dealt = np.empty(len(sizes), np.int64), [0] * len(shares), 0
     order = np.lexsort((rng.random(len(sizes)), rarest))

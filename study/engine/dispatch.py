@@ -73,6 +73,8 @@ class Dispatcher(ABC):
             return True
         if isinstance(message, Step):
             work.share = message.share
+            if message.epochs:
+                work.epochs.append(message.row())
             if not self._prunes(work, message):
                 return True
             self.stages.abandon(key)
@@ -114,7 +116,7 @@ class Dispatcher(ABC):
             )
         self.stages.abandon(key)
         if work.search and work.trial:
-            work.search.tell(work.trial, "failed", seconds=work.seconds, **vars(failed))
+            work.search.tell(work.trial, "failed", seconds=work.seconds, epochs=work.epochs, **vars(failed))
         else:
             self.failures[key] = replace(failed, reason=f"{work.label}: {failed.reason}")
         self.listener.alert(f"{work.label}: failed: {failed.reason}")

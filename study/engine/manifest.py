@@ -9,12 +9,15 @@ import PIL
 from search_spaces.common.files import atomic_file, write_atomically
 from study.data import in_memory
 from study.data.dataset import richest_inputs
+from study.engine.redoing import discard_redone
 from study.engine.resuming import check_resumable
 from study.engine.variant_run import ensembles_fold
 from study.planning.plan import Plan
 from study.storage.masks import OWN_MASKS, keep_masks
+from study.storage.plugin_copies import keep_copies
 from study.storage.records import DataRecord, Manifest, Progress, SetupRecord, VariantRecord, write_record
 from study.storage.run_folder import RunFolder
+from trainables.extension.plugins import Plugin
 
 PACKAGES = ("uq-study", "ray", "optuna", "torch", "torchvision", "timm", "gpytorch", "pytorch-metric-learning", "numpy")
 
@@ -29,6 +32,7 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
     earlier = folder.earlier_manifest()
     if earlier:
         check_resumable(plan, folder, earlier)
+        discard_redone(plan, folder, earlier)
     environments, variants = (earlier.environments, earlier.variants) if earlier else ([], {})
     environment = {"python": platform.python_version(), "pillow": PIL.__version__} | package_versions()
     for variant in plan.variants.kept:
@@ -44,6 +48,7 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
         environments=environments if environment in environments else [*environments, environment],
         hub_commits=(earlier.hub_commits if earlier else {}) | commits,
         variants=variants,
+        redone=dict(plan.redone),
         setups={
             name: SetupRecord(
                 changes=plan.spec.setups[name],
@@ -66,6 +71,7 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
         ),
     )
     write_record(folder.path / "run.json", manifest)  # first, so that the folder is never taken for someone else's
+    keep_copies(folder.path, plan.spec.plugins, [own.source for own in plan.plugins if isinstance(own, Plugin)])
     in_memory.keep(plan.spec.data, folder.path)
     inputs = richest_inputs(own.prepared.data for own in (plan, *plan.setups.values()))
     write_atomically(folder.path / "data/rows.parquet", data.described().assign(**inputs).to_parquet())

@@ -1,17 +1,24 @@
 """Which changes a later command may make to a run."""
 
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from analysis.experiment import own_method
 from search_spaces.catalogue import Settings
 from search_spaces.common.errors import InputError, raise_all, some
+from search_spaces.grid import Variant
 from search_spaces.schema import Spec
-from study.planning.plan import SETUP_NAME, SOURCE_NAMES, Plan
-from study.storage.records import Manifest, VariantRecord
+from study.engine.redoing import is_redone
+from study.planning.plan import Plan
+from study.storage.records import SETUP_NAME, SOURCE_NAMES, Manifest, VariantRecord
 from study.storage.run_folder import RunFolder
 
 # Keys of `protocol` that may change, or whose effect the data's fingerprint shows. All others hold for a run's life.
-_FREE = {"blend", "calibrate", "confidence", "trials", "time_limit", "test_share", "validation_share"}
+_FREE = {"blend", "calibrate", "confidence", "reference", "trials", "time_limit", "test_share", "validation_share"}
+_START_ANEW = "Undo that, or start a new run with another --out"
 _DATA_CHANGES = {
     "ids": "the rows or their order",
     "images": "the images' pixels or size",
@@ -38,19 +45,29 @@ def _shown(value: Any) -> str:
     return f"{value['low']:g} to {value['high']:g} from {value['default']:g}" + (", log" if value["log"] else "")
 
 
-def _differences(before: Settings, now: Settings) -> list[str]:
-    return [
-        f"{key} has changed"
+def _differences(before: Settings, now: Settings) -> dict[str, str]:
+    """In words, by key."""
+    return {
+        key: f"{key} has changed"
         if key in (*SOURCE_NAMES.values(), SETUP_NAME)
         else f"{key} was {_shown(before.get(key))} and is now {_shown(now.get(key))}"
         for key in before | now
         if before.get(key) != now.get(key)
-    ]
+    }
 
 
 def check_resumable(plan: Plan, folder: RunFolder, earlier: Manifest) -> None:
     changes = forbidden_changes(plan, folder, earlier)
-    raise_all(folder.path, [f"{change}. Undo that, or start a new run with another --out." for change in changes])
+    raise_all(folder.path, [f"{change}. {remedy}." for change, remedy in changes.items()])
+
+
+def _method_behind(plan: Plan, variant: Variant, key: str) -> str:
+    """The one to redo for a change in that entry of a variant's definition, so that the least is trained again."""
+    names = plan.method_names(variant)
+    for kind, source in SOURCE_NAMES.items():
+        if key == source:
+            return names.get(kind, variant.backbone)
+    return variant.pretraining if key.startswith("search.") else own_method(variant.id)
 
 
 def _what_is_asked(spec: Spec) -> Settings:
@@ -66,16 +83,18 @@ def _what_is_asked(spec: Spec) -> Settings:
     asked = without_folders(spec.model_dump(exclude={"name", "description", "resources"}))
     for block in ("data", "protocol"):
         asked |= {f"{block}.{key}": value for key, value in asked.pop(block).items()}
-    del asked["protocol.time_limit"]
+    del asked["protocol.time_limit"], asked["protocol.reference"]
     return asked
 
 
-def require_nothing_to_train(spec: Spec, folder: RunFolder, earlier: Manifest) -> None:
+def require_nothing_to_train(spec: Spec, folder: RunFolder, earlier: Manifest, redo: Sequence[str]) -> None:
     """For the run of an earlier release. A comparison that mixed the trials of two releases would be unfair."""
     before, now = _what_is_asked(earlier.spec), _what_is_asked(spec)
     changed = [key for key in now if before[key] != now[key]]
-    if changed or not folder.progress().complete:
+    if changed or redo or not folder.progress().complete:
         cause = f"the spec differs in {some(changed)}" if changed else "it is not complete"
+        if redo:
+            cause = "--redo would train"
         raise InputError(
             f"{folder.path}: an earlier release of uq-study made this run, so it cannot go on, and {cause}. Start a "
             "new run with another --out, or go on with the release that run.json names. `study report`, `test` and "
@@ -83,26 +102,30 @@ def require_nothing_to_train(spec: Spec, folder: RunFolder, earlier: Manifest) -
         )
 
 
-def forbidden_changes(plan: Plan, folder: RunFolder, earlier: Manifest) -> list[str]:
-    """Those that would make the run's results incomparable."""
+def forbidden_changes(plan: Plan, folder: RunFolder, earlier: Manifest) -> dict[str, str]:
+    """Those that would make the run's results incomparable, each with its remedy."""
     changes, now = _differences(_fixed(earlier.spec), _fixed(plan.spec)), plan.prepared.fingerprint()
+    remedies = dict.fromkeys(changes.values(), _START_ANEW)
     changed = [words for key, words in _DATA_CHANGES.items() if earlier.fingerprint[key] != now[key]]
     if changed:
         if earlier.fingerprint["ids"] != now["ids"]:  # all else then differs too
             changed = [f"{changed[0]} ({earlier.data.rows:,} rows then, {len(plan.prepared.data):,} now)"]
-        changes.append(f"the data differs in {', '.join(changed)}")
-    redefined: dict[str, str] = {}  # each change, and the first variant that it affects
+        remedies[f"the data differs in {', '.join(changed)}"] = _START_ANEW
+    redefined: dict[str, dict[str, str]] = defaultdict(dict)  # by change: the methods behind it, and a label of each
     most, longest = 0, ""
-    for variant in plan.variants.kept:
+    for variant in (variant for variant in plan.variants.kept if not is_redone(plan, earlier, variant)):
         known, label = earlier.variants.get(variant.id, VariantRecord(definition={})), plan.labels[variant.id]
         for trials in map(folder.trials, known.searches):
             if len(trials) > most:
                 most, longest = len(trials), label
             # A variant that never worked has nothing to be compared with, so it may be mended.
             if any(trial.state == "complete" for trial in trials):
-                for change in _differences(known.definition, plan.definition(variant)):
-                    redefined.setdefault(change, label)
-    changes += [f"{change} (for {label})" for change, label in redefined.items()]
+                for key, change in _differences(known.definition, plan.definition(variant)).items():
+                    redefined[change].setdefault(_method_behind(plan, variant, key), label)
+    for change, labels in redefined.items():
+        redo = " ".join(f"--redo {shlex.quote(name)}" for name in labels)
+        remedy = f"Undo that, or add `{redo}` to train that again and keep the rest"
+        remedies[f"{change} (for {next(iter(labels.values()))})"] = remedy
     if most > plan.spec.protocol.trials:
-        changes.append(f"protocol.trials is {plan.spec.protocol.trials}, but {longest} has had {most}")
-    return changes
+        remedies[f"protocol.trials is {plan.spec.protocol.trials}, but {longest} has had {most}"] = _START_ANEW
+    return remedies

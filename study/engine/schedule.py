@@ -167,7 +167,7 @@ class Schedule(Dispatcher):
             return False
         if not (work.search.should_prune(work.trial, step, step.score) and self.plan.spec.protocol.pruning):
             return False
-        work.search.tell(work.trial, "pruned", seconds=work.seconds)
+        work.search.tell(work.trial, "pruned", seconds=step.seconds or work.seconds, epochs=work.epochs)
         return True
 
     def _complete(self, work: Work) -> None:

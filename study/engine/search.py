@@ -1,6 +1,7 @@
 """One variant's Optuna search. Its trials live in the run folder, and Optuna's study is rebuilt from them."""
 
 import json
+import time
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -168,7 +169,7 @@ class Search:
     def tell(self, trial: Trial, state: str, **outcome: Any) -> Trial | None:
         """End a trial. Returns the complete trial, this one or the former best, that is now beaten."""
         study = self._optuna()
-        for name, value in {"state": state, **outcome}.items():
+        for name, value in {"state": state, "ended": time.time(), **outcome}.items():
             setattr(trial, name, value)
         if state == "pruned":
             trial.value = self.sign * min(self.sign * score for _, score in trial.curve)

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from analysis.records import Trial
+from analysis.records import EpochRow, Trial
 from study.engine.search import Search
 from study.engine.variant_run import VariantRun
 from study.planning.graph import Stage
@@ -20,6 +20,7 @@ class Work:
     started: float = field(default_factory=time.monotonic)
     share: float = 0.0
     node: str | None = None
+    epochs: list[EpochRow] = field(default_factory=list)
     deadline: float | None = None  # under a time limit
 
     @property

@@ -27,7 +27,7 @@ MOST_BYTES = 2**31 - 2**26  # a protobuf holds 2 GiB, and the graph needs some o
 MOST_NETWORKS = 100  # each is traced apart
 TOLERANCE = 1e-3  # of an output's norm: a wrong graph is far off, and rounding stays far below this
 # The other outputs are decisions or small differences, which rounding alone may change.
-CHECKED = ("mean", "std", "probabilities", "probability", "threshold", "log_odds", "distance")
+CHECKED = ("mean", "std", "low", "high", "probabilities", "probability", "threshold", "log_odds", "distance")
 PRODUCER = "uq-study"
 
 ONNX = OutputKind("an ONNX file from `study export`", lambda path: PRODUCER.encode() in head_of(path)[:16])
@@ -55,11 +55,13 @@ def build(served: ServedModel, examples: NDArray[Any], inputs: ArrayInputs) -> b
 
     module = served.portable()
     arguments = _arguments(module, examples, inputs)
+    with predicting():
+        outputs, outcome = served.answer(torch.tensor(examples), as_tensors(inputs), served.frame_size[None])
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     onnxruntime.disable_telemetry_events()
     try:
-        content = _trace(module, arguments)
+        content = _trace(module, arguments, describe(module, outcome.estimate.explained()))
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         batches = [
             session.run(None, {name: argument[rows].numpy() for name, argument in arguments.items()})
@@ -72,8 +74,6 @@ def build(served: ServedModel, examples: NDArray[Any], inputs: ArrayInputs) -> b
     computed = {
         output.name: np.concatenate(parts) for output, *parts in zip(session.get_outputs(), *batches, strict=True)
     }
-    with predicting():
-        outputs, _ = served.answer(torch.tensor(examples), as_tensors(inputs), served.frame_size[None])
     for name in set(CHECKED) & set(computed):
         expected = outputs[name].numpy()
         if not np.linalg.norm(computed[name] - expected) <= TOLERANCE * np.linalg.norm(expected):
@@ -98,11 +98,10 @@ def _arguments(module: ServedModel, examples: NDArray[Any], inputs: ArrayInputs)
     return arguments
 
 
-def _trace(module: ServedModel, arguments: dict[str, Tensor]) -> bytes:
+def _trace(module: ServedModel, arguments: dict[str, Tensor], description: dict[str, Any]) -> bytes:
     import onnx_ir.passes.common
 
     example = {name: argument[:3] for name, argument in arguments.items()}
-    description = describe(module)
     logging.disable(logging.CRITICAL)  # the exporter's remarks are for its own developers
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():

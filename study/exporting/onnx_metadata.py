@@ -14,10 +14,11 @@ from study.serving.rules import REASONS
 from study.serving.served_model import ServedModel
 
 
-def describe(module: ServedModel) -> dict[str, Any]:
+def describe(module: ServedModel, answers: dict[str, str]) -> dict[str, Any]:
+    """`answers` has the meanings of its estimate's outputs."""
     description = module.description
     decoding = description.decoding
-    meanings = module.mixture.task.estimate_type.meanings | {
+    meanings = answers | {
         "distance": "(rows,): from the training images",
         "refer": "(rows,): whether a person should decide",
         "reason": "(rows,): a place in `reasons`",

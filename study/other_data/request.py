@@ -23,7 +23,9 @@ from study.engine.dispatch import Backend
 from study.engine.listener import Listener
 from study.other_data.dispatcher import predict_sets
 from study.other_data.held_out_sets import HeldOutSet, corrupted_set, external_set, outlier_set
-from study.planning.plan import SOURCE_NAMES, caller_methods
+from study.planning.plan import caller_methods
+from study.storage.plugin_copies import PLUGINS
+from study.storage.records import SOURCE_NAMES
 from study.storage.run_folder import RunFolder
 from trainables.catalogue import catalogue
 from trainables.extension import plugins, registry
@@ -68,14 +70,15 @@ def _methods(folder: RunFolder, files: Sequence[Path]) -> list[Plugin | CallerMe
             name = getattr(variant, kind)
             method = registry.methods(kind).get(name)
             ran_with = manifest.variants[variant.id].definition.get(SOURCE_NAMES[kind])
-            if method is None and name != "none" and not (kind == "backbone" and name in catalogue().backbones):
+            is_known = method is not None or name == "none" or (kind == "backbone" and name in catalogue().backbones)
+            if not is_known or (ran_with and registry.is_built_in(method)):
                 raise InputError(
                     f"the {kind} '{name}' is not built in. Give its file with --plugin, or register it first."
                 )
-            if plugins.origin(method) not in (None, ran_with):
+            if plugins.version(kind, name) and not plugins.has_version(kind, name, ran_with):
                 raise InputError(
                     f"the plug-in of the {kind} '{name}' has changed since the study ran. Give the one that it ran "
-                    "with."
+                    f"with, which a run keeps in {PLUGINS}/."
                 )
     return [*loaded, *caller_methods(variants)]
 

@@ -15,7 +15,8 @@ from search_spaces.grid import TRANSFORMERS, Variant
 from search_spaces.schema import Spec
 from study.data import cache
 from trainables.extension import plugins, registry
-from trainables.extension.caller_methods import CallerMethod, is_built_in
+from trainables.extension.caller_methods import CallerMethod
+from trainables.extension.registry import is_built_in
 from trainables.models import hub, weights
 from trainables.models.backbones import build
 from trainables.models.encoder import Encoder
@@ -94,7 +95,7 @@ def _with_weights(backbone: ReadyBackbone, name: str, shape: tuple[int, ...], fi
     stamp = (stored.stat().st_size, stored.stat().st_ctime_ns) if stored and stored.is_file() else None
     library = importlib.metadata.version("transformers" if name.startswith(TRANSFORMERS) else "timm")
     method = registry.methods("backbone").get(name)
-    code = plugins.origin(method)
+    code = plugins.version("backbone", name)
     if method and not (code or is_built_in(method)):
         code = CallerMethod.pack("backbone", name).digest
     about = (name, shape, file, stamp, library, code, backbone.architecture, backbone.commit)

@@ -86,6 +86,7 @@ class Graph:
         self._masks = data.intake.masks
         self._fingerprint = plan.prepared.fingerprint()
         self._sources = {variant: plan.sources(variant) for variant in variants}
+        self._redone = {variant: plan.times_redone(variant) for variant in variants}
         self._backbones = plan.backbones
         pretrainings = {variant.pretraining for variant in variants} - {"none"}
         self._pretraining = {name: pretraining_settings(spec, plan.catalogue, name) for name in pretrainings}
@@ -128,6 +129,7 @@ class Graph:
     ) -> Stage:
         used = (*METHODS_OF_STAGE.get(kind, ["backbone"]), "weights")
         sources = {part: source for part, source in self._sources[variant].items() if part in used}
+        sources |= {f"{part} redone": str(times) for part, times in self._redone[variant].items() if part in used}
         # Two setups may come to the same, and a search that drops a beaten trial's weights must not drop another's.
         return Stage(kind, label, variant, fold, params, needs, [self._fingerprint, fold, sources, variant.setup])
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.columns import CONFIDENCES, FINDINGS, GAUSSIAN, RESERVED
+from analysis.columns import CONFIDENCES, FINDINGS, GAUSSIAN, RESERVED, is_of_a_shape
 from analysis.comparison.comparison import Comparison
 from analysis.imported.table import from_table
 from search_spaces.common.errors import InputError
@@ -15,9 +15,8 @@ from search_spaces.data_schema import Source
 from study.data.tables.reading import read_table
 from study.data.tables.table import Table
 
-_ANSWERS = re.compile(
-    r"distance|.*_(y|mean|std|std_model|probability|threshold)"
-)  # numbers in the output of `study predict`
+# The numbers in the output of `study predict`.
+_ANSWERS = re.compile(r"distance|.*_(y|mean|std|std_model|probability|threshold|t_scale|t_freedom|quantile_[\d.]+)")
 
 
 def _frame(table: Table) -> pd.DataFrame:
@@ -31,7 +30,7 @@ def _frame(table: Table) -> pd.DataFrame:
         numeric = name in (*GAUSSIAN, *FINDINGS, *CONFIDENCES, "confidence", "fold") or bool(
             answers and _ANSWERS.fullmatch(name)
         )
-        numeric = numeric or (name == "y" if gaussian else name[:2].lower() == "p_")
+        numeric = numeric or ((name == "y" or is_of_a_shape(name)) if gaussian else name[:2].lower() == "p_")
         if typed.dtype != object:
             columns[column] = typed
         else:

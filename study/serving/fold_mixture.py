@@ -129,10 +129,10 @@ class FoldMixture(nn.Module):
         return Mixed(estimates[0], estimates[-1], torch.stack(features).mean(0).to(home))
 
     def _mixed(self, estimates: Sequence[Estimate]) -> Estimate:
-        return self.task.estimate_type.mixed(estimates) if len(estimates) > 1 else estimates[0]
+        return estimates[0].mixed(estimates) if len(estimates) > 1 else estimates[0]
 
     def _blended(self, blend: Blend, by_model: Sequence[Estimate]) -> Estimate:
-        estimate = self._mixed([by_model[place] for place in blend.models])
+        estimate = self._mixed([by_model[place].for_blend() for place in blend.models])
         return estimate.softened(blend.calibration) if blend.calibration else estimate
 
     @predicting()

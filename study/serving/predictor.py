@@ -16,7 +16,7 @@ import pandas as pd
 import torch
 
 import analysis.tasks
-from analysis.columns import PREDICTED
+from analysis.columns import PREDICTED, is_of_a_shape
 from search_spaces.common import cells
 from search_spaces.common.errors import InputError
 from study.data.cache import decoding_threads
@@ -186,7 +186,7 @@ class Predictor:
         taken = set(map(cells.column_key, (*answer_columns, *PREDICTED)))
         sources = {}  # the input column of each column that is written
         for name in columns:
-            clashes = cells.column_key(name) in taken or name.lower().startswith("p_")
+            clashes = cells.column_key(name) in taken or name.lower().startswith("p_") or is_of_a_shape(name)
             sources[f"input_{name}" if clashes else name] = name
         targets = description.target_columns or ([] if self._task.classes or description.masks else description.names)
         by_key = {cells.column_key(name): name for name in columns}

@@ -25,7 +25,9 @@ BEAT_SECONDS = 10.0  # between a writer's signs of life
 MISSED_BEATS = 3  # after which another may take its place
 _NAME = r"[^/\\.][^/\\]*"  # neither hidden, nor a way out of the folder
 # Not the snapshots, which are large and soon stale, nor the report, which may hold images.
-MIRRORED = re.compile(rf"run\.json|progress\.json|(data|trials|sets|stages(?!/test-)|in-memory-data)(/{_NAME})+")
+MIRRORED = re.compile(
+    rf"run\.json|progress\.json|(data|trials|sets|stages(?!/test-)|in-memory-data|plugins)(/{_NAME})+"
+)
 
 _RESULT = re.compile(r"stages/(?!test-)[^/]+/stage\.json|trials/[^/]+/[0-9]+\.json|sets/[^/]+/set\.json")
 _MAIN_RECORDS = ("run.json", "progress.json")
@@ -177,7 +179,7 @@ class Mirror:
             own = _stamps(path, part)
             stamps |= own
             records.append({name: (path / name).read_bytes() for name in own if own[name] != sent.get(name)})
-        others = _stamps(path, "data", "in-memory-data", "stages", "sets")
+        others = _stamps(path, "data", "in-memory-data", "plugins", "stages", "sets")
         stamps |= others
         changed = [name for name in others if others[name] != sent.get(name)]
         if "run.json" not in stamps:

@@ -4,6 +4,7 @@ import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,16 +12,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import yaml
 from numpy.typing import NDArray
 
 from analysis.baselines import smooth_features
 from analysis.blend import blend_of
-from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult, axes_of
+from analysis.experiment import AXES, Cases, Experiment, SplitPrediction, VariantResult, axes_of
 from analysis.formats import listing
 from analysis.predictions import Floats, Integers, Prediction
 from analysis.records import SEVERITIES, Note
 from search_spaces.common.errors import InputError, count
+from search_spaces.data_schema import Setup
 from study.data.inspection import left_out_notes
 from study.data.prepared import scoring_task
 from study.data.splits import Split
@@ -128,7 +129,7 @@ class RunReader:
             split, _, field = name.partition("/")
             by_split[split][field] = values
         return {
-            split: SplitPrediction(own, self.task.prediction_type(**by_split[split]))
+            split: SplitPrediction(own, self.task.stored_prediction(by_split[split]))
             for split, own in cases.items()
             if split in by_split
         }
@@ -174,10 +175,19 @@ class RunReader:
             },
             wanted_confidence=protocol.confidence or self.manifest.default_confidence,
             trials=trials,
+            space=_space_in(self.manifest.variants[variant.id].definition),
+            **self._learning_curve(variant.id),
             histories={fold: history for fold, history in histories.items() if history},
             **self._seconds(lineages, len(variant.folds) or np.nan),
         )
         return result.calibrated(self.task) if protocol.calibrate or self.task.always_calibrated else result
+
+    def _learning_curve(self, variant: str) -> dict[str, Any]:
+        """Its place on one."""
+        setup = axes_of(variant).get("setup")
+        changes = self.manifest.setups[setup].changes if setup else Setup()
+        family = [*list(axes_of(variant).values())[: len(AXES)], changes.model_dump_json(exclude={"train_share"})]
+        return {"train_share": changes.train_share or 1.0, "family": "/".join(family)}
 
     def _results(self) -> list[VariantResult]:
         """Every variant, and then their blend. A setup's variants take other images, so they have no part in that."""
@@ -265,6 +275,11 @@ class RunReader:
                 f"The time limit left {starved} of the {count(len(fits), 'fit')} no more than one pass over the "
                 "training rows, so more time would help them most"
             )
+        for name, times in self.manifest.redone.items():
+            texts.append(
+                f"{name} was trained again {'once' if times == 1 else f'{times} times'} in this run. If its test "
+                "scores guided a change to it, they flatter it, so confirm it on other data"
+            )
         for record in filter(self._is_in_another_unit, self.folder.sets.records()):
             texts.append(f"{record.name} is left out, as it was read with another scale. `study test` adds it again")
         return [
@@ -288,9 +303,7 @@ class RunReader:
                 ", ".join(map(" ".join, environment.items())) for environment in manifest.environments
             ),
             "Command": "study run spec.yaml --data FOLDER",
-            "Spec": yaml.safe_dump(
-                shareable_spec(self.spec), sort_keys=False, default_flow_style=None, allow_unicode=True
-            ),
+            "Spec": shareable_spec(self.spec),
         }
 
     def _searched_folds(self) -> Sequence[int]:
@@ -301,7 +314,7 @@ class RunReader:
 
     def experiment(self) -> Experiment:
         tested = self._rows[0].iloc[self.split.test]
-        return Experiment(
+        experiment = Experiment(
             name=self.spec.name,
             task=self.task,
             objective=self.spec.objective,
@@ -323,6 +336,15 @@ class RunReader:
             sites=[record.name for record, _ in self._sets if record.kind == "external"],
             degraded=SEVERITIES if any(record.kind == "corrupted" for record, _ in self._sets) else {},
         )
+        if self.spec.protocol.reference:
+            with suppress(InputError):  # a blend is not there until two variants have finished
+                return experiment.against(self.spec.protocol.reference, "protocol.reference")
+        return experiment
+
+
+def _space_in(definition: Mapping[str, Any]) -> dict[str, Any]:
+    """The variant's own settings, and then those of its pre-training."""
+    return {key[len("search:") :].strip(): value for key, value in definition.items() if key.startswith("search")}
 
 
 def _cases(table: pd.DataFrame, targets: NDArray[Any] | None, rows: Any) -> Cases:

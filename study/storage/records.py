@@ -18,10 +18,16 @@ from study.data.dataset import Intake
 from study.data.images.decoding import READING
 from study.migrations import FORMAT
 from trainables.configs import StageKind, StageParams
+from trainables.extension.registry import METHOD_KINDS
 from trainables.messages import StageResult
 
 # A stopped variant has ended with fewer folds than the others, and takes no part in the verdict.
 VariantState = Literal["waiting", "searching", "fitting", "done", "stopped", "failed"]
+# The entries of a variant's definition that are no settings.
+SOURCE_NAMES = {kind: f"the plug-in of its {kind}" for kind in (*METHOD_KINDS, "space")} | {
+    "weights": "the weights file"
+}
+SETUP_NAME, REDONE_NAME = "its setup", "how often its methods were trained again"
 
 
 class VariantRecord(BaseModel):
@@ -62,6 +68,7 @@ class Manifest(BaseModel):
     environments: list[dict[str, str]]
     hub_commits: dict[str, str] = {}  # of the backbones that came from the hub
     variants: dict[str, VariantRecord]
+    redone: dict[str, int] = {}  # how often each method was trained again
     left_out: dict[str, list[str]]
     data: DataRecord
     setups: dict[str, SetupRecord] = {}

@@ -16,9 +16,10 @@ from study.migrations.cases import with_digests_of_its_format
 from study.storage.run_folder import RunFolder
 
 
-def data_folder(data: Source) -> Path | None:
+def data_folder(*sources: Source) -> Path | None:
     """The folder that holds all the user's files."""
-    folders = [path.parent if path.suffix else path for path in data.paths if not in_memory.is_saved(path)]
+    paths = [path for source in sources for path in source.paths if not in_memory.is_saved(path)]
+    folders = [path.parent if path.suffix else path for path in paths]
     return Path(os.path.commonpath(folders)) if folders else None
 
 

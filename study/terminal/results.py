@@ -9,7 +9,7 @@ from rich.console import Console
 from analysis.comparison.comparison import Comparison
 from analysis.comparison.summary import shown_columns
 from analysis.formats import duration
-from analysis.report import paper_tables, shift, tables
+from analysis.report import method_tables, paper_tables, shift, tables
 from analysis.report.searches import edge_warnings
 from analysis.report.writing import kept_file_text
 from search_spaces.common.errors import some
@@ -68,6 +68,11 @@ def _show_scores(comparison: Comparison, console: Console) -> None:
         if column.meaning
     ]
     console.print(" ".join([text.caption, *meanings]), style="dim")
+    against = method_tables.against_reference(comparison)
+    if against:
+        console.print()
+        console.print(table(against.header[:3], [row[:3] for row in against.rows], 1))
+        console.print(against.caption, style="dim")
     final = comparison.final()
     points = final and paper_tables.operating(final.comparison, final.result, ("sensitivity", "specificity"))
     if points:
@@ -129,12 +134,15 @@ def report_run(
     data: Path | None = None,
     only_other_data: bool = False,
     out: Path | None = None,
+    reference: str | None = None,
+    figures: bool = False,
 ) -> bool:
     """Print the results and write the report, in the run folder or in `out`. Returns whether the study is complete."""
     reader, console = RunReader(run), make_console()
-    comparison = Comparison(reader.experiment())
+    experiment = reader.experiment()
+    comparison = Comparison(experiment.against(reference, "--reference") if reference else experiment)
     kept: list[Path] = []
-    page = write_run_report(reader, comparison, out or run, include_images, data, on_kept=kept.append)
+    page = write_run_report(reader, comparison, out or run, include_images, data, kept.append, figures)
     if only_other_data:
         console.print()
         _show_other_data(comparison, console)
@@ -153,7 +161,8 @@ def report_run(
     if data and not include_images:
         console.print("Note: --data has no effect without --include-images: only images need the data.", style="yellow")
     if comparison.winner and not only_other_data:
-        console.print(f"For a paper: {page.with_name('methods.md')}, checklist.md and tables/", soft_wrap=True)
+        drawn = " and figures/" if figures else "; `study report` adds figures/"
+        console.print(f"For a paper: {page.with_name('methods.md')}, checklist.md, tables/{drawn}", soft_wrap=True)
     console.print(
         f"Report: {page} (it holds test images and their ids)" if include_images else f"Report: {page}", soft_wrap=True
     )

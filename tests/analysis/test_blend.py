@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from scipy.special import log_softmax
 
 from analysis.blend import PICKS, blend_of, greedy_picks, members_in_words
+from analysis.distributions.gaussian import GaussianPrediction
 from analysis.experiment import Cases, SplitPrediction, VariantResult
-from analysis.predictions import ClassPrediction, FindingsPrediction, GaussianPrediction, Scored
+from analysis.predictions import ClassPrediction, FindingsPrediction, Scored
 from analysis.tasks import TASKS
 
 REGRESSION = TASKS["regression"](["y"])

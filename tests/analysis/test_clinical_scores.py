@@ -14,8 +14,9 @@ import analysis
 from analysis.comparison.intervals import own_interval, range_factor
 from analysis.comparison.operating_points import thresholds
 from analysis.comparison.resampling import Resampler
+from analysis.distributions.gaussian import GaussianPrediction
 from analysis.metrics.calibration import perfect_ece, temperature
-from analysis.predictions import ClassPrediction, GaussianPrediction, Scored
+from analysis.predictions import ClassPrediction, Scored
 from analysis.tasks import Classification, Regression
 from analysis.tasks.diagnostic_plots import RISKS, net_benefit
 

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from analysis.distributions.gaussian import GaussianPrediction
 from analysis.metrics import guarantees
-from analysis.predictions import GaussianPrediction, Scored
+from analysis.predictions import Scored
 from analysis.tasks import Regression
 from tests.support.simulated import referral_on
 

@@ -9,10 +9,11 @@ from scipy import integrate, special, stats
 from sklearn import metrics as sk
 
 import analysis
+from analysis.distributions.gaussian import GaussianPrediction
+from analysis.distributions.gaussian import gaussian_crps as crps
 from analysis.metrics.accuracy import iou
 from analysis.metrics.selective import LOWEST, choose_confidence
-from analysis.predictions import ClassPrediction, GaussianPrediction, Scored, softmax_response
-from analysis.predictions import gaussian_crps as crps
+from analysis.predictions import ClassPrediction, Scored, softmax_response
 from analysis.tasks import TASKS
 
 METRICS = {name: task().metrics for name, task in TASKS.items()}
@@ -64,7 +65,7 @@ def test_aurc_refuses_what_it_cannot_rank(arguments):
 
 @given(st.integers(0, 1000), st.floats(0, 1))
 def test_quantile_performance_follows_its_definition(seed, quantile):
-    y, mean, std = gaussian(seed=seed).gaussian
+    y, mean, std = gaussian(seed=seed).moments
     variance = (std**2).mean(axis=1)
     kept = variance <= np.quantile(variance, quantile)
     assert analysis.quantile_performance(y, mean, std, [quantile]) == pytest.approx(
@@ -82,7 +83,7 @@ def test_crps_is_its_integral(y, mean, std):
 
 def test_metrics_agree_with_scipy_and_scikit_learn():
     scored = gaussian()
-    y, mean, std = scored.gaussian
+    y, mean, std = scored.moments
     low, high = stats.norm.interval(0.9, mean, std)
     expected = {
         "rmse": np.sqrt(sk.mean_squared_error(y, mean)),

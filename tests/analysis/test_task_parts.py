@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from analysis.distributions.gaussian import GaussianPrediction
 from analysis.evaluation import Evaluation
-from analysis.predictions import GaussianPrediction
 from analysis.tasks import Regression
 from analysis.tasks.base import Task
 from search_spaces.common.errors import InputError

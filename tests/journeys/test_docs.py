@@ -19,7 +19,7 @@ QUICK = ["protocol.trials=2", "protocol.folds=1", "search.epochs=15", "data.size
 
 
 @pytest.mark.parametrize(
-    ("name", "variants"), [pytest.param("wider", 4, marks=pytest.mark.slow), ("clinic", 1), ("methods", 4)]
+    ("name", "variants"), [pytest.param("wider", 4, marks=pytest.mark.slow), ("clinic", 1), ("methods", 5)]
 )
 def test_the_guides(tmp_path, monkeypatch, command, name, variants):
     monkeypatch.chdir(tmp_path)
@@ -55,7 +55,7 @@ def test_the_reference_names_every_key_and_its_example_is_valid():
         if f"`{name}`" in page
     }
     keys |= {*known.fit["fast"]["none"], *(key for method in methods.values() for key in method.settings)}
-    assert len(methods) == 15
+    assert len(methods) == 17
     assert {key for key in keys if f"`{key}" not in page} == set()
     assert len(enumerate_variants(load_spec(yaml.safe_load(code_blocks("docs/spec.md", "yaml")[0])), known).kept) == 9
 

@@ -7,8 +7,9 @@ from scipy.special import log_expit, ndtri
 
 from analysis.comparison.intervals import own_interval
 from analysis.comparison.resampling import Resampler
+from analysis.distributions.gaussian import GaussianPrediction
 from analysis.metrics.base import finite_mean
-from analysis.predictions import ClassPrediction, FindingsPrediction, GaussianPrediction, Scored
+from analysis.predictions import ClassPrediction, FindingsPrediction, Scored
 from analysis.tasks import TASKS
 
 SEPARATION, THRESHOLD = 2.19, 1.2  # of the scores of the ill, which gives an AUC of 0.94

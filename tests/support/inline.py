@@ -58,9 +58,9 @@ def inline_backend(started, run_stage=execute):
     return backend
 
 
-def run_inline(spec, out, run_stage=execute):
+def run_inline(spec, out, run_stage=execute, redo=()):
     """Returns the stages that were started."""
     started = []
     with in_memory.saved(spec) as with_files:
-        run_study(load_spec(with_files), "spec", Path(out), Listener(), inline_backend(started, run_stage))
+        run_study(load_spec(with_files), "spec", Path(out), Listener(), inline_backend(started, run_stage), redo=redo)
     return started

@@ -21,7 +21,7 @@ WITHOUT_RAY = [
 from study import cli
 from study.cluster import backend
 from tests.support.inline import inline_backend
-backend.on_ray = lambda address: inline_backend([])
+backend.on_ray = lambda *_: inline_backend([])
 cli.main()""",
 ]
 

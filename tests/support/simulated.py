@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import expit, ndtr
 
+from analysis.distributions.gaussian import GaussianPrediction
 from analysis.experiment import Cases, Experiment, SplitPrediction, VariantResult, short_labels
 from analysis.metrics import guarantees
-from analysis.predictions import GaussianPrediction
 from analysis.tasks import TASKS
 
 

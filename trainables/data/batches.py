@@ -1,7 +1,7 @@
 """Rows of a data set, and batches of them on the training device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -109,8 +109,11 @@ class Batches:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, positions: NDArray[np.int64]) -> tuple[Tensor, TensorInputs, Tensor]:
+    def take(self, positions: NDArray[np.int64] | Tensor | Sequence[int]) -> tuple[Tensor, TensorInputs, Tensor]:
         """Images, inputs and targets. They are copies, so the caller may write to them."""
+        return self._take(np.array(positions.cpu().numpy() if isinstance(positions, Tensor) else positions, np.int64))
+
+    def _take(self, positions: NDArray[np.int64]) -> tuple[Tensor, TensorInputs, Tensor]:
         where = upload(positions, self.device)
         if self._resident is not None:
             images = self._resident[where]

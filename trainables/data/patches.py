@@ -56,7 +56,7 @@ class Patches(Batches):
         centred = [window_starts(side, size)[0] for side, size in zip(sides, window, strict=True)]
         return np.where(sides > window, corner.clip(0, sides - window), centred)
 
-    def take(self, positions: NDArray[np.int64]) -> tuple[Tensor, TensorInputs, Tensor]:
+    def _take(self, positions: NDArray[np.int64]) -> tuple[Tensor, TensorInputs, Tensor]:
         geometry, masks, where = self.geometry, self.rows.masks, upload(positions, self.device)
         assert masks
         stride = np.array(geometry.frame) // geometry.map_frame

@@ -1,7 +1,7 @@
 """The hook for an ensemble."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -28,6 +28,16 @@ class Problem:
     # interruption `varied` then has those weights, `done` is that count, and the members until then are kept.
     reached: Callable[[int, Tensor], None] = lambda done, weights: None
     done: int = 0
+
+    @property
+    def rows(self) -> int:
+        """How many it may train on."""
+        return len(self.fold.training)
+
+    def nll(self, positions: Tensor | Sequence[int]) -> Tensor:
+        """Each of those training rows' negative log likelihood under the present weights, up to a constant."""
+        values, inputs, targets = self.fold.training.take(positions)
+        return self.varied.task.nll(self.varied.module(values, inputs), self.varied.task.encode(targets))
 
 
 class Ensemble(ABC):

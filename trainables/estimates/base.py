@@ -41,12 +41,24 @@ def add_in_logs(total: Tensor | None, more: Tensor) -> Tensor:
 class Estimate(ABC):
     """What a model says of a batch. A subclass is a dataclass of float64 tensors, each with a row for each example."""
 
-    meanings: ClassVar[dict[str, str]]  # of the entries of `answer`, in their order
+    meanings: ClassVar[dict[str, str]]
 
     @classmethod
     @abstractmethod
     def mixed(cls, estimates: Sequence[Self]) -> Self:
         """The equal mixture of whole models, such as the folds'. Their disagreement adds to their own spread."""
+
+    def for_blend(self) -> "Estimate":
+        """In the form that all methods have in common."""
+        return self
+
+    @abstractmethod
+    def point(self) -> Tensor:
+        """The means, log probabilities or log odds."""
+
+    def explained(self) -> dict[str, str]:
+        """The meanings of the entries of `answer`, in their order."""
+        return self.meanings
 
     def with_constants(self, constants: Sequence[float]) -> Self:
         """With what `Task.fit_constants` found on validation rows."""

@@ -1,4 +1,4 @@
-"""A probability for each class, and four confidences in the likeliest."""
+"""A probability for each class, and five confidences in the likeliest."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from analysis.predictions import ClassPrediction
+from analysis.predictions import OWN, ClassPrediction
 from trainables.estimates.base import Estimate, Members, add_in_logs, constant, to_numpy
 
 LOG_OF_ZERO = -1e30
@@ -38,6 +38,7 @@ class ClassEstimate(Estimate):
     variance: Tensor  # (rows,): of the likeliest class's probability, over the members
     entropy: Tensor  # (rows,): of the members' votes
     distance: Tensor  # (rows,): from the nearest class in feature space, or 0 where that is not measured
+    own: Tensor  # (rows,): the output's own confidence, or 0 if it has none
 
     meanings: ClassVar = {
         "predicted": "(rows,): the place of the likeliest class in `names`",
@@ -60,7 +61,7 @@ class ClassEstimate(Estimate):
         logs = total - constant(math.log(count), total)
         zeros = torch.zeros_like(logs[:, 0])
         if count == 1:
-            return cls(logs, zeros, zeros, zeros)
+            return cls(logs, zeros, zeros, zeros, zeros)
         # The spread of p is that of 1 - p, which keeps its digits when p rounds to 1.
         likeliest = _is_likeliest(logs)
         mean_doubt = logs.exp().masked_fill(likeliest, 0).sum(-1)
@@ -68,7 +69,7 @@ class ClassEstimate(Estimate):
         for logits in members():
             doubts = logits.double().softmax(-1).masked_fill(likeliest, 0).sum(-1)
             squares = squares + (doubts - mean_doubt).square().sum(0)
-        return cls(logs, squares / count, _entropy(votes, count), zeros)
+        return cls(logs, squares / count, _entropy(votes, count), zeros, zeros)
 
     @classmethod
     def mixed(cls, estimates: Sequence[Self]) -> Self:
@@ -79,18 +80,25 @@ class ClassEstimate(Estimate):
             between.variance + within.variance.mean(0),
             between.entropy + within.entropy.mean(0),
             within.distance.mean(0),
+            within.own.mean(0),
         )
+
+    def for_blend(self) -> Self:
+        return replace(self, own=torch.zeros_like(self.own))
 
     def softened(self, factors: Sequence[float]) -> Self:
         """The one factor is a temperature."""
         return replace(self, logs=(self.logs / constant(factors, self.logs)).log_softmax(-1))
+
+    def point(self) -> Tensor:
+        return self.logs
 
     def confidence(self, function: str) -> Tensor:
         if function == "sr":
             return -_log_of_the_rest(self.logs, _is_likeliest(self.logs))
         if function == "std":
             return -self.variance.sqrt()
-        return -{"entropy": self.entropy, "distance": self.distance}[function]
+        return {"entropy": -self.entropy, "distance": -self.distance, OWN: self.own}[function]
 
     def may_be(self, positive: int, least_odds: float) -> Tensor:
         odds = self.logs[:, positive] - _log_of_the_rest(self.logs, _is_class(self.logs, positive))
@@ -114,4 +122,4 @@ class ClassEstimate(Estimate):
     @classmethod
     def of_prediction(cls, prediction: ClassPrediction) -> Self:
         doubts = prediction.confidence_std**2, -prediction.confidence_entropy, -prediction.confidence_distance
-        return cls(*map(torch.tensor, (prediction.log_probabilities, *doubts)))
+        return cls(*map(torch.tensor, (prediction.log_probabilities, *doubts, prediction.confidence_own)))

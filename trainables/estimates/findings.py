@@ -75,6 +75,9 @@ class FindingsEstimate(Estimate):
     def called(self) -> Tensor:
         return self.log_odds >= self.thresholds
 
+    def point(self) -> Tensor:
+        return self.log_odds
+
     def confidence(self, function: str) -> Tensor:
         """Minus the members' mean spread, or minus the share of wrong calls that the model itself expects."""
         if function == "std":

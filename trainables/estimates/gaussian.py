@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import torch
 from torch import Tensor
 
-from analysis.predictions import GaussianPrediction
+from analysis.distributions.gaussian import GaussianPrediction
 from trainables.estimates.base import Estimate, Members, constant, to_numpy, variance_over_members
 
 
@@ -52,6 +52,9 @@ class GaussianEstimate(Estimate):
 
     def moved(self, scale: Tensor, shift: Tensor | float = 0.0) -> Self:
         return type(self)(self.mean * scale + shift, self.std * scale, self.std_model * scale)
+
+    def point(self) -> Tensor:
+        return self.mean
 
     def confidence(self, function: str) -> Tensor:
         return -self.std.square().mean(1)

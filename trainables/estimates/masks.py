@@ -131,6 +131,9 @@ class MaskEstimate(Estimate):
         """The factors are `analysis.masks.corrections`, of which only the first needs no file's grid."""
         return replace(self, dice_shift=torch.zeros_like(self.dice_shift) + constant(factors[0], self.dice_shift))
 
+    def point(self) -> Tensor:
+        return self.log_odds
+
     def confidence(self, function: str) -> Tensor:
         return self.agreement if function == "agreement" else self.soft_dice
 

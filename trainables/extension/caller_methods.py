@@ -21,7 +21,6 @@ import pandas as pd
 from search_spaces.common.errors import InputError
 from trainables.extension import registry
 
-_OWN_PACKAGES = ("analysis", "search_spaces", "study", "trainables")
 _INSTALLED = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
 
 
@@ -55,18 +54,18 @@ class CallerMethod:
         return cls(kind, name, pickled, digest)
 
     def install(self) -> None:
-        registry.methods(self.kind)[self.name] = cloudpickle.loads(self.pickled)
-
-
-def is_built_in(method: object) -> bool:
-    return registry.module_of(method).partition(".")[0] in _OWN_PACKAGES
+        registry.install(self.kind, self.name, cloudpickle.loads(self.pickled))
 
 
 def _is_local(module: str) -> bool:
     if module == "__main__":
         return True
     file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or ""
-    return os.path.isabs(file) and not file.startswith(_INSTALLED) and module.partition(".")[0] not in _OWN_PACKAGES
+    return (
+        os.path.isabs(file)
+        and not file.startswith(_INSTALLED)
+        and module.partition(".")[0] not in registry.OWN_PACKAGES
+    )
 
 
 def _code_of(value: Any, seen: set[int]) -> Any:

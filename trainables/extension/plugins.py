@@ -1,5 +1,6 @@
 """Users' Python files. They travel as source text, so workers need no shared disk."""
 
+import functools
 import hashlib
 import linecache
 import sys
@@ -13,8 +14,10 @@ from search_spaces.common.errors import InputError
 from search_spaces.common.text import decode_text
 from trainables.extension import registry
 from trainables.extension.caller_methods import CallerMethod
+from trainables.extension.registry import PLUGIN_PREFIX
+from trainables.extension.versions import method_version
 
-_PREFIX = "study_plugin_"
+_sources: dict[str, str] = {}  # of the loaded files, by module
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Plugin:
 
     @property
     def module(self) -> str:
-        return _PREFIX + hashlib.sha256(self.source.encode()).hexdigest()[:16]
+        return PLUGIN_PREFIX + hashlib.sha256(self.source.encode()).hexdigest()[:16]
 
 
 def load(paths: Sequence[Path]) -> tuple[Plugin, ...]:
@@ -42,29 +45,36 @@ def load(paths: Sequence[Path]) -> tuple[Plugin, ...]:
 def activate(plugins: Sequence[Plugin | CallerMethod]) -> None:
     """Make these the only plug-in files of this process. One that is loaded already is not run again."""
     wanted = {plugin.module for plugin in plugins if isinstance(plugin, Plugin)}
-    for name in [name for name in sys.modules if name.startswith(_PREFIX) and name not in wanted]:
+    for name in set(_sources) - wanted:
         _unload(name)
     for plugin in plugins:
         if isinstance(plugin, CallerMethod):
             plugin.install()
-        elif plugin.module not in sys.modules:
+        elif plugin.module not in _sources:
             _load(plugin)
 
 
-def origin(method: object) -> str | None:
-    """What identifies the version of the plug-in that defines a method, or None for any other method."""
-    module = registry.module_of(method)
-    return module if module.startswith(_PREFIX) else None
+def version(kind: str, name: str | None) -> str | None:
+    """Of a method that a plug-in file defines, and None for any other."""
+    source = _sources.get(registry.module_of(registry.methods(kind).get(name or "")))
+    return None if source is None else _version(source, name)
+
+
+def has_version(kind: str, name: str, stored: str | None) -> bool:
+    """`stored` may also be the version of its whole file."""
+    return stored in (version(kind, name), registry.module_of(registry.methods(kind).get(name)))
+
+
+_version = functools.lru_cache(maxsize=256)(method_version)
 
 
 def _unload(module: str) -> None:
     registry.forget(module)
-    del sys.modules[module]
+    del sys.modules[module], _sources[module]
 
 
 def _load(plugin: Plugin) -> None:
-    for kind in registry.METHOD_KINDS:
-        registry.methods(kind)  # the built-in names come first, so that a clash is blamed on the plug-in
+    _sources[plugin.module] = plugin.source
     module = sys.modules[plugin.module] = types.ModuleType(plugin.module)
     linecache.cache[plugin.name] = (len(plugin.source), None, plugin.source.splitlines(True), plugin.name)
     try:

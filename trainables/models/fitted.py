@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from analysis.distributions.student import StudentPrediction
 from analysis.predictions import Prediction
 from trainables.configs import EnsembleConfig, FittedConfig
 from trainables.data.batches import Batches, TensorInputs, are_features
-from trainables.errors import TrainingError
+from trainables.errors import NotFinite, TrainingError
 from trainables.estimates.base import Estimate, Members
 from trainables.extension import registry
 from trainables.models import weights
@@ -129,7 +130,7 @@ class FittedModel(nn.Module):
         return [self._finished(self._estimate_batch(values, inputs), inputs)]
 
     def predict(self, batches: Batches) -> Prediction:
-        return finite_prediction(self.task.estimate_type.joined(list(self.estimates(batches))))
+        return finite_prediction(_joined(list(self.estimates(batches))))
 
     @predicting()
     def fit_constants(self, validation: Batches) -> Prediction:
@@ -141,7 +142,7 @@ class FittedModel(nn.Module):
         return finite_prediction(self._finished(estimate, validation.inputs))
 
     def _estimate_all(self, batches: Batches) -> Estimate:
-        return self.task.estimate_type.joined([self._estimate_batch(*batch) for batch in batches.in_order()])
+        return _joined([self._estimate_batch(*batch) for batch in batches.in_order()])
 
     def _estimate_batch(self, values: Tensor, inputs: TensorInputs) -> Estimate:
         if not (are_features(values) or self.varies_encoder):
@@ -154,7 +155,7 @@ class FittedModel(nn.Module):
         in_passes = bool(output.dropout_rate) or self.passes > 1
         distance = network.distance if self.measures_distance else None
         latent: Any = None
-        if distance is not None or output.learns_noise or not (self.ensemble or in_passes):
+        if distance is not None or output.learns_noise or output.has_confidence or not (self.ensemble or in_passes):
             latent = self._latent(values if self.tail or pooled is None else pooled, inputs)
 
         if self.ensemble:
@@ -168,6 +169,8 @@ class FittedModel(nn.Module):
             )
         else:
             estimate = self.task.summarise(_kept(partial(output.sample, latent)))
+        if output.has_confidence:
+            estimate = replace(estimate, own=output.confidence(latent).double())  # type: ignore[type-var, union-attr]
         if distance is None:
             return estimate
         return replace(estimate, distance=distance(latent))  # type: ignore[type-var]
@@ -218,10 +221,16 @@ def of_each_model(
     return estimates, encoded[0]
 
 
+def _joined(estimates: Sequence[Estimate]) -> Estimate:
+    return estimates[0].joined(estimates)
+
+
 def finite_prediction(estimate: Estimate) -> Prediction:
     prediction = estimate.to_prediction()
     if not all(np.isfinite(values).all() for values in vars(prediction).values()):
-        raise TrainingError("the predictions are not finite; try a lower rate")
+        raise NotFinite("the predictions are not finite")
+    if isinstance(prediction, StudentPrediction) and not ((prediction.freedom > 1) & (prediction.scale > 0)).all():
+        raise TrainingError("a StudentT needs a scale above 0, and over 1 degree of freedom to have a mean")
     return prediction
 
 

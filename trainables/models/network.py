@@ -13,6 +13,7 @@ from search_spaces.geometry import Inputs
 from trainables.configs import ModelConfig
 from trainables.data.augment import Changes
 from trainables.data.batches import Rows, TensorInputs, are_features, joined
+from trainables.distributions import Distribution
 from trainables.extension import registry
 from trainables.models import locator
 from trainables.models.correction import ChangeCorrection
@@ -23,7 +24,6 @@ from trainables.models.pooling import AttentionPooling
 from trainables.models.tta import Tta
 from trainables.outputs.base import Output
 from trainables.tasks import TASKS
-from trainables.tasks.regression import Gaussian
 
 LEAST_SIZE_SPREAD = 0.05  # of the logarithms of a volume's sides
 
@@ -165,7 +165,7 @@ class Network(nn.Module):
             inputs.pixel_length.isnan(), self._by_part(self.input_mean).pixel_length, inputs.pixel_length
         )
 
-    def forward(self, images: Tensor, inputs: TensorInputs, changes: Changes | None = None) -> Tensor | Gaussian:
+    def forward(self, images: Tensor, inputs: TensorInputs, changes: Changes | None = None) -> Tensor | Distribution:
         return self.output(self.latent(images, inputs, changes=changes))
 
 

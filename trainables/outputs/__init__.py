@@ -1,3 +1,3 @@
 """Output layers. Importing the package registers the built-in ones."""
 
-from trainables.outputs import gaussian, gp, linear, mc_dropout, sngp  # noqa: F401
+from trainables.outputs import evidential, gaussian, gp, linear, mc_dropout, quantile, sngp  # noqa: F401

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from search_spaces.catalogue import Setting
+from trainables.distributions import Distribution
 from trainables.tasks import Task
-from trainables.tasks.regression import Gaussian
+from trainables.terms import Terms
 
 
 class Constraint:
@@ -31,7 +32,8 @@ def fixed_normals(draws: int, width: int) -> Tensor:
 class Output(nn.Module, ABC):
     """Maps latent vectors (rows, features) to a prediction. Regression targets arrive standardised.
 
-    `forward` returns logits or means, (rows, task.width). If `learns_noise`, it returns a Gaussian instead.
+    `forward` returns logits or means, (rows, task.width). If `learns_noise`, it returns a Gaussian, a StudentT
+    or Quantiles instead.
     """
 
     settings: ClassVar[Mapping[str, Setting]] = {}
@@ -41,6 +43,7 @@ class Output(nn.Module, ABC):
     needs_noise: ClassVar[bool] = False  # of a regression, in `finish`; in training it counts as the target's spread
     dropout_rate = 0.0  # in the backbone, during training and prediction
     passes = 1  # through the network for one prediction
+    logged: Terms | None = None  # while it trains
     draws = 0  # of its outputs that `sample` gives, if it has a posterior of its own
 
     @classmethod
@@ -51,6 +54,19 @@ class Output(nn.Module, ABC):
     def __init__(self, features: int, task: Task, settings: Mapping[str, Any], rows: int) -> None:
         """`rows` is the number of training rows."""
         super().__init__()
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Records a term of the loss, or any other number. The history and the trackers get each epoch's mean."""
+        if self.logged is not None:
+            self.logged.add(name, value)
+
+    def confidence(self, latent: Tensor) -> Tensor | None:
+        """A classifier's own, as (rows,), with the most confident highest. It then ranks the cases."""
+        return None
+
+    @property
+    def has_confidence(self) -> bool:
+        return type(self).confidence is not Output.confidence
 
     def prepare(self, sample: Callable[[int], Tensor]) -> None:
         """Runs once before training. `sample(n)` gives the latent vectors of n distinct training images."""
@@ -70,7 +86,7 @@ class Output(nn.Module, ABC):
         yield self(latent)[None]
 
     @abstractmethod
-    def forward(self, latent: Tensor) -> Tensor | Gaussian: ...
+    def forward(self, latent: Tensor) -> Tensor | Distribution: ...
 
     @abstractmethod
     def loss(self, latent: Tensor, targets: Tensor) -> Tensor:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trainables.distributions import Gaussian
 from trainables.extension.registry import register
 from trainables.outputs.base import Output
 from trainables.tasks import Task
-from trainables.tasks.regression import Gaussian
 
 MIN_VARIANCE = 1e-4  # of standardised targets; GPyTorch puts the same floor under its noise
 

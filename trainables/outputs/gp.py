@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from search_spaces.catalogue import Count, Positive, Setting
 from search_spaces.distributions import Choice, Range
 from search_spaces.tasks import WHOLE_IMAGE_TASKS
+from trainables.distributions import Gaussian
 from trainables.errors import TrainingError
 from trainables.extension.registry import register
 from trainables.outputs.base import Output
 from trainables.outputs.gp_classifier import GpClassifier
 from trainables.outputs.processes import FrozenProcesses, Processes
 from trainables.tasks import Task
-from trainables.tasks.regression import Gaussian
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of its own use of torch.jit
     import gpytorch

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -45,13 +46,13 @@ class Link(Monitor):
             self.send(Step(share, score))
 
     def trained(self, step: Step) -> None:
-        if step.score is None:
-            self.progress(step.share)
-        else:
-            self.send(step)
+        """An epoch with no score can wait for the next message."""
+        self.waiting.append(replace(step, seconds=time.perf_counter() - self.began))
+        if step.score is not None or time.monotonic() - self.reported > PROGRESS_SECONDS:
+            self.send()
 
     def glanced(self, step: Step) -> None:
-        self.send(step)
+        self.trained(step)
 
     def recall(self, steps: Sequence[Step]) -> None:
         self.send(*steps)

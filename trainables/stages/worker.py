@@ -16,13 +16,14 @@ from filelock import FileLock
 
 from search_spaces.common.files import atomic_file
 from trainables.checkup import version_mismatch
-from trainables.configs import StageKind
-from trainables.errors import TrainingError
+from trainables.configs import StageKind, StageParams
+from trainables.errors import NotFinite, TrainingError
 from trainables.extension import plugins
 from trainables.messages import KEPT, SNAPSHOT, DriverFile, Failed, Job, Parcel, StageResult, Started
 from trainables.stages import held_out, inference, learning
 from trainables.stages.context import Context
 from trainables.stages.link import Link
+from trainables.stages.warm_up import warm_up
 
 STAGES: dict[StageKind, Callable[[Context], StageResult]] = {
     "pretrain": learning.pretrain,
@@ -86,6 +87,8 @@ def run_job(
         link.snapshot = files.pop(SNAPSHOT, None)
         out = scratch / "out"
         out.mkdir()
+        warm_up(job, node.device)
+        link.began = time.perf_counter()
         result = run_stage(Context(job, files, out, node.device, link))
         result.seconds, result.copied = time.perf_counter() - link.began, copied
         result.node, result.device = node.id[:8], node.device.type
@@ -95,14 +98,16 @@ def run_job(
         return None
     except Exception as error:
         link.waiting = []
-        failed = _failure(error, node)
+        failed = _failure(error, node, job.params)
         link.send(failed)
         return failed
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _failure(error: Exception, node: Node) -> Failed:
+def _failure(error: Exception, node: Node, params: StageParams) -> Failed:
+    if isinstance(error, NotFinite) and "lr" in (params.network.settings if params.values is None else params.values):
+        return Failed(f"{error}; try a lower rate")
     if isinstance(error, TrainingError):
         return Failed(str(error))
     reason = f"{type(error).__name__}: {error}".strip()[:500]

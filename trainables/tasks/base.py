@@ -64,7 +64,7 @@ class Task(nn.Module, ABC):
     def summarise(self, members: Members) -> Estimate:
         """The equal mixture of the members' raw outputs, in the user's units, with no constant noise yet."""
 
-    def decode(self, gaussian: Any) -> Estimate:
+    def decode(self, distribution: Any) -> Estimate:
         """The estimate of an output that learns its own noise."""
         raise NotImplementedError(f"an output for {self.name} cannot learn its noise")
 

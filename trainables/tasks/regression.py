@@ -1,29 +1,23 @@
 """One or more numbers. The network sees them standardised."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from analysis.distributions.base import RegressionPrediction
 from analysis.metrics.calibration import SPREAD_BOUND
-from analysis.predictions import Floats, GaussianPrediction
-from trainables.estimates.base import Members, to_numpy
+from analysis.predictions import Floats
+from trainables.distributions import Distribution
+from trainables.estimates.base import Estimate, Members, to_numpy
 from trainables.estimates.gaussian import GaussianEstimate
 from trainables.tasks.base import Task
 
 NOISE_FLOOR = 0.01  # share of the validation MSE
 FLAT_STD = 0.01  # the predictive std's spread over images, as a share of its mean
-
-
-class Gaussian(NamedTuple):
-    """What an output that learns its own noise returns. All are (rows, targets), for standardised targets."""
-
-    mean: Tensor
-    model_variance: Tensor
-    noise_variance: Tensor
 
 
 class Regression(Task):
@@ -59,22 +53,20 @@ class Regression(Task):
     def curvature(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         return self.precision.to(outputs.dtype).expand_as(outputs), torch.zeros_like(outputs)
 
-    def decode(self, gaussian: Gaussian) -> GaussianEstimate:
-        mean, model, noise = (part.double() for part in gaussian)
-        return GaussianEstimate(mean, (model + noise).sqrt(), model.sqrt()).moved(self.scale, self.centre)
+    def decode(self, distribution: Distribution) -> Estimate:
+        return distribution.estimate().moved(self.scale, self.centre)
 
     def summarise(self, members: Members) -> GaussianEstimate:
         return GaussianEstimate.of_members(members).moved(self.scale, self.centre)
 
-    def fit_constants(self, prediction: GaussianPrediction, targets: NDArray[Any]) -> list[float]:
+    def fit_constants(self, prediction: RegressionPrediction, targets: NDArray[Any]) -> list[float]:
         error = np.mean((prediction.mean - targets) ** 2, axis=0)
         floor = NOISE_FLOOR * error + 1e-12 * to_numpy(self.scale) ** 2
         return np.maximum(error - np.mean(prediction.std_model**2, axis=0), floor).tolist()
 
-    def fit_stretch(self, prediction: GaussianPrediction, targets: NDArray[Any]) -> list[float]:
+    def fit_stretch(self, prediction: RegressionPrediction, targets: NDArray[Any]) -> list[float]:
         """A learned noise lags behind the error as that falls, and a posterior may be wider than the whole error."""
-        error, spread = (np.sqrt(np.mean(own**2, axis=0)) for own in (prediction.mean - targets, prediction.std))
-        ratio = np.clip(error / spread, 0.05, 20)
+        ratio = prediction.error_over_spread(targets)
         stretch = ratio / ratio.clip(1 / SPREAD_BOUND, SPREAD_BOUND)
         return stretch.tolist() if (stretch != 1).any() else []
 
@@ -94,7 +86,7 @@ class Regression(Task):
         return lambda targets: model.predict(targets / scale).astype(np.int64)
 
     def health_warnings(
-        self, prediction: GaussianPrediction, targets: Floats, training: Floats, ranks: bool
+        self, prediction: RegressionPrediction, targets: Floats, training: Floats, ranks: bool
     ) -> list[str]:
         warnings, std = [], np.sqrt(prediction.variance)
         if len(targets) > 1 and (prediction.mean.std(axis=0) < 0.01 * training.std(axis=0)).any():

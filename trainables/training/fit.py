@@ -16,6 +16,7 @@ from trainables.models.fitted import FittedModel
 from trainables.models.locator import features_of_true, map_loss
 from trainables.models.network import Network
 from trainables.models.precision import predicting
+from trainables.terms import Terms
 from trainables.training.box_head import refit_box_head
 from trainables.training.loop import Learner
 from trainables.training.optimizers import ParameterGroup
@@ -98,6 +99,9 @@ class Fit(Learner):
             of_the_map = map_loss(log_odds, targets)
         latent = network.latent(values, inputs, changes=changes)
         return network.output.loss(latent, network.task.encode(targets)) + of_the_map
+
+    def log_to(self, terms: Terms | None) -> None:
+        self.module.output.logged = terms
 
     def forward(self, positions: NDArray[np.int64]) -> None:
         if self.settings["averaging"]:  # without augmentation, as images are when they are predicted

@@ -5,7 +5,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from trainables.messages import Allowance, Step
 from trainables.models.encoder import Encoder
 from trainables.models.weights import prefixed, under
 from trainables.outputs.base import Constraint
+from trainables.terms import Terms
 from trainables.training.averaging import Average
 from trainables.training.clock import Clock
 from trainables.training.monitor import Monitor
@@ -68,6 +68,9 @@ class Learner(ABC):
         """The score on some of the validation rows."""
         return self.validate()[0]
 
+    def log_to(self, terms: Terms | None) -> None:  # noqa: B027
+        """Where the terms go that `loss` logs from now on."""
+
     def finish(self) -> None:  # noqa: B027
         """The module has the weights that it keeps."""
 
@@ -94,6 +97,7 @@ class _Training:
         self.stopping = Stopping(settings, steps_in_epoch, learner.sign, last_epoch, learner.ample_epochs)
         self.clock = Clock(allowance, steps_in_epoch)
         self.log: list[Epoch] = []
+        self.terms: dict[str, list[float]] = {}  # a mean for each epoch, or NaN
         self.glances: list[Step] = []
         self.best: dict[str, Tensor] = {}
 
@@ -104,6 +108,8 @@ class _Training:
         self.learner.setbacks = setbacks(self.log)
         epoch, batches = len(self.log), self.learner.epoch(rng)
         total, rungs = torch.zeros((), device=self.moments[0][0].device), self._rungs_within(len(batches))
+        terms = Terms()
+        self.learner.log_to(terms)
         for step, positions in enumerate(batches):
             total += self._step(positions, epoch, step, len(batches))
             self.clock.count_step(len(positions))
@@ -111,6 +117,10 @@ class _Training:
                 break
             if step in rungs:
                 self._glance(batches, rungs[step])
+        self.learner.log_to(None)
+        means = terms.means()
+        for name in self.terms | means:
+            self.terms.setdefault(name, [math.nan] * epoch).append(means.get(name, math.nan))
         loss = _finite("loss", total.item() / (step + 1), epoch)
         if self.stopping.is_checked(self.log, max((epoch + 1) / self.stopping.horizon, self.clock.used)):
             self._validate(batches, loss)
@@ -179,12 +189,15 @@ class _Training:
         share = self.stopping.share_done(self.log[:epochs])
         if epochs == len(self.log):
             share = max(share, self.clock.used)
-        return Step(share, None if math.isnan(score) else score, epochs)
+        logged = {name: _or_none(means[epochs - 1]) for name, means in self.terms.items()}
+        return Step(share, _or_none(score), epochs, {"loss": self.log[epochs - 1].loss, **logged})
 
     def snapshot(self) -> dict[str, Tensor]:
         tensors = {"log": torch.tensor(self.log, dtype=torch.float64)}
         tensors["clock"] = torch.tensor([self.clock.used, self.clock.seconds_left], dtype=torch.float64)
-        tensors["glances"] = torch.tensor([astuple(glance) for glance in self.glances], dtype=torch.float64)
+        glances = [(glance.share, glance.score, glance.epochs) for glance in self.glances]
+        tensors["glances"] = torch.tensor(glances, dtype=torch.float64)
+        tensors |= {f"terms/{name}": torch.tensor(means, dtype=torch.float64) for name, means in self.terms.items()}
         tensors |= prefixed("now/", self.module.state_dict()) | prefixed("best/", self.best)
         tensors |= {f"average/{number}": mean for number, mean in enumerate(self.average.means)}
         for number, (parameter, state) in enumerate(self.moments):
@@ -202,6 +215,7 @@ class _Training:
                 state[parameter][name] = restored
         self.log, self.best = [Epoch(*row) for row in tensors["log"].tolist()], under("best/", tensors)
         self.glances = [Step(*row) for row in tensors["glances"].tolist()]
+        self.terms = {name: means.tolist() for name, means in under("terms/", tensors).items()}
         self.clock.resume(*tensors["clock"].tolist())
 
 
@@ -227,9 +241,17 @@ def train(
     learner.module.load_state_dict(training.best)
     learner.module.eval()
     learner.finish()
-    scores = [None if math.isnan(entry.score) else entry.score for entry in log]
-    losses, out_of_time = [entry.loss for entry in log], training.clock.is_up and not stopping.is_over(log)
-    return History(loss=losses, score=scores, best_epoch=stopping.best_epoch(log), out_of_time=out_of_time)
+    return History(
+        loss=[entry.loss for entry in log],
+        score=[_or_none(entry.score) for entry in log],
+        best_epoch=stopping.best_epoch(log),
+        out_of_time=training.clock.is_up and not stopping.is_over(log),
+        terms={name: list(map(_or_none, means)) for name, means in training.terms.items()},
+    )
+
+
+def _or_none(value: float) -> float | None:
+    return value if math.isfinite(value) else None
 
 
 def _finite(name: str, value: float, epoch: int) -> float:

@@ -14,7 +14,7 @@ from analysis.metrics.base import finite_mean, mean_of_defined
 from analysis.metrics.selective import aurc
 from analysis.predictions import Floats
 from trainables.data.batches import Batches
-from trainables.errors import TrainingError
+from trainables.errors import NotFinite
 from trainables.estimates.base import to_numpy
 from trainables.models.fitted import FittedModel
 
@@ -71,7 +71,7 @@ def _scored(model: FittedModel, validation: Batches) -> _Scores:
         tallies = _tallies(log_odds.nan_to_num(), shares) + tallies
     scores = _Scores(*(to_numpy(torch.cat(parts)) for parts in zip(*batches, strict=True)), to_numpy(tallies))  # type: ignore[call-arg]
     if np.isnan(scores.ranking).any():
-        raise TrainingError("the predictions are not finite; try a lower rate")
+        raise NotFinite("the predictions are not finite")
     return scores
 
 

@@ -88,11 +88,8 @@ function drawn() {
   return shown().filter((variant) => variant.curves).filter((variant, place) => view.drawn.get(variant.id) ?? place < MOST_CURVES);
 }
 
-// Okabe and Ito's palette comes first. All show on white and on black. Dashes and symbols help past the first eight.
-const COLOURS = [
-  "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8E5BD9", "#9A8F00", "#E6194B", "#17BECF",
-  "#8C564B", "#66BB22", "#F032E6", "#4363F8", "#FF8F80", "#2F7F7F", "#A8326E", "#C9A877", "#B39DFF", "#557A1F",
-];
+// Dashes and symbols help past the first eight.
+const COLOURS = data.colours;
 const DASHES = ["", "7 3", "2 2", "9 3 2 3", "13 3", "4 4", "9 2 2 2 2 2", "2 5", "13 3 5 3"];
 const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "cross", "triangle-down", "x", "star", "pentagon"];
 function look(variant) {

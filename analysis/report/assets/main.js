@@ -59,7 +59,7 @@ function update(...draws) {
   if (!waiting.size) document.body.dataset.ready = "";
 }
 
-const drawAll = () => update(drawTheme, drawFilters, drawSource, drawAnswers, drawNotes, drawVerdict, drawScores, drawCost, drawUncertainty, drawShift, drawVariant);
+const drawAll = () => update(drawTheme, drawFilters, drawSource, drawAnswers, drawNotes, drawVerdict, drawDifferences, drawScores, drawCost, drawUncertainty, drawShift, drawBudget, drawVariant);
 
 async function follow() {
   const ask = (route) => fetch(`${route}?${data.version}&${location.search.slice(1)}`);

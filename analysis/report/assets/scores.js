@@ -1,7 +1,7 @@
 // The tables of scores, and the cost.
 
 function nameCell(variant, ticked) {
-  const onchange = (event) => { view.drawn.set(variant.id, event.target.checked); update(drawScores, drawUncertainty, drawShift); };
+  const onchange = (event) => { view.drawn.set(variant.id, event.target.checked); update(drawScores, drawUncertainty, drawShift, drawBudget); };
   const properties = { type: "checkbox", key: `draw ${variant.id}`, checked: ticked, disabled: !variant.curves, onchange, ariaLabel: `Draw ${variant.label}` };
   const flag = () => variant.notes.length > 0 && element("span", { className: "flag", title: variant.notes.join("\n") }, " \u26A0");
   return { ...named(variant), show: () => [element("input", properties), swatch(variant), variant.label, flag()] };

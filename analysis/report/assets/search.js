@@ -36,8 +36,8 @@ function drawSearch(variant) {
   });
   const names = Object.keys(importances).reverse();
   plot("importances", {
-    why: "it takes five trials and two searched settings",
-    title: "Which settings mattered", height: 320, x: { title: "Share of the importance " }, y: { type: "category" }, text: `By Optuna's PED-ANOVA, from ${scored.length} trials; few trials give a rough picture.`,
+    why: `it takes ${variant.search.fewest_for_importances} trials and two searched settings`,
+    title: "Which settings mattered", height: 320, x: { title: "Share of the importance " }, y: { type: "category" }, text: `By Optuna's PED-ANOVA, from ${scored.length} trials.`,
     traces: names.length ? [{ type: "bar", orientation: "h", y: names.map(inert), x: names.map((name) => importances[name]), marker: { color: look(variant).colour } }] : [],
   });
   drawParallel(variant, scored, sign);

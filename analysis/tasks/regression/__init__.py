@@ -1,1 +1,1 @@
-"""One or more numbers, each predicted as a Gaussian."""
+"""One or more numbers, each predicted as a distribution."""

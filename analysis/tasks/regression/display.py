@@ -48,7 +48,7 @@ class RegressionDisplay(Display):
         )
 
     def risk_curve(self, scored: Scored, oracle: bool = False) -> Floats:
-        y, mean, std = scored.gaussian
+        y, mean, std = scored.moments
         return quantile_performance(y, mean, np.abs(y - mean) if oracle else std, COVERAGES)
 
     def calibration_curves(self, folds: list[Scored]) -> Columns:
@@ -56,7 +56,7 @@ class RegressionDisplay(Display):
         return {"calibration": {"x": INTERVAL_LEVELS, "y": observed}}
 
     def plots(self, folds: list[Scored]) -> list[Plot]:
-        y, mean, _ = Scored.pooled(folds).gaussian
+        y, mean, _ = Scored.pooled(folds).moments
         figures, unit = [], f" ({self.task.error_unit})" if self.task.error_unit else ""
         note = (
             "Each point is the mean of a range of cases, and the lines around hold 90% of them. Single cases are not "
@@ -97,7 +97,7 @@ class RegressionDisplay(Display):
         return CasePlot(std, error, worst[confident_and_off[worst]], edge=1.645 if len(self.names) == 1 else None)
 
     def case_words(self, scored: Scored) -> tuple[list[str], list[str]]:
-        y, mean, std = scored.gaussian
+        y, mean, std = scored.moments
         places = [decimals(column, digits=2) for column in std.T]
         said = [
             ", ".join(f"{number(m, p)} ± {number(s, p)}" for m, s, p in zip(*row, places, strict=True))

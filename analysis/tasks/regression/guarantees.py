@@ -4,26 +4,35 @@ from typing import Any
 
 import numpy as np
 
+from analysis.distributions.base import RegressionPrediction
+from analysis.distributions.quantiles import QuantilePrediction
 from analysis.formats import number
-from analysis.predictions import Booleans, Floats, GaussianPrediction, Scored
+from analysis.metrics.guarantees import conformal_threshold
+from analysis.predictions import Booleans, Floats, Scored
 from analysis.tasks.guarantees import Guarantees
 from search_spaces.common.errors import InputError
 
 
 class RegressionGuarantees(Guarantees):
-    def nonconformity(self, scored: Scored) -> Floats:
-        """The largest standardised residual over the targets."""
-        y, mean, std = scored.gaussian
-        return (np.abs(y - mean) / std).max(axis=1)
+    def nonconformity(self, scored: Scored, level: float = 0.9) -> Floats:
+        """The largest over the targets. That of quantiles depends on the level."""
+        return scored.prediction.nonconformity(scored.y, level).max(axis=1)
+
+    def conformal_threshold(self, scored: Scored, level: float) -> float | list[float]:
+        return scored.prediction.conformal_rule(conformal_threshold(self.nonconformity(scored, level), level), level)
 
     def covers(self, scored: Scored, threshold: Any) -> Booleans:
-        return self.nonconformity(scored) <= threshold
+        return scored.prediction.holds(scored.y, threshold).all(axis=1)
 
-    def coverage_promise(self, prediction: GaussianPrediction, threshold: Any, level: float) -> tuple[str, str]:
+    def coverage_promise(self, prediction: RegressionPrediction, threshold: Any, level: float) -> tuple[str, str]:
         holds = "An interval holds the truth" if len(self.names) == 1 else "An image's intervals hold all its targets"
+        method = (
+            "conformalised quantile regression" if isinstance(prediction, QuantilePrediction) else "split conformal"
+        )
+        low, high = prediction.conformal_interval(threshold)
         return (
-            f"{holds} with probability at least {100 * level:g}% (split conformal)",
-            f"The mean width is {self.task.with_unit(number(2 * threshold * prediction.std.mean()))}.",
+            f"{holds} with probability at least {100 * level:g}% ({method})",
+            f"The mean width is {self.task.with_unit(number(float(np.mean(high - low))))}.",
         )
 
     def mistakes(self, scored: Scored, tolerance: float | None) -> Booleans:
@@ -43,5 +52,5 @@ class RegressionGuarantees(Guarantees):
         misses = np.abs(validation.y - validation.prediction.mean).max(axis=1)
         return sorted({float(f"{quantile:.2g}") for quantile in np.quantile(misses, [0.7, 0.85, 0.95])})
 
-    def answer_as_number(self, prediction: GaussianPrediction) -> Floats:
+    def answer_as_number(self, prediction: RegressionPrediction) -> Floats:
         return prediction.mean[:, 0]

@@ -1,6 +1,6 @@
 """Regression: how it is scored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Self
 
@@ -8,13 +8,17 @@ import numpy as np
 import pandas as pd
 
 from analysis.baselines import ridge_means
+from analysis.distributions.base import RegressionPrediction
+from analysis.distributions.gaussian import GaussianPrediction
+from analysis.distributions.quantiles import QuantilePrediction
+from analysis.distributions.student import StudentPrediction
 from analysis.formats import lacks_unit
 from analysis.levels import Levels, by_range
 from analysis.metrics.accuracy import BIAS, MAE, R2, agreement, rmse
 from analysis.metrics.base import Metric
-from analysis.metrics.calibration import COVERAGE90, CRPS, GAUSSIAN_NLL, WIDTH90
+from analysis.metrics.calibration import COVERAGE90, CRPS, REGRESSION_NLL, WIDTH90
 from analysis.metrics.selective import QP20
-from analysis.predictions import Floats, GaussianPrediction, Scored
+from analysis.predictions import Floats, Scored
 from analysis.tasks.base import Task, UsualNoise
 from analysis.tasks.regression.display import RegressionDisplay
 from analysis.tasks.regression.guarantees import RegressionGuarantees
@@ -42,7 +46,7 @@ class Regression(Task):
             "qp20": QP20,
             "mae": MAE,
             "crps": CRPS,
-            "nll": GAUSSIAN_NLL,
+            "nll": REGRESSION_NLL,
             "coverage90": COVERAGE90,
             "width90": WIDTH90,
         }
@@ -75,10 +79,14 @@ class Regression(Task):
 
     def fit_calibration(self, validation: Scored) -> list[float]:
         """The scale of each target's spread that has the least NLL."""
-        y, mean, std = validation.gaussian
-        return np.sqrt(np.mean(((y - mean) / std) ** 2, axis=0)).clip(0.05, 20).tolist()
+        return validation.prediction.best_scales(validation.y).tolist()
 
-    def members_spread(self, prediction: GaussianPrediction) -> float:
+    def stored_prediction(self, arrays: Mapping[str, Floats]) -> RegressionPrediction:
+        if "quantiles" in arrays:
+            return QuantilePrediction(**arrays)
+        return StudentPrediction(**arrays) if "freedom" in arrays else GaussianPrediction(**arrays)
+
+    def members_spread(self, prediction: RegressionPrediction) -> float:
         return float(np.mean(prediction.std_model / prediction.std))
 
     def baseline(self, training: Floats, rows: int) -> GaussianPrediction:

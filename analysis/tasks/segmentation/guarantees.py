@@ -40,7 +40,7 @@ class MaskGuarantees(Guarantees):
         residuals = np.full((len(scored.y), len(self.task.each_measure)), np.nan)
         for column, own in enumerate(self.task.each_measure):
             rows, regression = as_regression(scored, own.structure, own.place)
-            y, mean, std = regression.gaussian
+            y, mean, std = regression.moments
             residuals[rows, column] = (np.abs(y - mean) / std)[:, 0]
         return residuals
 

@@ -8,6 +8,7 @@ from search_spaces.common.errors import count
 from search_spaces.tasks import TASKS
 from study.reporting.methods.paragraph import EVERY, Paragraph
 from study.reporting.methods.references import METHODS
+from study.storage.records import SOURCE_NAMES
 
 
 class Models(Paragraph):
@@ -59,7 +60,9 @@ class Models(Paragraph):
 
     def _named(self, axis: str) -> str:
         values = dict.fromkeys(variant.axes[axis] for variant in self.finished)
-        known = METHODS[axis]
+        records = self.reader.manifest.variants
+        own = {v.axes[axis] for v in self.finished if SOURCE_NAMES.get(axis) in records[v.id].definition}
+        known = {name: words for name, words in METHODS[axis].items() if name not in own}  # a plug-in may replace one
         return listing(
             [self.cite(*known.get(value, (value,))) for value in values if value != "none" or value in known], EVERY
         )

@@ -3,6 +3,7 @@
 REFERENCES = {
     "akiba": "Akiba T, Sano S, Yanase T, Ohta T, Koyama M. Optuna: a next-generation hyperparameter optimization "
     "framework. KDD 2019.",
+    "amini": "Amini A, Schwarting W, Soleimany A, Rus D. Deep evidential regression. NeurIPS 2020.",
     "brosse": "Brosse N, Riquelme C, Martin A, Gelly S, Moulines E. On last-layer algorithms for classification: "
     "decoupling representation from uncertainty estimation. arXiv:2001.08049, 2020.",
     "caruana": "Caruana R, Niculescu-Mizil A, Crew G, Ksikes A. Ensemble selection from libraries of models. "
@@ -18,6 +19,7 @@ REFERENCES = {
     "guo": "Guo C, Pleiss G, Sun Y, Weinberger KQ. On calibration of modern neural networks. ICML 2017.",
     "ilse": "Ilse M, Tomczak JM, Welling M. Attention-based deep multiple instance learning. ICML 2018.",
     "jankowiak": "Jankowiak M, Pleiss G, Gardner JR. Parametric Gaussian process regressors. ICML 2020.",
+    "koenker": "Koenker R, Bassett G. Regression quantiles. Econometrica 1978;46:33-50.",
     "kristiadi": "Kristiadi A, Hein M, Hennig P. Being Bayesian, even just a bit, fixes overconfidence in ReLU "
     "networks. ICML 2020.",
     "lakshminarayanan": "Lakshminarayanan B, Pritzel A, Blundell C. Simple and scalable predictive uncertainty "
@@ -57,6 +59,8 @@ METHODS: dict[str, dict[str, tuple[str, ...]]] = {
     "output": {
         "linear": ("a linear layer",),
         "gaussian": ("a learned mean and variance", "nix"),
+        "quantile": ("quantile regression", "koenker"),
+        "evidential": ("deep evidential regression", "amini"),
         "svgp": ("a sparse variational Gaussian process", "wilson", "wu"),
         "ppgp": ("a parametric predictive Gaussian process", "jankowiak", "wu"),
         "sngp": ("a spectral-normalised neural Gaussian process", "liu"),

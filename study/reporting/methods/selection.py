@@ -63,13 +63,15 @@ class Selection(Paragraph):
                 epochs = listing(list(map(str, member.kept_epochs.values())), EVERY)
                 yield f"Validation rows chose the epoch whose weights were kept, which fold by fold was {epochs}."
         yield from self._thresholds()
+        if self.reader.manifest.redone:
+            yield f"After a first run, {listing(list(self.reader.manifest.redone), EVERY)} was trained again."
         final = self.comparison.final()
         if self.experiment.crossed and len(self.finished) > 1:
             yield "One fold's validation rows are another's test rows, so this choice may flatter it."
             yield "The main scores are therefore nested: each fold's own validation rows chose its pipeline."
             if final and final.is_winner:
                 yield "All chose the same."
-        else:
+        elif not self.reader.manifest.redone:
             yield "No setting, model or threshold behind these scores was chosen on the rows that tested it."
 
     def _where_searched(self) -> Iterator[str]:

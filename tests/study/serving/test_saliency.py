@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import study
-from analysis.predictions import GaussianPrediction
+from analysis.distributions.gaussian import GaussianPrediction
 from search_spaces.geometry import Geometry, Inputs
 from study.serving.saliency import saliency
 from tests.support.inline import run_inline

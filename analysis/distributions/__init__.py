@@ -1,0 +1,1 @@
+"""A regression's predictive distributions: Gaussian, Student's t, and one that quantiles describe."""

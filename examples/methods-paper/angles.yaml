@@ -1,0 +1,2 @@
+extends: methods.yaml
+data: {task: regression, reader: digit-angles, unit: degrees}
