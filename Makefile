@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without cached bytecode, every Ray worker would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-long test-cluster lint bench
+.PHONY: install demo test test-slow test-long test-cluster test-gpu lint bench
 
 install: .venv/installed
 
@@ -28,6 +28,12 @@ test-long: install
 
 test-cluster: install
 	$(BIN)/pytest -m lab -s
+
+# It takes the environment of `make install`, or else the one that is active, which needs no Ray.
+test-gpu: GPU_PYTHON = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+test-gpu:
+	$(GPU_PYTHON) -m benchmarks.gpu
+	$(GPU_PYTHON) -m pytest -q -m gpu --real-card tests/trainables/test_on_a_card.py
 
 lint: install
 	$(BIN)/ruff check .

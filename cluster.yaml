@@ -8,7 +8,7 @@ upscaling_speed: 2.0
 provider:
   type: aws
   region: us-east-1                     # EDIT: your region
-  cache_stopped_nodes: false            # `ray down` ends the machines and their disks
+  cache_stopped_nodes: true             # `ray down` only stops the head, and `ray up` brings it back with its results
   # Ray's security group admits SSH, and traffic between the nodes. No other port is opened.
 
 auth:
@@ -21,16 +21,18 @@ available_node_types:
     node_config:
       InstanceType: m6i.2xlarge
       ImageId: &image ami-EDIT          # EDIT: your region's "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04)"
-      BlockDeviceMappings: &disk
-        - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 300, VolumeType: gp3, Encrypted: true}    # EDIT: GB for the data and its decoded copy
+      BlockDeviceMappings:              # `ray up` replaces a head whose settings have changed, so its disk outlives it
+        - DeviceName: /dev/sda1         # EDIT, below: GB for the data and its decoded copy
+          Ebs: {VolumeSize: 300, VolumeType: gp3, Encrypted: true, DeleteOnTermination: false}
   gpu:
     min_workers: 0
     resources: {CPU: 4, GPU: 1}         # those of the instance type; `gpu: auto` reads them
     node_config:
       InstanceType: g5.xlarge
       ImageId: *image
-      BlockDeviceMappings: *disk
+      BlockDeviceMappings:
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 300, VolumeType: gp3, Encrypted: true, DeleteOnTermination: true}
       InstanceMarketOptions: {MarketType: spot}
 
 # Only the package goes to the nodes. Whatever else lies in the checkout, patients' images included, stays here.
@@ -49,7 +51,7 @@ setup_commands:
   # A node that has just booted runs apt itself, and `update` does not wait for that lock.
   - timeout 600 sh -c 'until sudo apt-get update -q; do sleep 5; done'
   - sudo apt-get -o DPkg::Lock::Timeout=600 install -qy python3-venv
-  - python3 -m venv ~/uq-venv && ~/uq-venv/bin/pip install -q -c ~/uq-study/constraints.txt -e ~/uq-study'[aws]'
+  - python3 -m venv ~/uq-venv && ~/uq-venv/bin/pip install -q -c ~/uq-study/constraints.txt -e ~/uq-study'[aws,hf,itk,seg]'
   - grep -q uq-venv ~/.bashrc || sed -i '1i export PATH=~/uq-venv/bin:$PATH' ~/.bashrc
 head_setup_commands: []                 # Ray's default would install other versions
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 import study
 from benchmarks.timing import alternate, real_data
-from study.data.cache import cores
+from search_spaces.common.machine import cores
 
 IMAGES = 600
 

@@ -15,9 +15,9 @@ import torch
 import study
 from benchmarks.bone_age import timed_module, timed_study
 from benchmarks.timing import real_data, seconds
+from search_spaces.common.machine import cores
 from search_spaces.geometry import Geometry
 from study.cluster.ray_session import ALLOCATOR
-from study.data.cache import cores
 from trainables.models.encoder import Encoder
 
 FOLDS, ROWS = 2, 12_000

@@ -18,9 +18,9 @@ import torch
 
 from benchmarks.bone_age import data_block
 from benchmarks.timing import SEEDS, real_data
+from search_spaces.common.machine import cores
 from search_spaces.loading import load_spec
 from study.cluster.ray_session import ALLOCATOR
-from study.data.cache import cores
 from study.planning.graph import Graph
 from study.planning.plan import make_plan
 from study.planning.stage_inputs import StageInputs

@@ -19,10 +19,10 @@ from unittest import mock
 import torch
 
 from benchmarks.bone_age import data_block, timed_study
+from search_spaces.common.machine import cores
 from search_spaces.geometry import Inputs
 from search_spaces.loading import load_spec
 from study.cluster.ray_session import ALLOCATOR
-from study.data.cache import cores
 from study.planning.graph import Graph
 from study.planning.plan import make_plan
 from trainables.configs import ModelConfig

@@ -18,7 +18,7 @@ def run_waiting(slots: int, trials: int, seconds: float) -> list[dict]:
     spec = {"extends": "digits", "variants": {"ensemble": "none"}, "protocol": {"trials": trials, "folds": 1}}
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch("study.cluster.ray_session.local_cpus", return_value=slots),
+        mock.patch("study.cluster.private_ray.local_cpus", return_value=slots),
     ):
         run_study(
             load_spec(spec | {"plugins": Path(__file__).with_name("waiting.py")}),

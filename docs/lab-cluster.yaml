@@ -24,7 +24,7 @@ rsync_exclude: [__pycache__]            # `ray rsync-up` obeys these two as well
 rsync_filter: []
 
 setup_commands:
-  - python3 -m venv ~/uq-venv && ~/uq-venv/bin/pip install -q -c ~/uq-study/constraints.txt -e ~/uq-study
+  - python3 -m venv ~/uq-venv && ~/uq-venv/bin/pip install -q -c ~/uq-study/constraints.txt -e ~/uq-study'[hf,itk,seg]'
   - grep -q uq-venv ~/.bashrc || sed -i '1i export PATH=~/uq-venv/bin:$PATH' ~/.bashrc
 
 # Each node takes the address that SSH reached it on, so that Ray need not look up a route to the internet.

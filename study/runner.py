@@ -17,7 +17,7 @@ from study.engine.progress import progress_of
 from study.engine.redoing import with_redo
 from study.engine.repair import discard_damaged_stages
 from study.engine.resuming import forbidden_changes, require_nothing_to_train
-from study.engine.schedule import Schedule
+from study.engine.schedule import Schedule, is_same_job
 from study.other_data.dispatcher import ScheduleWithSets
 from study.planning.graph import Graph
 from study.planning.plan import Plan, make_plan
@@ -39,6 +39,7 @@ class _Publisher:
 
     def publish(self, final: bool = False) -> None:
         began, folder = time.monotonic(), self.schedule.folder
+        folder.lock.check()
         if final or began >= self.due:
             progress = progress_of(self.schedule).at_rest() if final else progress_of(self.schedule)
             note_searches(self.manifest, folder, progress)
@@ -112,6 +113,8 @@ def _plan_from_mirror(spec: Spec, source: str, mirror: Mirror, listener: Listene
 
 def _run(plan: Plan, folder: RunFolder, out: Path, listener: Listener, backend: Backend) -> None:
     damaged = [str(path.relative_to(folder.path)) for path in folder.discard_damaged_records()]
+    if is_same_job(folder.progress()):
+        plan = plan.begun_earlier(folder.progress().seconds)
     manifest = record_plan(plan, folder)
     schedule = ScheduleWithSets(plan, Graph(plan), folder, listener)
     damaged += [stage.label for stage in discard_damaged_stages(schedule.runs, folder.stages)]

@@ -19,6 +19,7 @@ atexit.register(gc.freeze)
 
 def pytest_addoption(parser):
     parser.addoption("--float32", action="store_true", help="train as on a processor without bfloat16")
+    parser.addoption("--real-card", action="store_true", help="run the tests marked gpu on a real card")
     parser.addoption("--seed", type=int, default=0, help="another seed for the tests that train")
 
 

@@ -43,9 +43,9 @@ class NodeFacts:
 
 
 @cache
-def _version(package: str) -> str:
+def version_of(package: str) -> str:
     try:
-        return importlib.metadata.version(package).split("+")[0]  # a CPU head may serve CUDA workers
+        return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return "none"
 
@@ -53,9 +53,9 @@ def _version(package: str) -> str:
 def version_mismatch(versions: Mapping[str, str], node: str) -> str | None:
     """How this node's packages differ from the driver's."""
     differing = [
-        f"{name} {_version(name)} (the driver has {version})"
+        f"{name} {version_of(name)} (the driver has {version})"
         for name, version in versions.items()
-        if _version(name) != version.split("+")[0]
+        if version_of(name).split("+")[0] != version.split("+")[0]  # a CPU head may serve CUDA workers
     ]
     return f"node {node} has {', '.join(differing)}. Install the same versions on every node." if differing else None
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 
 from search_spaces.common.errors import InputError
+from search_spaces.common.machine import is_job_without_cards
 
 INSTALL = "with the command on pytorch.org/get-started"
 PRETEND = "STUDY_PRETEND_GPUS"  # set on a test's nodes, whose GPUs exist only in Ray's books
@@ -39,6 +40,8 @@ def has_kernels(capability: tuple[int, int], built_for: Sequence[str]) -> bool:
 
 
 def find_cards() -> Cards:
+    if is_job_without_cards():
+        return Cards([], "this Slurm job was given no GPU. Ask for one, as with --gres=gpu:1")
     with warnings.catch_warnings(action="ignore"):  # torch says the same at length
         if not (torch.version.cuda or torch.version.hip):
             if sys.platform == "darwin":

@@ -12,10 +12,11 @@ from typing import Any, cast
 import ray
 import torch
 from ray import tune
+from ray.experimental import internal_kv
 from torch import Tensor
 
 from search_spaces.common.files import make_private, write_atomically
-from trainables import devices
+from trainables import devices, node_folder
 from trainables.checkup import NodeFacts, node_facts
 from trainables.messages import CHUNK_BYTES, KEPT, MEMBERS, SNAPSHOT, DriverFile, Job
 from trainables.models import weights
@@ -32,6 +33,7 @@ class WorkerOptions:
     file_server: Any  # the actor that serves the driver's files to other nodes; None on one machine
     versions: Mapping[str, str]
     snapshot_seconds: float
+    threads: int
 
     def download(self, file: DriverFile) -> Iterator[bytes]:
         try:
@@ -39,6 +41,19 @@ class WorkerOptions:
                 yield ray.get(self.file_server.read.remote(file.path, offset, CHUNK_BYTES))
         except ray.exceptions.RayError as error:
             raise ConnectionError(error) from None
+
+
+def _request_key() -> bytes:
+    return f"uq-study/save/{ray.get_runtime_context().get_job_id()}".encode()
+
+
+def ask_to_save() -> None:
+    """From now on, each of this driver's stages saves a snapshot whenever it can."""
+    internal_kv._internal_kv_put(_request_key(), b"1")
+
+
+def _is_asked_to_save() -> bool:
+    return internal_kv._internal_kv_exists(_request_key())
 
 
 def _node_name() -> str:
@@ -50,16 +65,17 @@ def describe_node(versions: Mapping[str, str]) -> NodeFacts:
 
 
 @contextmanager
-def trial_node() -> Iterator[Node]:
-    """Sets this worker up for one trial, and gives back what the trial held."""
+def trial_node(threads: int = 0) -> Iterator[Node]:
+    """Sets this worker up for one trial, and gives back what the trial held. By default each core has a thread."""
     if not gc.get_freeze_count():
         gc.freeze()  # the libraries' objects stay, and collecting after each trial need not walk them
-    torch.set_num_threads(max(int(tune.get_context().get_trial_resources().head_cpus), 1))
+    torch.set_num_threads(threads or max(int(tune.get_context().get_trial_resources().head_cpus), 1))
     torch.set_flush_denormal(True)
     torch.distributions.Distribution.set_default_validate_args(False)  # each check would wait for the GPU
     context = ray.get_runtime_context()
-    folder = Path(context.worker.node.get_session_dir_path()) / "study" / context.get_node_id()[:16]
+    folder = node_folder.copies_folder()
     make_private(folder.parent)  # it holds copies of the images, inside a folder that Ray opens to all
+    node_folder.keep_while_alive(folder)
     folder.mkdir(exist_ok=True)
     # A CPU trial on a GPU node still sees the cards, so Ray's grant decides.
     cards = devices.find_cards() if ray.get_gpu_ids() and not devices.pretends() else devices.Cards([])
@@ -74,7 +90,8 @@ def trial_node() -> Iterator[Node]:
 
 def stage_trainable(config: Mapping[str, Job], options: WorkerOptions) -> None:
     """Every outcome is a message, as Tune passes on an exception without its text."""
-    with trial_node() as node:
+    with trial_node(options.threads) as node:
+        node = replace(node, is_asked_to_save=_is_asked_to_save)
         if node.id != options.driver_node:
             node = replace(node, download=options.download)
         failed = run_job(

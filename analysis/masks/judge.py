@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -24,6 +23,7 @@ from analysis.masks.prediction import MaskPrediction, Origin
 from analysis.predictions import Floats
 from search_spaces.common.array_archive import ArrayArchive
 from search_spaces.common.files import write_atomically
+from search_spaces.common.machine import cores
 
 SCORING = 1  # the version of the scores' definitions. Raising it renews those that are kept.
 MOST_THREADS = 8
@@ -138,7 +138,7 @@ class Judge:
             with suppress(Exception), np.load(path) as stored:  # whatever is wrong with it, scoring again mends that
                 return dict(stored)
         largest = max(self.truths.archive.size(str(row)) for row in rows) if self.truths else 0
-        with ThreadPoolExecutor(planes.side_by_side(largest, min(os.cpu_count() or 1, MOST_THREADS))) as pool:
+        with ThreadPoolExecutor(planes.side_by_side(largest, min(cores(), MOST_THREADS))) as pool:
             cases = list(pool.map(of_case, maps, rows))
         fields = {name: np.array([case[name] for case in cases], float) for name in cases[0]}
         if path:

@@ -56,7 +56,7 @@ def risk(comparison: Comparison) -> Chart:
     display, shown, series = comparison.experiment.task.display, COVERAGES >= LEAST_COVERAGE, []
     for result in _ranked(comparison, comparison.experiment.tested):
         mean = np.mean([display.risk_curve(scored) for scored in result.test_fits()], axis=0)
-        series.append(Series(result.id, result.label, 100 * COVERAGES[shown].astype(np.float64), mean[shown]))
+        series.append(Series(result.id, result.label, 100 * COVERAGES[shown], mean[shown]))
     return Chart(display.page_texts.risk, series)
 
 
@@ -81,7 +81,9 @@ def budget(comparison: Comparison) -> list[Chart]:
     if any(result.axes["ensemble"] != "none" for result in searched):
         note += " An ensemble's search follows its network's, and may use another fold's rows."
     score = f"Best validation {_objective(comparison)}"
-    by_trials = [Series(own.id, own.label, np.arange(len(curve.best)) + 1.0, curve.best) for own, curve in curves]
+    by_trials = [
+        Series(own.id, own.label, np.arange(1, len(curve.best) + 1, dtype=float), curve.best) for own, curve in curves
+    ]
     by_seconds = [Series(own.id, own.label, curve.seconds, curve.best) for own, curve in curves]
     return [
         Chart(Figure("The searches, by trials", "Trials", score, note), by_trials, "steps"),

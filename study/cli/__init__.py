@@ -23,6 +23,7 @@ from study.cli import (
     report,
     run,
     status,
+    submit,
     test,
 )
 
@@ -40,6 +41,7 @@ for command in (
     presets.presets,
     plan.plan,
     run.run,
+    submit.submit,
     status.status,
     test.test,
     report.report,

@@ -19,6 +19,16 @@ MovedOption = Annotated[Path | None, option("Where the study's data is, if it ha
 SetOption = Annotated[
     list[str] | None, option("Change a key of the spec, as in protocol.trials=5.", "--set", metavar="KEY=VALUE")
 ]
+OutOption = Annotated[Path | None, option("The run folder; runs/NAME by default.", "--out", "-o", metavar="RUN")]
+MirrorOption = Annotated[
+    str | None, option("Keep a copy at s3://..., or in a folder, and resume from it.", metavar="URL")
+]
+RedoOption = Annotated[
+    list[str] | None, option("Train this method again, with what builds on it, and keep the rest.", metavar="NAME")
+]
+TrackOption = Annotated[
+    list[str] | None, option("Log each trial, inside the run folder.", metavar="tensorboard|mlflow")
+]
 AddressOption = Annotated[str | None, option("Join a Ray cluster: auto, or HOST:PORT.", metavar="ADDR")]
 PluginOption = Annotated[list[Path] | None, option("A plug-in file that the study used.", metavar="FILE")]
 MasksOption = Annotated[

@@ -17,17 +17,24 @@ def status(run: RunOrMirror) -> None:
 
 def _show(run: Path) -> None:
     from analysis.formats import duration
+    from study.cluster.slurm.submission import in_the_queue
     from study.storage.run_folder import RunFolder
     from study.terminal.progress import progress_table
 
     folder, console = RunFolder(run), make_console()
     spec, progress, running = folder.manifest().spec, folder.progress(), folder.is_running()
-    console.print(f"{spec.name}: {progress.in_words(running)}")
+    job, is_queued = in_the_queue(folder.path)
+    is_waiting = is_queued and progress.state(running) == "stopped"
+    console.print(f"{spec.name}: {'waiting for its job' if is_waiting else progress.in_words(running)}")
+    if job:
+        console.print(job, soft_wrap=True)
     claim = folder.mirror_claim()
     if claim:
         console.print(f"This mirror was last written {duration(max(time.time() - claim.time, 0))} ago.")
     if progress.variants:
-        console.print(progress_table(progress if running else progress.at_rest(), spec, stopped=not running))
+        console.print(
+            progress_table(progress if running else progress.at_rest(), spec, stopped=not (running or is_waiting))
+        )
     for variant in progress.variants:
         trials = folder.trials(variant.search) if variant.trials.get("failed") else []
         for reason, number in Counter(trial.reason for trial in trials if trial.state == "failed").most_common(5):

@@ -17,7 +17,7 @@ from study.planning.packing import UNSEEN_CARD, Demand
 JOIN_SECONDS = 900
 GRAIN = 10_000  # Ray counts a resource in so many parts
 
-Node = Mapping[str, float]  # Ray's resources: CPU, GPU
+Node = Mapping[str, float]  # Ray's resources: CPU, GPU, memory
 
 
 def live_nodes() -> dict[str, Node]:
@@ -101,7 +101,7 @@ def choose_request(
     resources: Resources,
     live: Sequence[Node],
     on_demand: Sequence[Node],
-    demand: Callable[[], Demand | None] = lambda: None,
+    demand: Demand | None = None,
     card_bytes: Sequence[int] = (),
 ) -> Request:
     """`gpu: auto` takes a share of a card if there is one or can be one. A request that no node can meet is refused.
@@ -111,17 +111,28 @@ def choose_request(
     nodes = [*live, *on_demand]
     with_cards = [node for node in nodes if node.get("GPU", 0) >= 1]
     share = float(bool(with_cards)) if resources.gpu == "auto" else resources.gpu
-    if resources.gpu == "auto" and with_cards and (needed := demand()):
+    if resources.gpu == "auto" and with_cards and demand:
         # Nodes with fewer cores than this simply hold fewer trials.
         cores = max(node.get("CPU", 0) // resources.cpu // node["GPU"] for node in with_cards)
-        trials = needed.trials_on(min(card_bytes, default=UNSEEN_CARD), cores, sum(node.get("GPU", 0) for node in live))
+        trials = demand.trials_on(min(card_bytes, default=UNSEEN_CARD), cores, sum(node.get("GPU", 0) for node in live))
         share = math.floor(GRAIN / trials) / GRAIN
     request = Request(resources.cpu, share)
     # A file may leave a kind's CPUs for Ray to count when the node starts.
     if any(map(request.slots, [*live, *({"CPU": request.cpu, **node} for node in on_demand)])):
-        return request
+        return _within_memory(request, nodes, demand.host_bytes(share > 0)) if demand else request
     kinds = sorted({f"{node.get('CPU', 0):g} CPU and {node.get('GPU', 0):g} GPU" for node in nodes})
     raise InputError(
         f"resources: each trial asks for {request} on one node, and the nodes that "
         f"exist or can be added have {'; '.join(kinds)}. Lower resources.cpu or resources.gpu."
     )
+
+
+def _within_memory(request: Request, nodes: Sequence[Node], trial_bytes: float) -> Request:
+    """A trial claims so many cores that no node takes more than its memory holds. Every node still takes one."""
+    usable = [node for node in nodes if request.slots(node)]
+    cpu = request.cpu
+    for node in (node for node in usable if "memory" in node):
+        fitting = max(node["memory"] // trial_bytes, 1)
+        if fitting < request.slots(node):
+            cpu = max(cpu, int(node["CPU"] // (fitting + 1)) + 1)
+    return Request(int(min([cpu, *(node["CPU"] for node in usable)])), request.gpu)

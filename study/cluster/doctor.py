@@ -7,17 +7,16 @@ import tempfile
 from collections.abc import Iterator
 from typing import Literal
 
-import psutil
-
+from search_spaces.common import machine
 from search_spaces.common.errors import InputError, StudyStopped, cause_of, count
 from study.cluster import capacity
 from study.cluster.ray_session import cluster_address, passed_over, ray_session
-from study.data.cache import cache_folder, cores
+from study.data.cache import cache_folder
 from study.engine.manifest import package_versions
 from trainables.checkup import try_devices
 
 GIB = 2**30
-LEAST_DISK, WORKER_MEMORY = 2 * GIB, GIB
+LEAST_DISK = 2 * GIB
 
 Finding = tuple[Literal["ok", "note", "mend"], str]
 
@@ -39,11 +38,8 @@ def examine(address: str | None) -> Iterator[Finding]:
 def _this_machine() -> Iterator[Finding]:
     versions = ", ".join(f"{name} {version}" for name, version in package_versions().items())
     yield "ok", f"{platform.system()} on {platform.machine()}, Python {platform.python_version()}, {versions}"
-    memory = psutil.virtual_memory().total
-    yield "ok", f"{count(cores(), 'core')} and {memory / GIB:.0f} GiB of memory"
-    fitting = memory // WORKER_MEMORY - 2
-    if fitting < cores():
-        yield "note", f"A trial takes 1 GiB or more. Set resources.max_concurrent to {max(fitting, 1)} at most."
+    whose = " in this Slurm job" if machine.slurm_job() else ""
+    yield "ok", f"{count(machine.cores(), 'core')} and {machine.memory() / GIB:.1f} GiB of memory{whose}"
     try:
         with tempfile.TemporaryFile(dir=cache_folder()):
             free = shutil.disk_usage(cache_folder()).free

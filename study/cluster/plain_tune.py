@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 import ray
-from filelock import FileLock
 from numpy.typing import NDArray
 from ray import tune
 
 from analysis.experiment import axes_of, short_labels
 from search_spaces.catalogue import Settings
 from search_spaces.common.errors import InputError, suggest
+from search_spaces.common.locks import lease
 from search_spaces.distributions import Choice, Distribution
 from search_spaces.grid import Variant, enumerate_variants
 from search_spaces.schema import Grid, Spec
@@ -120,7 +120,7 @@ class _Trainer:
 
             *shared, model = self._model(config).lineage()
             for stage in shared:
-                with FileLock(node.folder / f"{stage.key}.lock"):
+                with lease(node.folder / f"{stage.key}.lease"):
                     if stage.key not in stages:
                         stages.abandon(stage.key)
                         stages.incoming(stage.key).mkdir(parents=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from analysis.formats import file_stem
 from study.engine.work import Work
-from trainables.messages import Failed, Message, StageResult, Started, Step
+from trainables.messages import Chunk, Failed, Message, StageResult, Started, Step
 
 LEARNING = ("pretrain", "fit", "ensemble")
 
@@ -68,7 +68,7 @@ class Relay:
             scores = {"final_score": message.value} if message.history else {"score": message.value}
             self._result(trial, len(message.history.loss) if message.history else 1, scores, message.seconds)
         if not goes_on:
-            self.end(trial.trial_id, failed=isinstance(message, Failed))
+            self.end(trial.trial_id, failed=isinstance(message, Failed | Chunk))  # the second is cut off at a snapshot
 
     def _result(self, trial: Any, epoch: int, values: Mapping[str, float | None], seconds: float) -> None:
         """A look from within the first epoch counts as epoch 0."""

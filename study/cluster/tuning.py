@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from unittest import mock
 
@@ -14,15 +14,18 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from search_spaces.common.errors import InputError, count
 from study.cluster import autoscaler, capacity
-from study.cluster.nodes import survey
+from study.cluster.nodes import on_each, survey
 from study.cluster.ray_session import Session
 from study.cluster.relay import Relay
 from study.cluster.watchdog import RayFailed
 from study.engine.dispatch import Dispatcher
+from study.engine.pause import Paused
 from study.engine.work import Work
-from trainables.messages import Job, Step
-from trainables.tune import WorkerOptions, stage_trainable
+from trainables.messages import Failed, Job, StageResult
+from trainables.node_folder import remove_copies
+from trainables.tune import WorkerOptions, ask_to_save, stage_trainable
 
 LOOK_SECONDS = 2.0  # between looks at the cluster's nodes
 PATIENCE_SECONDS = 10.0  # with no trial under way, before the study says what it waits for
@@ -50,7 +53,8 @@ class _Driver:
         self.error: Exception | None = None
         self.idle = False  # nothing was ready, and nothing has happened since
         self._looked = self._asked = self._reminded = -math.inf
-        self._worked = time.monotonic()
+        self._worked, self._has_asked_to_save = time.monotonic(), False
+        self.nodes: set[str] = set()  # that have run a stage
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -94,6 +98,15 @@ class _Driver:
                 schedule.listener.alert(f"waiting for {waiting_for}")
             schedule.waiting_for = waiting_for
 
+    def heed_pause(self) -> None:
+        pause = self.schedule.pause
+        if pause.is_requested and not self._has_asked_to_save:
+            self._has_asked_to_save = True
+            self.schedule.listener.alert("Time is nearly up. Each trial saves its state at the end of its epoch.")
+            ask_to_save()
+        if pause.is_overdue:
+            raise Paused("time is up")
+
     def suggest(self, trial_id: str) -> Any:
         if len(self.trials) >= self.limit() or self.error or (self.idle and self.trials):
             return None
@@ -102,7 +115,8 @@ class _Driver:
             self.trials[trial_id] = chosen[0]
             return {"job": chosen[1]}
         self.idle = True
-        return None if self.trials or self.schedule.has_work() else Searcher.FINISHED
+        has_more = self.schedule.has_work() and not self.schedule.pause.has_begun
+        return None if self.trials or has_more else Searcher.FINISHED
 
     def deliver(self, trial: Any, result: Mapping[str, Any]) -> bool:
         """Returns whether the trial should go on."""
@@ -111,12 +125,13 @@ class _Driver:
             return True
         for message in result["parcel"].take():
             goes_on = self.schedule.handle(work, message)
+            self.nodes.add(work.node or "")
             self.relay.hear(trial, work, message, goes_on)
             if not goes_on:
                 self.idle = False
                 del self.trials[trial.trial_id]
                 # A trial that has sent its last word ends by itself.
-                return not isinstance(message, Step)
+                return isinstance(message, StageResult | Failed)
         return True
 
     def ended(self, trial_id: str) -> None:
@@ -174,6 +189,7 @@ class _Ticker(tune.Callback):
         self.driver.relay.step("on_step_end")
         if self.driver.error:
             raise self.driver.error
+        self.driver.heed_pause()
         self.driver.explain_wait()
         self.driver.tick()
 
@@ -210,17 +226,20 @@ def run_trials(
         capacity.await_lab_workers(resources, schedule.listener.alert)
     on_demand = [] if local else capacity.nodes_on_demand()
     live, card_bytes = survey(versions, resources, alone=not on_demand, say=schedule.listener.alert)
-    request = capacity.choose_request(resources, live, on_demand, schedule.demand, card_bytes)
+    request = capacity.choose_request(resources, live, on_demand, schedule.demand(), card_bytes)
+    if request.cpu > resources.cpu:
+        slots = sum(map(request.slots, live))
+        schedule.listener.alert(f"The memory holds {count(slots, 'trial')} at a time, so some cores stay idle.")
     schedule.card_share = request.gpu
     if resources.gpu == "auto" and request.gpu:
         schedule.listener.alert(f"Each trial takes {request}.")
     server = None
-    if not local:
+    if not local or len(live) > 1:
         placed = NodeAffinitySchedulingStrategy(here, soft=False)
         remote: Any = ray.remote  # its type hints lack max_concurrency
         actor = remote(num_cpus=0, max_concurrency=8, max_restarts=-1, max_task_retries=-1)(_FileServer)
         server = actor.options(scheduling_strategy=placed).remote()
-    options = WorkerOptions(here, server, versions, resources.snapshot_seconds)
+    options = WorkerOptions(here, server, versions, resources.snapshot_seconds, resources.cpu)
 
     def check_and_tick() -> None:
         session.check()
@@ -251,3 +270,8 @@ def run_trials(
     )
     if driver.error:
         raise driver.error
+    if not local:
+        with suppress(InputError):  # such a node removes them by itself, a little later
+            on_each(driver.nodes & set(capacity.live_nodes()), remove_copies)
+    if schedule.pause.has_begun and schedule.has_work():
+        raise Paused("time is up")

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import PIL
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
@@ -25,6 +25,8 @@ from analysis.masks.planes import side_by_side
 from analysis.predictions import Booleans, Floats
 from search_spaces.common.errors import StudyStopped
 from search_spaces.common.files import make_private, try_lock, write_atomically
+from search_spaces.common.locks import lease
+from search_spaces.common.machine import cores
 from search_spaces.geometry import Geometry
 from study.data.file_decoding import decode_file, why_unreadable
 from study.data.images.decoding import READING, Decoded, Decoding, decode_array
@@ -77,10 +79,6 @@ def in_parallel(work: Callable[[Any], T], items: Sequence[Any], values: int = 0)
 
 def decoding_threads(decoding: Decoding) -> int:
     return min(cores(), MOST_SCANS_AT_ONCE) if decoding.scan else cores()
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -194,7 +192,7 @@ def _locked(content: Iterable[Any]) -> Iterator[Path]:
         key.update(piece)
     with writing_to_cache():
         folder = image_folder() / key.hexdigest()[:24]
-        with FileLock(f"{folder}.lock"):
+        with lease(f"{folder}.lease"):
             yield folder
 
 
@@ -247,7 +245,7 @@ def _read(folder: Path) -> DecodedRows | None:
 
 def remove_entry(folder: Path) -> bool:
     """Unless a study is decoding it or using it."""
-    with suppress(Timeout, PermissionError), FileLock(f"{folder}.lock", timeout=0):
+    with suppress(Timeout, PermissionError), lease(f"{folder}.lease").acquire(timeout=0):
         with (folder / ARRAY).open("ab") as file:
             unused = try_lock(file, exclusive=True)
         if unused:  # Windows removes no file that is open, even here

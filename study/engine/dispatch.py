@@ -9,6 +9,7 @@ from dataclasses import replace
 from search_spaces.common.errors import StudyStopped
 from search_spaces.schema import Resources
 from study.engine.listener import Listener
+from study.engine.pause import Pause
 from study.engine.work import Work
 from study.planning.packing import Demand
 from study.storage.run_folder import RunFolder
@@ -27,6 +28,7 @@ class Dispatcher(ABC):
         self.running: dict[str, Work] = {}
         self.finished = 0  # stages, since this driver started
         self.failures: dict[str, Failed] = {}  # of stages other than trials; the next run tries them again
+        self.pause = Pause()
         self._crashes: Counter[str] = Counter()
         self._whole_card: set[str] = set()
 
@@ -41,16 +43,16 @@ class Dispatcher(ABC):
     def _complete(self, work: Work) -> None:
         """Its files and its record are in the store."""
 
-    def demand(self) -> Demand | None:
-        """What its stages need of a GPU. Without it, each takes a whole one."""
-        return None
+    @abstractmethod
+    def demand(self) -> Demand:
+        """What its stages need of memory."""
 
     def _prunes(self, work: Work, step: Step) -> bool:
         return False
 
     def next(self) -> tuple[Work, Job] | None:
         """A stage whose inputs all exist, or None if there is none just now."""
-        work = next(self._ready(), None)
+        work = None if self.pause.has_begun else next(self._ready(), None)
         if work is None:
             return None
         self.running[work.stage.key] = work
@@ -62,16 +64,19 @@ class Dispatcher(ABC):
 
     def handle(self, work: Work, message: Message) -> bool:
         """Take a worker's message. Returns whether its stage should go on."""
+        self.folder.lock.check()
         key = work.stage.key
         if isinstance(message, Started):
             work.node, work.started, self.has_started = message.node, time.monotonic(), True
             return True
         if isinstance(message, Chunk):
             self.stages.receive(key, message)
-            if message.name == SNAPSHOT:
-                self._crashes[key] = 0
-            return True
-        if isinstance(message, Step):
+            if not (message.name == SNAPSHOT and message.last):
+                return True
+            self._crashes[key], self.pause.has_progress = 0, True
+            if not self.pause.has_begun:
+                return True
+        elif isinstance(message, Step):
             work.share = message.share
             if message.epochs:
                 work.epochs.append(message.row())
@@ -87,6 +92,7 @@ class Dispatcher(ABC):
             return False
         else:
             self._fail(work, message)
+        self.pause.has_progress = True
         del self.running[key]
         return False
 

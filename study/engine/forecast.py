@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from study.data.cache import cores
+from search_spaces.common.machine import cores
 from study.engine.costs import START_SECONDS, Pending, pending_stages, wall_seconds
 from study.engine.timing import MaskProbe, Probe, Timings
 from study.engine.variant_run import variant_runs

@@ -1,12 +1,13 @@
 """What a run records about itself."""
 
-import importlib.metadata
 import platform
+from collections.abc import Iterable
 
 import numpy as np
 import PIL
 
 from search_spaces.common.files import atomic_file, write_atomically
+from search_spaces.grid import TRANSFORMERS
 from study.data import in_memory
 from study.data.dataset import richest_inputs
 from study.engine.redoing import discard_redone
@@ -17,13 +18,16 @@ from study.storage.masks import OWN_MASKS, keep_masks
 from study.storage.plugin_copies import keep_copies
 from study.storage.records import DataRecord, Manifest, Progress, SetupRecord, VariantRecord, write_record
 from study.storage.run_folder import RunFolder
+from trainables.checkup import version_of
 from trainables.extension.plugins import Plugin
 
 PACKAGES = ("uq-study", "ray", "optuna", "torch", "torchvision", "timm", "gpytorch", "pytorch-metric-learning", "numpy")
 
 
-def package_versions() -> dict[str, str]:
-    return {name: importlib.metadata.version(name) for name in PACKAGES}
+def package_versions(variants: Iterable[str] = ()) -> dict[str, str]:
+    """Of all that the variants with those ids train with."""
+    uses_transformers = any(variant.startswith(TRANSFORMERS) for variant in variants)
+    return {name: version_of(name) for name in (*PACKAGES, *(["transformers"] if uses_transformers else []))}
 
 
 def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
@@ -34,7 +38,8 @@ def record_plan(plan: Plan, folder: RunFolder) -> Manifest:
         check_resumable(plan, folder, earlier)
         discard_redone(plan, folder, earlier)
     environments, variants = (earlier.environments, earlier.variants) if earlier else ([], {})
-    environment = {"python": platform.python_version(), "pillow": PIL.__version__} | package_versions()
+    environment = {"python": platform.python_version(), "pillow": PIL.__version__}
+    environment |= package_versions(plan.labels)
     for variant in plan.variants.kept:
         if variant.id not in variants or variants[variant.id].definition != plan.definition(variant):
             variants[variant.id] = VariantRecord(definition=plan.definition(variant))

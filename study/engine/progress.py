@@ -4,6 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from search_spaces.common.machine import slurm_job
 from study.engine.schedule import Schedule
 from study.engine.variant_run import VariantRun
 from study.storage.records import BestTrial, FoldStages, Progress, StageProgress, VariantProgress, VariantState
@@ -87,6 +88,8 @@ def progress_of(schedule: Schedule) -> Progress:
         complete=all(variant.state == "done" for variant in variants) and not schedule.has_work(),
         budget=schedule.budget,
         asked=schedule.asked,
+        job=slurm_job(),
+        earlier_seconds=schedule.earlier_seconds,
         seconds=time.monotonic() - schedule.plan.began,
         seconds_left=_seconds_left(schedule),
     )

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from analysis.records import Trial
+from search_spaces.common.machine import slurm_job, slurm_number
 from study.engine.allowances import allowance_of, longest_fit
 from study.engine.costs import seconds_left
 from study.engine.dispatch import Dispatcher
@@ -20,10 +21,16 @@ from study.planning.graph import Graph, Stage
 from study.planning.packing import Demand, demand_of
 from study.planning.plan import Plan
 from study.planning.stage_inputs import StageInputs
+from study.storage.records import Progress
 from study.storage.run_folder import RunFolder
 from trainables.messages import Allowance, Failed, Job, Step
 
 TIME_MARGIN = 0.85  # of the time limit that the forecast may fill
+
+
+def is_same_job(earlier: Progress) -> bool:
+    """Whether Slurm has requeued the job that made this progress. Its time limit then counts on."""
+    return bool(slurm_number("RESTART_COUNT")) and earlier.job == slurm_job()
 
 
 class Schedule(Dispatcher):
@@ -38,6 +45,7 @@ class Schedule(Dispatcher):
         self.asked, earlier = (plan.spec.protocol.trials, plan.spec.protocol.time_limit), folder.progress()
         self.budget = earlier.budget if earlier.asked == self.asked else plan.spec.protocol.trials
         self._longest = longest_fit(folder) if earlier.asked and earlier.asked[1] == self.asked[1] else math.inf
+        self.earlier_seconds = earlier.earlier_seconds + (0 if is_same_job(earlier) else earlier.seconds)
         self._rounds = 1  # the most trials that any variant has been allowed so far
         self.first_round = FirstRound(self.runs, lambda run: bool(self._failure_under(*run.shared(run.searched_fold))))
 

@@ -54,7 +54,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None, opti
     description, data = exported.description(), exported.data
     files = []
     if out:
-        probe = self_check.probe(exported.mixture, data.in_frame(_batches(data, exported.familiar_rows)[0]))
+        probe = self_check.probe(exported.mixture, data.in_frame(exported.batches(exported.familiar_rows)[0]))
         tensors = exported.mixture.tensors() | exported.detector.tensors() | probe
         files.append((Path(out).absolute(), model_file.MODEL, model_file.to_bytes(tensors, description)))
     if options.onnx:
@@ -65,10 +65,6 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str] | None, opti
         )
     write_together(files)
     return description.card
-
-
-def _batches(data: Dataset, rows: Integers) -> list[Integers]:
-    return np.array_split(rows, math.ceil(len(rows) / rows_at_once(data.geometry)))
 
 
 class _Predicted(NamedTuple):
@@ -106,10 +102,13 @@ class _Export:
         self._kept: dict[tuple[bool, bytes], _Predicted] = {}
         self.detector = self._fit_detector()
 
+    def batches(self, rows: Integers) -> list[Integers]:
+        return np.array_split(rows, math.ceil(len(rows) / rows_at_once(self.data.geometry, self.mixture.device)))
+
     def _require_stored_predictions(self) -> None:
         members = members_of(self.result, self.experiment.variants, self.folds)
         for (member, fold), model in zip(members, self.mixture.models, strict=True):
-            rows = self.split.folds[fold][1][: min(CHECKED_ROWS, rows_at_once(self.data.geometry))]
+            rows = self.split.folds[fold][1][: min(CHECKED_ROWS, rows_at_once(self.data.geometry, self.mixture.device))]
             stored = member.folds[fold]["validation"].prediction
             self_check.require_stored_predictions(
                 FoldMixture([model]), self.data.images[rows], self.data.inputs[rows], stored
@@ -118,7 +117,7 @@ class _Export:
     @predicting()
     def _fit_detector(self) -> OodDetector:
         seen = []
-        for rows in _batches(self.data, self.familiar_rows):
+        for rows in self.batches(self.familiar_rows):
             examples = torch.tensor(self.data.images[rows])
             seen.append(aspects(self.data.geometry, examples, self.mixture.features(examples)))
         return OodDetector.fit(seen)
@@ -140,7 +139,7 @@ class _Export:
         return predicted
 
     def _predicted(self, source: Dataset, rows: Integers) -> _Predicted:
-        outcomes, predictions = zip(*(self._of_batch(source, batch) for batch in _batches(source, rows)), strict=True)
+        outcomes, predictions = zip(*(self._of_batch(source, batch) for batch in self.batches(rows)), strict=True)
         return _Predicted(Outcome.joined(outcomes), predictions[0].concatenate(predictions))
 
     def _scored_masks(self, said: Any, masks: Masks, rows: Integers) -> Prediction:
@@ -184,7 +183,7 @@ class _Export:
             turn = np.random.default_rng([self.seed, 6]).permutation(groups.max() + 1)[groups]
             rows = np.sort(rows[np.argsort(turn, kind="stable")[:FAMILIAR_ROWS]])
         batches = []
-        for batch in _batches(source, rows):
+        for batch in self.batches(rows):
             outcome, examples = self._of_batch(source, batch).outcome, torch.tensor(source.images[batch])
             batches.append(drift_alarm.measures(outcome, examples, self.data.geometry, rules, self.task))
         measures = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

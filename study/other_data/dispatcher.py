@@ -10,6 +10,7 @@ from study.engine.schedule import Schedule
 from study.engine.work import Work
 from study.other_data.held_out_sets import HeldOutSet, sets_of_plan
 from study.other_data.set_stages import SetStages
+from study.planning.packing import Demand
 from study.storage.run_folder import RunFolder
 from trainables.extension.caller_methods import CallerMethod
 from trainables.extension.plugins import Plugin
@@ -57,6 +58,9 @@ class _SetsAlone(Dispatcher):
         spec = folder.manifest().spec
         super().__init__(folder, spec.resources, listener)
         self.sets = SetStages(self, sets, folder.progress().variants, plugins, spec.protocol.seed)
+
+    def demand(self) -> Demand:
+        return self.sets.demand()
 
     def _ready(self) -> Iterator[Work]:
         return self.sets.ready()

@@ -14,6 +14,7 @@ from study.engine.dispatch import Dispatcher
 from study.engine.work import Work
 from study.other_data.held_out_sets import HeldOutSet
 from study.planning.graph import Stage
+from study.planning.packing import Demand
 from study.planning.stage_inputs import images_of, rows_file, stage_file
 from study.storage.records import FoldStages, VariantProgress
 from study.storage.sets import EVERY_FOLD
@@ -84,6 +85,13 @@ class SetStages:
         for key, waiting in self._waiting.items():
             if key not in self.dispatcher.running and key not in self.dispatcher.failures:
                 yield Work(waiting.stage)
+
+    def demand(self) -> Demand:
+        """A stage may hold several networks, and an ensemble's members. It counts as their training would."""
+        stages = [waiting.stage for waiting in self._waiting.values()]
+        networks = [(stage.params.network, stage.params.network.settings["batch_size"]) for stage in stages]
+        datasets = [own.data for waiting in self._waiting.values() for own in waiting.held_out.by_setup.values()]
+        return Demand.of(networks, datasets, len(stages))
 
     def failure(self) -> str | None:
         """Why some set could not be predicted."""

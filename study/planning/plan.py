@@ -49,6 +49,9 @@ class Plan:
         setups = {name: setup.with_redone(redone) for name, setup in self.setups.items()}
         return replace(self, redone=redone, setups=setups)
 
+    def begun_earlier(self, seconds: float) -> "Plan":
+        return replace(self, began=self.began - seconds)
+
     def method_names(self, variant: Variant) -> dict[str, str]:
         """Of all that a variant uses, by kind."""
         names = _method_names(variant) | {"space": self.space(variant).conditional or "none"}

@@ -103,20 +103,24 @@ class FoldMixture(nn.Module):
         """The first model's."""
         return self.models[0].network.encoder
 
+    @property
+    def device(self) -> torch.device:
+        return self.encoder.mean.device
+
     def features(self, examples: Tensor) -> Tensor:
         """`Mixed.features` alone."""
         network, home = self.models[0].network, examples.device
         if self.config.geometry.patching:
             unknown = as_tensors(Inputs.unknown(len(examples), 0, self.config.geometry))
             return FoldMixture(self.models[:1])(examples, unknown).features
-        return network.described(network.encoded(examples.to(self.encoder.mean.device))).double().to(home)
+        return network.described(network.encoded(examples.to(self.device))).double().to(home)
 
     def forward(self, examples: Tensor, inputs: TensorInputs) -> Mixed:
         """The results are on the device of the arguments, wherever the networks are.
 
         The folds are mixed in each window of a scan, and its features are the mean of the windows'.
         """
-        home, device = examples.device, self.encoder.mean.device
+        home, device = examples.device, self.device
         inputs, features = inputs.map(lambda part: part.to(device)), list[Tensor]()
 
         def predict(batch: Tensor) -> list[Estimate]:

@@ -110,7 +110,7 @@ class Predictor:
             ThreadPoolExecutor(decoding_threads(self._description.decoding)) as pool,
             tempfile.SpooledTemporaryFile(WAITING_BYTES) as waiting,
         ):
-            while batch := list(itertools.islice(items, rows_at_once(self._geometry))):
+            while batch := list(itertools.islice(items, rows_at_once(self._geometry, self._model.mixture.device))):
                 with warnings.catch_warnings(action="ignore"):
                     examples = list(pool.map(self._reader.read, batch))
                 answers = self._answers(examples, watch, mask_folder)

@@ -68,7 +68,7 @@ def saliency(mixture: FoldMixture, example: NDArray[Any], inputs: ArrayInputs, c
         sliding_window_shapes=(math.ceil(patch * depth), channels, math.ceil(patch * height), math.ceil(patch * width)),
         strides=(math.ceil(step * depth), channels, math.ceil(step * height), math.ceil(step * width)),
         baselines=tiles.mean((3, 4), keepdim=True).expand_as(tiles),  # black would be a finding of its own
-        perturbations_per_eval=prediction_rows(example.shape),
+        perturbations_per_eval=prediction_rows(example.shape, mixture.device),
     )
     of_one_channel = maps[:, :, 0].reshape(2, *([depth] if geometry.is_scan else example.shape[:-3]), height, width)
     return Saliency(*of_one_channel.double().numpy())

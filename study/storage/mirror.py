@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -71,7 +72,7 @@ def _blaming(remote: Remote, copy: Path) -> Iterator[None]:
 
 class Mirror:
     def __init__(self, url: str, folder: RunFolder) -> None:
-        self.remote, self.folder = Remote(url), folder
+        self.url, self.remote, self.folder = url, Remote(url), folder
         self.ledger, self.writer, self._beaten = MirrorLedger(), "", 0.0
         self._gone: set[str] = set()
         there = self.remote.folder
@@ -148,10 +149,10 @@ class Mirror:
         self.writer = writers[-1]
         self.remote.remove_leftovers()
 
-    def _sign(self, writer: str, running: bool) -> None:
+    def _sign(self, writer: str, running: bool, remote: Remote | None = None) -> None:
         self._beaten = time.monotonic()
         claim = MirrorClaim(writer=writer, time=time.time(), running=running)
-        self.remote.write(CLAIM, claim.model_dump_json().encode())
+        (remote or self.remote).write(CLAIM, claim.model_dump_json().encode())
 
     def _require_own(self) -> None:
         claim = self.remote.claim()
@@ -166,12 +167,37 @@ class Mirror:
             self._require_own()
             self._sign(self.writer, running)
 
+    @contextmanager
+    def _looking_alive(self) -> Iterator[None]:
+        """During an upload of any length. It takes a connection of its own, as the other is busy."""
+        over = threading.Event()
+
+        def beat() -> None:
+            while not over.wait(BEAT_SECONDS):
+                with suppress(Unreachable, InputError):  # the upload then meets the same trouble, and reports it
+                    remote = Remote(self.url)
+                    claim = remote.claim()
+                    if claim and claim.writer == self.writer:
+                        self._sign(self.writer, running=True, remote=remote)
+
+        thread = threading.Thread(target=beat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
+
     def send_changes(self) -> None:
-        """The records are read first and sent last, as the study goes on meanwhile."""
         if not self.writer:
             self.attach()
         self._require_own()
         self.beat()
+        with self._looking_alive():
+            self._send_changes()
+
+    def _send_changes(self) -> None:
+        """The records are read first and sent last, as the study goes on meanwhile."""
         path, sent = self.folder.path, self.ledger.sent
         stamps: dict[str, Stamp] = {}
         records: list[dict[str, bytes]] = []

@@ -166,7 +166,9 @@ class Progress(BaseModel):
     complete: bool = False
     budget: int = 0  # trials for each variant, which a time limit may have lowered
     asked: tuple[int, float | None] | None = None  # the spec's trials and time limit when that budget was set
-    seconds: float = 0.0
+    job: str = ""  # the Slurm job that last ran it
+    earlier_seconds: float = 0.0  # of earlier commands
+    seconds: float = 0.0  # of this one, in all the turns that its job has had
     seconds_left: float | None = None
 
     def state(self, running: bool) -> Literal["running", "complete", "failed", "stopped"]:
@@ -193,7 +195,8 @@ class Progress(BaseModel):
         folds = sum(len(variant.folds) for variant in self.variants)
         folds_due = sum(variant.folds_due(spec) for variant in self.variants)
         left = f" so far, about {duration(self.seconds_left)} left" if self.seconds_left else ""
-        return f"{trials}/{budget} trials, {folds}/{folds_due} folds, {duration(self.seconds)}{left}"
+        taken = duration(self.earlier_seconds + self.seconds)
+        return f"{trials}/{budget} trials, {folds}/{folds_due} folds, {taken}{left}"
 
     def status(self, running: bool, spec: Spec) -> Status:
         state, now = self.state(running), self if running else self.at_rest()

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock, Timeout
 
 from analysis.records import Trial
 from search_spaces.common.errors import DamagedFileError, InputError
@@ -20,6 +19,7 @@ from study.data.splits import Split
 from study.data.tables.table import Texts
 from study.migrations.run_folder import migrate_manifest
 from study.storage.records import Manifest, MirrorClaim, Progress, read_record, write_record
+from study.storage.run_lock import RunLock
 from study.storage.sets import SetStore
 from study.storage.stages import StageStore
 
@@ -32,6 +32,7 @@ class RunFolder:
         self.path = Path(path).expanduser().absolute()
         self.stages = StageStore(self.path)
         self.sets = SetStore(self.path, self.stages)
+        self.lock = RunLock(self.path)
 
     def load(self, name: str | Path) -> Any:
         """A table or an array."""
@@ -101,22 +102,17 @@ class RunFolder:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """The system drops the lock when its process dies, so none is ever stale."""
         self.earlier_manifest()
         make_private(self.path)
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(timeout=1)  # a reader may be testing it this instant
-        except Timeout:
-            raise InputError(f"{self.path}: another `study run` is using this folder. Wait, or stop it.") from None
-        try:
-            shutil.rmtree(self.stages.incoming(), ignore_errors=True)
-            for inner in {leftover.parent for leftover in self.path.rglob(".*.part")}:
-                remove_leftovers(inner)
-            yield
-        finally:
-            shutil.rmtree(self.stages.incoming(), ignore_errors=True)
-            lock.release()
+        with self.lock.held():
+            try:
+                shutil.rmtree(self.stages.incoming(), ignore_errors=True)
+                for inner in {leftover.parent for leftover in self.path.rglob(".*.part")}:
+                    remove_leftovers(inner)
+                yield
+            finally:
+                if not self.lock.is_lost:
+                    shutil.rmtree(self.stages.incoming(), ignore_errors=True)
 
     def mirror_claim(self) -> MirrorClaim | None:
         path = self.path / CLAIM
@@ -126,12 +122,4 @@ class RunFolder:
         claim = self.mirror_claim()
         if claim and claim.running and time.time() - claim.time < SILENCE_SECONDS:
             return True
-        if not (self.path / ".lock").exists():  # a reader makes no file
-            return False
-        try:
-            with FileLock(self.path / ".lock", timeout=0):
-                return False
-        except Timeout:
-            return True
-        except OSError:  # a folder that this user cannot write
-            return False
+        return self.lock.is_taken()

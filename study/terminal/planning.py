@@ -12,8 +12,8 @@ from analysis.comparison.verdict import detectable_difference
 from analysis.formats import duration
 from analysis.metrics.guarantees import lowest_coverage, one_row_a_group, rows_for_level, rows_for_rate
 from search_spaces.common.errors import count
+from search_spaces.common.machine import cores
 from search_spaces.distributions import Choice, Distribution
-from study.data.cache import cores
 from study.data.held_out import OUTLIERS
 from study.data.prepared import scoring_task
 from study.data.tasks import TASKS

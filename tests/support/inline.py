@@ -14,12 +14,14 @@ from study.runner import run_study
 from trainables.messages import ENCODER, FEATURES, MEMBERS, NETWORK, PREDICTIONS, Chunk, StageResult, Step
 from trainables.stages.worker import Node, run_job
 
+CPU = torch.device("cpu")
+
 
 class Stopped(BaseException):
     pass
 
 
-def execute(schedule, work, job, snapshot_seconds=math.inf, watch=lambda message: None):
+def execute(schedule, work, job, snapshot_seconds=math.inf, watch=lambda message: None, device=CPU):
     """The real worker, with Tune's report replaced by a direct call."""
 
     def report(parcel):
@@ -30,7 +32,7 @@ def execute(schedule, work, job, snapshot_seconds=math.inf, watch=lambda message
                 raise Stopped
 
     with tempfile.TemporaryDirectory() as folder, suppress(Stopped):
-        run_job(job, Node("here", "127.0.0.1", Path(folder), torch.device("cpu")), report, {}, snapshot_seconds)
+        run_job(job, Node("here", "127.0.0.1", Path(folder), device), report, {}, snapshot_seconds)
 
 
 def made_up_score(job):

@@ -17,7 +17,7 @@ CHECKOUT = Path(__file__).parents[2]
 SEED = 0  # of training, which `pytest --seed` changes
 TARGETS = {"regression": "age", "box": ["x1", "y1", "x2", "y2"], "classification": "kind"}
 EVERY_METHOD = [
-    {"backbone": "mlp", "output": ["linear", "gaussian", "svgp", "ppgp", "sngp"]},
+    {"backbone": "mlp", "output": ["linear", "gaussian", "quantile", "evidential", "svgp", "ppgp", "sngp"]},
     {"backbone": "small_cnn", "output": "mc_dropout"},
     {
         "backbone": "mlp",

@@ -10,7 +10,7 @@ import study
 from search_spaces.geometry import Geometry
 from search_spaces.loading import load_spec
 from search_spaces.schema import Resources
-from study.cluster import ray_session
+from study.cluster import private_ray
 from study.cluster.capacity import choose_request
 from study.planning.graph import Graph
 from study.planning.packing import Demand, demand_of
@@ -71,7 +71,7 @@ def test_a_card_without_kernels_is_passed_over_with_the_install_that_helps(machi
     with pytest.raises(study.InputError, match=r"--device cuda:0: .*V100"):
         devices.choose_device("cuda:0")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")  # as Slurm would
-    assert ray_session._only(cards) == {"CUDA_VISIBLE_DEVICES": "6,7"}
+    assert private_ray._only(cards) == {"CUDA_VISIBLE_DEVICES": "6,7"}
 
 
 def test_an_old_driver_and_a_mac_have_no_usable_card(machine_with, monkeypatch):
@@ -90,6 +90,7 @@ def test_an_old_driver_and_a_mac_have_no_usable_card(machine_with, monkeypatch):
         "CUDA error: out of memory\nCUDA kernel errors might be asynchronously reported",
         "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
         "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "FIND was unable to find an engine to execute this computation",
         "CUDA error: no kernel image is available for execution on the device",
         "CUDA error: uncorrectable ECC error encountered",
     ],
@@ -162,8 +163,8 @@ def test_predictions_turn_tf32_off_and_training_keeps_it(tmp_path, monkeypatch):
 def test_the_footprint_of_resnet18_is_its_weights_and_its_known_activations(tmp_path):
     config = ModelConfig(**Bench(tmp_path, "classification").params("linear", "resnet18")["network"])
     config = ModelConfig(**vars(config) | {"geometry": Geometry("image", 3, 224, 224)})
-    empty, full = (footprint.training_bytes(config, rows) for rows in (0, 100))
-    assert empty - footprint.CONTEXT == pytest.approx(footprint.WEIGHT_COPIES * 4 * 11.2e6, rel=0.02)
+    empty, full = (footprint.footprint(config, rows).training for rows in (0, 100))
+    assert empty == pytest.approx(footprint.WEIGHT_COPIES * 4 * 11.2e6, rel=0.02)
     # By hand: the input, each convolution's and each ReLU's output, and the pooling's with its 8-byte indices.
     maps = 2 * 64 * 112**2 + 3 * 64 * 56**2 + 8 * 64 * 56**2 + 9 * (128 * 28**2 + 256 * 14**2 + 512 * 7**2)
     assert (full - empty) / 100 / footprint.SLACK == pytest.approx(4 * (3 * 224**2 + maps), rel=0.03)
@@ -181,9 +182,9 @@ def test_the_footprint_of_resnet18_is_its_weights_and_its_known_activations(tmp_
     ],
 )
 def test_auto_shares_a_card_by_memory_and_cores(gibs, side_by_side, node, share):
-    demand = Demand(gibs * GIB, 0, side_by_side)
-    assert choose_request(Resources(), [node], [], lambda: demand, [16 * GIB]).gpu == share
-    assert choose_request(Resources(gpu=0.5), [node], [], lambda: demand, [16 * GIB]).gpu == 0.5
+    demand = Demand([footprint.Footprint(gibs * GIB - footprint.CONTEXT, 0, 1, 1)], 0, side_by_side)
+    assert choose_request(Resources(), [node], [], demand, [16 * GIB]).gpu == share
+    assert choose_request(Resources(gpu=0.5), [node], [], demand, [16 * GIB]).gpu == 0.5
 
 
 def test_the_demand_follows_the_largest_batch_that_the_search_can_draw(tmp_path):
@@ -193,5 +194,5 @@ def test_the_demand_follows_the_largest_batch_that_the_search_can_draw(tmp_path)
         make_plan(load_spec(small_spec(data, variants=variants, search={"batch_size": n}))) for n in (16, [16, 8192])
     )
     small, large = (demand_of(plan, Graph(plan)) for plan in plans)
-    assert small.network_bytes < GIB < large.network_bytes
+    assert small.bytes_on(16 * GIB) < GIB < large.bytes_on(16 * GIB)
     assert (small.image_bytes, small.side_by_side) == (120 * 16 * 16, 4)

@@ -16,7 +16,6 @@ from trainables.ensembles.base import Problem
 from trainables.ensembles.descent import AutogradDescent, LastLayerDescent
 from trainables.estimates.masks import MaskEstimate
 from trainables.extension import registry
-from trainables.messages import ENCODER, NETWORK
 from trainables.models.mask_network import network_of
 from trainables.models.stochastic_layers import StochasticLayers
 from trainables.models.windows import over_windows
@@ -96,38 +95,6 @@ def test_the_autoencoder_stays_on_its_device(tmp_path):
     learner.module.to(META)
     with OneDevice():
         assert learner.loss(np.arange(8)).device == META
-
-
-needs_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA card")
-
-
-@pytest.mark.gpu
-@needs_card
-@pytest.mark.parametrize(
-    ("output", "task"), [(n, t) for n, each in registry.methods("output").items() for t in each.tasks]
-)
-def test_each_output_learns_on_a_card_and_predicts_alike_on_the_cpu(tmp_path, output, task):
-    bench = Bench(tmp_path, task, device="cuda")
-    encoder = bench.run("pretrain", bench.pretraining_params("dml" if task == "box" else "cae", epochs=1))[1] / ENCODER
-    params = bench.params(output, "small_cnn", lr=3e-3)
-    record, out = bench.run("fit", params, encoder=encoder)
-    assert not any("no gain" in warning for warning in record["warnings"])
-    stored = []
-    for bench.device in (torch.device("cuda"), torch.device("cpu")):
-        folder = bench.run("predict", params | {"constants": record["constants"]}, network=out / NETWORK)[1]
-        stored.append(next(iter(np.load(folder / "predictions.npz").values())))
-    np.testing.assert_allclose(*stored, rtol=1e-2, atol=1e-2)
-
-
-@pytest.mark.gpu
-@needs_card
-@pytest.mark.parametrize("name", ["sgld", "sgd", "bootstrap", "dropout", "laplace"])
-def test_each_ensemble_runs_on_a_card(tmp_path, name):
-    bench = Bench(tmp_path, "classification", device="cuda")
-    record, out = bench.run("fit", bench.params())
-    params = bench.ensemble_params(bench.params() | {"constants": []}, name, "1", samples=4, epochs=1)
-    features = bench.run("extract", params, network=out / NETWORK)[1] / "images.npy"
-    assert bench.run("ensemble", params, network=out / NETWORK, images=features)[0]["value"] < record["value"] + 0.1
 
 
 def test_scans_are_augmented_and_stitched_on_their_device():

@@ -1,12 +1,14 @@
 """Batches of patches, from scans that a network cannot take whole."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from search_spaces.geometry import Geometry, window_starts
-from trainables.data.batches import Batches, Rows, TensorInputs, prediction_rows, upload
+from trainables.data.batches import Batches, Rows, prediction_rows, staged
 from trainables.data.masks import UNKNOWN, from_stored
 from trainables.data.scans import cut
 
@@ -33,7 +35,7 @@ class Patches(Batches):
         return Patches(rows, self.device, self.geometry, self.are_fixed)
 
     def _predicted_at_once(self) -> int:
-        return prediction_rows(self.geometry.shape)
+        return prediction_rows(self.geometry.shape, self.device)
 
     def _points_of(self, row: int) -> list[NDArray[np.int64]]:
         """Some cells of each structure that the scan has."""
@@ -56,11 +58,16 @@ class Patches(Batches):
         centred = [window_starts(side, size)[0] for side, size in zip(sides, window, strict=True)]
         return np.where(sides > window, corner.clip(0, sides - window), centred)
 
-    def _take(self, positions: NDArray[np.int64]) -> tuple[Tensor, TensorInputs, Tensor]:
-        geometry, masks, where = self.geometry, self.rows.masks, upload(positions, self.device)
+    def _reader(self, positions: NDArray[np.int64]) -> Callable[[], dict[str, Tensor]]:
+        geometry, masks = self.geometry, self.rows.masks
         assert masks
         stride = np.array(geometry.frame) // geometry.map_frame
         drawn = [(self.rows.index[position], self._corner(position)) for position in positions.tolist()]
-        images = [cut(self._images[row], corner * stride, geometry.frame) for row, corner in drawn]
-        shares = from_stored(np.stack([cut(masks[row], corner, geometry.map_frame, UNKNOWN) for row, corner in drawn]))
-        return upload(np.stack(images), self.device), self.inputs[where], upload(shares, self.device)
+
+        def read() -> dict[str, Tensor]:
+            images = np.stack([cut(self._images[row], corner * stride, geometry.frame) for row, corner in drawn])
+            stored = np.stack([cut(masks[row], corner, geometry.map_frame, UNKNOWN) for row, corner in drawn])
+            arrays = {"where": positions, "images": images, "masks": from_stored(stored)}
+            return {name: staged(array, self.device) for name, array in arrays.items()}
+
+        return read

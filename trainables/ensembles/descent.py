@@ -139,7 +139,7 @@ class AutogradDescent(Descent):
     def _take_steps(self) -> Iterator[None]:
         varied = self.problem.varied
         for epoch in self._epochs:
-            for positions in epoch:
+            for positions in self.problem.fold.training.reading_ahead(epoch):
                 values, inputs, targets, changes = self.problem.fold.augmented_with_changes(positions, self.task)
                 varied.dropout.training = True
                 losses = self.task.nll(varied.module(values, inputs, changes), self.task.encode(targets))

@@ -28,7 +28,7 @@ def pixel_fold(network: MaskNetwork, fold: Fold, layers: int) -> Fold:
     so the probabilities that are learned stay those of all pixels.
     """
     chosen = torch.randperm(len(fold.training))[: sampled_images(network.config.geometry)].numpy()
-    each, size = math.ceil(PIXELS / len(chosen)), prediction_rows(network.config.geometry.shape)
+    each, size = math.ceil(PIXELS / len(chosen)), prediction_rows(network.config.geometry.shape, fold.training.device)
     features, targets = [], []
     for start in range(0, len(chosen), size):
         images, inputs, masks = fold.augmented(chosen[start : start + size], network.task)

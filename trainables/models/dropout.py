@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from trainables.data.batches import TensorInputs, upload
 
+KEPT_BYTES = 2**28  # of the masks for prediction
 Forward = Callable[[Tensor, TensorInputs], Tensor]
 
 
@@ -35,6 +36,8 @@ class Dropout:
         self.training = False
         self.draw: int | None = None
         self.together = 0
+        self._masks: dict[Any, Tensor] = {}
+        self._kept_bytes = 0
         for site, module in enumerate(after):
             module.register_forward_hook(lambda _, __, result, site=site: self._drop(result, site))
         for site, module in enumerate(before, start=len(after)):
@@ -71,6 +74,16 @@ class Dropout:
             return (copies * torch.tensor(masks, device=values.device) / (1 - self.rate)).flatten(0, 1)
         if self.draw is None:
             return values
-        kept = self._kept(self.draw, site, values)
-        # In the layout of one row, as a product of mixed layouts is several times slower.
-        return values * torch.empty_like(values[:1]).copy_(upload(kept, values.device)).div_(1 - self.rate)
+        return values * self._mask(self.draw, site, values).to(values.dtype).div_(1 - self.rate)
+
+    def _mask(self, draw: int, site: int, values: Tensor) -> Tensor:
+        """It is made once, and kept on the device in the layout of one row: a product of mixed layouts is slower."""
+        key = draw, site, values.shape[1:], values.device
+        if key in self._masks:
+            return self._masks[key]
+        mask = torch.empty_like(values[:1], dtype=torch.bool).copy_(
+            upload(self._kept(draw, site, values), values.device)
+        )
+        if self._kept_bytes + mask.nbytes <= KEPT_BYTES:
+            self._masks[key], self._kept_bytes = mask, self._kept_bytes + mask.nbytes
+        return mask

@@ -84,15 +84,16 @@ class Encoder(nn.Module):
     def train(self, mode: bool = True) -> "Encoder":
         return super().train(mode and not self.frozen)
 
-    def _present(self, examples: Tensor) -> Tensor:
-        """(rows, tiles). A volume has all its slices, even black ones."""
-        if self.geometry.has_views:
-            return tiles.present(examples)
-        return examples.new_ones(examples.shape[:2], dtype=torch.bool)
+    def _present_places(self, examples: Tensor) -> Tensor:
+        """Among all the tiles of a batch. A volume has all its slices, even black ones."""
+        if not self.geometry.has_views:
+            return torch.arange(examples.shape[0] * examples.shape[1], device=examples.device)
+        marked = tiles.marked_present(examples)
+        return tiles.present(examples).flatten().nonzero()[:, 0] if marked is None else marked
 
     def single_images(self, examples: Tensor) -> Tensor:
         """A batch of all images, views or slices that are present."""
-        return examples[self._present(examples)] if self.geometry.is_tiled else examples
+        return examples.flatten(0, 1)[self._present_places(examples)] if self.geometry.is_tiled else examples
 
     def forward(self, examples: Tensor) -> Tensor:
         """(rows, width). With tiles it is (rows, tiles x (width + 1)): each one's features, and 1 if present."""
@@ -100,14 +101,15 @@ class Encoder(nn.Module):
             return examples
         if not self.geometry.is_tiled:
             return self.of_each(examples)
-        present = self._present(examples)
+        grid = examples.shape[:2]
         if torch.compiler.is_exporting():  # a graph's shapes cannot depend on which tiles are absent
-            features = functional.pad(self.of_each(examples.flatten(0, 1)), (0, 1), value=1.0)
-            return (features.unflatten(0, present.shape) * present[:, :, None]).flatten(1)
-        features = functional.pad(self.of_each(examples[present]), (0, 1), value=1.0)
-        encoded = features.new_zeros(*present.shape, self.width + 1).index_put((present,), features)
+            features = functional.pad(self.of_each(examples.flatten(0, 1)), (0, 1), value=1.0).unflatten(0, grid)
+            return (features * tiles.present(examples)[:, :, None] if self.geometry.has_views else features).flatten(1)
+        places = self._present_places(examples)
+        features = functional.pad(self.of_each(examples.flatten(0, 1)[places]), (0, 1), value=1.0)
+        encoded = features.new_zeros(grid.numel(), self.width + 1).index_copy(0, places, features).unflatten(0, grid)
         # A batch may have fewer tiles than the study's longest case, and all rows of features have one width.
-        return functional.pad(encoded, (0, 0, 0, max(self.geometry.tiles - present.shape[1], 0))).flatten(1)
+        return functional.pad(encoded, (0, 0, 0, max(self.geometry.tiles - grid[1], 0))).flatten(1)
 
     def averaged(self, encoded: Tensor) -> Tensor:
         """(rows, width): the mean over the tiles that are present, from the result of `forward`."""
@@ -119,7 +121,7 @@ class Encoder(nn.Module):
     def of_each(self, images: Tensor) -> Tensor:
         """(images, width), from a batch without tiles."""
         if self.enlarged:
-            most = prediction_rows((self.geometry.channels, *self.enlarged))
+            most = prediction_rows((self.geometry.channels, *self.enlarged), images.device)
             if not (self.training or torch.compiler.is_exporting()) and len(images) > most:
                 return torch.cat([self.of_each(part) for part in images.split(most)])  # it was sized for small images
         pixels = self._pixels(images)

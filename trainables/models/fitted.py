@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from analysis.distributions.student import StudentPrediction
 from analysis.predictions import Prediction
 from trainables.configs import EnsembleConfig, FittedConfig
-from trainables.data.batches import Batches, TensorInputs, are_features
+from trainables.data.batches import Batches, TensorInputs, are_features, fits_on_card
 from trainables.errors import NotFinite, TrainingError
 from trainables.estimates.base import Estimate, Members
 from trainables.extension import registry
@@ -35,7 +35,7 @@ def build_ensemble(config: EnsembleConfig) -> Any:
 class FittedModel(nn.Module):
     """One fold's model. Every prediction comes from one: of validation and test rows, and of an exported model."""
 
-    members: Tensor  # (members, weights). They stay on the CPU or on disk, unless the whole module is moved.
+    members: Tensor  # (members, weights). Too many for a card stay on the CPU or on disk.
 
     def __init__(
         self, network: Network, ensemble: EnsembleConfig | None = None, constants: Sequence[float] = ()
@@ -159,7 +159,7 @@ class FittedModel(nn.Module):
             latent = self._latent(values if self.tail or pooled is None else pooled, inputs)
 
         if self.ensemble:
-            members = partial(self.varied.outputs, self.members, self.passes, values, inputs)
+            members = partial(self.varied.outputs, self._members_for(values.device), self.passes, values, inputs)
             estimate = self.task.summarise(_kept(members))
         elif output.learns_noise:
             estimate = self.task.decode(output(latent))
@@ -174,6 +174,12 @@ class FittedModel(nn.Module):
         if distance is None:
             return estimate
         return replace(estimate, distance=distance(latent))  # type: ignore[type-var]
+
+    def _members_for(self, device: torch.device) -> Tensor:
+        """They go to a card once, if it has the room."""
+        if self.members.device != device and fits_on_card(self.members.nbytes, device):
+            self.members = self.members.to(device)
+        return self.members
 
     def _latent(self, values: Tensor, inputs: TensorInputs) -> Tensor:
         """What the trained network's own output layer takes in."""

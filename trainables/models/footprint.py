@@ -1,26 +1,44 @@
-"""The GPU memory that training a network takes, estimated on the processor."""
+"""The memory that a network takes, estimated on the processor."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from search_spaces.geometry import WHITE, Inputs
 from trainables.configs import ModelConfig
-from trainables.data.batches import as_tensors
+from trainables.data.batches import CARD_BYTES_A_PIXEL, MOST_PREDICTED, as_tensors
 from trainables.models.mask_network import network_of
 
 CONTEXT = 0.75 * 2**30  # CUDA's own, and its libraries' work space
 WEIGHT_COPIES = 7  # the weights, their gradients, two moments, their average, the best epoch's, and a snapshot
 SLACK = 1.5  # for the gradients of activations, and for gaps between blocks
+PREDICTING_SHARE = 0.25  # of the activations that training keeps, which a prediction holds at once
 ROWS = 2
 
 
-def training_bytes(config: ModelConfig, batch_size: int) -> float:
-    """Counts what a forward pass keeps for the backward one, in float32. Mixed precision keeps about half of it.
+@dataclass(frozen=True)
+class Footprint:
+    """In bytes, without those of the process or of CUDA's context."""
 
-    A frozen backbone counts as one that trains, which covers the larger batches in which it predicts.
-    """
+    weights: float  # with all their copies
+    a_row: float  # that a forward pass keeps for the backward one, in float32. Mixed precision keeps about half.
+    pixels: int  # of a row
+    batch_size: int
+
+    @property
+    def training(self) -> float:
+        return self.weights + SLACK * self.a_row * self.batch_size
+
+    def on_card(self, card: float) -> float:
+        """The more of training and of predicting, whose batches grow with the card's memory."""
+        rows = min(card / CARD_BYTES_A_PIXEL / self.pixels, MOST_PREDICTED)
+        return CONTEXT + max(self.training, self.weights + PREDICTING_SHARE * self.a_row * rows)
+
+
+def footprint(config: ModelConfig, batch_size: int) -> Footprint:
+    """A frozen backbone counts as one that trains."""
     with torch.random.fork_rng(devices=[]):
         network = network_of(replace(config, transfer="none")).train()
         weights = {tensor.untyped_storage().data_ptr(): tensor.nbytes for tensor in network.state_dict().values()}
@@ -35,4 +53,5 @@ def training_bytes(config: ModelConfig, batch_size: int) -> float:
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
             inputs = as_tensors(Inputs.unknown(ROWS, config.inputs, config.geometry))
             network.latent(WHITE * torch.rand(ROWS, *config.geometry.shape), inputs)
-    return CONTEXT + WEIGHT_COPIES * sum(weights.values()) + SLACK * sum(kept.values()) * batch_size / ROWS
+    pixels = math.prod(config.enlarged or config.geometry.frame) * max(config.geometry.tiles, 1)
+    return Footprint(WEIGHT_COPIES * sum(weights.values()), sum(kept.values()) / ROWS, pixels, batch_size)

@@ -55,7 +55,15 @@ def model_file(name: str, folder: Path | None, file: str) -> Path:
         return folder / file
     repository, _, revision = name.partition(":")[2].partition("@")
     try:
-        return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision or None))
+        # A name stands for the commit that was first fetched. The hub's client asks nothing about a commit that it has.
+        config = huggingface_hub.try_to_load_from_cache(repository, "config.json", revision=revision or None)
+        commit = Path(config).parent.name if isinstance(config, str) else revision or None
+        if (
+            huggingface_hub.try_to_load_from_cache(repository, file, revision=commit)
+            is huggingface_hub._CACHED_NO_EXIST
+        ):
+            raise FileNotFoundError(file)
+        return Path(huggingface_hub.hf_hub_download(repository, file, revision=commit))
     except Exception as error:  # each hub client and proxy has errors of its own
         raise InputError(
             f"{name}: this is no folder, and the hub did not give its {file} ({type(error).__name__}). Check the name. "
@@ -64,7 +72,7 @@ def model_file(name: str, folder: Path | None, file: str) -> Path:
 
 
 def commit_of(name: str, folder: Path | None) -> str:
-    """The hub's commit that a name stands for today. Empty for any other backbone."""
+    """The hub's commit that a name stands for on this machine. Empty for any other backbone."""
     if folder or not name.startswith((TRANSFORMERS, TIMM_HUB)):
         return ""
     return model_file(name, None, "config.json").parent.name  # its cache has a folder for each commit

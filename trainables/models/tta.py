@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from trainables.data import tiles
+
 SHIFT_SHARE = 1 / 32  # of the longer side
 
 
@@ -24,6 +26,10 @@ def mirrored(images: Tensor) -> Tensor:
 COPIES = {"shifted": shifted, "mirrored": mirrored}
 
 
+def copy_of(images: Tensor, name: str) -> Tensor:
+    return tiles.mark_present(COPIES[name](images), tiles.marked_present(images))
+
+
 class Tta(nn.Module):
     """`kept` names the copies that validation rows favoured. It is stored with the weights."""
 
@@ -40,5 +46,5 @@ class Tta(nn.Module):
     def forward(self, encode: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
         features = encode(images)
         for name in self.kept:
-            features = features + encode(COPIES[name](images))
+            features = features + encode(copy_of(images, name))
         return features / (1 + len(self.kept))

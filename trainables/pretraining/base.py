@@ -1,7 +1,10 @@
 """The hook for a pre-training."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from search_spaces.catalogue import Count, Positive, Setting, Whole
 from search_spaces.tasks import EVERY_TASK
@@ -24,6 +27,9 @@ class Pretraining(Learner):
 
     def parameter_groups(self) -> list[ParameterGroup]:
         return [ParameterGroup(self.module.parameters(), self.settings["lr"])]
+
+    def reading_ahead(self, batches: list[NDArray[np.int64]]) -> Iterable[NDArray[np.int64]]:
+        return self.fold.training.reading_ahead(batches)
 
     def health_warnings(self) -> list[str]:
         """What went wrong without an error."""

@@ -56,7 +56,7 @@ def _degraded(
     batches: Batches, geometry: Geometry, how: str, rng: np.random.Generator
 ) -> Iterator[tuple[Tensor, TensorInputs]]:
     rows = batches.rows
-    size = rows_at_once(geometry)
+    size = rows_at_once(geometry, batches.device)
     for start in range(0, len(rows), size):
         part = slice(start, start + size)
         images = (degrade_scans if geometry.is_scan else degrade)(np.asarray(rows.images[rows.index[part]]), how, rng)

@@ -18,12 +18,19 @@ PROGRESS_SECONDS = 1.0  # between reports that carry no score
 class Link(Monitor):
     """Sends a stage's progress and files to the driver. `report` returns once the driver has read the parcel."""
 
-    def __init__(self, report: Callable[[Parcel], None], scratch: Path, snapshot_seconds: float) -> None:
+    def __init__(
+        self,
+        report: Callable[[Parcel], None],
+        scratch: Path,
+        snapshot_seconds: float,
+        is_asked_to_save: Callable[[], bool],
+    ) -> None:
+        self.is_asked_to_save = is_asked_to_save
         self.report, self.scratch, self.snapshot_seconds = report, scratch, snapshot_seconds
         self.snapshot: Path | None = None
         self.kept_bytes, self.began = 0, time.perf_counter()
         self.waiting: list[Message] = []
-        self.reported = self.saved = time.monotonic()
+        self.reported = self.saved = self.asked = time.monotonic()
 
     def send(self, *messages: Message) -> None:
         parcel, self.waiting = Parcel([*self.waiting, *messages]), []
@@ -58,7 +65,13 @@ class Link(Monitor):
         self.send(*steps)
 
     def snapshot_due(self) -> bool:
-        return time.monotonic() - self.saved >= self.snapshot_seconds
+        now = time.monotonic()
+        if now - self.saved >= self.snapshot_seconds:
+            return True
+        if now - self.asked < PROGRESS_SECONDS:
+            return False
+        self.asked = now
+        return self.is_asked_to_save()
 
     def save_snapshot(self, tensors: Mapping[str, Tensor], output: Path | None = None) -> None:
         if output:

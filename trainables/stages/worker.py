@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
 
 from search_spaces.common.files import atomic_file
+from search_spaces.common.locks import lease
 from trainables.checkup import version_mismatch
 from trainables.configs import StageKind, StageParams
 from trainables.errors import NotFinite, TrainingError
@@ -34,7 +34,10 @@ STAGES: dict[StageKind, Callable[[Context], StageResult]] = {
     "test": held_out.test,
 }
 # Only torch's own allocator raises OutOfMemoryError. CUDA and its libraries are known by their texts alone.
-NO_GPU_MEMORY = re.compile(r"CUDA.* error: out of memory|CU[A-Z]+_(STATUS_)?\w*ALLOC(ATION)?_FAILED")
+NO_GPU_MEMORY = re.compile(
+    r"CUDA.* error: out of memory|CU[A-Z]+_(STATUS_)?\w*ALLOC(ATION)?_FAILED"
+    r"|unable to find an engine|Unable to find a valid cuDNN algorithm"  # none has room for its work space
+)
 GPU_FAULT = re.compile(r"CUDA.* error: (?!device-side assert)|no kernel image|CU[A-Z]+_STATUS_(NOT_INIT|INTERNAL|EXEC)")
 
 
@@ -46,13 +49,14 @@ class Node:
     device: torch.device
     download: Callable[[DriverFile], Iterable[Any]] | None = None  # gives a file in chunks; None on the driver's node
     card_problem: str = ""  # why it cannot use the GPU that it was given
+    is_asked_to_save: Callable[[], bool] = lambda: False  # as the study is about to be interrupted
 
     def fetch(self, file: DriverFile, folder: Path, copied: list[str]) -> Path:
         """The file on this node. It is copied once, however many trials ask."""
         if self.download is None:
             return Path(file.path)
         path = folder / file.key
-        with FileLock(f"{path}.lock"):
+        with lease(f"{path}.lease"):
             if not path.exists():
                 with atomic_file(path) as copy:
                     copy.writelines(self.download(file))
@@ -69,7 +73,7 @@ def run_job(
     job: Job, node: Node, report: Callable[[Parcel], None], versions: Mapping[str, str], snapshot_seconds: float
 ) -> Failed | None:
     scratch = Path(tempfile.mkdtemp(dir=node.folder))
-    link = Link(report, scratch, snapshot_seconds)
+    link = Link(report, scratch, snapshot_seconds, node.is_asked_to_save)
     try:
         link.send(Started(node.id))
         unusable = node.card_problem and f"node {node.address}: {node.card_problem}"

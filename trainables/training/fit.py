@@ -1,5 +1,6 @@
 """The main fit: backbone, dense layers and output, trained together."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -99,6 +100,9 @@ class Fit(Learner):
             of_the_map = map_loss(log_odds, targets)
         latent = network.latent(values, inputs, changes=changes)
         return network.output.loss(latent, network.task.encode(targets)) + of_the_map
+
+    def reading_ahead(self, batches: list[NDArray[np.int64]]) -> Iterable[NDArray[np.int64]]:
+        return self.fold.training.reading_ahead(batches)
 
     def log_to(self, terms: Terms | None) -> None:
         self.module.output.logged = terms

@@ -3,7 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -51,6 +51,10 @@ class Learner(ABC):
     def epoch(self, rng: np.random.Generator) -> list[NDArray[np.int64]]:
         """The row positions of each batch."""
         return shuffled(self.rows, self.settings["batch_size"], rng)
+
+    def reading_ahead(self, batches: list[NDArray[np.int64]]) -> Iterable[NDArray[np.int64]]:
+        """An epoch's batches, as the loop goes through them."""
+        return batches
 
     @abstractmethod
     def loss(self, positions: NDArray[np.int64]) -> Tensor:
@@ -110,7 +114,7 @@ class _Training:
         total, rungs = torch.zeros((), device=self.moments[0][0].device), self._rungs_within(len(batches))
         terms = Terms()
         self.learner.log_to(terms)
-        for step, positions in enumerate(batches):
+        for step, positions in enumerate(self.learner.reading_ahead(batches)):
             total += self._step(positions, epoch, step, len(batches))
             self.clock.count_step(len(positions))
             if self.clock.is_up:

@@ -29,24 +29,37 @@ class Muon(torch.optim.Optimizer):
     The Muons of torch and timm always compute in bfloat16, which many processors emulate very slowly.
     """
 
+    _step_supports_amp_scaling = True  # else float16's scaler would wait for the card, to see whether to skip a step
+
     def __init__(self, groups: list[dict[str, Any]], precision: torch.dtype) -> None:
         super().__init__(groups, {"momentum": MOMENTUM})
         self.precision = precision
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        overflowed: Tensor | None = getattr(self, "found_inf", None)  # the scaler sets it, and `grad_scale`
         for group in self.param_groups:
             for kernel in (parameter for parameter in group["params"] if parameter.grad is not None):
-                gradient = kernel.grad.add_(kernel, alpha=group["weight_decay"])
                 state = self.state[kernel]
                 if not state:
                     state["momentum"] = torch.zeros_like(kernel)
-                momentum = state["momentum"].lerp_(gradient, 1 - group["momentum"])
-                ahead = gradient.lerp_(momentum, group["momentum"]).movedim(1, -1)  # as channels-last memory lies
-                matrix = ahead.reshape(len(kernel), -1)
-                update = orthogonalised(matrix.to(self.precision)).reshape(ahead.shape).movedim(-1, 1)
-                step = group["lr"] * UPDATE_SIZE * math.sqrt(max(matrix.shape))
-                kernel.mul_(1 - group["lr"] * DECAY).sub_(update, alpha=step)
+                if overflowed is None:
+                    self._update(kernel, kernel.grad, state["momentum"], group)
+                    continue
+                moved, momentum = kernel.clone(), state["momentum"].clone()
+                self._update(moved, kernel.grad / self.grad_scale, momentum, group)  # type: ignore[attr-defined]
+                for kept, new in ((kernel, moved), (state["momentum"], momentum)):
+                    kept.copy_(torch.where(overflowed > 0, kept, new))
+
+    def _update(self, kernel: Tensor, gradient: Tensor, momentum: Tensor, group: dict[str, Any]) -> None:
+        """All three are changed in place."""
+        gradient.add_(kernel, alpha=group["weight_decay"])
+        momentum.lerp_(gradient, 1 - group["momentum"])
+        ahead = gradient.lerp_(momentum, group["momentum"]).movedim(1, -1)  # as channels-last memory lies
+        matrix = ahead.reshape(len(kernel), -1)
+        update = orthogonalised(matrix.to(self.precision)).reshape(ahead.shape).movedim(-1, 1)
+        step = group["lr"] * UPDATE_SIZE * math.sqrt(max(matrix.shape))
+        kernel.mul_(1 - group["lr"] * DECAY).sub_(update, alpha=step)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from trainables.data.batches import Batches
 from trainables.models.precision import predicting
-from trainables.models.tta import COPIES
+from trainables.models.tta import COPIES, copy_of
 from trainables.training.fit import Fit
 
 
@@ -33,7 +34,7 @@ def choose_tta(fit: Fit) -> Batches:
 
     kept = [features(lambda images: images)]
     for name in filter(shown.get, COPIES):
-        more = [*kept, features(COPIES[name])]
+        more = [*kept, features(partial(copy_of, name=name))]
         if fit.scores(averaged(more))[1] < fit.scores(averaged(kept))[1]:
             kept = more
             network.tta.kept.append(name)

@@ -13,7 +13,7 @@ import psutil
 from study.cluster import ray_session
 
 assert os.getpid() < 10, "this is not a private PID namespace"
-os.environ.update(ray_session._NO_REPORTS | ray_session._PRIVATE_ENVIRONMENT, STUDY_PRETEND_GPUS="1")
+os.environ.update(ray_session.NO_REPORTS | ray_session.PRIVATE_ENVIRONMENT, STUDY_PRETEND_GPUS="1")
 
 import ray  # noqa: E402
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID  # noqa: E402

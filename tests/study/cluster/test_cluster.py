@@ -17,7 +17,7 @@ import study
 from search_spaces.schema import Resources
 from study.cluster.capacity import Request, choose_request, nodes_in_config
 from study.engine.manifest import package_versions
-from tests.support.processes import Driver, finished_trials
+from tests.support.processes import Driver, finished_trials, wait_for
 from tests.support.samples import CHECKOUT, STUDY, small_spec, write_data, write_spec
 from tests.support.scans import scan_spec, write_scans
 from trainables.checkup import version_mismatch
@@ -183,7 +183,31 @@ def test_cluster_files_fit_rays_schema_and_open_nothing(config):
         line for line in filled["head_setup_commands"] + filled["worker_setup_commands"] if "pip install" in line
     ]
     assert installs
-    assert all("constraints.txt" in line for line in installs)
+    assert all("constraints.txt" in line and "hf," in line for line in installs)
+
+
+def test_ray_down_keeps_the_disk_of_an_aws_head_and_not_of_its_workers():
+    disks = {
+        name: kind["node_config"]["BlockDeviceMappings"][0]["Ebs"] for name, kind in AWS["available_node_types"].items()
+    }
+    assert AWS["provider"]["cache_stopped_nodes"]
+    assert {name: disk["DeleteOnTermination"] for name, disk in disks.items()} == {"head": False, "gpu": True}
+
+
+def test_transformers_is_compared_only_where_a_study_uses_it():
+    assert "transformers" in package_versions(["hf:a--b/frozen/none/linear/none/none"])
+    assert "transformers" not in package_versions(["resnet18/frozen/none/linear/none/none"])
+
+
+@pytest.mark.slow
+def test_a_workers_copies_go_once_it_is_killed(tmp_path):
+    script = "import sys, trainables.node_folder as own; own.keep_while_alive(sys.argv[1]); input('\\n')"
+    (tmp_path / "copies").mkdir()
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path / "copies"], stdin=-1, stdout=-1) as worker:
+        worker.stdout.readline()
+        assert (tmp_path / "copies").exists()
+        worker.kill()
+    wait_for(lambda: not (tmp_path / "copies").exists(), 90)
 
 
 @pytest.mark.parametrize("config", [AWS, LAB], ids=["aws", "lab"])

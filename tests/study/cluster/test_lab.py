@@ -43,6 +43,8 @@ def test_ray_up_runs_a_study_on_both_workers_and_the_report_comes_back(tmp_path)
     script = [f"until {line}; do sleep 5; done" if "study status" in line else line for line in script]
     # The workers cannot see the head's disk.
     shutil.copy(CHECKOUT / "examples/tuner.py", tmp_path / "my-study")
+    copies = "ssh -o StrictHostKeyChecking=no 10.77.0.$host \"find /tmp -type f -size +1k -path '*/study/*'\""
+    script.insert(-1, f"for host in 3 4; do {copies}; done > runs/copies.txt")
     script.insert(-1, "ray exec cluster.yaml 'RAY_ADDRESS=auto python my-study/tuner.py' > runs/tuner.txt")
     (tmp_path / "commands.sh").write_text("\n".join(script) + "\n")
 
@@ -57,6 +59,7 @@ def test_ray_up_runs_a_study_on_both_workers_and_the_report_comes_back(tmp_path)
     subprocess.run(command, cwd=tmp_path, env=environment, stdin=subprocess.DEVNULL, timeout=1200, check=True)
 
     assert float(re.search(r"CRPS: ([0-9.]+)", (tmp_path / "runs/tuner.txt").read_text())[1]) < 15
+    assert (tmp_path / "runs/copies.txt").read_text() == ""
     run = tmp_path / "runs/first"
     assert study.load(run).complete
     assert "only finished variant" in (run / "report.html").read_text()

@@ -57,7 +57,7 @@ def copy_of(frozen, folder, data):
 
 
 def contents(run):
-    return {path: path.read_bytes() for path in run.rglob("*") if path.is_file() and path.name != ".lock"}
+    return {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
 
 
 def assert_it_only_reports(spec, run):
