@@ -34,14 +34,14 @@ def run(
     from study.cluster.slurm.requeue import heeding_the_wall_time
 
     with heeding_the_wall_time(print) as pause:
+        for stop in (signal.SIGINT, signal.SIGTERM):  # a scheduler's stop is as orderly as Ctrl-C
+            signal.signal(stop, signal.default_int_handler)
         from study.cluster.backend import on_ray
         from study.cluster.trackers import Tracking
         from study.runner import default_folder, run_study
         from study.terminal.live import LiveView
         from study.terminal.results import report_run
 
-        for stop in (signal.SIGINT, signal.SIGTERM):  # a scheduler's stop is as orderly as Ctrl-C
-            signal.signal(stop, signal.default_int_handler)
         folder, backend = out or default_folder(loaded), on_ray(address, Tracking(track or ()), pause)
         behind = run_study(loaded, spec, folder, LiveView(), backend, mirror, redo or ())
         complete = report_run(folder)

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import signal
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -101,6 +102,17 @@ def _only(cards: devices.Cards) -> dict[str, str]:
 
 
 @contextmanager
+def _holding_sigterm_back() -> Iterator[None]:
+    """Processes that start meanwhile never get it. Slurm sends it to all of a job's at once, and the driver would then
+    wait for a head that is gone until it is killed, with its files left behind."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
 def starting_node(scratch: Path, stack: ExitStack, has_driver: bool) -> Iterator[dict[str, Any]]:
     """Around a node's start. It gives the node's resources, and `stack` removes its files."""
     from ray._private import node, ray_constants
@@ -116,7 +128,7 @@ def starting_node(scratch: Path, stack: ExitStack, has_driver: bool) -> Iterator
     # An autoscaler, a dashboard's server and a forwarder of logs would each take a second, and have nothing to do.
     idle_helpers = dict.fromkeys(("start_monitor", "start_api_server", "start_log_monitor"), mock.DEFAULT)
     own = {"HOME": str(scratch), OWN_SCRATCH: str(files)} | _only(cards)
-    with environment(own), mock.patch.multiple(node.Node, **idle_helpers):
+    with environment(own), mock.patch.multiple(node.Node, **idle_helpers), _holding_sigterm_back():
         yield {
             "num_cpus": local_cpus(),
             "num_gpus": len(cards.usable),

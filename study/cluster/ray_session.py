@@ -173,7 +173,7 @@ def _connect(
     ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True  # it prints a C++ trace on SIGTERM
     if log:
         stack.enter_context(_quiet(log))
-    stack.callback(end_processes, scratch)
+    node = stack.enter_context(ExitStack())  # it outlasts the driver's leaving, which would wait for a dead head
     stack.callback(_shut_down, scratch)
     # Workers put the driver's folder first on their path, where a user's analysis.py would replace ours.
     (scratch / "empty").mkdir()
@@ -181,7 +181,7 @@ def _connect(
     with chdir(scratch / "empty"), _own_sigterm():
         try:
             if address is None:
-                _start(scratch, stack, workers)
+                _start(scratch, stack, node, workers)
             else:
                 _join(address, workers)
         except SystemExit:  # Ray's answer to SIGTERM
@@ -205,12 +205,12 @@ def passed_over() -> str:
     return cards.problem if counted > len(cards.usable) and not hidden else ""
 
 
-def _start(scratch: Path, stack: ExitStack, workers: dict[str, str]) -> None:
+def _start(scratch: Path, stack: ExitStack, node: ExitStack, workers: dict[str, str]) -> None:
     """On this machine, and on the others of its Slurm job."""
     import ray
 
     workers, others = workers | {"HOME": str(Path.home())}, allocation.other_nodes()
-    with starting_node(scratch, stack, has_driver=True) as own:
+    with starting_node(scratch, node, has_driver=True) as own:
         ray.init(
             address="local",
             include_dashboard=False,

@@ -1,6 +1,8 @@
 """Runs the schedule's stages as Ray Tune trials. Import it only inside `ray_session`."""
 
+import importlib
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -211,6 +213,12 @@ def _surviving_lost_reports() -> Iterator[None]:
         yield
 
 
+def _leaving_signals_alone() -> Any:
+    """Tune would take SIGUSR1, which is Slurm's warning, and end all trials at once."""
+    return mock.patch.object(importlib.import_module("ray.tune.tune"), "_setup_signal_catching", threading.Event)
+
+
+@_leaving_signals_alone()
 @_surviving_lost_reports()
 def run_trials(
     schedule: Dispatcher,

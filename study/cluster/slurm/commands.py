@@ -30,11 +30,12 @@ def slurm(*command: str, environment: Mapping[str, str] | None = None) -> subpro
     return done
 
 
-def job_fields(job: str, *codes: str, cluster: str = "") -> list[str]:
-    """By squeue's format codes. It is empty once Slurm has forgotten the job."""
+def job_fields(job: str, *names: str, cluster: str = "") -> list[str]:
+    """By the names of squeue's --Format. It is empty once Slurm has forgotten the job."""
     where = [f"--clusters={cluster}"] if cluster else []
-    listed = slurm("squeue", "--noheader", "--me", "--states=all", f"--format=%i|{'|'.join(codes)}", *where).stdout
-    return next((line.split("|")[1:] for line in listed.splitlines() if line.startswith(f"{job}|")), [])
+    columns = ",".join(f"{name}:|" for name in ("JobID", *names))
+    listed = slurm("squeue", "--noheader", "--me", "--states=all", f"--Format={columns}", *where).stdout
+    return next((line.split("|")[1:-1] for line in listed.splitlines() if line.startswith(f"{job}|")), [])
 
 
 def seconds_of(duration: str) -> float:
@@ -44,6 +45,5 @@ def seconds_of(duration: str) -> float:
     if len(parts) > 3 or not all(part.isdecimal() for part in [*parts, days or "0"]):
         return float("inf")
     units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
-    return 86400 * int(days or 0) + sum(unit * int(part) for unit, part in zip(units, parts, strict=False)) or float(
-        "inf"
-    )
+    seconds = sum(unit * int(part) for unit, part in zip(units, parts, strict=False))
+    return 86400 * int(days or 0) + seconds or float("inf")

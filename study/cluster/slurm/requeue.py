@@ -37,22 +37,25 @@ def heeding_the_wall_time(say: Callable[[str], None]) -> Iterator[Pause]:
         _requeue(job, say)
     except KeyboardInterrupt:
         # scancel sends SIGTERM too, so only the job's state can tell. Where preemption requeues, Slurm does that.
-        if not (requeues and pause.has_progress and _state(job) in ("PREEMPTED", "TIMEOUT")):
+        state = _state(job) if requeues else ""
+        if not (state == "PREEMPTED" or (state == "TIMEOUT" and pause.has_progress)):
             raise
         _requeue(job, say)
 
 
 def _seconds_to_pause(job: str) -> float:
     with suppress(InputError, IndexError):
-        return min(seconds_of(job_fields(job, "%L")[0]) - LEAVING_SECONDS, LONGEST_PAUSE)
+        return min(seconds_of(job_fields(job, "TimeLeft")[0]) - LEAVING_SECONDS, LONGEST_PAUSE)
     return LEAVING_SECONDS
 
 
 def _state(job: str) -> str:
-    """Slurm calls any job that is ending COMPLETING, so then its reason tells why."""
-    state, reason = job_fields(job, "%T", "%r") or ("", "")
-    if state == "COMPLETING":
-        return {"TimeLimit": "TIMEOUT", "Preempted": "PREEMPTED"}.get(reason, state)
+    """Slurm calls any job that is ending COMPLETING, and a preempted one RUNNING while its grace time lasts."""
+    state, reason, preempted_at = job_fields(job, "State", "Reason", "PreemptTime") or ("", "", "")
+    if state in ("RUNNING", "COMPLETING") and preempted_at not in ("N/A", "None"):
+        return "PREEMPTED"
+    if state == "COMPLETING" and reason == "TimeLimit":
+        return "TIMEOUT"
     return state
 
 

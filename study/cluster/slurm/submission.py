@@ -121,7 +121,7 @@ def queue_fields(run: Path) -> list[str]:
     if not (run / FOLDER / "job.json").exists():
         return []
     submitted = read_record(run / FOLDER / "job.json", Submitted)
-    fields = job_fields(submitted.job, "%T", "%r", "%L", cluster=submitted.cluster)
+    fields = job_fields(submitted.job, "State", "Reason", "TimeLeft", cluster=submitted.cluster)
     return [submitted.job, *fields] if fields else []
 
 

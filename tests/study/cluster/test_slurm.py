@@ -22,7 +22,15 @@ pytestmark = [
 ]
 HELPERS = r"""
 set -eu
-await() { for _ in $(seq 1500); do if eval "$*"; then return; fi; sleep 0.2; done; echo "never: $*" >&2; exit 1; }
+await() {
+  for _ in $(seq 1000); do
+    jobs=$(squeue -h)
+    if eval "$*"; then return; fi
+    [ -n "$jobs" ] || break
+    sleep 0.3
+  done
+  echo "never: $*" >&2; exit 1
+}
 state() { squeue -h -t all -j "$1" -o %T; }
 ended() { [ -z "$(squeue -h -j "$1" 2>/dev/null)" ]; }
 """
