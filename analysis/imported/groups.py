@@ -127,9 +127,12 @@ def refuse_leaks(table: pd.DataFrame, foreign: ForeignColumns) -> None:
     # A site that names no groups has its ids in their place, which may look like the study's groups.
     is_tested = (table["split"] == "test") | (~table["split"].isin(_OWN_SPLITS) & is_grouped)
     if is_grouped.any():
-        tested = is_tested.groupby([table["fold"], table["group"]]).transform("any")
-        problem = "this row's group is in the test set too, which flatters the scores. Keep each group on one side."
-        require(~(tested & learned), table, problem)
+        for split in table["split"][is_tested].unique():
+            in_split = is_tested & (table["split"] == split)
+            tested = in_split.groupby([table["fold"], table["group"]]).transform("any")
+            where = "the test set" if split == "test" else f"the external set '{split}'"
+            problem = f"this row's group is in {where} too, which flatters the scores. Keep each group on one side."
+            require(~(tested & learned), table, problem)
     if foreign.files is not None:
         table = table.assign(id=foreign.files)
     if foreign.named or foreign.files is not None:

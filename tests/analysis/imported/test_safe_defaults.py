@@ -152,6 +152,10 @@ def test_files_that_belong_together_are_replaced_together_or_not_at_all(tmp_path
     [
         ({"split": ["train"] * 30 + ["test"] * 30, "patient_id": [*range(30)] * 2}, "group is in the test set too"),
         ({"split": ["train"] * 30 + ["test"] * 30, "image": [f"a{n}.png" for n in range(30)] * 2}, "id is in the test"),
+        (
+            {"split": ["train", "test", "abroad"] * 20, "patient_id": [n - 2 * (n % 3 == 2) for n in range(60)]},
+            "group is in the external set 'abroad' too",
+        ),
         ({"is_train": [0, 1] * 30}, "tell test rows from others"),
         ({"mean": [-999, *Y[1:]]}, "'mean' is a code"),
     ],
@@ -159,6 +163,12 @@ def test_files_that_belong_together_are_replaced_together_or_not_at_all(tmp_path
 def test_a_leak_or_a_failed_prediction_is_refused(columns, message):
     with pytest.raises(InputError, match=message):
         analysis.evaluate(TABLE.assign(**columns))
+
+
+def test_a_missing_row_is_refused_with_its_finding_and_the_remedy():
+    rows = {"id": np.arange(60) // 2, "target": ["Hernia", "Mass"] * 30, "y": [0, 0, 1, 1] * 15, "probability": 0.3}
+    with pytest.raises(InputError, match=r"row 6: this id has no row for 'Mass'\. Add one, .* leave y blank"):
+        analysis.evaluate(pd.DataFrame(rows).drop(index=7))
 
 
 def test_cases_whose_patient_is_unknown_stand_alone():
