@@ -183,8 +183,8 @@ class FindingsPrediction(Prediction):
         return lambda weights: -np.log(np.tensordot(weights, of_the_truth, 1) + TINY).sum(axis=2)
 
     def shift_from(self, before: Self) -> Floats:
-        """The largest change in a finding's probability."""
-        return np.abs(expit(self.log_odds) - expit(before.log_odds)).max(axis=1)
+        """How far each finding's probability has fallen: (rows, findings)."""
+        return expit(before.log_odds) - expit(self.log_odds)
 
 
 def _stacked(predictions: Sequence[Prediction]) -> list[Floats]:

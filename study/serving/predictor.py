@@ -176,7 +176,7 @@ class Predictor:
         pixels, inputs, _ = self._reader.arguments([example])
         with self._lock:
             maps = saliency(self._model.mixture, pixels[0], inputs, self._description.rules.confidence_function)
-        return folder.write(row, example.item.name, to_png(pixels[0], maps, self._geometry))
+        return folder.write(row, example.item.name, to_png(pixels[0], maps, self._geometry, self._description.names))
 
     def _given_cells(
         self, answer_columns: Sequence[str], batch: Sequence[Item], columns: Sequence[str]

@@ -1,7 +1,9 @@
-"""An image beside its two saliency maps, as a PNG file."""
+"""An image beside its saliency maps, as a PNG file."""
 
 import io
+import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,14 @@ from analysis.predictions import Floats
 from search_spaces.common.errors import InputError
 from search_spaces.common.files import remove_leftovers
 from search_spaces.common.outputs import OutputKind, head_of, output_file
+from search_spaces.common.text import printable
 from search_spaces.geometry import Geometry
 from study.data.images.contact import as_tiles, picture_of, shown_levels
 from study.serving.saliency import Saliency
 
 SIDE, TITLE, GAP = 288, 40, 6  # in pixels: the least side of a panel, the height of its title, and between panels
 WARM, COOL = (255, 90, 0), (0, 130, 255)  # which colour-blind readers can tell apart
+ACROSS = 3  # panels
 OPACITY = 0.65  # where a map is strongest
 MARK = "uq-study saliency"
 
@@ -28,24 +32,26 @@ PICTURE = OutputKind(
 )
 
 
-def to_png(pixels: NDArray[Any], maps: Saliency, geometry: Geometry) -> bytes:
+def to_png(pixels: NDArray[Any], maps: Saliency, geometry: Geometry, names: Sequence[str]) -> bytes:
+    """`names` are those of the model's findings."""
+    answers, uncertainty = maps.answers, maps.uncertainty
     if geometry.is_scan:
-        pixels, maps = as_tiles(pixels, geometry), Saliency(*(own[shown_levels(len(own))] for own in maps))
+        levels = shown_levels(len(uncertainty))
+        pixels, answers, uncertainty = as_tiles(pixels, geometry), answers[:, levels], uncertainty[levels]
     plain = np.broadcast_to(pixels, (*pixels.shape[:-3], 3, *pixels.shape[-2:]))
-    doubt = "orange adds doubt, blue removes it" if maps.uncertainty.any() else "no patch changes it"
-    panels = {
-        "Image\nas the model sees it": plain,
-        "Prediction\nit rests on the orange parts": _tinted(plain, maps.prediction),
-        f"Uncertainty\n{doubt}": _tinted(plain, maps.uncertainty),
-    }
-    pictures = [picture_of(panel) for panel in panels.values()]
+    titles = [f"{printable(names[finding])}\norange speaks for it, blue against" for finding in maps.findings]
+    doubt = "orange adds doubt, blue removes it" if uncertainty.any() else "no patch changes it"
+    titles = ["Image\nas the model sees it", *(titles or ["Prediction\nit rests on the orange parts"])]
+    titles.append(f"Uncertainty\n{doubt}")
+    pictures = [picture_of(plain), *(picture_of(_tinted(plain, values)) for values in (*answers, uncertainty))]
     zoom = max(SIDE / pictures[0].width, 1)
     width, height = (round(side * zoom) for side in pictures[0].size)
-    sheet = Image.new("RGB", (3 * width + 2 * GAP, TITLE + height), "white")
-    for place, (title, picture) in enumerate(zip(panels, pictures, strict=True)):
-        left = place * (width + GAP)
-        sheet.paste(picture.resize((width, height), Image.Resampling.BILINEAR), (left, TITLE))
-        ImageDraw.Draw(sheet).text((left + 2, 2), title, "black", ImageFont.load_default(14))
+    rows = math.ceil(len(pictures) / ACROSS)
+    sheet = Image.new("RGB", (ACROSS * (width + GAP) - GAP, rows * (TITLE + height)), "white")
+    for place, (title, picture) in enumerate(zip(titles, pictures, strict=True)):
+        left, top = place % ACROSS * (width + GAP), place // ACROSS * (TITLE + height)
+        sheet.paste(picture.resize((width, height), Image.Resampling.BILINEAR), (left, top + TITLE))
+        ImageDraw.Draw(sheet).text((left + 2, top + 2), title, "black", ImageFont.load_default(14))
     file, notes = io.BytesIO(), PngInfo()
     notes.add_text("Software", MARK)
     sheet.save(file, "PNG", pnginfo=notes)

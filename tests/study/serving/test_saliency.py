@@ -11,6 +11,7 @@ from PIL import Image
 
 import study
 from analysis.distributions.gaussian import GaussianPrediction
+from analysis.predictions import FindingsPrediction
 from search_spaces.geometry import Geometry, Inputs
 from study.serving.saliency import saliency
 from tests.support.inline import run_inline
@@ -55,7 +56,7 @@ def maps_of(predictor, seeds):
 def test_a_planted_patch_is_found_by_both_maps(model):
     predictor = study.load_predictor(model)
     maps, masks = zip(*maps_of(predictor, range(1000, 1006)), strict=True)
-    assert all(mask.flat[each.prediction.argmax()] for each, mask in zip(maps, masks, strict=True))
+    assert all(mask.flat[each.answers.argmax()] for each, mask in zip(maps, masks, strict=True))
     doubt, inside = np.array([each.uncertainty for each in maps]), np.array(masks)
     assert np.abs(doubt[inside]).mean() > 3 * np.abs(doubt[~inside]).mean()
     if predictor._description.task == "regression":
@@ -71,7 +72,7 @@ def test_the_maps_change_when_the_weights_are_randomised(model):
     for layer in predictor._model.mixture.models[0].network.modules():
         getattr(layer, "reset_parameters", lambda: None)()
     for (before, _), (after, _) in zip(trained, maps_of(predictor, range(1000, 1006)), strict=True):
-        for old, new in zip(before, after, strict=True):
+        for old, new in zip(before[:2], after[:2], strict=True):
             assert np.linalg.norm(new - old) > 0.7 * np.linalg.norm(old)
 
 
@@ -99,8 +100,8 @@ def test_the_view_with_the_finding_is_found_among_a_cases_views(tmp_path):
     case[:3] = np.random.default_rng(0).integers(1, 90, (3, 1, 16, 16))
     case[1, 0, 4:9, 3:8] = 220
     maps = saliency(predictor._model.mixture, case, NO_INPUTS, "sr")
-    assert case.flat[maps.prediction.argmax()] == 220
-    assert np.abs(maps.prediction[3]).max() < 1e-3 * maps.prediction.max()
+    assert case.flat[maps.answers.argmax()] == 220
+    assert np.abs(maps.answers[0, 3]).max() < 1e-3 * maps.answers.max()
 
 
 def test_a_pixel_that_adds_doubt_is_positive_by_the_variance_that_it_adds():
@@ -110,9 +111,31 @@ def test_a_pixel_that_adds_doubt_is_positive_by_the_variance_that_it_adds():
         std = np.sqrt(1.0 + images[:, 0, 11:12, 11])
         return GaussianPrediction(np.zeros_like(std), std, np.zeros_like(std)), None
 
-    model = SimpleNamespace(config=SimpleNamespace(geometry=Geometry("image", 1, 24, 24)), predict=predict)
+    model = SimpleNamespace(
+        config=SimpleNamespace(geometry=Geometry("image", 1, 24, 24)), predict=predict, device=torch.device("cpu")
+    )
     image = np.zeros((1, 24, 24), np.uint8)
     image[0, 11, 11] = 144
     doubt = saliency(model, image, NO_INPUTS, "variance").uncertainty
     assert doubt[11, 11] == pytest.approx(144 - image.mean(), rel=1e-3)  # a cover has the image's mean
     assert not doubt[:4].any()
+
+
+def test_each_finding_that_is_called_has_a_map_of_its_own():
+    """The model is made by hand: each of three findings rests on one pixel, and the last is not called."""
+    places = np.array([4, 19, 12])
+
+    def predict(images, inputs):
+        odds = images[:, 0, places, places] / 50 - np.array([1.0, 1.0, 9.0])
+        return FindingsPrediction(odds, np.zeros_like(odds), np.zeros_like(odds)), None
+
+    model = SimpleNamespace(
+        config=SimpleNamespace(geometry=Geometry("image", 1, 24, 24)), predict=predict, device=torch.device("cpu")
+    )
+    image = np.zeros((1, 24, 24), np.uint8)
+    image[0, places, places] = 100, 200, 200
+    maps = saliency(model, image, NO_INPUTS, "sr")
+    assert maps.findings == [1, 0]
+    assert (maps.answers[:, places, places] > 0).tolist() == [[False, True, False], [True, False, False]]
+    asked = saliency(model, image, NO_INPUTS, "sr", finding=2)
+    assert (asked.answers[:, places, places] > 0).tolist() == [[False, False, True]]
