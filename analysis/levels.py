@@ -60,8 +60,9 @@ def is_plainly_safe(name: str, values: NDArray[Any]) -> bool:
 
 def _rounded(cuts: Floats) -> Floats:
     """To three figures, or to as many more as keep them apart."""
+    tolerance = 0.02 * np.ptp(cuts) or np.inf
     forms = (np.array([float(f"{cut:.{digits}g}") for cut in cuts]) for digits in range(3, 13))
-    return next((form for form in forms if np.abs(form - cuts).max() <= 0.02 * np.ptp(cuts)), cuts)
+    return next((form for form in forms if np.abs(form - cuts).max() <= tolerance), cuts)
 
 
 def _natural(name: str) -> list[str | float]:

@@ -2,13 +2,14 @@
 
 import base64
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
 from analysis.experiment import VariantResult
+from analysis.formats import decimals
 from analysis.tasks.base import Task
 from analysis.tasks.part import Columns
 
@@ -19,10 +20,15 @@ GALLERY = 8
 
 @dataclass(frozen=True)
 class Pictures:
-    """Addresses, from a test row's position."""
+    """Addresses, from a test row's position and a setup's name."""
 
-    image: Callable[[int], str]
+    image: Callable[[int, str], str]
+    setups: Collection[str] = ()  # that have images of their own
     live: bool = False  # they come from a server, so every case has one and a saliency map
+
+    def setup_of(self, result: VariantResult) -> str:
+        setup = result.axes.get("setup", "")
+        return setup if setup in self.setups else ""
 
 
 def single_cases(task: Task, result: VariantResult, identified: bool) -> Columns:
@@ -30,21 +36,24 @@ def single_cases(task: Task, result: VariantResult, identified: bool) -> Columns
     fold, scored = next(iter(result.scored("test").items()))
     plot, confidence = task.display.case_plot(scored), scored.confidence
     varies = np.ptp(confidence) > 1e-9 * np.abs(confidence).max()
-    worst = np.lexsort((-plot.y, -scored.errors))
+    worst = np.argsort(-plot.y, kind="stable")
     ranked = {
-        "errors": worst[scored.errors[worst] > 0],
+        "errors": worst,
         "uncertain": np.argsort(confidence, kind="stable")[: None if varies else 0],
         "wrong": plot.confidently_wrong[: None if varies else 0],
     }
     sample = np.random.default_rng(0).permutation(len(confidence))[:POINTS]
-    extremes = [order[:EXTREMES] for order in (*ranked.values(), np.argsort(-plot.y))]
+    extremes = [order[:EXTREMES] for order in ranked.values()]
     plotted = np.isin(np.arange(len(confidence)), np.concatenate([sample, *extremes]))
     # Without ids, even the order of the rows could be matched to the data.
     order = np.arange(len(confidence)) if identified else np.lexsort((plot.y, plot.x))
+    # Most errors of a good classifier are next to 0, and need no figures of their own.
+    error_places = min(decimals(plot.y), decimals([plot.y.max()]) + 1)
     described = {
         "fold": fold,
         "x": plot.x[order],
         "y": plot.y[order],
+        "places": {"x": decimals(plot.x), "y": error_places},
         "edge": plot.edge,
         "wrong": None if plot.crosses is None else plot.crosses[order],
         "plotted": np.flatnonzero(plotted[order]),
@@ -56,7 +65,8 @@ def single_cases(task: Task, result: VariantResult, identified: bool) -> Columns
     shown = {int(row) for rows in galleries.values() for row in rows}
     overlays = {row: list(map(_inline, task.display.case_overlays(scored, row))) for row in sorted(shown)}
     drawn = {"boxes": task.display.case_boxes(scored), "overlays": {row: own for row, own in overlays.items() if own}}
-    return described | drawn | {"truth": truth, "said": said, "galleries": galleries}
+    details = {"scores": task.display.case_scores(scored), "findings": task.display.case_findings(scored)}
+    return described | drawn | details | {"truth": truth, "said": said, "worst": worst, "galleries": galleries}
 
 
 def _inline(picture: Image.Image) -> str:

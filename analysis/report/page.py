@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -35,6 +36,7 @@ SCRIPTS = (
     "scores",
     "uncertainty",
     "cases",
+    "case",
     "search",
     "variant",
     "paper",
@@ -42,7 +44,8 @@ SCRIPTS = (
     "budget",
     "main",
 )
-MOST_TRIALS = 1000  # of one variant
+MOST_TRIALS = 1000  # of one search
+TRIAL_FIELDS = {"number", "state", "value", "seconds", "params", "reason"}
 
 
 def plain(value: Any, digits: int | None = None) -> Any:
@@ -60,11 +63,13 @@ def plain(value: Any, digits: int | None = None) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _search(experiment: Experiment, trials: Sequence[Trial]) -> Columns:
+def _search(experiment: Experiment, fold: int, trials: Sequence[Trial]) -> Columns:
     best = best_trial(trials, experiment.sign)
     shown = [trial for trial in trials if trial is best or trial.number >= len(trials) - MOST_TRIALS]
     return {
-        "trials": [trial.model_dump(include={"number", "state", "value", "params", "reason"}) for trial in shown],
+        "fold": fold,
+        "best": best and best.model_dump(include={"number", "settings"}),
+        "trials": [trial.model_dump(include=TRIAL_FIELDS) for trial in shown],
         "left_out": len(trials) - len(shown),
         "dimensions": searches.dimensions(trials),
         "importances": searches.importances(trials, experiment.sign),
@@ -149,10 +154,11 @@ def _effects(comparison: Comparison) -> Columns:
     return asdict(tables.effects(comparison)) | {"behind": behind}
 
 
-def _variant(comparison: Comparison, result: VariantResult, scores: Columns, identified: bool) -> Columns:
+def _variant(comparison: Comparison, result: VariantResult, scores: Columns, pictures: Pictures | None) -> Columns:
     experiment, verdict = comparison.experiment, comparison.verdict
     at_rest = experiment.status and experiment.status.state != "running"
-    described = {name: getattr(result, name) for name in ("id", "label", "settings", "crossed")} | {
+    trials_by_fold = {0: result.trials, **result.later_searches}
+    described = {name: getattr(result, name) for name in ("id", "label", "crossed")} | {
         "axes": _filters(experiment, result),
         "notes": comparison.notes_of(result),
         "state": state_in_words(result.state, at_rest=bool(at_rest)),
@@ -160,7 +166,9 @@ def _variant(comparison: Comparison, result: VariantResult, scores: Columns, ide
         "standing": verdict.standing_of(result.id) or None,
         "difference": asdict(verdict.differences[result.id]) if result.id in verdict.differences else None,
         "histories": {fold: history.model_dump() for fold, history in result.histories.items()},
-        "search": _search(experiment, result.trials),
+        "searches": [_search(experiment, fold, own) for fold, own in sorted(trials_by_fold.items())],
+        "pictures": pictures.setup_of(result) if pictures else "",
+        "published": result.label,
     }
     if result.id in comparison.resampled.variants:
         described["interval"] = asdict(comparison.resampled.own(result.id, experiment.objective))
@@ -170,12 +178,13 @@ def _variant(comparison: Comparison, result: VariantResult, scores: Columns, ide
         ]
         final = comparison.final()
         plotted = final.result if final and result is comparison.winner else result
+        described["published"] = plotted.label
         described["plots"] = list(map(asdict, _plots(experiment.task, plotted)))
     if result.parts("test"):
         own = comparison.subgroups[comparison.subgroups["variant"] == result.id]
         described |= {
             "curves": _curves(experiment.task, result),
-            "cases": single_cases(experiment.task, result, identified),
+            "cases": single_cases(experiment.task, result, identified=bool(pictures)),
             "subgroups": own.assign(neglected=is_neglected(own)).drop(columns="variant").to_dict("records"),
             "neglected": neglect_notes(own, result),
             "referral": _referral(experiment, result),
@@ -192,14 +201,22 @@ def _as_dict(table: TextTable | None) -> Columns | None:
     return asdict(table) if table else None
 
 
+def _addresses(pictures: Pictures, variants: Sequence[Columns]) -> dict[str, dict[int, str]]:
+    """By setup and test row. A file holds only the images of the plotted cases."""
+    rows: dict[str, set[int]] = defaultdict(set)
+    for variant in variants:
+        if "cases" in variant:
+            cases = variant["cases"]
+            rows[variant["pictures"]].update(range(len(cases["x"])) if pictures.live else cases["plotted"].tolist())
+    return {setup: {row: pictures.image(row, setup) for row in sorted(own)} for setup, own in rows.items()}
+
+
 def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns:
     """All that the page shows. No image, id or single case's target enters it without `pictures`."""
     experiment, summary = comparison.experiment, comparison.summary
     task, test, final = experiment.task, experiment.test_cases, comparison.final()
     pairs = zip(experiment.variants, summary.to_dict("records"), strict=True)
-    variants = [_variant(comparison, result, scores, identified=bool(pictures)) for result, scores in pairs]
-    rows = {int(row) for variant in variants for row in variant.get("cases", {}).get("plotted", ())}
-    rows = set(range(len(test))) if pictures and pictures.live and test else rows
+    variants = [_variant(comparison, result, scores, pictures) for result, scores in pairs]
     places = tables.decimal_places(comparison)
     columns = [
         {
@@ -250,7 +267,7 @@ def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns
         ],
         "provenance": experiment.provenance,
         "ids": test.ids if pictures and test else None,
-        "pictures": {row: pictures.image(row) for row in sorted(rows)} if pictures and test else None,
+        "pictures": _addresses(pictures, variants) if pictures and test else None,
     }
     return plain(data)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,18 +23,31 @@ from analysis.report.text_table import TextTable
 from analysis.tasks.base import Task
 
 SHIFT = 0.1  # by which a rate on validation rows lies above its whole interval on test
+ROUNDING = 1e-6  # an interval that is narrower than this share of its estimate is a point
 _EACH_FOR_ITSELF = "The 95% intervals are each for itself, so some of many will miss."
 
 
-def with_interval(interval: Interval, places: int | None = None) -> str:
+def _places(intervals: Iterable[Interval]) -> int:
+    """Enough for the estimates, and for two figures of the intervals' widths."""
+    sizes = []
+    for interval in intervals:
+        width = interval.high - interval.low
+        has_width = width > ROUNDING * abs(interval.estimate)
+        sizes.append(min(abs(interval.estimate), 10 * width) if has_width else interval.estimate)
+    return decimals(sizes)
+
+
+def with_interval(interval: Interval, places: int) -> str:
     if math.isnan(interval.estimate):
         return ""
-    places = decimals([interval.estimate, (interval.high - interval.low) * 10]) if places is None else places
     return f"{number(interval.estimate, places)} ({number(interval.low, places)} to {number(interval.high, places)})"
 
 
-def score_cell(interval: Interval, metric: Metric) -> str:
-    return with_interval(interval, 3 if metric.support or metric.bounds == (-1, 1) else None)
+def score_cells(intervals: Iterable[Interval | None], metric: Metric) -> list[str]:
+    """Of one score, with one number of decimals. None gives a blank."""
+    intervals = list(intervals)
+    places = 3 if metric.support or metric.bounds == (-1, 1) else _places(filter(None, intervals))
+    return [with_interval(interval, places) if interval else "" for interval in intervals]
 
 
 def _note(comparison: Comparison) -> str:
@@ -91,8 +104,9 @@ def _labelled(comparison: Comparison) -> dict[str, Metric]:
 
 
 def _score_rows(comparison: Comparison, columns: Mapping[str, Mapping[str, Interval]]) -> list[list[str]]:
+    task = comparison.experiment.task
     return [
-        [metric.label, *(score_cell(column[name], metric) if name in column else "" for column in columns.values())]
+        [task.label_with_unit(metric), *score_cells((column.get(name) for column in columns.values()), metric)]
         for name, metric in _labelled(comparison).items()
         if any(name in column for column in columns.values())
     ]
@@ -100,8 +114,7 @@ def _score_rows(comparison: Comparison, columns: Mapping[str, Mapping[str, Inter
 
 def _conventions(comparison: Comparison, result: VariantResult) -> str:
     task = comparison.experiment.task
-    unit = f" The unit: {task.error_unit}." if task.error_unit else ""
-    return task.conventions(list(result.scored("test").values())) + tables.confidence_note(comparison) + unit
+    return task.conventions(list(result.scored("test").values())) + tables.confidence_note(comparison)
 
 
 def every_interval(comparison: Comparison) -> TextTable:
@@ -233,10 +246,9 @@ def by_subgroup(comparison: Comparison, result: VariantResult) -> TextTable | No
     """Every score, for the user's own subgroups."""
     experiment = comparison.experiment
     metrics = {name: metric for name, metric in _labelled(comparison).items() if name not in OOD_METRICS}
-    rows = [
-        [*level, *(score_cell(scores[name], metric) for name, metric in metrics.items())]
-        for level, scores in _scores_by_subgroup(comparison, result).items()
-    ]
+    by_level = _scores_by_subgroup(comparison, result)
+    columns = [score_cells((scores[name] for scores in by_level.values()), metric) for name, metric in metrics.items()]
+    rows = [[*level, *cells] for level, *cells in zip(by_level, *columns, strict=True)]
     caption = f"{result.label} on test. {_EACH_FOR_ITSELF}"
     for by, (task, _) in subgroups.tasks_by_column(experiment).items():
         names = task.left_out_of_means(np.asarray(result.test_cases().y))

@@ -8,7 +8,7 @@ from analysis.comparison.comparison import Comparison
 from analysis.comparison.shift import LEVEL, REFERRED
 from analysis.experiment import WITHOUT_COPIES
 from analysis.formats import number
-from analysis.report.paper_tables import labels_by_part, score_cell
+from analysis.report.paper_tables import labels_by_part, score_cells
 from analysis.report.tables import ranked
 from analysis.report.text_table import TextTable
 from analysis.tasks.part import Columns
@@ -31,16 +31,14 @@ def winner_by_set(comparison: Comparison) -> TextTable | None:
         ["Groups", *(f"{len(set(own.test_cases().groups)):,}" for own in finals)],
     ]
     for key, metric in shift.metrics.items():
+        label = comparison.experiment.task.label_with_unit(metric)
         if key in shift.final_scores["test"]:
-            rows.append([metric.label, *(score_cell(shift.final_scores[name][key], metric) for name in sets)])
+            rows.append([label, *score_cells((shift.final_scores[name][key] for name in sets), metric)])
         elif key in shift.scores["test", winner.id]:
-            cells = (score_cell(shift.scores[name, winner.id][key], metric) for name in sets)
-            rows.append([metric.label, *cells])
-    unit = comparison.experiment.task.error_unit
+            rows.append([label, *score_cells((shift.scores[name, winner.id][key] for name in sets), metric)])
     caption = f"{finals[1].label}, with 95% intervals.{shift.left_out(sets[1:])}"
     if comparison.experiment.crossed:
         caption += " On the internal rows, each is predicted by the one fold that held it out."
-    caption += f" The unit: {unit}." if unit else ""
     if winner.parts("validation"):
         caption += f" {THRESHOLDS}"
         caption += "" if finals[1].label == winner.label else " The rows that rest on those are means over single fits."
@@ -67,9 +65,10 @@ def variants_by_set(comparison: Comparison) -> TextTable | None:
         key: metric for key, metric in shift.metrics.items() if key in main or key not in experiment.task.every_metric
     }
     order = list(ranked(comparison)["variant"])
-    for (name, variant), scores in sorted(shift.scores.items(), key=lambda item: order.index(item[0][1])):
+    listed = sorted(shift.scores, key=lambda pair: order.index(pair[1]))
+    columns = [score_cells((shift.scores[pair].get(key) for pair in listed), metric) for key, metric in metrics.items()]
+    for (name, variant), *cells in zip(listed, *columns, strict=True):
         standing = "winner" if variant == shift.winner else shift.standings[name].get(variant, "")
-        cells = (score_cell(scores[key], metric) if key in scores else "" for key, metric in metrics.items())
         rows.append(
             [comparison.resampled.variants[variant].label, "internal" if name == "test" else name, standing, *cells]
         )
@@ -116,7 +115,9 @@ def winner_without_copies(comparison: Comparison) -> TextTable | None:
     both = [final for final in map(comparison.final, ("test", WITHOUT_COPIES)) if final]
     rows = [[f"{experiment.row_kind.capitalize()}s", *(f"{len(own.result.test_cases()):,}" for own in both)]]
     for key, metric in experiment.task.metrics.items():
-        rows.append([metric.label, *(score_cell(own.intervals[key], metric) for own in both)])
+        rows.append(
+            [experiment.task.label_with_unit(metric), *score_cells((own.intervals[key] for own in both), metric)]
+        )
     caption = (
         f"{both[0].result.label}, with 95% intervals. The second column leaves out the test rows that have a "
         "copy or near copy in training or validation. scores.csv has every variant."

@@ -1,12 +1,14 @@
 """A table of finished text, in CSV, Markdown, LaTeX and HTML. Users' text stays text in each."""
 
 import html
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
+from analysis.formats import with_unit_once
 from analysis.report.latex import to_latex
 from search_spaces.common.cells import as_text
 from search_spaces.common.text import printable
@@ -35,11 +37,19 @@ class TextTable:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     left: int = 1
-    units: Sequence[str] = ()  # of each column, for LaTeX and the page
+    units: Sequence[str] = ()  # of each column
+
+    @property
+    def header_with_units(self) -> list[str]:
+        return [with_unit_once(*column) for column in itertools.zip_longest(self.header, self.units, fillvalue="")]
 
     def markdown(self) -> str:
         rule = ["---" if column < self.left else "---:" for column in range(len(self.header))]
-        lines = [list(map(markdown_text, self.header)), rule, *(list(map(markdown_text, row)) for row in self.rows)]
+        lines = [
+            list(map(markdown_text, self.header_with_units)),
+            rule,
+            *(list(map(markdown_text, row)) for row in self.rows),
+        ]
         return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{markdown_text(self.caption)}\n"
 
     def latex(self) -> str:
@@ -50,7 +60,7 @@ class TextTable:
         return f"<p>{html.escape(introduction)}</p>{table}<p><small>{html.escape(self.caption)}</small></p>"
 
     def csv(self) -> str:
-        return to_csv(pd.DataFrame(self.rows, columns=self.header))
+        return to_csv(pd.DataFrame(self.rows, columns=self.header_with_units))
 
 
 def to_csv(table: pd.DataFrame, header: bool = True) -> str:

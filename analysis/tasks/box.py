@@ -10,7 +10,7 @@ import pandas as pd
 from analysis.columns import require
 from analysis.distributions.base import RegressionPrediction
 from analysis.levels import Levels, by_range
-from analysis.metrics.accuracy import IOU
+from analysis.metrics.accuracy import IOU, iou
 from analysis.metrics.base import Metric
 from analysis.predictions import Floats, Scored
 from analysis.tasks.display import PageTexts
@@ -65,6 +65,9 @@ class BoxDisplay(RegressionDisplay):
     def case_words(self, scored: Scored) -> tuple[list[str], list[str]]:
         truth, said = ([", ".join(f"{x:.2f}" for x in box) for box in part] for part in scored.moments[:2])
         return truth, said
+
+    def case_scores(self, scored: Scored) -> dict[str, Floats]:
+        return {"IoU": iou(scored.y, scored.prediction.mean)}
 
     def case_boxes(self, scored: Scored) -> dict[str, Floats]:
         return {"truth": scored.y, "said": scored.prediction.mean}

@@ -107,6 +107,14 @@ class Display(Part):
         """Each case's truth, and what the model said."""
         return [""] * len(scored.y), [f"an error of {error:.3g}" for error in scored.errors]
 
+    def case_scores(self, scored: Scored) -> dict[str, Floats]:
+        """Each case's scores between 0 and 1, by their names, where the error does not tell all."""
+        return {}
+
+    def case_findings(self, scored: Scored) -> Columns | None:
+        """For the table of one case's findings."""
+        return None
+
     def case_boxes(self, scored: Scored) -> dict[str, Floats]:
         """What is drawn over each case's picture, by CSS class."""
         return {}

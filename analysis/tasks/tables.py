@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from analysis.columns import require
+from analysis.formats import listing
 from analysis.predictions import Floats, Prediction
 from analysis.tasks.part import Answers, Columns, Part
 from search_spaces.common.errors import InputError
@@ -29,6 +31,15 @@ class Tables(Part, ABC):
     @abstractmethod
     def long_columns(self, y: NDArray[Any] | None, prediction: Any) -> Columns:
         """The truth and the prediction in `predictions()`. Each image has the same number of rows."""
+
+    def in_order(self, rows: pd.DataFrame, remedy: str) -> pd.DataFrame:
+        """By id and then by target. Each id must have a row for every target, and `remedy` ends the advice if not."""
+        is_whole = rows.groupby("id")["target"].transform("size") == len(self.names)
+        if not is_whole.all():
+            given = set(rows["target"][rows["id"] == rows["id"][~is_whole].iloc[0]])
+            missing = listing([f"'{name}'" for name in self.names if name not in given])
+            require(is_whole, rows, f"this id has no row for {missing}. Add one, {remedy}")
+        return rows.assign(target=pd.Categorical(rows["target"], self.names)).sort_values(["id", "target"])
 
     @property
     def long_names(self) -> list[str]:

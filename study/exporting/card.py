@@ -12,7 +12,7 @@ from analysis.comparison.resampling import Resampler
 from analysis.experiment import VariantResult
 from analysis.formats import number, settings_in_words, with_unit_once
 from analysis.metrics.base import finite_mean
-from analysis.report.paper_tables import score_cell
+from analysis.report.paper_tables import score_cells
 from analysis.report.text_table import TextTable, markdown_text
 from search_spaces.common.errors import count, some
 from search_spaces.data_schema import Data
@@ -120,7 +120,7 @@ def _scored_on(facts: CardFacts, rows: ScoredRows) -> str:
     if not scores:
         resampler = Resampler(cases.groups, rows.scored.fits)
         scores = intervals_of(task, resampler, [rows.scored], metrics, facts.experiment.objective)
-    cells = {task.label_with_unit(metric): score_cell(scores[name], metric) for name, metric in metrics.items()}
+    cells = {task.label_with_unit(metric): score_cells([scores[name]], metric)[0] for name, metric in metrics.items()}
     return f"{which}, with 95% intervals: " + ", ".join(f"{label} {cell}" for label, cell in cells.items() if cell)
 
 

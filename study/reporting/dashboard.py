@@ -7,6 +7,8 @@ import html
 import json
 import re
 import secrets
+import socket
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -15,7 +17,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from analysis.report import page
 from search_spaces.common.errors import InputError
-from study.reporting.feed import NO_TOKEN, Feed
+from study.reporting.feed import NO_TOKEN, Feed, NoSuchCase
 
 HTML, JSON, TEXT = "text/html; charset=utf-8", "application/json", "text/plain; charset=utf-8"
 WAITING_PAGE = (
@@ -50,6 +52,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send_error(HTTPStatus.FORBIDDEN)
         try:
             self._route(address.path, dict(parse_qsl(address.query, keep_blank_values=True)))
+        except NoSuchCase:
+            self._answer(b"there is no such case.", TEXT, HTTPStatus.NOT_FOUND)
         except (InputError, FileNotFoundError) as error:
             if address.path == "/":
                 return self._answer(WAITING_PAGE.format(html.escape(str(error))).encode(), HTML)
@@ -71,10 +75,16 @@ class _Handler(BaseHTTPRequestHandler):
         if not trusted:
             return self._answer(NO_TOKEN.encode(), TEXT, HTTPStatus.FORBIDDEN)
         case = int(picture[2]), query.get("of")
-        content = feed.image(*case) if picture[1] == "image" else feed.saliency(*case, query.get("variant", ""))
-        return (
-            self._answer(*content) if content else self._answer(b"there is no such case.", TEXT, HTTPStatus.NOT_FOUND)
-        )
+        if picture[1] == "image":
+            return self._answer(*feed.image(*case, query.get("setup", "")))
+        finding = int(query["finding"]) if re.fullmatch("[0-9]{1,9}", query.get("finding", "")) else None
+        return self._answer(*feed.saliency(*case, query.get("variant", ""), finding, self._check_wanted))
+
+    def _check_wanted(self) -> None:
+        """A browser cancels a request by closing its connection."""
+        with suppress(BlockingIOError):
+            if not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT):
+                raise ConnectionAbortedError
 
     def _answer(self, body: bytes, kind: str, status: HTTPStatus = HTTPStatus.OK) -> None:
         self.send_response(status)

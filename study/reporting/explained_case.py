@@ -3,41 +3,49 @@
 import io
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 import torch
 from PIL import Image, ImageOps
 
 from analysis.experiment import Experiment
+from analysis.predictions import FindingsPrediction
 from search_spaces.common.errors import InputError
 from study.data.dataset import Dataset
 from study.data.images.contact import slice_picture
 from study.exporting.stored_models import read_mixture
+from study.reporting.held_out_images import HeldOutImages
 from study.serving.saliency import check_can_explain, saliency
 from study.serving.saliency_picture import to_png
-from study.storage.reader import RunReader
-from study.storage.relocation import data_of_run
 
 GAP, SLICE_SIDE = 4, 256  # pixels
 MOST_SLICES = 120  # as browsers draw no picture of over 32,767 pixels
 
 
-def explained_case(reader: RunReader, experiment: Experiment, variant: str, position: int, moved: Path | None) -> bytes:
+def explained_case(
+    images: HeldOutImages,
+    experiment: Experiment,
+    variant: str,
+    position: int,
+    finding: int | None,
+    before_batch: Callable[[], None],
+) -> bytes:
     """By the fold whose prediction the page shows. It runs on the CPU, and leaves any GPU to the study."""
+    reader, names = images.reader, experiment.task.names
     result = next((result for result in experiment.tested if result.id == variant), None)
     if result is None:
         raise InputError("that variant has no test predictions.")
+    if finding is not None and (experiment.task.prediction_type is not FindingsPrediction or finding >= len(names)):
+        raise InputError("there is no such finding.")
+    data, row = images.data(result.axes.get("setup", "")), reader.test_rows[position]
     if reader.spec.data.masks:
-        data = data_of_run(reader.folder, moved, result.axes.get("setup", ""))
         draw = partial(experiment.task.display.case_overlays, next(iter(result.scored("test").values())), position)
-        return _with_overlays(data, reader.test_rows[position], draw)
+        return _with_overlays(data, row, draw)
     tested_in = experiment.tested_in
     fold = min(result.parts("test")) if tested_in is None else int(tested_in[position])
     mixture = read_mixture(reader, result, experiment.variants, [fold], torch.device("cpu"))
     check_can_explain(mixture.config)
-    data, row = data_of_run(reader.folder, moved, result.axes.get("setup", "")), reader.test_rows[position]
-    maps = saliency(mixture, data.images[row], data.inputs[[row]], result.confidence_function)
-    return to_png(data.images[row], maps, data.geometry)
+    maps = saliency(mixture, data.images[row], data.inputs[[row]], result.confidence_function, finding, before_batch)
+    return to_png(data.images[row], maps, data.geometry, names)
 
 
 def _with_overlays(data: Dataset, row: int, draw: Callable[..., Sequence[Image.Image]]) -> bytes:

@@ -1,6 +1,14 @@
 """Reading the page in a browser."""
 
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
 from playwright.sync_api import expect
+
+from study.reporting.dashboard import Dashboard
+
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 
 
 def settled(page):
@@ -28,4 +36,18 @@ def click_a_point(page):
     page.wait_for_selector("#cases .hovertext")
     page.mouse.down()
     page.mouse.up()
-    expect(page.locator("#case .frame img")).to_be_visible()
+    expect(page.locator("#case-list .picked")).to_be_visible()
+
+
+def downloaded(page, panel):
+    with page.expect_download() as download:
+        page.click(f"{panel} button:has-text('Download')")
+    return Path(download.value.path())
+
+
+@contextmanager
+def serving(run, port=0, data=None):
+    with Dashboard(run, port, data) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()

@@ -10,7 +10,7 @@ function drawChart(id, { texts, series, style, log_x: isLog }) {
     return trace;
   });
   const scale = isLog ? { type: "log", dtick: "D2", tickformat: "~g" } : { dtick: Math.ceil(Math.max(...series.map((each) => each.x.length)) / 15) };
-  plot(id, { title: texts.title, text: texts.note, traces, why: NONE_DRAWN, x: { title: texts.x, ...scale }, y: { title: texts.y } });
+  plot(id, { title: texts.title, text: texts.note, key: series.some((each) => each.low) ? "Bars are 95% intervals" : "", traces, why: NONE_DRAWN, x: { title: texts.x, ...scale }, y: { title: texts.y } });
 }
 
 function drawBudget() {

@@ -1,100 +1,59 @@
-// Single test cases: the plot, the list of all, the galleries, and the one that is open.
+// All test cases of one variant: the list, the plot and the galleries.
 
 const GALLERIES = { errors: "The largest errors", wrong: "Confidently wrong cases", uncertain: "The most uncertain cases" };
+const LISTED = 10;
 
-function pick(variant, row) {
-  view.picked = row;
-  update(() => drawCaseList(variant), () => drawPicked(variant));
+/** From then on the variant stays, even if another becomes the best. */
+function pick(variant, row, finding = null) {
+  Object.assign(view, { picked: row, finding, focus: variant.id });
+  remember();
+  const place = listedCases(variant).findIndex((each) => each.row === row);
+  const length = view.lengths.get("cases") ?? LISTED;
+  if (place >= 0) view.starts.set("cases", place - place % length);
+  update(() => drawCaseList(variant), () => drawCase(variant));
   $("case").scrollIntoView({ block: "nearest" });
 }
 const caseLink = (variant, row, where) => element("button", { className: "link", key: `${where} ${row}`, onclick: () => pick(variant, row) }, data.ids[row]);
 
-function card({ cases }, row, name) {
-  const box = ([className, boxes]) => {
-    const [x1, y1, x2, y2] = inPercent(boxes[row]);
-    return element("div", { className, style: `left: ${x1}%; top: ${y1}%; width: ${x2 - x1}%; height: ${y2 - y1}%` });
-  };
-  const src = data.pictures[row];
-  const framed = (over) => element("div", { className: "frame" }, element("img", { src, alt: data.ids[row] }), over);
-  const overlaid = (overlay) => framed(element("img", { className: "overlay", src: overlay, alt: "" }));
-  const frame = src ? cases.overlays[row]?.map(overlaid) ?? framed(Object.entries(cases.boxes).map(box))
-    : caption("This file holds the images of the plotted cases. study dashboard shows all.");
-  return element("div", { className: "card" }, frame, element("b", {}, name), element("div", {}, `truth ${cases.truth[row]}`), element("div", {}, `said ${cases.said[row]}`));
+/** The list of the cases that the search finds. It starts in the order of the first gallery. */
+function caseTable(variant) {
+  const { x, y, truth, said, scores = {}, worst = [...x.keys()], places } = variant.cases;
+  const wanted = $("find").value.trim().toLowerCase();
+  const found = truth ? worst.filter((row) => data.ids[row].toLowerCase().includes(wanted)) : worst;
+  const who = (row) => (truth ? [{ value: data.ids[row], text: data.ids[row], show: () => caseLink(variant, row, "list") }, truth[row], said[row]] : []);
+  const columns = [...Object.values(scores).map((values) => [values, 2]), [y, places.y], [x, places.x]];
+  const rows = found.map((row) => ({
+    row, className: truth && row === view.picked ? "picked" : "",
+    cells: [...who(row), ...columns.map(([values, decimals]) => numeric(values[row], fixed(values[row], decimals)))],
+  }));
+  const header = [...(truth ? ["Case", "Truth", "Said"] : []), ...Object.keys(scores), ["Error", data.texts.cases.y], ["Doubt", data.texts.cases.x]];
+  return { header, rows, left: truth ? 3 : 0, most: LISTED, sort: [header.length - 2, -1] };
 }
-
-/** A scan's slices come as one picture, each twice as wide as it is high. A slider or the wheel goes through them. */
-function sliceViewer(image) {
-  const slices = Math.round(2 * image.naturalHeight / image.naturalWidth);
-  const label = element("output");
-  const show = () => {
-    image.style.objectPosition = `0 ${100 * slider.value / Math.max(slices - 1, 1)}%`;
-    label.textContent = `Slice ${Number(slider.value) + 1} of ${slices}, from the feet up`;
-  };
-  const slider = element("input", { type: "range", min: 0, max: slices - 1, ariaLabel: "Slice", oninput: show });
-  slider.value = Math.floor(slices / 2);
-  image.addEventListener("wheel", (event) => {
-    event.preventDefault();
-    slider.value = Number(slider.value) + Math.sign(event.deltaY);
-    show();
-  }, { passive: false });
-  show();
-  return element("div", { className: "slices" }, image, slider, label);
-}
-
-async function explanation(answer) {
-  const image = element("img", { src: URL.createObjectURL(await answer.blob()), alt: data.texts.explained });
-  await image.decode();
-  return [data.texts.has_slices ? sliceViewer(image) : image, caption(data.texts.explained)];
-}
-
-/** It takes the server some seconds, so the last one is kept while the page is drawn anew. */
-let lastSaliency = {};
-function saliencyOf(variant, row) {
-  if (!isLive) return caption("study dashboard also shows where the model looked.");
-  const address = `${data.pictures[row].replace("image", "saliency")}&variant=${encodeURIComponent(variant.id)}`;
-  const key = `${address} ${variant.scores.validation}`;
-  if (lastSaliency.key !== key) {
-    const holder = element("div", { id: "saliency" }, caption("Working out where the model looked…"));
-    const show = async (answer) => (answer.ok ? explanation(answer) : [caption(`No saliency map: ${await answer.text()}`)]);
-    fetch(address).then(show, () => [caption("No saliency map: the dashboard does not answer.")]).then((parts) => holder.replaceChildren(...parts));
-    lastSaliency = { key, holder };
-  }
-  return lastSaliency.holder;
-}
-
-function drawPicked(variant) {
-  if (!variant.cases?.truth?.[view.picked]) return fill("case");
-  const opened = element("div", { className: "opened" }, card(variant, view.picked, data.ids[view.picked]), saliencyOf(variant, view.picked));
-  fill("case", heading("One case"), opened, caption(data.texts.case_key));
-}
+const listedCases = (variant) => inOrder("cases", caseTable(variant));
 
 function drawCaseList(variant) {
-  const { x, y, truth, said } = variant.cases;
-  const who = (row) => (truth ? [{ value: data.ids[row], text: data.ids[row], show: () => caseLink(variant, row, "list") }, truth[row], said[row]] : []);
-  const rows = x.map((_, row) => ({
-    className: truth && row === view.picked ? "picked" : "",
-    cells: [...who(row), numeric(y[row], brief(y[row])), numeric(x[row], brief(x[row]))],
-  }));
-  const header = [...(truth ? ["Case", "Truth", "Said"] : []), ["Error", data.texts.cases.y], ["Doubt", data.texts.cases.x]];
-  const anonymous = "This page holds no images or ids, so it can be passed on." +
-    (data.status ? " To see the cases, run study dashboard, or study report --include-images." : "");
-  fill("case-list", table("cases", {
-    title: "All cases", header, rows, left: truth ? 3 : 0, most: 10, sort: [header.length - 2, -1],
-    text: truth ? "Click a case, or a point, to see its image, and on the dashboard where the model looked." : anonymous,
-  }));
+  const content = caseTable(variant);
+  let text = "Click a case or a point to open it.";
+  if (!content.rows.length) text = "No case has such an id.";
+  if (!variant.cases.truth) {
+    const remedy = data.status ? " To see the cases, run study dashboard, or study report --include-images." : "";
+    text = data.why_no_cases ?? `This page holds no images or ids, so it can be passed on.${remedy}`;
+  }
+  fill("case-list", table("cases", { title: "All cases", ...content, text, onSort: () => drawCase(variant) }));
 }
 
-function drawCases(variant) {
-  const cases = variant.cases;
+function drawGalleries(variant) {
+  const { galleries = {} } = variant.cases ?? {};
+  const repeats = (name) => name === "wrong" && galleries.wrong.every((row) => galleries.errors.includes(row));
+  const filled = Object.entries(GALLERIES).filter(([name]) => galleries[name]?.length && !repeats(name));
+  fill("galleries", filled.map(([name, title]) => [
+    heading(title), element("div", { className: "gallery" }, galleries[name].map((row) => card(variant, row, caseLink(variant, row, name)))),
+  ]));
+}
+
+function drawCasePlot(variant) {
+  const { cases } = variant;
   const texts = data.texts.cases;
-  drawPicked(variant);
-  const repeats = (name) => name === "wrong" && cases.galleries.wrong.every((row) => cases.galleries.errors.includes(row));
-  const galleries = Object.entries(GALLERIES).filter(([name]) => cases?.galleries?.[name].length && !repeats(name));
-  fill("galleries", galleries.map(([name, title]) => [
-    heading(title), element("div", { className: "gallery" }, cases.galleries[name].map((row) => card(variant, row, caseLink(variant, row, name)))),
-  ]), galleries.length && caption(data.texts.case_key));
-  if (!cases) { fill("case-list"); return absent("cases", "Single cases", NOT_TESTED); }
-  drawCaseList(variant);
   const [x, y, wrong] = [cases.x, cases.y, cases.wrong].map((values) => values && cases.plotted.map((row) => values[row]));
   const style = { color: look(variant).colour, size: wrong?.map((each) => (each ? 9 : 5)) ?? 6, opacity: 0.6, symbol: wrong?.map((each) => (each ? "x" : "circle")), line: { width: 0 } };
   const points = { x, y, mode: "markers", showlegend: false, hovertemplate: "%{x:.6~g}, %{y:.6~g}<extra></extra>", marker: style };
@@ -106,4 +65,18 @@ function drawCases(variant) {
     text: `${sample}${variant.crossed || variant.scores.folds < 2 ? "" : `, by the model of fold ${cases.fold}`}. ${texts.note}`,
     onClick: (point) => { if (cases.truth && point.curveNumber === 0) pick(variant, cases.plotted[point.pointIndex]); },
   });
+}
+
+function drawCases(variant) {
+  $("find").hidden = !variant.cases?.truth;
+  $("find").oninput = () => { view.starts.delete("cases"); update(() => drawCaseList(variant), () => drawCase(variant)); };
+  $("find").onkeydown = (event) => {
+    const [first] = event.key === "Enter" ? listedCases(variant) : [];
+    if (first) pick(variant, first.row);
+  };
+  drawCase(variant);
+  drawGalleries(variant);
+  if (!variant.cases) { fill("case-list"); return absent("cases", "Single cases", NOT_TESTED); }
+  drawCaseList(variant);
+  drawCasePlot(variant);
 }

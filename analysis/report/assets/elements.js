@@ -4,7 +4,7 @@ let data = JSON.parse(document.getElementById("data").textContent);
 // What the reader chose. It outlives new data, and `remember` keeps some of it over a reload.
 const view = {
   hidden: new Set(history.state?.hidden), focus: history.state?.focus, theme: history.state?.theme,
-  drawn: new Map(), sorts: new Map(), lengths: new Map(), opened: new Set(), picked: null,
+  drawn: new Map(), sorts: new Map(), lengths: new Map(), starts: new Map(), opened: new Set(), picked: null, finding: null,
 };
 const remember = () => history.replaceState({ hidden: [...view.hidden], focus: view.focus, theme: view.theme }, "");
 
@@ -12,7 +12,10 @@ const $ = (id) => document.getElementById(id);
 const isLive = "live" in document.body.dataset;
 const isNarrow = () => innerWidth <= 700;
 const column = (key) => data.columns.find((each) => each.key === key);
-const withUnit = (label, unit) => (unit ? `${label} (${unit})` : label);
+function withUnit(label, unit) {
+  if (!unit) return label;
+  return unit.includes("(") ? `${label}, ${unit}` : `${label} (${unit})`;
+}
 const axisTitle = (key) => withUnit(column(key).label, column(key).unit);
 const fixed = (value, places) => (value == null ? "" : value.toFixed(places));
 const percent = (share, places = 0) => (share == null ? "" : `${(100 * share).toFixed(places)}%`);
@@ -61,6 +64,9 @@ function offer(id, options, chosen) {
   }
   $(id).value = chosen;
 }
+
+/** The variant that a panel is about, if it is about one. Saved files name it. */
+const ownerOf = (panel) => panel.closest("[data-of]")?.dataset.of;
 
 function save(name, address) {
   element("a", { href: address, download: name.replace(/[^\p{L}\p{N}.]+/gu, "-").toLowerCase() }).click();

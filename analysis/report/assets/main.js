@@ -1,11 +1,18 @@
 // Filters, the theme, the first drawing and, on a dashboard, new data.
 
+/** Variants with no ensemble go by their output's name. */
+function chipName(axis, value) {
+  if (axis !== "ensemble" || value !== "none") return value;
+  const outputs = new Set(data.variants.filter(({ axes }) => axes.ensemble === "none").map(({ axes }) => axes.output));
+  return outputs.size === 1 && !data.axes.output ? [...outputs][0] : "no ensemble";
+}
+
 function drawFilters() {
   const change = (edit) => () => { edit(); remember(); drawAll(); };
   const chip = (axis, value) => {
     const key = `${axis}=${value}`;
     const onclick = change(() => view.hidden.delete(key) || view.hidden.add(key));
-    return element("button", { ariaPressed: String(!isOff(axis, value)), onclick, value: key, key, title: data.terms[value] ?? "" }, value);
+    return element("button", { ariaPressed: String(!isOff(axis, value)), onclick, value: key, key, title: data.terms[value] ?? "" }, chipName(axis, value));
   };
   $("filters").replaceChildren(
     ...Object.entries(data.axes).map(([axis, values]) => element("span", { role: "group", ariaLabel: axis }, element("b", {}, axis), values.map((value) => chip(axis, value)))),
@@ -17,7 +24,7 @@ const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 function drawTheme() {
   const theme = document.documentElement.dataset.theme = view.theme ?? (prefersDark.matches ? "dark" : "light");
   $("theme").textContent = theme === "dark" ? "Light theme" : "Dark theme";
-  $("theme").onclick = () => { view.theme = theme === "dark" ? "light" : "dark"; remember(); drawAll(); };
+  $("theme").onclick = () => { view.theme = theme === "dark" ? "light" : "dark"; remember(); drawTheme(); };
 }
 
 function drawStatus(status) {
@@ -69,7 +76,7 @@ async function follow() {
     if (answer && !answer.ok) status = { state: "unreadable", text: await answer.text() };
     const fresh = answer?.ok && await answer.json();
     if (fresh) {
-      if (fresh.identity !== data.identity) view.picked = null;
+      if (fresh.identity !== data.identity) Object.assign(view, { picked: null, finding: null, starts: new Map() });
       data = fresh;
       drawAll();
     }
@@ -84,10 +91,11 @@ $("coverage").value = data.texts.first_coverage;
 $("coverage").oninput = () => update(drawKept);
 $("corruption").onchange = () => update(drawShift);
 $("focus").onchange = (event) => { view.focus = event.target.value; remember(); update(drawVariant); };
+$("search-fold").onchange = () => update(drawVariant);
 let drawnWidth = innerWidth;
 onresize = () => { if (drawnWidth !== (drawnWidth = innerWidth)) drawAll(); };
 onhashchange = remember;
-prefersDark.onchange = drawAll;
+prefersDark.onchange = drawTheme;
 drawStatus(data.status);
 drawAll();
 if (isLive) follow();

@@ -51,7 +51,7 @@ function drawVerdict() {
   const annotations = variants.map((variant, place) => ({ xref: "paper", x: 1, xanchor: "left", y: place, showarrow: false, text: variant.standing ?? "" }));
   plot("ranking", {
     title: `Test ${objective.label}${data.validated && variants.length > 1 ? ", in the order of validation" : ""}`,
-    traces, height: Math.max(85 + 26 * variants.length, 160), why: "no variant that is shown has finished",
+    key: "Bars are 95% intervals", traces, height: Math.max(85 + 26 * variants.length, 160), why: "no variant that is shown has finished",
     x: { title: `${axisTitle(data.objective)}, ${objective.sign > 0 ? "lower" : "higher"} is better` }, y: variantAxis(variants),
     layout: { annotations, margin: { l: 10, r: 60, t: 15, b: 10 } },
     text: [

@@ -1,6 +1,7 @@
 // What a journal asks of one variant. The tables and figures come as data.
 
 function drawPaper(variant) {
+  for (const id of ["paper-tables", "wide-tables"]) $(id).dataset.of = variant.published;
   const panels = (wide) => (variant.tables ?? []).filter((each) => each.header.length > 4 === wide)
     .map((each) => element("div", {}, printed(each.title, each.title, each)));
   fill("paper-tables", panels(false));
@@ -11,6 +12,7 @@ function drawPaper(variant) {
   while (figures().length < plots.length) $("referral").before(element("figure", { id: `figure-${figures().length + 1}` }));
   figures().forEach(({ id }, place) => {
     if (!plots[place]) return fill(id);
+    $(id).dataset.of = variant.published;
     const { texts, lines, y_range: range } = plots[place];
     const own = lines.filter((each) => each.style !== "reference");
     const byClass = own.length > 2;

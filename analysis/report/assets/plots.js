@@ -3,10 +3,8 @@
 /** Plotly reads tags and %{...} in any text. */
 const inert = (text) => String(text).replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
 const GREY = "#87919c";
-const THEMES = {
-  light: { paper: "#ffffff", ink: "#1d232a", grid: "#edf0f3", line: "#b9c2cb" },
-  dark: { paper: "#14181d", ink: "#e4e8ec", grid: "#252c34", line: "#56616d" },
-};
+// Figures are drawn in these colours, as they are saved and printed. The style sheet darkens them on screen.
+const [PAPER, INK, GRID, AXIS] = ["#ffffff", "#1d232a", "#edf0f3", "#b9c2cb"];
 const SAVED_WIDTH = 800;
 const waiting = new Map();
 
@@ -27,18 +25,30 @@ function legendHeight(traces, width) {
   return (grouped ? 30 : 21) * Math.ceil(names.length / Math.max(Math.floor((width - 90) / widest), 1));
 }
 
-function layoutOf({ traces, x = {}, y = {}, height = 340, layout = {} }, theme, width) {
+function layoutOf({ traces, height = 340, ...given }, width) {
+  const { x, y, layout } = structuredClone({ x: given.x ?? {}, y: given.y ?? {}, layout: given.layout }); // a zoom writes into these
   const axis = (each) => ({
-    gridcolor: theme.grid, linecolor: theme.line, showline: true, ticks: "outside", ticklen: 4, tickcolor: theme.line, zeroline: false,
+    gridcolor: GRID, linecolor: AXIS, showline: true, ticks: "outside", ticklen: 4, tickcolor: AXIS, zeroline: false,
     automargin: true, exponentformat: "none", ...each, title: { text: inert(each.title ?? ""), standoff: 8, font: { size: 13 } },
   });
   return {
     width, height: height + legendHeight(traces, width), xaxis: axis(x), yaxis: axis(y), margin: { l: 10, r: 15, t: 15, b: 10 },
-    paper_bgcolor: theme.paper, plot_bgcolor: theme.paper, font: { family: "system-ui, Helvetica, Arial, sans-serif", size: 13, color: theme.ink },
+    paper_bgcolor: PAPER, plot_bgcolor: PAPER, font: { family: "system-ui, Helvetica, Arial, sans-serif", size: 13, color: INK },
     hovermode: "closest", hoverlabel: { namelength: -1 }, uirevision: `${view.focus} ${traces.length}`,
     dragmode: isNarrow() || matchMedia("(pointer: coarse)").matches ? false : "zoom", // a swipe scrolls the page
     legend: { orientation: "h", yref: "container", y: 0, yanchor: "bottom", traceorder: "normal", tracegroupgap: 0, maxheight: 5000 }, ...layout,
   };
+}
+
+/** Away from the page, a figure needs its title, its variant, and the `key` to its bands or bars. */
+async function saveFigure(content, owner) {
+  const title = owner ? `${content.title}: ${owner}` : content.title;
+  const layout = layoutOf(content, SAVED_WIDTH);
+  const room = content.key ? 50 : 30;
+  layout.title = { text: inert(title), subtitle: { text: inert(content.key ?? "") }, font: { size: 15 }, x: 0.01, y: 1, yanchor: "top", pad: { t: 10 } };
+  layout.margin.t += room;
+  layout.height += room;
+  save(`${title}.svg`, await Plotly.toImage({ data: content.traces, layout }, { format: "svg", width: layout.width, height: layout.height }));
 }
 
 /** Fill a <figure>. `x` and `y` are axes, each with a `title`. With no `traces` it is absent, and `why` says why. */
@@ -54,15 +64,12 @@ function plot(id, content) {
   const [{ firstChild: head, lastChild: download }, area, foot] = figure.children;
   [head.textContent, foot.textContent] = [title, text ?? ""];
   area.style.minHeight = `${content.height ?? 340}px`;
-  download.onclick = async () => {
-    const layout = layoutOf(content, THEMES.light, SAVED_WIDTH);
-    save(`${title}.svg`, await Plotly.toImage({ data: traces, layout }, { format: "svg", width: layout.width, height: layout.height }));
-  };
+  download.onclick = () => saveFigure(content, ownerOf(figure));
   if (!waiting.size) setTimeout(drawNext);
   delete document.body.dataset.ready;
   waiting.set(id, () => {
     if (!area.offsetWidth) return;
-    Plotly.react(area, traces, layoutOf(content, THEMES[document.documentElement.dataset.theme], area.offsetWidth), { displayModeBar: false });
+    Plotly.react(area, traces, layoutOf(content, area.offsetWidth), { displayModeBar: false });
     area.removeAllListeners("plotly_click");
     if (onClick) area.on("plotly_click", (event) => onClick(event.points[0]));
   });

@@ -9,7 +9,7 @@ function nameCell(variant, ticked) {
 
 function validationCell(variant) {
   const { sign, places } = column(data.objective);
-  const values = variant.search.trials.filter((trial) => trial.state === "complete").map((trial) => sign * trial.value);
+  const values = variant.searches[0].trials.filter((trial) => trial.state === "complete").map((trial) => sign * trial.value);
   const soFar = variant.scores.validation == null && values.length ? `${brief(sign * Math.min(...values))} so far` : "";
   return numeric(variant.scores.validation, fixed(variant.scores.validation, places), soFar);
 }
@@ -21,7 +21,7 @@ function drawResults() {
   const choosesConfidence = data.variants.some((variant) => variant.curves && (variant.scores.confidence ?? "sr") !== "sr");
   const optional = (confidence, validation) => [...(choosesConfidence ? [confidence] : []), ...(data.validated || data.status ? [validation] : [])];
   const rows = shown().map((variant) => {
-    const ended = variant.search.trials.filter((trial) => !["running", "interrupted"].includes(trial.state)).length;
+    const ended = variant.searches.flatMap((search) => search.trials).filter((trial) => !["running", "interrupted"].includes(trial.state)).length;
     const standing = variant.standing ?? { done: "", searching: `searching, ${ended} done` }[variant.state] ?? variant.state;
     return {
       className: variant.standing === "winner" ? "winner" : "",

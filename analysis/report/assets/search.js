@@ -13,14 +13,40 @@ function drawTraining(variant) {
   plot("loss", { why, title: "Training loss", traces: curves("loss"), height: 320, x, y: { title: "Mean loss of the epoch" } });
 }
 
-function drawSearch(variant) {
-  const { trials, importances } = variant.search;
-  const failed = trials.filter((trial) => trial.state === "failed");
-  const settings = (trial) => Object.entries(trial.params).map(([name, value]) => `${name} ${brief(value)}`);
-  fill("failures", failed.length && table("failures", {
-    title: "Failed trials", header: ["Trial", "Settings", "Reason"], left: 3,
-    rows: failed.map((trial) => ({ cells: [String(trial.number), settings(trial).join(", "), trial.reason] })),
+/** Under `cross`, each fold has a search of its own. */
+function drawTrials({ searches, crossed }) {
+  const { label, unit, places } = column(data.objective);
+  const trials = searches.flatMap((search) => search.trials.map((trial) => ({ ...trial, fold: search.fold, isBest: trial.number === search.best?.number })));
+  const names = [...new Set(trials.flatMap((trial) => Object.keys(trial.params)))];
+  const setting = (value) => {
+    if (value === undefined) return "";
+    return typeof value === "number" ? numeric(value, brief(value)) : brief(value);
+  };
+  const rows = trials.map((trial) => ({
+    className: trial.isBest ? "winner" : "",
+    cells: [
+      crossed ? `${trial.number}, fold ${trial.fold}` : String(trial.number), trial.isBest ? "best" : [trial.state, trial.reason].filter(Boolean).join(": "),
+      numeric(trial.value, fixed(trial.value, places)), trial.seconds ? fixed(trial.seconds, 1) : "", ...names.map((name) => setting(trial.params[name])),
+    ],
   }));
+  const header = ["Trial", "State", [`Validation ${label}`, unit], "Seconds", ...names];
+  fill("trials", rows.length && table("trials", { title: "Trials", header, rows, left: 2, most: 12 }));
+}
+
+/** In full, and as a spec's `search` block takes them. */
+function drawBest({ best, edges }) {
+  const settings = Object.entries(best?.settings ?? {}).map(([name, value]) => `${name}: ${JSON.stringify(value)}`).join(", ");
+  fill("best", best && [heading(`The settings of the best trial, ${best.number}`), element("code", {}, `{${settings}}`)],
+    edges.map((text) => note(`Consider a wider range: ${text}.`)));
+}
+
+function drawSearch(variant) {
+  const search = variant.searches.find(({ fold }) => String(fold) === $("search-fold").value) ?? variant.searches[0];
+  offer("search-fold", variant.searches.map(({ fold }) => [fold, `fold ${fold}`]), search.fold);
+  $("search-of").hidden = variant.searches.length < 2;
+  drawBest(search);
+  const { trials, importances } = search;
+  const settings = (trial) => Object.entries(trial.params).map(([name, value]) => `${name} ${brief(value)}`);
   const scored = trials.filter((trial) => trial.value != null);
   if (scored.length < 2) return ["history", "importances", "parallel"].forEach((id) => absent(id, "The search", "fewer than two trials have a score"));
   const { sign } = column(data.objective);
@@ -32,22 +58,22 @@ function drawSearch(variant) {
     title: "The search", height: 320, x: { title: "Trial", dtick: Math.ceil(trials.length / 15) }, y: { title: `Validation ${axisTitle(data.objective)}` },
     traces: [{ ...reference("best so far", of("complete").map((t) => t.number), sofar), line: { color: GREY, shape: "hv", width: 1.3 } }, dots("complete", marker(variant, 9)), dots("pruned", { color: GREY, symbol: "circle-open", size: 8 })],
     text: "On one fold's validation rows. A pruned trial shows its best score when it was stopped."
-      + (variant.search.left_out ? ` The earliest ${variant.search.left_out} trials are not drawn; optuna.log has all.` : ""),
+      + (search.left_out ? ` The earliest ${search.left_out} trials are not drawn; optuna.log has all.` : ""),
   });
   const names = Object.keys(importances).reverse();
   plot("importances", {
-    why: `it takes ${variant.search.fewest_for_importances} trials and two searched settings`,
-    title: "Which settings mattered", height: 320, x: { title: "Share of the importance " }, y: { type: "category" }, text: `By Optuna's PED-ANOVA, from ${scored.length} trials.`,
+    why: `it takes ${search.fewest_for_importances} trials and two searched settings`,
+    title: "Which settings mattered", height: 320, x: { title: "Share of the importance" }, y: { type: "category" }, text: `By Optuna's PED-ANOVA, from ${scored.length} trials.`,
     traces: names.length ? [{ type: "bar", orientation: "h", y: names.map(inert), x: names.map((name) => importances[name]), marker: { color: look(variant).colour } }] : [],
   });
-  drawParallel(variant, scored, sign);
+  drawParallel(variant, search, scored, sign);
 }
 
 /** Plotly's own parallel coordinates need WebGL, and would download as a bitmap. */
-function drawParallel(variant, scored, sign) {
+function drawParallel(variant, search, scored, sign) {
   const values = scored.map((trial) => trial.value);
   const score = { low: Math.min(...values), high: Math.max(...values) };
-  const axes = [...Object.entries(variant.search.dimensions), [column(data.objective).label, score]];
+  const axes = [...Object.entries(search.dimensions), [column(data.objective).label, score]];
   const height = (space, value) => {
     if (value === undefined) return null;
     if (space.choices) return space.choices.length > 1 ? space.choices.indexOf(value) / (space.choices.length - 1) : 0.5;

@@ -12,13 +12,38 @@ function sortValue(cell) {
   return cell === "" ? null : NUMBER.test(cell) ? parseFloat(cell.replace(/,(?=\d)/g, "")) : cell;
 }
 
-function sorted(rows, by, direction) {
+/** As the reader has sorted that table, or else by its own `sort`. */
+function inOrder(name, { rows, sort = [] }) {
+  const [by, direction] = view.sorts.get(name) ?? sort;
   if (by === undefined) return rows;
   const collator = new Intl.Collator("en", { numeric: true });
   return rows.map((row) => [sortValue(row.cells[by] ?? ""), row]).sort(([x], [y]) => {
     if (x == null || y == null) return (x == null) - (y == null);
     return direction * (typeof x === "number" && typeof y === "number" ? x - y : collator.compare(x, y));
   }).map(([, row]) => row);
+}
+
+// What may follow a number in a cell, and the columns that it gets in a saved table.
+const SPREADS = [
+  [/^(\S+) ± (\S+)$/, ["standard deviation over fits"]],
+  [/^(\S+) \((\S+) to (\S+)\)$/, ["95% interval from", "95% interval to"]],
+];
+
+/** A column is its name and then its cells. Returns one column for each number in a cell. */
+function withSpreadsApart([name, ...cells]) {
+  const [pattern, meanings] = SPREADS.find(([each]) => cells.some((cell) => each.test(cell))) ?? [];
+  if (!pattern) return [[name, ...cells]];
+  const parts = cells.map((cell) => cell.match(pattern)?.slice(1) ?? [cell]);
+  return [name, ...meanings.map((meaning) => `${name}, ${meaning}`)].map((own, place) => [own, ...parts.map((each) => each[place] ?? "")]);
+}
+
+function saveTable(name, owner, header, rows, left) {
+  const columns = header.flatMap((label, place) => {
+    const own = [label, ...rows.map((row) => textOf(row.cells[place]))];
+    return place < left ? [own] : withSpreadsApart(own);
+  });
+  if (owner) columns.unshift(["Variant", ...rows.map(() => owner)]);
+  saveCsv(owner ? `${name} ${owner}` : name, columns[0].map((_, line) => columns.map((own) => own[line])));
 }
 
 /** Text that a spreadsheet would run as a formula gets a leading apostrophe. */
@@ -30,9 +55,9 @@ function saveCsv(name, lines) {
 }
 
 /** The first `left` columns hold words. At first `most` rows are shown, in the order `sort`: [column, direction]. */
-function table(name, { title = "", text = "", header, rows, left = 1, most = 50, sort = [], explain = false }) {
+function table(name, { title = "", text = "", header, rows, left = 1, most = 50, sort = [], explain = false, onSort }) {
   const holder = element("div", { className: "scroll", key: `${name} scroll` });
-  const inOrder = () => sorted(rows, ...(view.sorts.get(name) ?? sort));
+  const toTop = smallButton("Back to the first", `${name} top`, () => update(() => { view.starts.delete(name); draw(); }));
   const longer = smallButton("", `${name} more`, () => update(() => { view.lengths.set(name, 4 * length()); draw(); }));
   const length = () => view.lengths.get(name) ?? most;
   const side = (place) => (place < left ? "left" : "");
@@ -40,8 +65,17 @@ function table(name, { title = "", text = "", header, rows, left = 1, most = 50,
   function head(place) {
     const [by, direction] = view.sorts.get(name) ?? sort;
     const [label, unit] = [header[place]].flat();
-    const onclick = () => update(() => { view.sorts.set(name, [place, by === place ? -direction : 1]); draw(); });
-    const onkeydown = (event) => { if (event.key === "Enter") onclick(); };
+    const onclick = () => update(() => {
+      view.sorts.set(name, [place, by === place ? -direction : 1]);
+      view.starts.delete(name);
+      draw();
+      onSort?.();
+    });
+    const onkeydown = (event) => {
+      if (event.key !== "Enter" && event.key !== " ") return;
+      event.preventDefault();
+      onclick();
+    };
     const ariaSort = by === place ? (direction > 0 ? "ascending" : "descending") : null;
     const title = termsIn([label]).map((each) => each.join(": ")).join("\n");
     const properties = { className: side(place), key: `${name} ${place}`, tabIndex: 0, onclick, onkeydown, ariaSort, title };
@@ -49,7 +83,8 @@ function table(name, { title = "", text = "", header, rows, left = 1, most = 50,
   }
 
   function draw(parts = 1) {
-    const visible = inOrder().slice(0, length());
+    const start = view.starts.get(name) ?? 0;
+    const visible = inOrder(name, { rows, sort }).slice(start, start + length());
     const places = header.map((_, place) => place);
     const size = Math.ceil((header.length - left) / parts);
     const columns = Array.from({ length: parts }, (_, part) => [...places.slice(0, left), ...places.slice(left).slice(part * size, (part + 1) * size)]);
@@ -57,8 +92,9 @@ function table(name, { title = "", text = "", header, rows, left = 1, most = 50,
     holder.replaceChildren(...columns.filter((own, part) => !part || own.length > left).map((own) => element("table", {},
       element("thead", {}, element("tr", {}, own.map(head))),
       element("tbody", {}, visible.map((row) => element("tr", { className: row.className ?? "" }, own.map((place) => cell(row, place))))))));
-    longer.textContent = `Show more (${thousands(visible.length)} of ${thousands(rows.length)})`;
-    longer.hidden = visible.length === rows.length;
+    longer.textContent = `Show more (${thousands(start + visible.length)} of ${thousands(rows.length)})`;
+    longer.hidden = start + visible.length >= rows.length;
+    toTop.hidden = !start;
   }
 
   /** A table that is too wide is set tighter, and then goes on below. On a phone it scrolls instead. */
@@ -69,14 +105,20 @@ function table(name, { title = "", text = "", header, rows, left = 1, most = 50,
   };
   draw();
   const names = header.map((each) => withUnit(...[each].flat()));
-  const download = smallButton("Download CSV", `${name} csv`, () => saveCsv(name, [names, ...inOrder().map((row) => row.cells.map(textOf))]));
+  const download = smallButton("Download CSV", `${name} csv`, () => saveTable(name, ownerOf(holder), names, inOrder(name, { rows, sort }), left));
   const terms = termsIn([...names, ...rows.slice(0, most).flatMap((row) => row.cells.slice(0, left).map(textOf))]);
   return [
-    element("div", { className: "titled" }, heading(title), download), holder, longer, text && caption(text),
+    element("div", { className: "titled" }, heading(title), download), holder, longer, toTop, text && caption(text),
     terms.length > 0 && (explain ? element("div", { className: "caption", style: "max-width: none" }, termList(terms)) : folded(`${name} terms`, "What the terms mean", termList(terms))),
   ].filter(Boolean);
 }
 
-/** A table that comes as finished text. */
-const printed = (name, title, { header, units, rows, left, caption: text }) =>
-  table(name, { title, text, left, header: header.map((each, place) => [each, units[place]]), rows: rows.map((cells) => ({ cells })) });
+/** A table that comes as finished text. On a phone only one column stays in view, so that one takes all the words. */
+function printed(name, title, { header, units, rows, left, caption: text }) {
+  const joined = isNarrow() ? left : 1;
+  const join = (cells) => [cells.slice(0, joined).filter(Boolean).join(", "), ...cells.slice(joined)];
+  return table(name, {
+    title, text, left: left - joined + 1,
+    header: join(header).map((label, place) => [label, units[place + joined - 1]]), rows: rows.map((cells) => ({ cells: join(cells) })),
+  });
+}

@@ -20,7 +20,7 @@ function drawRisk(variants) {
     reference("oracle order", x, values(first.curves.oracle), "dot"),
   ] : [];
   plot("risk", {
-    title: data.texts.risk.title, height: 360, why: NONE_DRAWN,
+    title: data.texts.risk.title, height: 360, why: NONE_DRAWN, key: bands.length ? "Bands are ± one standard deviation over folds" : "",
     traces: [...bands, ...variants.map((variant) => line(variant, x, values(variant.curves.risk))), ...references],
     x: { title: data.texts.risk.x, range: [0, 100] }, y: { title: `${data.texts.risk.y} on the cases kept`, rangemode: "tozero" },
     text: `A curve that rises means that the model knows which cases are hard.${bands.length ? " Bands are ± one standard deviation over folds." : ""} ` +
@@ -40,7 +40,7 @@ function drawKept() {
   const { y, note } = data.texts.risk;
   const spread = drawn().some((variant) => variant.curves.risk_sd) ? "± is the standard deviation over folds. " : "";
   $("kept-panel").hidden = !rows.length;
-  fill("kept", table("kept", { header: ["Variant", ["Cases kept", y], ["All cases", y], "Ratio"], rows, text: spread + note }));
+  fill("kept", table("kept", { header: ["Variant", [`The ${coverage}% kept`, y], ["All cases", y], "Ratio"], rows, text: spread + note }));
 }
 
 function drawCalibration(variants) {

@@ -68,9 +68,7 @@ function drawVariant() {
   if (!variant) return;
   offer("focus", variants.map((each) => [each.id, each.label]), variant.id);
   for (const name of document.querySelectorAll(".focused")) name.textContent = variant.label;
-  const settings = Object.entries(variant.settings).map(([name, value]) => `${name} ${brief(value)}`).join(", ");
-  const edges = variant.search.edges.map((text) => `Consider a wider range: ${text}.`);
-  const best = `Best settings${variant.crossed ? " of fold 0, as each fold has its own search" : ""}`;
-  fill("about", settings && folded("settings", best, `${variant.id}: ${settings}.`), [...variant.notes, ...edges].map(note));
-  for (const draw of [drawPaper, drawSubgroups, drawCases, drawReferral, drawHistogram, drawTraining, drawSearch]) draw(variant);
+  for (const id of ["variant", "single", "training"]) $(id).dataset.of = variant.label;
+  fill("about", variant.notes.map(note));
+  for (const draw of [drawPaper, drawSubgroups, drawCases, drawReferral, drawHistogram, drawTraining, drawTrials, drawSearch]) draw(variant);
 }

@@ -31,8 +31,7 @@ class MultilabelTables(Tables):
 
     def read_rows(self, rows: pd.DataFrame, labelled: bool) -> tuple[Floats | None, FindingsPrediction]:
         width = len(self.names)
-        require(rows.groupby("id")["target"].transform("size") == width, rows, "this id lacks a row for some finding.")
-        rows = rows.assign(target=pd.Categorical(rows["target"], self.names)).sort_values(["id", "target"])
+        rows = self.in_order(rows, "with its probability, and leave y blank where it is unknown.")
         odds = []
         for name in ("probability", "threshold"):
             values = numbers_in(rows, name) if name in rows else np.full(len(rows), 0.5)

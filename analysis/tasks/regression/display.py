@@ -42,7 +42,7 @@ class RegressionDisplay(Display):
             case_key="± is the predictive standard deviation.",
             subgroups={
                 "error": ("RMSE", self.task.error_unit),
-                "bias": ("Bias", "prediction less truth"),
+                "bias": ("Bias, prediction less truth", self.task.error_unit),
                 "coverage90": ("Coverage of 90% intervals", "%"),
             },
         )

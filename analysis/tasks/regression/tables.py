@@ -30,8 +30,7 @@ class RegressionTables(Tables):
 
     def read_rows(self, rows: pd.DataFrame, labelled: bool) -> tuple[Floats | None, RegressionPrediction]:
         width = len(self.names)
-        require(rows.groupby("id")["target"].transform("size") == width, rows, "this id lacks a row for some target.")
-        rows = rows.assign(target=pd.Categorical(rows["target"], self.names)).sort_values(["id", "target"])
+        rows = self.in_order(rows, "or leave out all its rows.")
         y = numbers_in(rows, "y").reshape(-1, width) if labelled else None
         return y, _distribution(rows, width)
 

@@ -2,30 +2,25 @@
 
 import http.client
 import io
+import json
 import threading
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from urllib.parse import urljoin
 
 import nibabel
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 from playwright.sync_api import expect
 
-from study.reporting.dashboard import Dashboard
+from study.storage.reader import RunReader
 from study.storage.run_folder import RunFolder
-from tests.support.browser import click_a_point, first_column, settled
+from tests.support.browser import click_a_point, first_column, serving, settled
 from tests.support.inline import Stopped, execute, run_inline
 from tests.support.samples import small_spec, write_data
 from tests.support.scans import scan_spec, write_scans
-
-
-@contextmanager
-def serving(run, port=0, data=None):
-    with Dashboard(run, port, data) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -43,6 +38,7 @@ def dashboard(tmp_path):
 def test_the_dashboard_follows_the_study_and_keeps_the_readers_filters(dashboard, visit, tmp_path):
     server, spec = dashboard
     page = visit(server.url)
+    assert page.locator("#filters button").all_inner_texts() == ["linear", "sgd"]
     page.click("#filters button[value='ensemble=sgd']")
     run_inline(spec | {"variants": {"backbone": "mlp", "ensemble": ["sgd", "laplace"]}}, tmp_path / "run")
     expect(page.locator("#results")).to_contain_text("laplace")
@@ -114,6 +110,7 @@ def test_the_page_waits_for_a_study_and_follows_its_unit_its_removal_and_its_suc
     with serving(tmp_path / "moved", server.server_port) as other:
         expect(page).to_have_title("a")
         assert page.locator("img").count() == 0  # its token was the other dashboard's
+        assert "open the whole address" in page.inner_text("#case-list")
         page.goto(other.url)
         assert shows_its_own_image(settled(page), tmp_path / "a")
 
@@ -169,4 +166,60 @@ def test_a_scans_slices_can_be_scrolled_through(tmp_path, visit):
         page.mouse.wheel(0, 100)
         expect(label).to_contain_text("Slice 2 of")
         assert picture.screenshot() != middle
+        page.goto("about:blank")
+
+
+def test_images_come_back_with_the_data_and_a_map_that_failed_is_asked_for_again(tmp_path, visit):
+    run_inline(small_spec(write_data(tmp_path / "data")), tmp_path / "run")
+    (tmp_path / "data").rename(tmp_path / "away")
+    with serving(tmp_path / "run") as server:
+        page = visit(server.url, outages=True)
+        assert "If it has moved, give --data FOLDER" in page.inner_text("#case-list")
+        (tmp_path / "away").rename(tmp_path / "data")
+        expect(page.locator("#case .frame img")).to_be_visible()
+        page.route("**/saliency/**", lambda route: route.abort(), times=1)
+        page.click("#case-list tbody button >> nth=0")
+        expect(page.locator("#saliency")).to_contain_text("does not answer")
+        page.click("text=Try again")
+        expect(page.locator("#saliency img")).to_be_visible()
+        page.goto("about:blank")
+
+
+def test_clients_that_ask_at_once_all_see_a_finished_study(dashboard):
+    def state(_):
+        connection = http.client.HTTPConnection(*dashboard[0].server_address)
+        connection.request("GET", "/status")
+        return json.load(connection.getresponse())["state"]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(state, range(200))) == {"complete"}
+
+
+def test_the_header_has_the_state_and_the_table_every_folds_trials_also_a_running_one(visit, tmp_path):
+    spec = small_spec(write_data(tmp_path), protocol={"trials": 2, "folds": 3, "test": "cross"})
+    del spec["protocol"]["test_share"]
+    run, reached, go_on = tmp_path / "run", threading.Event(), threading.Event()
+
+    def waits_in_the_second_trial(schedule, work, job):
+        if work.trial and work.trial.number and not reached.is_set():
+            reached.set()
+            go_on.wait(120)
+        execute(schedule, work, job)
+
+    with ThreadPoolExecutor(1) as pool, serving(run) as server:
+        running = pool.submit(run_inline, spec, run, waits_in_the_second_trial)
+        reached.wait(120)
+        page = visit(server.url, outages=True)
+        page.click("nav >> text=Training")
+        expect(page.locator("#trials")).to_contain_text("running")
+        expect(page.locator("#live")).to_contain_text("Running")
+        expect(page.locator("#live")).to_be_in_viewport()
+        go_on.set()
+        running.result()
+        expect(page.locator("#trials tbody tr.winner")).to_have_count(3)
+        expect(page.locator("#trials tbody tr")).to_have_count(6)
+        page.select_option("#search-fold", "2")
+        (result,) = RunReader(run).experiment().variants
+        shown = yaml.safe_load(page.inner_text("#best code"))
+        assert float(shown["lr"]) == result.settings_of(2, 1)["lr"]
         page.goto("about:blank")

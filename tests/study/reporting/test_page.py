@@ -8,6 +8,7 @@ import pytest
 import analysis
 import study
 from analysis.long_table import to_table
+from analysis.metrics.accuracy import iou
 from tests.support.browser import click_a_point, curves, first_column, settled
 from tests.support.inline import run_inline
 from tests.support.samples import small_spec, write_data
@@ -62,6 +63,8 @@ def test_ids_and_images_enter_the_report_only_when_asked_for(visit, boxes, tmp_p
     page = visit(results.report(tmp_path, include_images=True).as_uri())
     click_a_point(page)
     truth = test[test["id"] == page.inner_text("#case b")]["y"][:4].to_numpy()
+    said = test[(test["id"] == page.inner_text("#case b")) & (test["variant"] == page.input_value("#focus"))]
+    assert f"IoU {iou(truth[None], said['mean'].to_numpy()[None, :4])[0]:.2f}" in page.inner_text("#case")
     frame, box = (page.locator(f"#case {part}").bounding_box() for part in ("img", ".truth"))
     assert [(box["x"] - frame["x"]) / frame["width"], box["width"] / frame["width"]] == pytest.approx(
         [truth[0], truth[2] - truth[0]], abs=0.01

@@ -1,21 +1,21 @@
 """The page as a reader uses it: keys, filters, a phone, downloads, and tables from other tools."""
 
+import io
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import analysis
 import study
 from analysis.long_table import to_table
-from tests.support.browser import first_column, settled
+from tests.support.browser import PHONE, downloaded, first_column, settled
 from tests.support.inline import run_inline
 from tests.support.samples import small_spec, write_data
 from tests.support.simulated import simulate
 
-PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 OVERFLOWING = "[...document.querySelectorAll('.scroll')].filter(t => t.scrollWidth > t.clientWidth + 1).length"
 
 
@@ -45,12 +45,6 @@ def many(tmp_path_factory):
     return analysis.evaluate(table).report(tmp_path_factory.mktemp("many")).as_uri()
 
 
-def downloaded(page, panel):
-    with page.expect_download() as download:
-        page.click(f"{panel} button:has-text('Download')")
-    return Path(download.value.path())
-
-
 def test_the_first_screen_names_the_model_its_usual_score_and_what_to_beware_of(page, grid):
     results = grid[0]
     score = pd.read_csv(results.path / "tables/final-scores.csv").set_index("metric").loc["rmse"]
@@ -66,7 +60,7 @@ def test_the_first_screen_names_the_model_its_usual_score_and_what_to_beware_of(
     assert "Scores on an external set (study test" in page.inner_text("#shift")
 
 
-def test_keys_pass_through_a_tables_header_and_enter_sorts(page):
+def test_keys_pass_through_a_tables_header_and_enter_and_space_sort(page):
     page.focus("#results th >> nth=0")
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
@@ -75,6 +69,9 @@ def test_keys_pass_through_a_tables_header_and_enter_sorts(page):
         "ascending",
     ]
     before = page.evaluate("scrollY")
+    page.keyboard.press("Space")
+    assert page.evaluate("document.activeElement.ariaSort") == "descending"
+    assert page.evaluate("new Promise(done => setTimeout(() => done(scrollY), 300))") == before
     page.keyboard.press("PageDown")
     page.wait_for_function("before => scrollY > before + 200", arg=before)
 
@@ -98,7 +95,7 @@ def test_all_follows_the_filters_and_a_reload_keeps_them(visit, grid):
 
 def test_whole_numbers_keep_their_digits_and_the_worst_case_comes_first(page, grid):
     results = grid[0]
-    assert "batch_size 1024" in page.text_content("#about")
+    assert "batch_size: 1024" in page.text_content("#best")
     cases = results.predictions().query(f"split == 'test' and fold == 0 and variant == '{results.verdict().winner}'")
     worst = cases.loc[(cases["y"] - cases["mean"]).abs().idxmax()]
     assert page.locator("#case-list tbody td").all_inner_texts()[:2] == [worst["id"], f"{worst['y']:.0f}"]
@@ -115,7 +112,7 @@ def test_among_thousands_of_cases_the_largest_error_is_plotted(visit, tmp_path):
     table.loc[4321, ["y", "std"]] = 4566, 5000
     page = visit(analysis.evaluate(table, real=4566).report(tmp_path).as_uri())
     assert page.eval_on_selector("#cases .js-plotly-plot", "plot => Math.max(...plot.data[0].y)") == 4566
-    assert page.inner_text("#case-list tbody td >> nth=0") == "4566"
+    assert page.inner_text("#case-list tbody td >> nth=0") == "4566.0"
 
 
 def test_at_1280_px_no_column_is_cut_no_row_is_half_empty_and_all_downloads(page):
@@ -153,6 +150,8 @@ def test_on_a_phone_a_swipe_scrolls_the_page_and_names_stay(visit, grid):
     assert page.eval_on_selector("#results .scroll", "table => table.scrollLeft") == scrolled > 0
     assert 0 <= page.locator("#results td >> nth=0").bounding_box()["x"] < 20
     assert page.evaluate("document.activeElement.innerText") == "Variant"
+    pinned = page.locator("[data-key='Every score by subgroup scroll'] td:first-child").all_inner_texts()
+    assert pinned == ["sex, F", "sex, M"]
 
 
 def test_a_saved_figure_has_a_whole_legend_and_distinct_colours_also_from_the_dark_theme(visit, many):
@@ -202,3 +201,73 @@ def test_a_table_without_validation_rows_or_probabilities_gets_only_true_stateme
     links = page.eval_on_selector_all("a", "links => links.map(link => link.hash)")
     assert links
     assert all(page.locator(target).is_visible() for target in links)
+
+
+def test_a_figure_is_saved_whole_after_a_zoom_and_stays_whole_in_another_theme(page):
+    def ticks(svg):
+        return re.findall(r'class="[xy]tick"><text[^>]*>(.*?)</text>', svg)
+
+    whole = ticks(downloaded(page, "#risk").read_text())
+    area = page.locator("#risk .nsewdrag").bounding_box()
+    page.mouse.move(area["x"] + 100, area["y"] + 50)
+    page.mouse.down()
+    page.mouse.move(area["x"] + 250, area["y"] + 150, steps=4)
+    page.mouse.up()
+    shown = "document.querySelector('#risk .js-plotly-plot').layout.xaxis.range[1]"
+    page.wait_for_function(f"() => {shown} < 90")
+    assert ticks(downloaded(page, "#risk").read_text()) == whole
+    page.wait_for_timeout(400)  # or the drag would count as the first of two clicks
+    page.mouse.dblclick(area["x"] + 100, area["y"] + 50, delay=30)
+    page.wait_for_function(f"() => {shown} === 100")
+    page.click("#theme")
+    page.evaluate("drawAll()")
+    assert settled(page).evaluate(shown) == 100
+    assert ticks(downloaded(page, "#risk").read_text()) == whole
+    assert "100" in whole
+
+
+def test_the_dark_theme_prints_white_figures(visit, many):
+    page = visit(many, color_scheme="dark")
+
+    def brightness():
+        return np.median(Image.open(io.BytesIO(page.locator("#risk .area").screenshot())).convert("L"))
+
+    assert brightness() < 40
+    page.emulate_media(media="print")
+    assert brightness() == 255
+    assert page.eval_on_selector("#risk .xtitle", "title => getComputedStyle(title).fill") == "rgb(29, 35, 42)"
+
+
+def test_saved_tables_and_figures_name_their_units_spreads_and_variant(page, grid):
+    label = page.inner_text("#single .focused")
+    kept = pd.read_csv(downloaded(page, "#kept")).set_index("Variant")
+    summary = grid[0].summary().set_index("variant").loc[page.input_value("#focus")]
+    assert kept.loc[label, "The 20% kept, RMSE (g)"] == pytest.approx(summary["qp20"], abs=0.5)
+    spread = kept.loc[label, "The 20% kept, RMSE (g), standard deviation over fits"]
+    assert spread == pytest.approx(summary["qp20_sd"], abs=0.5)
+
+    subgroups = pd.read_csv(downloaded(page, "#subgroups"))
+    assert set(subgroups["Variant"]) == {label}
+    assert (subgroups["RMSE (g), 95% interval from"] <= subgroups["RMSE (g)"]).all()
+    assert "Bias, prediction less truth (g)" in subgroups
+    assert "RMSE (g)" in list(pd.read_csv(downloaded(page, "#paper-tables"))["Score"])
+    assert re.search(f"Predicted against true age: [^<]*{label}", downloaded(page, "#figure-1").read_text())
+    assert "one standard deviation over folds" in downloaded(page, "#risk").read_text()
+
+    for panel in ("#case-list", "#wide-tables", "#subgroups", "#kept"):
+        table = pd.read_csv(downloaded(page, panel), dtype=str).drop(columns=["Truth", "Said"], errors="ignore")
+        for name, cells in table.items():
+            decimals = cells.str.extract(r"^-?[0-9]+\.?([0-9]*)$")[0].dropna()
+            assert decimals.str.len().nunique() <= 1, name
+
+
+def test_the_importances_of_a_real_search_name_the_setting_that_matters(visit, tmp_path):
+    """A rate of 1e-7 learns nothing, and the weight decay is too small to count."""
+    search = {"epochs": 2, "head_lr": {"low": 1e-7, "high": 1e-2, "log": True}, "lr": 1e-7}
+    search["weight_decay"] = {"low": 1e-9, "high": 1e-8, "log": True}
+    spec = small_spec(write_data(tmp_path), search=search, protocol={"trials": 20})
+    run_inline(spec, tmp_path / "run")
+    page = visit(study.load(tmp_path / "run").report().as_uri())
+    bars = page.eval_on_selector("#importances .js-plotly-plot", "plot => plot.data[0]")
+    assert bars["y"][np.argmax(bars["x"])] == "head_lr"
+    assert sum(bars["x"]) == pytest.approx(1)
