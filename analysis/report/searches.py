@@ -5,6 +5,8 @@ import math
 import warnings
 from collections.abc import Sequence
 
+import numpy as np
+
 from analysis.records import Trial, best_trial
 from search_spaces.catalogue import Settings
 
@@ -23,7 +25,11 @@ def dimensions(trials: Sequence[Trial]) -> dict[str, Settings]:
 
 
 def importances(trials: Sequence[Trial], sign: int) -> dict[str, float]:
-    """Optuna's PED-ANOVA shares. A pruned trial counts with its best score, as it shows where not to look."""
+    """Each setting's share in a random forest that predicts the trials' scores.
+
+    A pruned trial counts with its best score, as it shows where not to look. In searches this short, Optuna's
+    PED-ANOVA names the setting that matters little more than half of the time.
+    """
     scored = _scored(trials)
     if len(scored) < FEWEST_FOR_IMPORTANCES or len(dimensions(trials)) < 2:
         return {}
@@ -32,9 +38,12 @@ def importances(trials: Sequence[Trial], sign: int) -> dict[str, float]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study()
     study.add_trials(trial.model_copy(update={"state": "complete"}).for_optuna(sign) for trial in scored)
+    losses = np.array([trial.value for trial in study.trials], float)
+    lower, upper = np.percentile(losses, [25, 75])
+    losses = np.minimum(losses, upper + 3 * (upper - lower))  # Tukey's fence, so that no diverged trial decides
+    forest = optuna.importance.MeanDecreaseImpurityImportanceEvaluator(n_trees=32, seed=0)
     with warnings.catch_warnings(action="ignore"):
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.3)
-        return optuna.importance.get_param_importances(study, evaluator=evaluator)
+        return optuna.importance.get_param_importances(study, evaluator=forest, target=lambda own: losses[own.number])
 
 
 def edge_warnings(trials: Sequence[Trial], sign: int) -> list[str]:

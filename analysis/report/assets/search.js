@@ -63,7 +63,7 @@ function drawSearch(variant) {
   const names = Object.keys(importances).reverse();
   plot("importances", {
     why: `it takes ${search.fewest_for_importances} trials and two searched settings`,
-    title: "Which settings mattered", height: 320, x: { title: "Share of the importance" }, y: { type: "category" }, text: `By Optuna's PED-ANOVA, from ${scored.length} trials.`,
+    title: "Which settings mattered", height: 320, x: { title: "Share of the importance" }, y: { type: "category" }, text: `By a random forest on the scores of ${scored.length} trials. Take it as a hint.`,
     traces: names.length ? [{ type: "bar", orientation: "h", y: names.map(inert), x: names.map((name) => importances[name]), marker: { color: look(variant).colour } }] : [],
   });
   drawParallel(variant, search, scored, sign);
