@@ -28,6 +28,8 @@ STUDIES = {
     "volumes": ({"inputs": "sex"}, {}, {}),
     "lengths": ({"scale": "dicom"}, {}, {}),
     "blended": ({"augment": "auto"}, {"output": ["linear", "gaussian"]}, {"blend": True}),
+    "quantiles": ({}, {"output": "quantile"}, {}),
+    "evidential": ({}, {"output": "evidential"}, {}),
     "boxes": ({"size": 16}, {"backbone": "small_cnn"}, {"folds": 1}),
     "masks": ({"size": 16}, {"backbone": "small_cnn"}, {"folds": 1}),
     "scans": ({"size": 12}, {"backbone": "small_cnn"}, {"folds": 1}),

@@ -174,6 +174,8 @@ WRITERS = {
     "volumes": (samples.write_volumes, 80, 20),
     "lengths": (samples.write_discs, 80, 0),
     "blended": (lambda folder, rows: write_data(folder, rows=rows), 120, 0),
+    "quantiles": (lambda folder, rows: write_data(folder, rows=rows), 120, 0),
+    "evidential": (lambda folder, rows: write_data(folder, rows=rows), 120, 0),
     "boxes": (lambda folder, rows: write_data(folder, "box", rows), 120, 0),
     "masks": (write_frozen_masks, 50, 0),
     "scans": (write_frozen_scans, 14, 0),
