@@ -13,7 +13,7 @@ def ours(workload: Workload) -> list[torch.Tensor]:
     return list(torch.cat(list(Bootstrap(VALUES | {"samples": MEMBERS, "epochs": 1}).members(workload.problem()))))
 
 
-def against_the_loop(features: int, classes: int) -> float:
+def against_the_loop(features: int, classes: int) -> None:
     workload, found = Workload(ROWS, features, classes), {}
 
     def loop(sliced: bool) -> list[torch.Tensor]:
@@ -28,15 +28,7 @@ def against_the_loop(features: int, classes: int) -> float:
     print(f"{features} x {classes}: plain loop {plain:.2f} s, NLL {scores['plain']:.4f}; ", end="")
     print(f"uq-study {fast:.3f} s, NLL {scores['ours']:.4f}; {plain / fast:.0f}x; ", end="")
     print(f"against the loop with no DataLoader {sliced / fast:.0f}x")
-    return plain / fast
 
 
 if __name__ == "__main__":
-    headline = against_the_loop(512, 10)
-    against_the_loop(20, 10)
-    wide, square = Workload(ROWS, 512, 100), torch.randn(2048, 2048)
-    taken, matmul = alternate(lambda: ours(wide), lambda: [square @ square for _ in range(10)], rounds=5)
-    print(
-        f"512 x 100: {(4 * ROWS * 513 * 100 * MEMBERS / taken) / (20 * 2048**3 / matmul):.0%} of a large matmul's rate"
-    )
-    print(f"ratio: {headline:.1f}")
+    against_the_loop(512, 10)

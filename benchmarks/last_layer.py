@@ -54,9 +54,7 @@ class Workload:
             iter(()),
         )
 
-    def plain_epochs(
-        self, rows: torch.Tensor, epochs: int, langevin: bool = False, sliced: bool = False
-    ) -> list[torch.Tensor]:
+    def plain_epochs(self, rows: torch.Tensor, epochs: int, sliced: bool) -> list[torch.Tensor]:
         """The weights after each epoch on these rows. A `sliced` loop indexes its batches, with no DataLoader."""
         layer, size, kept = copy.deepcopy(self.network.output.dense), len(rows), []
         optimizer = torch.optim.SGD(
@@ -69,9 +67,6 @@ class Workload:
                 optimizer.zero_grad()
                 functional.cross_entropy(layer(x), y).backward()
                 optimizer.step()
-                if langevin:
-                    for parameter in layer.parameters():
-                        parameter.data.add_(torch.randn_like(parameter), alpha=math.sqrt(2 * VALUES["lr"] / size))
             kept.append(torch.cat([layer.weight.detach().flatten(), layer.bias.detach()]))
         return kept
 

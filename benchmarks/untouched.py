@@ -1,9 +1,9 @@
 """What a user gets with no edit: `study init --minutes 10` and `study run`, from an empty cache, on public data sets.
 
 Name sets to run only those. The three with masks also go through `test`, `export` and `predict`.
- `--release DIR` runs the commands of another checkout, whose run folders are read by this
-one. `--keep DIR` keeps the folders, and reports on those that it finds there. While a default is being developed,
-`--validation` prints the scores of validation rows, and no test score.
+`--release DIR` runs the commands of another checkout, whose run folders are read by this one.
+`--keep DIR` keeps the folders, and reports on those that it finds there.
+While a default is being developed, `--validation` prints the scores of validation rows, and no test score.
 """
 
 import argparse

@@ -1,6 +1,16 @@
 # The 18 cells of Wu et al.'s Table III, on 1,500 training, 300 validation and 1,000 test X-rays.
-extends: bone-age-small.yaml
-data: {limit: 2800}
+recipe: classic
+data:
+  task: regression
+  labels: boneage-training-dataset.csv
+  images: boneage-training-dataset.zip
+  image: id
+  target: boneage
+  unit: months
+  size: 64
+  augment: {flip: true}
+  subgroups: [male]
+  limit: 2800
 variants:
   backbone: resnet18
   transfer: [none, finetune]
