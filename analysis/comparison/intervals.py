@@ -1,4 +1,4 @@
-"""95% intervals that allow for the test sample and for chance in training. docs/report.md has the rule in words."""
+"""95% intervals that allow for the test sample and for chance in training. docs/methods.md has the rule in words."""
 
 import bisect
 import math

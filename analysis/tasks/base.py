@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from analysis.formats import with_unit_once
 from analysis.levels import Levels
 from analysis.masks.case_scores import Scoring
 from analysis.metrics.base import Column, Metric
@@ -153,8 +154,7 @@ class Task(ABC):
         return self.error_unit if column.unit is None else column.unit
 
     def label_with_unit(self, column: Column) -> str:
-        unit = self.unit_of(column)
-        return f"{column.label} ({unit})" if unit else column.label
+        return with_unit_once(column.label, self.unit_of(column))
 
     def with_unit(self, amount: str) -> str:
         return f"{amount} {self.unit}".rstrip()

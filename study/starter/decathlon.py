@@ -40,7 +40,7 @@ def from_description(folder: Path, given: Given) -> Guess:
     try:
         labels = described["labels"]
         names = dict(sorted(_names_by_value(labels).items()))
-    except (KeyError, TypeError, AttributeError, ValueError):
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError):
         raise InputError(f'{path}: it must have labels, as in {{"background": 0, "liver": 1}}.') from None
     guessed = from_images_and_masks(folder / IMAGES, replace(given, masks=[folder / MASKS]))
     guessed.name = name_as_text(folder.absolute().name)

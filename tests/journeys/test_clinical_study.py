@@ -51,7 +51,7 @@ def test_calibration_and_names_train_nothing_and_the_report_shows_before_and_aft
     assert after.summary()["nll"][0] < before.summary()["nll"][0]
     after.report(tmp_path)
     scores = pd.read_csv(tmp_path / "tables/winner-scores.csv", index_col=0)
-    assert float(scores.loc["NLL", "Before calibration"].split()[0]) == pytest.approx(
+    assert float(scores.loc["NLL (nats)", "Before calibration"].split()[0]) == pytest.approx(
         before.summary()["nll"][0], abs=1e-3
     )
     assert list(pd.read_csv(tmp_path / "tables/cohort.csv", thousands=",")["Images"]) == [1200, 800, 2000]

@@ -57,7 +57,7 @@ def test_a_baseline_has_the_same_inputs_and_no_image_and_the_methods_are_true(tm
     variants = {"backbone": "mlp", "output": "linear", "ensemble": "bootstrap"}
     run_inline(small_spec(site("a"), variants=variants, protocol={"trials": 1, "folds": 1}), run := tmp_path / "run")
     study.load(run).report()
-    rmse = exact(run, "results").set_index("Variant")["RMSE"]
+    rmse = exact(run, "results").set_index("Variant").filter(like="RMSE").squeeze(axis=1)
     assert rmse["clue alone"] == pytest.approx(10, rel=0.3)
     assert rmse["training mean"] > 3 * rmse["clue alone"]
     methods = (run / "methods.md").read_text()

@@ -201,7 +201,7 @@ def test_the_dashboard_has_outlines_and_a_shared_report_has_none(trained):
     feed = Feed(run, None)
     cases = feed.current(trusted=True)["variants"][0]["cases"]
     assert all(len(cases["overlays"][str(row)]) == 2 for rows in cases["galleries"].values() for row in rows)
-    assert feed.saliency(0, None, "blend")[0].startswith(b"\x89PNG")
+    assert feed.saliency(0, None, "blend", None, lambda: None)[0].startswith(b"\x89PNG")
     assert "overlays" not in feed.current(trusted=False)["variants"][0]["cases"]
     assert study.load(run).report().with_name("methods.md").read_text().count("cross-entropy and a Dice loss") == 1
 

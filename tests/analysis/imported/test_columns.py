@@ -70,7 +70,7 @@ def test_a_group_of_two_values_and_patients_on_both_sides_are_refused():
         with pytest.raises(ValueError, match="in the test set too"):
             analysis.evaluate(SLICES.assign(patient=PATIENTS, split=["test", other] * 100))
     at_both = SLICES.assign(patient=PATIENTS, split=["site_b", "train"] * 50 + ["test"] * 100)
-    with pytest.raises(ValueError, match="in the test set too"):
+    with pytest.raises(ValueError, match="in the external set 'site_b' too"):
         analysis.evaluate(at_both)
 
 
