@@ -91,7 +91,14 @@ def _plan(spec: Spec, source: str, folder: RunFolder | None, listener: Listener,
         require_nothing_to_train(spec, folder, earlier, redo)
         listener.alert("An earlier release finished this run. Only its report is written, and the data is not read.")
         return None
-    return with_redo(make_plan(spec, source, listener.decoding), folder, redo)
+    plan = with_redo(make_plan(spec, source, listener.decoding), folder, redo)
+    for name in redo:
+        if earlier and name in earlier.redone and plan.redone[name] == earlier.redone[name]:
+            listener.alert(
+                f"An unfinished --redo of {name} goes on. If you have since changed a file that it imports, give "
+                "--redo once more when this one has ended."
+            )
+    return plan
 
 
 def _plan_from_mirror(spec: Spec, source: str, mirror: Mirror, listener: Listener, redo: Sequence[str]) -> Plan | None:

@@ -4,6 +4,8 @@ import codecs
 import json
 import os
 import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from search_spaces.common.errors import InputError
 
@@ -44,3 +46,13 @@ def printable(text: str) -> str:
     """With the codes spelt out that would steer a terminal, break LaTeX or turn the direction of the text."""
     steering = "[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
     return re.sub(steering, lambda match: ascii(match[0])[1:-1], name_as_text(text))
+
+
+def distinct_names(paths: Sequence[Path], taken: Collection[str] = (), separator: str = "/") -> list[str]:
+    """The paths' own names, with as many of their parents' as it takes to tell them apart."""
+    names: list[str] = []
+    for depth in range(1, max(len(path.parts) for path in paths) + 1):
+        names = [name_as_text(separator.join(path.parts[-depth:])) for path in paths]
+        if len({*names, *taken}) == len(paths) + len(taken):
+            break
+    return names

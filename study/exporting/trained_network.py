@@ -5,10 +5,12 @@ import os
 import torch
 from torch import Tensor, nn
 
-from analysis.experiment import variant_named
+from analysis.experiment import axes_of, variant_named
 from search_spaces.common.errors import InputError
 from search_spaces.geometry import WHITE, Inputs
+from search_spaces.grid import Variant
 from study.exporting.stored_models import read_mixture
+from study.storage.plugin_copies import require_methods_as_they_ran
 from study.storage.reader import RunReader
 from trainables.data.batches import TensorInputs, as_tensors
 from trainables.models.fitted import FittedModel
@@ -68,4 +70,5 @@ def load_network(run: str | os.PathLike[str], name: str, fold: int) -> TrainedNe
         raise InputError("the blend is a mixture of networks. Load one of those, or export it.")
     if fold not in result.folds:
         raise InputError(f"{result.label} has finished the folds {sorted(result.folds)}, and not fold {fold}.")
+    require_methods_as_they_ran(reader.manifest, [Variant(**axes_of(result.id))])
     return TrainedNetwork(read_mixture(reader, result, [result], [fold], torch.device("cpu")).models[0])

@@ -24,11 +24,9 @@ from study.engine.listener import Listener
 from study.other_data.dispatcher import predict_sets
 from study.other_data.held_out_sets import HeldOutSet, corrupted_set, external_set, outlier_set
 from study.planning.plan import caller_methods
-from study.storage.plugin_copies import PLUGINS
-from study.storage.records import SOURCE_NAMES
+from study.storage.plugin_copies import require_methods_as_they_ran
 from study.storage.run_folder import RunFolder
-from trainables.catalogue import catalogue
-from trainables.extension import plugins, registry
+from trainables.extension import plugins
 from trainables.extension.caller_methods import CallerMethod
 from trainables.extension.plugins import Plugin
 
@@ -65,21 +63,7 @@ def _methods(folder: RunFolder, files: Sequence[Path]) -> list[Plugin | CallerMe
     """Only files that the user names are run, and they must be those that the study ran with."""
     loaded, manifest = plugins.load(files), folder.manifest()
     variants = [Variant(**axes_of(variant.id)) for variant in folder.progress().variants]
-    for variant in variants:
-        for kind in ("backbone", "output", "ensemble"):
-            name = getattr(variant, kind)
-            method = registry.methods(kind).get(name)
-            ran_with = manifest.variants[variant.id].definition.get(SOURCE_NAMES[kind])
-            is_known = method is not None or name == "none" or (kind == "backbone" and name in catalogue().backbones)
-            if not is_known or (ran_with and registry.is_built_in(method)):
-                raise InputError(
-                    f"the {kind} '{name}' is not built in. Give its file with --plugin, or register it first."
-                )
-            if plugins.version(kind, name) and not plugins.has_version(kind, name, ran_with):
-                raise InputError(
-                    f"the plug-in of the {kind} '{name}' has changed since the study ran. Give the one that it ran "
-                    f"with, which a run keeps in {PLUGINS}/."
-                )
+    require_methods_as_they_ran(manifest, variants)
     return [*loaded, *caller_methods(variants)]
 
 

@@ -20,7 +20,7 @@ from analysis.records import Note
 from analysis.tasks.segmentation.scoring import Segmentation
 from search_spaces.common.errors import InputError, count, some
 from search_spaces.common.patients import INDEPENDENT, patient_in_path, patient_key
-from search_spaces.common.text import name_as_text
+from search_spaces.common.text import distinct_names, name_as_text
 from study.data.images.files import without_extension
 from study.data.masks import names, polygons
 from study.data.masks.coding import Naming, code_of
@@ -177,13 +177,10 @@ def _read_predicted(
 
 
 def _labels(roots: Sequence[Path]) -> list[str]:
-    """The folders' names, with as many of their parents' as tell them apart."""
-    parts = [(*root.absolute().parts[:-1], root.absolute().name.removesuffix(".zip")) for root in roots]
-    for depth in range(1, max(map(len, parts)) + 1):
-        labels = [name_as_text(" ".join(own[-depth:])) for own in parts]
-        if len(set(labels)) == len(labels):
-            return labels
-    raise InputError("--predicted: a folder is given twice.")
+    paths = [root.absolute().parent / root.absolute().name.removesuffix(".zip") for root in roots]
+    if len(set(paths)) < len(paths):
+        raise InputError("--predicted: a folder is given twice.")
+    return distinct_names(paths, separator=" ")
 
 
 def _described(request: MaskRequest, cases: list[str], notes: list[Note]) -> CaseTable:

@@ -1,5 +1,7 @@
 """`--redo`, and the edits of a plug-in that need none."""
 
+import shutil
+
 import pytest
 
 import study
@@ -105,3 +107,14 @@ def test_a_runs_own_copy_of_a_plugin_is_never_run_unasked(run, tmp_path, command
     assert "--plugin" in command("export", tmp_path / "run", "-o", tmp_path / "model", "--variant", "cae mine")[2]
     assert "--plugin" in command("test", tmp_path / "run", "--corrupt")[2]
     assert not (tmp_path / "ran").exists()
+
+
+def test_two_versions_of_a_method_are_neither_compared_nor_loaded_as_one(run, tmp_path):
+    earlier = shutil.copytree(tmp_path / "run", tmp_path / "earlier")
+    assert len(study.compare([tmp_path / "run", earlier]).ranks()) == 3
+    run("1.0 *", "2.0 *", redo=["mine"])
+    with pytest.raises(study.InputError, match=r"different versions of the output 'mine'.*--redo mine"):
+        study.compare([tmp_path / "run", earlier])
+    with pytest.raises(study.InputError, match="has changed since the study ran"):
+        study.load_network(earlier, "cae mine", plugin=tmp_path / "mine.py")
+    assert not study.load_network(earlier, "cae mine", plugin=earlier / "plugins/mine.py").training
