@@ -72,13 +72,23 @@ def _natural(name: str) -> list[str | float]:
     return [float(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
-def by_range(values: Floats) -> Levels:
-    """Fifths of the rows. The lowest tenth stands apart, as trouble gathers at the ends."""
+def by_range(values: Floats, groups: NDArray[Any] | None = None) -> Levels:
+    """Fifths of the rows. The lowest tenth stands apart, as trouble gathers at the ends. Small ranges are joined."""
+
+    def is_large(rows: Booleans) -> bool:
+        return bool(rows.sum() >= MIN_ROWS) and (groups is None or len(set(groups[rows])) > 1)
+
     cuts = np.quantile(values, [0.1, *np.arange(1, RANGES) / RANGES], method="lower")
-    edges = sorted(set(map(float, cuts if (values % 1 == 0).all() else _rounded(cuts))))
+    edges: list[float] = []
+    for edge in sorted(set(map(float, cuts if (values % 1 == 0).all() else _rounded(cuts)))):
+        since = edges[-1] if edges else -np.inf
+        if is_large((values >= since) & (values < edge)) and is_large(values >= edge):
+            edges.append(edge)
+    if not edges:
+        return {"all": np.ones(len(values), bool)}
     between = (f"{low:.12g} to under {high:.12g}" for low, high in itertools.pairwise(edges))
     names, bins = [f"under {edges[0]:.12g}", *between, f"{edges[-1]:.12g} or more"], np.digitize(values, edges)
-    return {name: bins == number for number, name in enumerate(names) if (bins == number).any()}
+    return {name: bins == number for number, name in enumerate(names)}
 
 
 def by_name(
@@ -102,5 +112,7 @@ def by_range_or_name(cells: NDArray[Any], groups: NDArray[Any] | None = None, na
     few_and_large = len(set(cells)) <= MANY and numbers[known].min() >= 1000
     if (numbers[known] % 1 == 0).all() and (few_and_large or _CODES.search(name)):
         return by_name(cells, groups=groups)
-    ranges = by_range(np.where(known, numbers, np.median(numbers[known])))
-    return {name: rows & known for name, rows in ranges.items()} | by_name(cells, among=~known, groups=groups)
+    levels = {}
+    for label, among_known in by_range(numbers[known], None if groups is None else groups[known]).items():
+        levels[label] = np.isin(np.arange(len(cells)), np.flatnonzero(known)[among_known])
+    return levels | by_name(cells, among=~known, groups=groups)

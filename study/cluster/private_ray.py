@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shutil
 import signal
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -14,10 +13,10 @@ from unittest import mock
 import psutil
 
 from search_spaces.common import machine
+from search_spaces.common.scratch import private_folder
 from trainables import devices
 from trainables.node_folder import OWN_SCRATCH
 
-PREFIX = "uq-study-"
 LONGEST_BASE = 13  # characters. Ray puts sockets under it, and their paths may have at most 107 bytes.
 RAY_BYTES, DRIVER_BYTES = 2**28, 2**29  # that are not for trials
 LEAST_STORE, MOST_STORE = 2**28, 2**30  # a study's files go by path or in pieces. A plain Tuner's data spills to disk.
@@ -49,18 +48,6 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-@contextmanager
-def _private_folder(base: Path) -> Iterator[Path]:
-    """It also clears those of processes that were killed."""
-    for old in base.glob(f"{PREFIX}*"):
-        with suppress(OSError, ValueError):
-            if machine.has_ended((old / "owner").read_text()):
-                shutil.rmtree(old, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=PREFIX, dir=base, ignore_cleanup_errors=True) as folder:
-        Path(folder, "owner").write_text(machine.process_mark())
-        yield Path(folder)
-
-
 def _roomy_base() -> Path:
     """A Slurm job's own scratch folder, if it has one."""
     of_the_job = os.environ.get("SLURM_TMPDIR", "")
@@ -71,7 +58,7 @@ def _roomy_base() -> Path:
 def scratch_folder() -> Iterator[Path]:
     """For Ray's sockets and logs."""
     base = _roomy_base()
-    with _private_folder(base if len(str(base)) <= LONGEST_BASE else Path("/tmp")) as folder:
+    with private_folder(base if len(str(base)) <= LONGEST_BASE else Path("/tmp")) as folder:
         yield folder
 
 
@@ -122,7 +109,7 @@ def starting_node(scratch: Path, stack: ExitStack, has_driver: bool) -> Iterator
     ray_constants.ENABLE_RAY_CLUSTER = False
     # Only this file in HOME stops Ray from asking cloud metadata addresses where it runs.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-    files = stack.enter_context(_private_folder(_roomy_base()))
+    files = stack.enter_context(private_folder(_roomy_base()))
     stack.callback(end_processes, scratch)  # before those files go, or a worker would write new ones
     cards, memory = devices.find_cards(), machine.memory()
     # An autoscaler, a dashboard's server and a forwarder of logs would each take a second, and have nothing to do.

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 
 from search_spaces.common.errors import InputError
 from search_spaces.common.files import atomic_file, write_atomically
+from search_spaces.common.scratch import private_folder
 from search_spaces.data_schema import Data, Source
 from search_spaces.loading import SAVED_DATA as FOLDER
 from search_spaces.loading import SpecLike
@@ -24,7 +24,7 @@ from study.data.tables.table import to_text
 @contextmanager
 def saved(spec: SpecLike) -> Iterator[SpecLike]:
     """The spec, with files that last as long as the block in the place of its objects."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with private_folder() as scratch:
         if isinstance(spec, Mapping) and isinstance(spec.get("data"), Mapping):
             spec = {**spec, "data": _saved_block(spec["data"], Path(scratch, FOLDER), "data")}
         yield spec

@@ -2,11 +2,11 @@
 
 import tempfile
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import torch
 
 from search_spaces.common.machine import cores
+from search_spaces.common.scratch import private_folder
 from study.engine.costs import START_SECONDS, Pending, pending_stages, wall_seconds
 from study.engine.timing import MaskProbe, Probe, Timings
 from study.engine.variant_run import variant_runs
@@ -41,9 +41,9 @@ def forecast(plan: Plan, timings: Timings | None = None) -> Forecast:
     stages, threads = all_stages(plan), torch.get_num_threads()
     torch.set_num_threads(resources.cpu)
     try:
-        with tempfile.TemporaryDirectory() as scratch:
+        with private_folder() as scratch:
             probe = (MaskProbe if plan.spec.data.masks else Probe)(
-                plan, Path(scratch), device, {} if timings is None else timings
+                plan, scratch, device, {} if timings is None else timings
             )
             seconds = unlimited = START_SECONDS + wall_seconds(stages, probe.seconds, slots)
             limit = plan.spec.protocol.time_limit

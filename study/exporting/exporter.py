@@ -280,7 +280,7 @@ class _Export:
             group_column=block.group_column if isinstance(block.group, str) else None,
             case_column=block.case,
             scale_column=block.scale_column if needs_scale else None,
-            codes=block.codes,
+            codes=block.codes.model_copy(update={"real": []}),  # those are single patients' values
             drift=drift,
             masks=intake.masks,
             measures=tuple(block.measure),

@@ -14,6 +14,7 @@ from search_spaces.common.errors import InputError, count
 from search_spaces.common.outputs import OutputKind, check_output, head_of, output_file
 from search_spaces.common.text import printable
 from study.serving.drift_alarm import DriftWarning
+from study.serving.mask_files import NoSegWarning
 from study.serving.predictor import ModelWarning, Predictor
 from study.serving.sources import LeftOutWarning
 
@@ -60,7 +61,7 @@ def write_answers(
             sys.stdout.buffer.writelines(text.encode() for text in texts())
     lines = [f"Warning: {warning.message}" for warning in heard or () if warning.category is DriftWarning]
     for warning in heard or ():
-        if warning.category in (ModelWarning, LeftOutWarning):
+        if warning.category in (ModelWarning, LeftOutWarning, NoSegWarning):
             lines.append(f"Note: {str(warning.message).rstrip('.')}.")
     return "\n".join([*lines, _counted(reasons)])
 

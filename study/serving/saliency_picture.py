@@ -14,7 +14,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from analysis.predictions import Floats
 from search_spaces.common.errors import InputError
-from search_spaces.common.files import remove_leftovers
+from search_spaces.common.files import make_private, remove_leftovers
 from search_spaces.common.outputs import OutputKind, head_of, output_file
 from search_spaces.common.text import printable
 from search_spaces.geometry import Geometry
@@ -74,6 +74,8 @@ class PictureFolder:
         if path.exists() and not path.is_dir():
             raise InputError(f"--explain {path}: this is a file. Name a folder.")
         self.path = path
+        if not path.exists():
+            make_private(path)
         remove_leftovers(path)
 
     def write(self, row: int, image: str, content: bytes) -> str:

@@ -1,7 +1,6 @@
 """Short real fits on training rows, scored on validation rows, for what no rule can know of a data set."""
 
 import math
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ import torch
 from scipy.special import stdtrit
 
 from analysis.predictions import Floats, Integers
+from search_spaces.common.scratch import private_folder
 from search_spaces.grid import Variant
 from search_spaces.schema import Spec
 from study.data.cache import OnProgress
@@ -97,10 +97,10 @@ def _by_column(values: Floats, columns: Sequence[InputColumn]) -> dict[str, Floa
 def _residuals(plan: Plan, variant: Variant, seconds: float) -> Floats:
     stage = Graph(plan).fit(variant, plan.space(variant).defaults, fold=0)
     torch.manual_seed(stage.params.seed)
-    with tempfile.TemporaryDirectory() as scratch:
-        job = StageInputs(plan, Path(scratch)).job(stage, StageStore(Path(scratch)))
+    with private_folder() as scratch:
+        job = StageInputs(plan, scratch).job(stage, StageStore(scratch))
         files = {name: Path(file.path) for name, file in job.files.items()}
-        learner = start_fit(Context(job, files, Path(scratch), choose_device("auto")))
+        learner = start_fit(Context(job, files, scratch, choose_device("auto")))
     validation, network = learner.fold.validation.sample(SCORED_ROWS), learner.module
     learner.fold, network.distance = replace(learner.fold, validation=validation.sample(WATCHED_ROWS)), None
     train(learner, stage.params.seed, Monitor(), last_epoch=learner.ample_epochs, allowance=Allowance(seconds))

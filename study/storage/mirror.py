@@ -16,6 +16,7 @@ from pathlib import Path
 
 from search_spaces.common.errors import DamagedFileError, InputError, some
 from search_spaces.common.files import make_private
+from search_spaces.common.scratch import private_folder
 from study.storage.records import MirrorClaim, MirrorLedger, read_record, write_record
 from study.storage.remote import Remote, Unreachable, is_url
 from study.storage.run_folder import CLAIM, RunFolder
@@ -246,16 +247,16 @@ def readable(place: str, predictions: bool) -> Iterator[Path]:
         yield Path(place)
         return
     remote = Remote(place)
-    with tempfile.TemporaryDirectory() as scratch:
+    with private_folder() as scratch:
         try:
             if remote.claim() is None or remote.read("progress.json") is None:
                 raise InputError(f"{remote.shown}: no run is mirrored there. `study run --mirror` makes a mirror.")
-            remote.fetch([CLAIM, "progress.json", "run.json"], Path(scratch))  # all that they name is there
+            remote.fetch([CLAIM, "progress.json", "run.json"], scratch)  # all that they name is there
             wanted = ("trials/", "data/", "stages/", "sets/") if predictions else ("trials/",)
             names = (name for name in remote.sizes() if MIRRORED.fullmatch(name) and name.startswith(wanted))
             large = (NETWORK, MEMBERS, ENCODER, FEATURES)
-            remote.fetch([name for name in names if Path(name).name not in large], Path(scratch))
+            remote.fetch([name for name in names if Path(name).name not in large], scratch)
         except Unreachable as error:
             raise InputError(f"{remote.shown}: it cannot be read ({error}).") from None
-        with _blaming(remote, Path(scratch)):
-            yield Path(scratch)
+        with _blaming(remote, scratch):
+            yield scratch

@@ -18,8 +18,8 @@ _EMPTY: tuple[Any, ...] = (None, "", [], {})
 
 
 def shareable_spec(spec: Spec) -> str:
-    """Without any list that could hold patients' ids."""
-    return _as_yaml(_tidied(spec.model_dump(mode="json"), data_folder(spec.data), withholds=True))
+    """Without any folder, and any list that could hold patients' ids or values."""
+    return _as_yaml(_tidied(spec.model_dump(mode="json"), None, withholds=True))
 
 
 def spec_to_repeat(spec: Spec) -> str:
@@ -55,8 +55,11 @@ def _tidied(tree: Any, folder: Path | None, withholds: bool) -> Any:
             return dict.fromkeys(value, WITHHELD)
         if withholds and key in ("images", "masks") and isinstance(value, list) and len(value) > 1:
             return [WITHHELD]
+        if withholds and key == "real" and value and not in_search:
+            return [WITHHELD]
         if isinstance(value, Mapping):
             keeps_empty = in_search or key in ("setup", "where", "options")  # where an empty value has a meaning
+            keeps_empty |= keys[-2:-1] == ("external",)  # where it says not to inherit
             in_a_setup = keys[-2:-1] == ("setup",)  # where `inputs: []` takes the inputs away
             return {
                 name: tidy(entry, (*keys, name))

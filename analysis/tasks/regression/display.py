@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from analysis.distributions.gaussian import GaussianPrediction
 from analysis.formats import decimals, number
 from analysis.metrics.calibration import covered
 from analysis.metrics.selective import quantile_performance
@@ -94,7 +95,8 @@ class RegressionDisplay(Display):
         std, error = np.sqrt(scored.prediction.variance), np.sqrt(scored.errors)
         worst = np.argsort(-error / std, kind="stable")
         confident_and_off = (std <= np.median(std) * (1 + 1e-9)) & (error > std)
-        return CasePlot(std, error, worst[confident_and_off[worst]], edge=1.645 if len(self.names) == 1 else None)
+        has_one_edge = len(self.names) == 1 and type(scored.prediction) is GaussianPrediction
+        return CasePlot(std, error, worst[confident_and_off[worst]], edge=1.645 if has_one_edge else None)
 
     def case_words(self, scored: Scored) -> tuple[list[str], list[str]]:
         y, mean, std = scored.moments

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 import threading
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from search_spaces.common.errors import InputError
+from search_spaces.common.scratch import private_folder
 from study.data.images.files import ImageFile
 from study.data.volumes.volume import LPS_TO_RAS, NO_ORIENTATION, Volume, affine_of, check_claim, refuse_several
 
@@ -35,7 +35,7 @@ def read_with_itk(file: ImageFile) -> Volume:
         header = stream.read(HEADER_BYTES)
     _require_own_voxels(header, file)
     # ITK opens files only by name, and a volume may lie in a zip.
-    with tempfile.TemporaryDirectory() as folder, _ONE_AT_A_TIME:
+    with private_folder() as folder, _ONE_AT_A_TIME:
         for part in filter(None, [file.voxel_file, file]):
             path = Path(folder, Path(part.name).name)
             with part.open() as source, path.open("wb") as copy:

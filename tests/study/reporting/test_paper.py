@@ -173,3 +173,13 @@ def test_ranges_far_from_zero_stay_apart_and_are_named_truly(offset, step):
     for name, rows in list(ranges.items())[1:-1]:
         low, high = map(float, name.split(" to under "))
         assert np.array_equal(rows, (values >= low) & (values < high))
+
+
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 5)), min_size=1, max_size=60))
+def test_no_range_singles_out_a_few_rows_or_one_patient(rows):
+    values, patients = np.array(rows).T
+    ranges = by_range(values.astype(float), patients)
+    assert (sum(ranges.values()) == 1).all()
+    if list(ranges) != ["all"]:
+        assert min(own.sum() for own in ranges.values()) >= 5
+        assert min(len(set(patients[own])) for own in ranges.values()) >= 2
