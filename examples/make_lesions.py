@@ -1,8 +1,8 @@
 """Draws the made-up data of docs/tutorial.md: `python make_lesions.py FOLDER`.
 
 A malignant lesion has a more ragged border and more mottling than a benign one, and the two overlap. The second
-hospital's camera is darker and less sharp. Each lesion's mask is in a folder of outlines beside its hospital's. No real
-patient is behind any of it.
+hospital's camera is darker and less sharp, and its later patients are in a folder of their own. Each lesion's mask is
+in a folder of outlines beside its hospital's. No real patient is behind any of it.
 """
 
 import sys
@@ -35,7 +35,7 @@ def write_hospital(folder: Path, patients: int, seed: int, light: float = 1, blu
     for place in places:
         place.mkdir(parents=True, exist_ok=True)
     for number in range(patients):
-        patient, malignant = f"{folder.name[-1].upper()}{number:04d}", rng.random() < 0.35
+        patient, malignant = f"{'ABC'[seed]}{number:04d}", rng.random() < 0.35
         about = {"patient": patient, "sex": rng.choice(["F", "M"]), "diagnosis": "malignant" if malignant else "benign"}
         severity = max(rng.normal(0.95 if malignant else 0.4, 0.2), 0)
         for visit in (1, 2):
@@ -49,4 +49,5 @@ if __name__ == "__main__":
     out = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
     write_hospital(out / "hospital-a", patients=1000, seed=0)
     write_hospital(out / "hospital-b", patients=300, seed=1, light=0.8, blur=1.3)
-    print(f"Wrote {out / 'hospital-a'} and {out / 'hospital-b'}")
+    write_hospital(out / "hospital-b-later", patients=1000, seed=2, light=0.8, blur=1.3)
+    print(f"Wrote hospital-a, hospital-b and hospital-b-later in {out}")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -51,6 +52,9 @@ def test_the_tutorial_runs_as_it_is_written_and_tells_its_story(tmp_path):
     assert study.load(tmp_path / "runs/lesions/runs/first").summary()["roc_auc"].min() > 0.9
     assert "does clearly worse" in out
     assert out.count("its guarantees do not hold for this batch") == 1  # before it is calibrated anew, and not after
+    assert float(re.search(r"Sensitivity: ([\d.]+)% of the malignant", out)[1]) >= 90
+    promised = re.findall(r"at most ([\d.]+)% of the accepted cases are wrong", out)[1]
+    assert float(re.search(r"Risk: ([\d.]+)% of the accepted", out)[1]) <= float(promised)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
