@@ -7,10 +7,14 @@ import pytest
 import yaml
 
 import study
+from analysis.comparison.verdict import detectable_difference
+from analysis.metrics.guarantees import lowest_coverage, upper_bound
+from analysis.tasks import TASKS
 from search_spaces import schema
 from search_spaces.augmentation import Augment
 from search_spaces.grid import enumerate_variants
 from search_spaces.loading import load_spec
+from study.reporting.methods.references import REFERENCES
 from tests.support.inline import run_inline
 from tests.support.samples import CHECKOUT, code_blocks, write_data
 from trainables.catalogue import catalogue
@@ -62,14 +66,47 @@ def test_the_reference_names_every_key_and_its_example_is_valid():
 
 @pytest.mark.parametrize("path", sorted((CHECKOUT / "benchmarks/studies").glob("*.yaml")), ids=lambda path: path.stem)
 def test_the_studies_behind_the_results_are_valid(path):
-    from trainables.extension import plugins
-
-    spec = load_spec(path)
-    plugins.load(spec.plugins)
-    assert enumerate_variants(spec, catalogue()).kept
+    assert enumerate_variants(load_spec(path), catalogue()).kept
 
 
-def test_links_lead_somewhere():
-    for page in (CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")):
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_pages_and_their_headings():
+    broken = []
+    for page in (*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("examples/*/*.md")):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_references_hold_all_that_a_methods_section_can_cite():
+    page = (CHECKOUT / "docs/references.md").read_text()
+    assert [key for key, text in REFERENCES.items() if text not in page] == []
+
+
+def test_the_numbers_of_patients_are_those_that_the_product_needs():
+    page = (CHECKOUT / "docs/patients.md").read_text()
+
+    def row(name):
+        cells = re.search(rf"^\| {name} \|(.*)", page, re.MULTILINE)[1]
+        return [float(number) for number in re.findall(r"[\d.]+", cells.replace(",", ""))]
+
+    for percent in (20, 10, 5, 1):
+        for wrong, patients in zip((0, 1, 2, 5, 10), row(f"{percent}%"), strict=True):
+            assert upper_bound(wrong, patients, 0.95) <= percent / 100 < upper_bound(wrong, patients - 1, 0.95)
+    assert row("For a level of 90%") == [
+        int(100 * lowest_coverage(rows, 0.9, 0.95)) for rows in (9, 30, 100, 300, 1000)
+    ]
+    names = {
+        "classification": "Points of accuracy",
+        "segmentation": "Points of Dice",
+        "regression": "Percent of the CRPS",
+    }
+    for task, name in names.items():
+        found = [100 * detectable_difference(TASKS[task], 5, 5, size, False) for size in row("Test patients")]
+        assert row(name) == pytest.approx(found, abs=0.05)
