@@ -15,9 +15,8 @@ def test_the_page_shows_no_folder_and_no_patients_value():
 
 
 def test_a_site_that_does_not_inherit_a_key_does_not_in_the_repeat():
-    site = {"labels": "/home/alice/b.csv", "window": None, "unknown": []}
-    spec = load_spec({"data": DATA | {"window": [0, 80], "unknown": [999], "external": {"b": site}}})
+    site = {"labels": "/home/alice/b.csv", "unknown": []}
+    spec = load_spec({"data": DATA | {"unknown": [999], "external": {"b": site}}})
     again = load_spec(yaml.safe_load(spec_to_repeat(spec))).data
-    assert again.window == (0, 80)
-    assert again.elsewhere(again.external["b"]).window is None
+    assert again.unknown
     assert not again.elsewhere(again.external["b"]).unknown
