@@ -78,6 +78,11 @@ def _search(experiment: Experiment, fold: int, trials: Sequence[Trial]) -> Colum
     }
 
 
+def _notes(experiment: Experiment, warnings: bool, with_details: bool) -> list[str]:
+    """The warnings, or else the notes that only say how the data was read."""
+    return [str(note) if with_details else f"{note.text}." for note in experiment.notes if note.is_warning == warnings]
+
+
 def _curves(task: Task, result: VariantResult) -> Columns:
     """Each is a mean over folds."""
     folds = result.test_fits()
@@ -261,10 +266,8 @@ def payload(comparison: Comparison, pictures: Pictures | None = None) -> Columns
         "half_budget": half_budget_sentence(comparison.resampled),
         "learning_curves": list(map(asdict, charts.learning_curves(comparison))),
         "colours": charts.COLOURS,
-        "notes": [
-            *comparison.shift.warnings,
-            *(map(str, experiment.notes) if pictures else experiment.anonymous_notes),
-        ],
+        "notes": [*comparison.shift.warnings, *_notes(experiment, True, bool(pictures))],
+        "readings": _notes(experiment, False, bool(pictures)),
         "provenance": experiment.provenance,
         "ids": test.ids if pictures and test else None,
         "pictures": _addresses(pictures, variants) if pictures and test else None,

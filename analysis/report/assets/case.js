@@ -46,6 +46,7 @@ async function explanation(address, signal) {
 /** A map takes the server some seconds. So the last is kept while the page is drawn anew, and one that is left is cancelled. */
 let lastSaliency = null;
 function saliencyOf(variant, row) {
+  if (variant.cases.overlays[row] && !data.texts.has_slices) return null; // its card has the outlines already
   if (!isLive) return caption("study dashboard also shows where the model looked.");
   if (view.picked === null) return smallButton("Show where the model looked", "explain", () => pick(variant, row));
   const query = new URLSearchParams({ variant: variant.id, finding: view.finding ?? "" });

@@ -27,6 +27,7 @@ function drawNotes() {
   const list = (texts) => element("ul", {}, texts.map((text) => element("li", {}, text)));
   const rest = notes.slice(FIRST_NOTES);
   fill("notes", notes.length && [heading("Beware"), list(notes.slice(0, FIRST_NOTES)), rest.length && folded("notes", `${rest.length} more`, list(rest))]);
+  fill("readings", data.readings.length && folded("readings", "How the data was read", list(data.readings)));
 }
 
 function drawVerdict() {

@@ -70,7 +70,7 @@ class MaskDisplay(Display):
     def case_words(self, scored: Scored) -> tuple[list[str], list[str]]:
         truth = [f"{share:.1%} of the image" if share else "nothing" for share in scored.y.sum(axis=1)]
         pairs = zip(1 - scored.errors, scored.prediction.expected_dice, strict=True)
-        return truth, [f"a Dice of {dice:.2f}, and expected {expected:.2f}" for dice, expected in pairs]
+        return truth, [f"Dice {expected:.2f}, and got {dice:.2f}" for dice, expected in pairs]
 
     def case_overlays(self, scored: Scored, row: int, depths: Sequence[float] = ()) -> list[Image.Image]:
         return case_pictures(scored.prediction.origins[row], self.task.overlapping, depths)
