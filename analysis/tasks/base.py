@@ -31,7 +31,8 @@ class UsualNoise:
     of_a_variant: float
     of_a_fit: float
     luck: float  # a standard deviation, of a whole fit
-    unit: str  # of a hundredth, with the assumption
+    unit: str  # of a hundredth
+    in_words: str
 
 
 @dataclass(frozen=True)

@@ -204,13 +204,13 @@ def analyse_masks(request: MaskRequest) -> Comparison:
         truths, places = _read_truths(request, names_of_cases, notes)
     except InputError as error:
         raise InputError(f"--masks: {_in_options(error)}") from None
-    task = Segmentation(truths.coding.structures, readers=truths.coding.readers, overlapping=True)
+    task = Segmentation(truths.coding.structures, readers=truths.coding.readers, overlapping=True, probabilities=False)
     if all(isinstance(place, Grid) and place.states_spacing for place in places):
         task = replace(task, unit="mm")
     else:
         truths = replace(truths, spacing=np.ones_like(truths.spacing))
     objective = (request.objective or task.default_objective).lower()
-    if objective not in ("dice", "iou", "hd95", "nsd"):
+    if objective not in task.metrics:
         raise InputError(f"--objective {objective}: for masks with no probabilities, write dice, iou, hd95 or nsd.")
     about, judge = _described(request, names_of_cases, notes), Judge(task.mask_scoring(pads=False), truths.truths)
     cases = Cases(texts(names_of_cases), about.groups, truths.shares, about.subgroups)
@@ -225,7 +225,8 @@ def analyse_masks(request: MaskRequest) -> Comparison:
         prediction = judge.prediction([_DrawnMaps(said.truths, row) for row in rows], rows)
         splits = {name: SplitPrediction(cases[own], prediction[own]) for name, own in about.splits.items()}
         results.append(VariantResult(label, label, {0: splits}))
-    provenance = {"Masks": f"{count(len(cases), 'case')} with {some(task.names, 8)}; {count(task.readers, 'reader')}."}
+    structures = some([f"'{name}'" for name in task.names], 8)
+    provenance = {"Masks": f"{count(len(cases), 'case')} of {structures}; {count(task.readers, 'reader')}."}
     return Comparison(
         Experiment(
             name=name_as_text(request.truths[0].absolute().stem),

@@ -114,14 +114,16 @@ def _show_power(plan: Plan, console: Console) -> None:
         more_folds = max(5, 2 * protocol.folds)
         ways[f"{more_folds} folds"] = detectable(folds=more_folds)
     if variants > 2:
-        ways["two variants"] = detectable(variants=2)
+        ways["only two variants"] = detectable(variants=2)
     if not protocol.crossed and data.parts is None:
         ways["`test: cross`"] = detectable(folds=max(protocol.folds, 5), groups=len(set(data.units)), crossed=True)
     sharper = ", and ".join(f"{value:.2g} with {way}" for way, value in ways.items() if value < 0.95 * detectable())
     subject = "fits" if protocol.folds == 1 else "variants"
-    difference = f"about {detectable():.2g}{task.usual_noise.unit}"
-    better = f" That would be {sharper}." if sharper else ""
-    console.print(f"Smallest difference between {subject} that this study can detect: {difference}.{better}")
+    better = f" That falls to {sharper}." if sharper else ""
+    console.print(
+        f"This study can tell two {subject} apart if they differ by about {detectable():.2g}{task.usual_noise.unit}."
+        f"{better} It is a rough guide, which assumes that {task.usual_noise.in_words}."
+    )
 
 
 def _show_guarantees(plan: Plan, console: Console) -> None:
@@ -132,25 +134,25 @@ def _show_guarantees(plan: Plan, console: Console) -> None:
     sizes, whose, of_each = np.array([len(rows)]), "", ""
     if task.classes:
         sizes = np.bincount(data.targets[rows], minlength=len(task.classes))
-        whose, of_each = f"'{task.classes[sizes.argmin()]}'", " of each class"
+        whose, of_each = f"are '{task.classes[sizes.argmin()]}'", " of each class"
     elif data.masks:
         sizes = (data.targets[rows] > 0).sum(axis=0)
-        whose, of_each = f"with '{task.names[sizes.argmin()]}'", " with each structure"
+        whose, of_each = f"have '{task.names[sizes.argmin()]}'", " with each structure"
     elif task.labels:
         sizes = np.array([(data.targets[rows] == 1).any(axis=1).sum()])
-        whose, of_each = "with a finding", " with a finding"
+        whose, of_each = "have a finding", " with a finding"
     cases = sizes.min()
     needed, for_a_rate = rows_for_level(usual.level), rows_for_rate(0.95, usual.confidence)
-    has = f"{count(len(rows), f'test {unit}')}" + (f", of which {cases:,} are {whose}" if whose else "")
-    coverage = f"{usual.level:.0%} coverage needs {needed}{of_each}"
+    has = f"{count(len(rows), f'test {unit}')}" + (f", of which {cases:,} {whose}" if whose else "")
+    coverage = f"Its {usual.level:.0%} coverage needs {needed}{of_each}"
     if cases >= needed:
         lowest = math.floor(100 * min(lowest_coverage(size, usual.level, usual.confidence) for size in sizes))
         coverage += f", and may truly be as low as {lowest}%"
-    needs = [coverage, f"--risk 0.05 needs {for_a_rate} that are accepted, or more if some are wrong"]
+    needs = [coverage, f"To promise a risk of 5%, it needs {for_a_rate} that are accepted, or more if some are wrong"]
     if task.positive_index is not None:
         positives = (data.targets[rows] == task.positive_index).sum()
-        needs.append(f"--sensitivity 0.95 needs {for_a_rate} that are positive, and there are {positives:,}")
-    console.print(f"An export's guarantees will rest on {has}: {'; '.join(needs)}.")
+        needs.append(f"A sensitivity of 95% needs {for_a_rate} that are positive, and there are {positives:,}")
+    console.print(f"The guarantees of `study export` will rest on {has}. {'. '.join(needs)}.")
 
 
 def _show_packing(plan: Plan, console: Console) -> None:

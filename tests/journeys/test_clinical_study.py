@@ -190,4 +190,4 @@ def test_init_proposes_the_positive_class_calibration_and_cross_for_small_data(t
         command("plan", "spec.yaml", "--set", "variants.backbone=small_cnn", "--set", "protocol.trials=4")[1].split()
     )
     assert "20 fits a variant" in said
-    assert "Smallest difference between variants that this study can detect: about" in said
+    assert "This study can tell two variants apart if they differ by about" in said

@@ -46,7 +46,7 @@ class Classification(Task):
     prediction_type = ClassPrediction
     calibration_scores = ("ece", "nll")
     calibrated_by = "temperature"
-    usual_noise = UsualNoise(0.01, 0.04, 0.004, " points of accuracy, if two fits disagree on 5% of the cases")
+    usual_noise = UsualNoise(0.01, 0.04, 0.004, " points of accuracy", "two fits disagree on 5% of the cases")
     baseline_label = "class frequencies"
     default_objective = "aurc"
     unseen_mistakes = 3

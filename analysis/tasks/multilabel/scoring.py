@@ -33,7 +33,7 @@ class Multilabel(Task):
     default_objective = "nll"
     calibrated_by = "temperature"
     calibration_scores = ("ece", "nll")
-    usual_noise = UsualNoise(0.02, 0.06, 0.01, "% in the objective, if one fit's luck is 1%")
+    usual_noise = UsualNoise(0.02, 0.06, 0.01, "% in the objective", "chance in training moves a fit by 1%")
 
     @classmethod
     def of_table(cls, table: pd.DataFrame, unit: str) -> Self | None:

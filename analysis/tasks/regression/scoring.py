@@ -33,7 +33,7 @@ class Regression(Task):
     baseline_label = "training mean"
     default_objective = "crps"
     calibration_scores = ("nll",)
-    usual_noise = UsualNoise(0.07, 0.2, 0.02, "% in the objective, if one fit's luck is 2%")
+    usual_noise = UsualNoise(0.07, 0.2, 0.02, "% in the objective", "chance in training moves a fit by 2%")
 
     @classmethod
     def of_table(cls, table: pd.DataFrame, unit: str) -> Self | None:

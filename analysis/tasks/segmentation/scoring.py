@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from analysis.formats import decimals
 from analysis.levels import Levels, by_range
 from analysis.masks import corrections
 from analysis.masks.case_scores import Scoring
@@ -29,6 +30,7 @@ from search_spaces.mask_coding import MaskCoding
 
 SURFACE_TOLERANCES = {"cm": 0.2, "m": 0.002}  # 2 mm. In any other unit it is 2 of that.
 MOST_BROKEN_DOWN = 4  # structures
+OF_DOUBT = ("dice_after_referral", "expected_dice_bias", "doubt_correlation", "doubt_map_correlation")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Segmentation(Task):
     readers: int = 1
     overlapping: bool = False
     of_volumes: bool = False
+    probabilities: bool = True  # false for another tool's masks, which state no doubt
 
     guarantees_type = MaskGuarantees
     tables_type = MaskTables
@@ -50,7 +53,7 @@ class Segmentation(Task):
     calibrated_by = "temperature"
     always_calibrated = True
     calibration_scores = ("ece", "nll")
-    usual_noise = UsualNoise(0.005, 0.015, 0.005, " points of Dice, if one fit's luck is half a point")
+    usual_noise = UsualNoise(0.005, 0.015, 0.005, " points of Dice", "chance in training moves a fit by half a point")
 
     def specified(self, data: Data, masks: MaskCoding | None) -> Self:
         task = replace(self, unit=data.length_unit, of_volumes=bool(data.spacing)).with_measures(data.measure)
@@ -89,6 +92,8 @@ class Segmentation(Task):
     def metrics(self) -> dict[str, Metric]:
         aurc = replace(AURC, meaning="the mean of 1 - Dice as doubtful cases are set aside")
         overlap = {name: masks.overlap_score(name) for name in masks.OVERLAP}
+        if not self.probabilities:
+            return overlap
         return {"dice": overlap["dice"], "aurc": aurc} | overlap | {"nll": masks.NLL, "ece": masks.ECE}
 
     @cached_property
@@ -103,6 +108,8 @@ class Segmentation(Task):
         }
         if self.readers > 1:
             by_name |= masks.OF_READERS
+        if not self.probabilities:
+            by_name = {name: metric for name, metric in by_name.items() if name not in OF_DOUBT}
         for structure, name in enumerate(self.names):
             for key, (label, _) in masks.OVERLAP.items():
                 shown = f"{label}, {name}" if len(self.names) > 1 else ""
@@ -116,7 +123,8 @@ class Segmentation(Task):
     @property
     def prominent(self) -> Sequence[str]:
         by_structure = [f"dice[{name}]" for name in self.names] if 1 < len(self.names) <= MOST_BROKEN_DOWN else []
-        return ["dice_after_referral", *by_structure, *(f"mae[{own.key}]" for own in self.each_measure[:3])]
+        names = ["dice_after_referral", *by_structure, *(f"mae[{own.key}]" for own in self.each_measure[:3])]
+        return [name for name in names if name in self.clinical]
 
     @property
     def subgroup_metrics(self) -> dict[str, Metric]:
@@ -127,8 +135,8 @@ class Segmentation(Task):
         return {f"true {name}, % of the image": _by_size(100 * shares) for name, shares in shown}
 
     def remarks(self, scores: Mapping[str, tuple[float, float, float]]) -> list[str]:
-        def with_interval(name: str, places: int = 3) -> str:
-            return "{0:.{3}f} ({1:.{3}f} to {2:.{3}f})".format(*scores[name], places)
+        def with_interval(name: str, digits: int = 3) -> str:
+            return "{0:.{3}f} ({1:.{3}f} to {2:.{3}f})".format(*scores[name], decimals(scores[name][:1], digits))
 
         def has(name: str) -> bool:
             return name in scores and math.isfinite(scores[name][0])

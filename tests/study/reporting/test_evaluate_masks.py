@@ -41,7 +41,7 @@ def test_each_tool_is_scored_and_a_missing_prediction_counts_against_it(folder):
         return sum(own for row, own in enumerate(each) if row not in missing) / ROWS
 
     assert list(comparison.summary["dice"]) == pytest.approx([by_hand(1), by_hand(3, (1, 17))])
-    assert comparison.summary[["nll", "ece"]].isna().all(axis=None)
+    assert not {"aurc", "nll", "ece", "dice_after_referral", "expected_dice_bias"} & set(comparison.summary)
     assert "By test Dice, a is better than b" in str(comparison.verdict)
 
 
@@ -54,6 +54,7 @@ def test_the_command_names_the_missing_cases_and_needs_neither_torch_nor_ray(fol
         done.stdout.split()
     )
     assert done.stdout.endswith("set()\n")
+    assert "AURC" not in done.stdout + (folder / "out/tables/results.md").read_text()
     assert (folder / "out/report.html").exists()
 
 
@@ -72,7 +73,7 @@ def test_a_doubt_names_the_commands_own_option(folder, command):
     assert "--unknown 255" in " ".join(errors.split())
     code, out, errors = command("evaluate", "--masks", "two", "--predicted", "two", "--classes", "1=a,255=b")
     assert code == 0, errors
-    assert "30 cases with a, b" in out
+    assert "30 cases of 'a', 'b'" in out
 
 
 def write_pairs(folder, *names):
