@@ -18,6 +18,7 @@ from search_spaces.common.errors import count, some
 from search_spaces.data_schema import Data
 from search_spaces.values import listed
 from study.data.dataset import Intake
+from study.data.masks.coding import ONE_STRUCTURE
 from study.exporting.promises import CardFacts, Promises, ScoredRows
 
 EXACT = "These are exact unless they say otherwise: the model never learned from the calibration rows.\n"
@@ -32,6 +33,10 @@ ELSEWHERE = (
 UNCHECKED = (
     "The test rows set the thresholds for coverage, sensitivity and risk, so those rates on them would be no check, "
     "and are not given.\n"
+)
+FOR_WHOM = (
+    "Each is for one image, picked at random from a new group such as a patient. Over all images it can fall short, "
+    "if the hard patients have more images than the others.\n"
 )
 LIMITS = """\
 - **This is not a medical device.** It is a research model, and must not decide anyone's care.
@@ -67,7 +72,9 @@ def _by_subgroup(facts: CardFacts, rows: ScoredRows) -> TextTable:
                 error = number(metric(scored[members]))
                 lines.append([by, level, f"{members.sum():,}", error, "" if is_set_here else covered, *others])
     caption = "Shares are of all of a subgroup's cases, referred or not. Subgroups carry no guarantee but those above."
-    if not facts.options.calibrate:
+    if facts.options.calibrate:
+        caption += " These are the study's own test rows, and not the new data."
+    else:
         caption += " These rows set the thresholds, so the shares show how subgroups differ, and check no guarantee."
     header = ["By", "Subgroup", "Cases", experiment.task.label_with_unit(metric), *shares]
     return TextTable(caption, header, lines, 2)
@@ -116,7 +123,7 @@ def _scored_on(facts: CardFacts, rows: ScoredRows) -> str:
         which += f" ({count(len(set(cases.groups)), 'group')})"
     names = [*(name for name, metric in task.metrics.items() if metric.sign), *task.prominent]
     metrics = {name: task.every_metric[name] for name in names}
-    scores = dict(facts.nested)
+    scores = dict(facts.quoted)
     if not scores:
         resampler = Resampler(cases.groups, rows.scored.fits)
         scores = intervals_of(task, resampler, [rows.scored], metrics, facts.experiment.objective)
@@ -146,7 +153,9 @@ def _settings(facts: CardFacts) -> dict[str, str]:
     else:
         settings = _fit_settings(result, facts.folds, experiment.sign)
     if result.calibration:
-        settings["Uncertainty"] = f"each fit's has a {facts.experiment.task.calibrated_by} from its validation rows"
+        settings["Uncertainty"] = (
+            f"each fit is calibrated by a {experiment.task.calibrated_by} from its validation rows"
+        )
     return settings
 
 
@@ -154,11 +163,13 @@ def _about(facts: CardFacts, rows: ScoredRows) -> dict[str, str]:
     experiment, result, task = facts.experiment, facts.result, facts.experiment.task
     folds = f"fold {facts.folds[0]}" if len(facts.folds) == 1 else f"{len(facts.folds)} folds combined"
     has_a_choice = len(task.prediction_type.confidence_functions) > 1
+    predicts = with_unit_once(some(task.names, 30), task.unit)
+    if facts.block.masks:
+        predicts = "a mask" if list(task.names) == [ONE_STRUCTURE] else f"a mask of {some(task.names, 30)}"
     return {
-        "Variant": f"{result.id}, {folds}",
-        "Predicts": f"a mask of {some(task.names, 30)}"
-        if facts.block.masks
-        else with_unit_once(some(task.names, 30), task.unit),
+        "Variant": f"{result.label}, {folds}",
+        "Its id": result.id if result.id != result.label else "",
+        "Predicts": predicts,
         "Positive class": "" if task.positive_index is None else task.classes[task.positive_index],
         "Takes": _takes(facts.data.intake, facts.block),
         "Data": experiment.provenance["Data"],
@@ -179,6 +190,8 @@ def write_card(facts: CardFacts, rows: ScoredRows) -> str:
     lines += [f"- **{name}:** {markdown_text(text)}" for name, text in _about(facts, rows).items() if text]
     lines += ["\n## Guarantees\n", APPROXIMATE if facts.approximate else EXACT]
     lines.append(ELSEWHERE if facts.options.calibrate else UNCHECKED)
+    if facts.data.grouped:
+        lines.append(FOR_WHOM)
     lines += Promises(facts, rows).lines()
     lines += [f"- **Warning.** {markdown_text(text)}" for text in facts.warnings]
     lines += ["\n## Scores by subgroup\n", _by_subgroup(facts, rows).markdown(), "## Limits\n", LIMITS, ""]

@@ -11,7 +11,6 @@ import pandas as pd
 import torch
 
 from analysis.comparison.comparison import Comparison
-from analysis.comparison.intervals import Interval
 from analysis.experiment import Cases, VariantResult
 from analysis.masks.judge import Judge
 from analysis.masks.maps import GivenMaps
@@ -217,6 +216,11 @@ class _Export:
         rules.min_confidence = least if math.isfinite(least) else None
 
         is_final = self.result is self.comparison.winner and options.fold is None
+        final = self.comparison.final() if is_final else None
+        # The winner's own predictions are flattered, if its folds' test rows had a say in choosing it.
+        nested = bool(final and self.stands_in and not final.is_winner)
+        # The report scores stored maps of a byte a pixel. Exact ones would give the same model slightly other figures.
+        has_rounded_maps = bool(data.masks) and len(chosen.scored) == len(self.split.test)
         facts = CardFacts(
             block=self.manifest.spec.data,
             data=self.manifest.data,
@@ -234,7 +238,8 @@ class _Export:
             approximate=self.stands_in and new is None,
             stand_in=self.stands_in,
             elsewhere=self.comparison.shift.sentences if is_final else [],
-            nested=self._nested_scores(),
+            quoted=final.intervals if final and (nested or has_rounded_maps) else {},
+            nested=nested,
         )
         card = self._card(facts, chosen.scored)
         if facts.approximate and rules.min_confidence is not None:
@@ -242,12 +247,6 @@ class _Export:
             referred = np.mean(scored.confidence < least)
             rules.min_confidence = float(np.quantile(own.outcome.estimate.confidence(function).numpy(), referred))
         return self._described(rules, card, self._drift_reference(chosen, rules))
-
-    def _nested_scores(self) -> dict[str, Interval]:
-        """The winner's own predictions are flattered, if its folds' test rows had a say in choosing it."""
-        final = self.comparison.final()
-        is_chosen = self.stands_in and self.result is self.comparison.winner
-        return final.intervals if is_chosen and final and not final.is_winner else {}
 
     def _card(self, facts: CardFacts, rows: Integers) -> str:
         data = self.data

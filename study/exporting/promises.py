@@ -38,7 +38,8 @@ class CardFacts:
     stand_in: bool  # on the scored rows, its folds' own predictions stood in for the combined model's
     approximate: bool  # and so they did on the calibration rows
     elsewhere: Sequence[str]  # what the report says of it on each external set
-    nested: Mapping[str, Interval]  # the study's nested scores, if those are the ones to quote
+    quoted: Mapping[str, Interval]  # the report's scores, if the card is not to compute its own
+    nested: bool  # those are of the variant that each fold chose
     calibration: Scored  # one row a group
     referred: int  # of those
     overlooked: int  # of those, as possibly positive
@@ -69,11 +70,6 @@ class Promises:
         self.task = facts.experiment.task
         _, self.group, self.group_sizes = np.unique(rows.cases.groups, return_inverse=True, return_counts=True)
         self.sure = f"With {100 * self.options.confidence:g}% confidence"
-        self.for_whom = ""
-        if facts.data.grouped:
-            self.for_whom = (
-                " This holds for one image drawn from a new group, such as a patient, and not for all images."
-            )
 
     def lines(self) -> Iterator[str]:
         """The items of a Markdown list."""
@@ -97,13 +93,17 @@ class Promises:
 
     def _elsewhere(self, happened: NDArray[Any], among: Booleans) -> str:
         """The test rows are a check only if new data has set the thresholds."""
-        return f" On the study's test rows: {self._seen(happened, among)}." if self.options.calibrate else ""
+        return (
+            f" On the study's own test rows, for which this is not promised: {self._seen(happened, among)}."
+            if self.options.calibrate
+            else ""
+        )
 
     def _coverage(self) -> str:
         rules, scored, guarantees = self.rules, self.rows.scored, self.task.guarantees
         promise, size = map(markdown_text, guarantees.coverage_promise(scored.prediction, rules.conformal, rules.level))
         seen = self._elsewhere(guarantees.covers(scored, rules.conformal), guarantees.coverable(scored))
-        return f"- **Coverage.** {promise}.{self.for_whom} {size} {self._lowest_coverage()}{seen}"
+        return f"- **Coverage.** {promise}. {size} {self._lowest_coverage()}{seen}"
 
     def _lowest_coverage(self) -> str:
         """The promise is an average over draws of the calibration rows, and this model has one draw."""
@@ -142,7 +142,7 @@ class Promises:
         return (
             f"- **Sensitivity.** {self.sure}, at least {100 * promised:g}% of the cases of "
             f"'{markdown_text(self.task.classes[positive])}' are called so or referred, as set on its {cases}."
-            f"{self.for_whom}{self._elsewhere(caught, rows.scored.y == positive)} Expect "
+            f"{self._elsewhere(caught, rows.scored.y == positive)} Expect "
             f"{self._expected(self.facts.overlooked)} of all cases to be referred for this."
         )
 
@@ -162,6 +162,6 @@ class Promises:
             rough += " That tolerance comes from the validation errors; `--tolerance` sets another."
         return (
             f"- **Referral.** {self.sure}, at most {100 * referral.risk:g}% of the accepted cases are {mistake} "
-            f"(Clopper-Pearson).{self.for_whom}{rough}{self._elsewhere(wrong, self.rows.accepted)} Expect "
+            f"(Clopper-Pearson).{rough}{self._elsewhere(wrong, self.rows.accepted)} Expect "
             f"{self._expected(self.facts.referred)} of cases to be referred, for any reason."
         )

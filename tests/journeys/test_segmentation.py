@@ -12,13 +12,16 @@ from PIL import Image
 
 import study
 from analysis import blend
+from analysis.comparison.comparison import Comparison
 from analysis.masks.overlap import dice
+from analysis.report.paper_tables import score_cells
 from search_spaces.common.errors import InputError
 from search_spaces.loading import load_spec
 from study.data import cache
 from study.engine.listener import Listener
 from study.other_data.request import Request, score_sets
 from study.reporting.feed import Feed
+from study.storage.reader import RunReader
 from tests.support.inline import execute, inline_backend, run_inline
 from tests.support.masks import mask_spec, save, with_table, write_masks
 from trainables.messages import SNAPSHOT, Chunk
@@ -119,6 +122,14 @@ def test_the_written_masks_have_the_reports_dice(exported):
     assert np.mean([own.mean() for own in held if len(own)]) > 0.8
     for promise in ("misses at most 20% of a structure", "below a Dice of 0.8 for some structure"):
         assert promise in predictor.card
+
+
+def test_the_card_has_the_reports_figures(trained, tmp_path):
+    card = study.load_predictor(study.export(study.load(trained[0] / "run"), tmp_path / "model", level=0.8)).card
+    comparison = Comparison(RunReader(trained[0] / "run").experiment())
+    for name in ("dice", "hd95", "nll"):
+        metric = comparison.experiment.task.metrics[name]
+        assert score_cells([comparison.final().intervals[name]], metric)[0] in card
 
 
 def test_the_onnx_graph_gives_the_modules_masks(exported):
