@@ -240,10 +240,11 @@ class Shift:
         covered = there.get("covered")
         if covered and not math.isnan(covered.estimate):
             falls = ", so its uncertainty does not carry over" if covered.high < LEVEL else ""
-            subject = "it" if final is fits else "a single fit"
+            whose = "Its" if final is fits else "A single fit's"
             yield (
-                f"What {subject} says with {LEVEL:.0%} confidence holds for {covered.estimate:.0%} of the cases"
-                f"{falls}. It refers {there['referred'].estimate:.0%} of them, against {here['referred'].estimate:.0%}."
+                f"{whose} {self.task.guarantees.regions} should cover {LEVEL:.0%}, and cover {covered.estimate:.0%} "
+                f"there{falls}. It refers {there['referred'].estimate:.0%} of the cases, against "
+                f"{here['referred'].estimate:.0%}."
             )
         yield from self._ranking(site)
 
@@ -254,7 +255,7 @@ class Shift:
         objective = self.task.metrics[self.internal.experiment.objective].label
         better = [self.internal.variants[other_id].label for other_id, kind in standing.items() if kind == "better"]
         if better:
-            yield f"The ranking does not hold there: by {objective}, the winner is worse than {listing(better)}."
+            yield f"Other variants do better there: by {objective}, the winner is worse than {listing(better)}."
             return
         beaten = [other_id for other_id, kind in self.standings["test"].items() if kind == "worse"]
         still = sum(standing.get(other_id) == "worse" for other_id in beaten)

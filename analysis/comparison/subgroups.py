@@ -117,9 +117,14 @@ def is_neglected(table: pd.DataFrame) -> pd.Series:
 
 def neglect_notes(table: pd.DataFrame, result: VariantResult) -> list[str]:
     """One note on all such subgroups, or none."""
-    rows_of_table = [
-        f"{row.by}: {row.level} ({row.share_of_confident:.0%} of those, but {row.share_of_all:.0%} of all)"
-        for row in table[(table["variant"] == result.id) & is_neglected(table)].itertuples()
+    neglected = table[(table["variant"] == result.id) & is_neglected(table)].sort_values(
+        "share_of_all", ascending=False, kind="stable"
+    )
+    if neglected.empty:
+        return []
+    names, largest = [f"'{row.by}: {row.level}'" for row in neglected.itertuples()], neglected.iloc[0]
+    others = f" The same goes for {listing(names[1:], 3)}." if names[1:] else ""
+    return [
+        f"{result.label} is seldom confident of the cases with {names[0]}. They are {largest.share_of_all:.0%} of the "
+        f"test set, but {largest.share_of_confident:.0%} of its most confident fifth.{others}"
     ]
-    opening = f"The {CONFIDENT:.0%} of test cases that {result.label} is most confident of hardly include"
-    return [f"{opening} {listing(rows_of_table, 4)}."] if rows_of_table else []

@@ -94,7 +94,7 @@ class _Words:
 
     def opening(self) -> str:
         experiment, label, folds = self.experiment, self.metric.label, len(self.resampled.folds)
-        won = "is the only finished variant"
+        won = "is the only finished variant" if len(experiment.variants) > 1 else "is the only variant"
         if self.decision.standing or any(result.state == "stopped" for result in experiment.variants):
             best, *others = sorted(map(experiment.validation_rank, self.resampled.variants.values()))
             is_tied = bool(others) and others[0][0] == best[0]
@@ -226,8 +226,8 @@ class _Words:
         if self._few_mistakes():
             most = self._most_mistakes()
             yield (
-                f"They are rough, as {self.winner.label} gets at most {most:.0f} of the test rows wrong, and have "
-                f"room for {experiment.task.unseen_mistakes} mistakes that this sample may have missed."
+                f"They are rough, as {self.winner.label} gets at most {most:.0f} of the test rows wrong. They are "
+                f"widened for {experiment.task.unseen_mistakes} more mistakes, which such a sample can miss by chance."
             )
         if len(self.resampled.folds) == 1 and finished > 1:
             yield "With one fold, this can show that these fits differ, not that the methods do."

@@ -15,7 +15,7 @@ from analysis.tasks.part import Columns
 
 THRESHOLDS = (
     f"Each fold's thresholds come from its validation rows, where they cover {LEVEL:.0%} of the cases and refer the "
-    f"most doubtful {REFERRED:.0%}. A model with one uncertainty for all cases refers none."
+    f"most doubtful {REFERRED:.0%}. An export sets thresholds of its own."
 )
 
 

@@ -16,6 +16,7 @@ from search_spaces.common.errors import InputError
 class Guarantees(Part, ABC):
     """A `threshold` is the largest nonconformity that an interval or a set includes: one, or one for each class."""
 
+    regions: ClassVar[str] = "intervals"  # what is to hold the truth
     covers_shares: ClassVar[bool] = False  # a part of a row's truth may be held
 
     @abstractmethod

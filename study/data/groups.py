@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from analysis.formats import listing
@@ -156,8 +157,14 @@ def find_patients(data: Data, group: str | Pattern | None, evidence: Evidence, i
     groups = patients.least_label(sets, given[0].written if given else evidence.ids)
     added = sources[len(given) :]
     if added:
-        inspection.say(f"Rows are kept together by {listing(added)}, in {count(len(set(groups)), 'group')}", OPT_OUT)
+        text = f"Rows are kept together by {listing(added)}, in {count(len(set(groups)), 'group')}"
+        inspection.say(text, f"{_example(evidence.ids, groups)}{OPT_OUT}")
     return replace(known, groups=groups, sources=sources)
+
+
+def _example(ids: Texts, groups: Texts) -> str:
+    repeated = groups[pd.Series(groups).duplicated()]
+    return f"for example, {listing(list(ids[groups == repeated[0]][:2]))}. " if len(repeated) else ""
 
 
 def _given_sign(data: Data, group: str | Pattern | None, evidence: Evidence, inspection: Inspection) -> list[Sign]:

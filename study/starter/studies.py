@@ -20,6 +20,7 @@ MOST_BATCH_PIXELS = 2**22  # so that the largest network trains in 8 GB, by an e
 FOLDS_FIRST_BELOW = 7000  # rows, on which more fits gain more than larger networks do
 SIDES, LARGE_SIDES = (64, 96, 128, 160, 192, 224), (288, 384, 512)
 ENLARGED_SIDE, MOST_ENLARGED = 96, 4  # a pretrained network gains from that side even where the files are smaller
+NEARLY_AS_LARGE = 1.15  # times the files' side, up to which a size does not count as enlarging them
 SMALLEST_SIDE, SIDE_STEP = 32, 32  # a ConvNeXt takes multiples of that step
 MOST_ASPECT, MOST_TRIALS = 4, 20
 AMPLE_OVER_ENOUGH = 8  # a study is taken on if its fits can have this part of their ample epochs
@@ -71,10 +72,10 @@ def studies(guessed: Guess, has_weights: bool, has_large_weights: bool = True) -
     yield study
 
     def with_real_pixels(sides: tuple[int, ...]) -> list[Change]:
-        return [{"side": side} for side in sides if side <= 1.15 * guessed.side]
+        return [{"side": side} for side in sides if side <= NEARLY_AS_LARGE * guessed.side]
 
     folds = _more_folds(guessed)
-    gains_from_enlarging = has_weights and 1.15 < ENLARGED_SIDE / guessed.side <= MOST_ENLARGED
+    gains_from_enlarging = has_weights and NEARLY_AS_LARGE < ENLARGED_SIDE / guessed.side <= MOST_ENLARGED
     enlarged: list[Change] = [{"side": ENLARGED_SIDE}] if gains_from_enlarging else []
     larger: list[Change] = [{"networks": (WIDE_SCRATCH, LARGE_PRETRAINED if has_large_weights else PRETRAINED)}]
     if _is_small(guessed):
@@ -166,6 +167,10 @@ def size_of(guessed: Guess, study: Study) -> tuple[int, int]:
     near = ({step * max(rounded(side), 1) for rounded in (math.floor, math.ceil)} for side in exact)
     height, width = min(sorted(itertools.product(*near)), key=misfit)
     return height, width
+
+
+def is_enlarged(guessed: Guess, study: Study) -> bool:
+    return not guessed.grids and 0 < NEARLY_AS_LARGE * guessed.side < study.side
 
 
 def work_of_a_fit(guessed: Guess, study: Study, network: Network) -> float:

@@ -8,7 +8,7 @@ from analysis.formats import duration, listing
 from search_spaces.common.errors import count, some
 from study.starter.guess import Guess
 from study.starter.sizing import forecast_of
-from study.starter.studies import MOST_TRIALS, Study, geometry_of_scans, size_of
+from study.starter.studies import MOST_TRIALS, Study, geometry_of_scans, is_enlarged, size_of
 from study.terminal.results import FULL_USE
 
 
@@ -19,7 +19,7 @@ def _in_words(guessed: Guess, study: Study) -> str:
         networks += f" in 3D, at about {voxel} mm"
     elif guessed.side:
         height, width = size_of(guessed, study)
-        networks += f" at {width} x {height} px"
+        networks += f" at {width} x {height} px" + " (larger than the files)" * is_enlarged(guessed, study)
     return f"{networks}; {count(study.folds, 'fold')}, {count(study.trials, 'trial')} a variant"
 
 
@@ -41,7 +41,10 @@ def _notes(guessed: Guess) -> Iterator[str]:
     yield from guessed.warnings
     unused = guessed.unused_inputs
     if unused:
-        yield f"The model could also be given {some(unused, 8)}. --input names those that are known before the label."
+        yield (
+            f"The model could also be given {some(unused, 8)}. If such a column is known before the label, name it "
+            "after --input, or in the spec's data.inputs."
+        )
     if guessed.possible_scale:
         yield f"If the target is a length in the image, --scale '{guessed.possible_scale}' will lower its error."
     if "group" not in guessed.data:

@@ -11,7 +11,16 @@ import jinja2
 
 from study.data.tasks import TASKS
 from study.starter.guess import Guess
-from study.starter.studies import Network, Study, batch_size, coarser_spacing, is_crossed, size_of, tested_share
+from study.starter.studies import (
+    Network,
+    Study,
+    batch_size,
+    coarser_spacing,
+    is_crossed,
+    is_enlarged,
+    size_of,
+    tested_share,
+)
 from study.starter.targets import MOST_CLASSES
 
 TEMPLATE = Path(__file__).with_name("spec.yaml.jinja")
@@ -87,6 +96,14 @@ def _grids(guessed: Guess, study: Study) -> list[dict[str, Any]]:
     return grids
 
 
+def _why_size(guessed: Guess, study: Study) -> str:
+    if guessed.grids:
+        return "a network takes as many voxels at once as a cube of this side has"
+    if is_enlarged(guessed, study):
+        return f"the files have about {guessed.side}; these networks gain from enlarging them"
+    return "the most pixels that help, and that leave time for enough epochs"
+
+
 def spec_text(guessed: Guess, study: Study, minutes: float, folder: Path) -> str:
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"yaml": partial(_written, folder=folder), "noted": _noted}
@@ -105,6 +122,7 @@ def spec_text(guessed: Guess, study: Study, minutes: float, folder: Path) -> str
         why=why,
         coded=coded,
         size=height if height == width else [height, width],
+        why_size=_why_size(guessed, study),
         grids=_grids(guessed, study),
         batch=batch_size(guessed, study),
         minutes=minutes,

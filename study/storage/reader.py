@@ -266,14 +266,18 @@ class RunReader:
         if self.progress.budget < self.spec.protocol.trials:
             texts.append(f"The time limit stopped every search at {count(self.progress.budget, 'trial')}")
         fits = {keys.network for variant in self.progress.variants for keys in variant.folds.values()}
+
+        def share_of_fits(some: int) -> str:
+            return "the fit" if len(fits) == 1 else f"{some} of the {len(fits)} fits"
+
         cut_short = sum(self.folder.stages[key].was_cut_short for key in fits)
         if cut_short:
-            texts.append(f"The time limit ended {cut_short} of the {count(len(fits), 'fit')} early")
+            texts.append(f"The time limit ended {share_of_fits(cut_short)} early")
         starved = sum(self.folder.stages[key].was_starved for key in fits)
         if starved:
             texts.append(
-                f"The time limit left {starved} of the {count(len(fits), 'fit')} no more than one pass over the "
-                "training rows, so more time would help them most"
+                f"The time limit left {share_of_fits(starved)} no more than one pass over the training rows, so more "
+                "time would help"
             )
         for name, times in self.manifest.redone.items():
             texts.append(

@@ -11,13 +11,14 @@ from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn
 from rich.progress import Progress as ProgressBar
 
+from analysis.formats import listing
 from analysis.records import Note, state_in_words
 from search_spaces.common.errors import count
 from search_spaces.schema import Spec
 from study.engine.listener import Listener
 from study.planning.plan import Plan
 from study.storage.records import Progress, VariantProgress
-from study.terminal.progress import progress_table
+from study.terminal.progress import MOST_STAGES, progress_table
 from study.terminal.text import make_console
 
 PLAIN_SECONDS = 60  # between summaries when piped
@@ -89,7 +90,9 @@ class LiveView(Listener):
                 self._ended.add(variant.id)
                 self.console.print(self._ending(variant), soft_wrap=True)
         if self._quiet_for(PLAIN_SECONDS):
-            self.console.print(progress.totals(self._spec))
+            shares = [f"{stage.label} at {stage.share:.0%}" for stage in progress.running]
+            under_way = f". Under way: {listing(shares, MOST_STAGES)}" if shares else ""
+            self.console.print(progress.totals(self._spec) + under_way, soft_wrap=True)
 
     def _ending(self, variant: VariantProgress) -> str:
         work = f"{count(variant.ended_trials, 'trial')} and {count(len(variant.folds), 'fold')}"

@@ -12,6 +12,8 @@ from analysis.tasks.guarantees import Guarantees
 
 
 class ClassificationGuarantees(Guarantees):
+    regions = "sets of likely classes"
+
     def nonconformity(self, scored: Scored) -> Floats:
         return class_nll(scored)
 

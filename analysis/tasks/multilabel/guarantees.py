@@ -11,6 +11,7 @@ from analysis.tasks.guarantees import Guarantees
 
 
 class MultilabelGuarantees(Guarantees):
+    regions = "sets of likely findings"
     covers_shares = True
 
     def nonconformity(self, scored: Scored) -> Floats:

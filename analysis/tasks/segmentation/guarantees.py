@@ -33,6 +33,7 @@ class MaskGuarantees(Guarantees):
 
     task: MaskTaskInfo
 
+    regions = "outer masks"
     covers_shares = True
 
     def nonconformity(self, scored: Scored) -> Floats:

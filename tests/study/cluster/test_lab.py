@@ -62,7 +62,7 @@ def test_ray_up_runs_a_study_on_both_workers_and_the_report_comes_back(tmp_path)
     assert (tmp_path / "runs/copies.txt").read_text() == ""
     run = tmp_path / "runs/first"
     assert study.load(run).complete
-    assert "only finished variant" in (run / "report.html").read_text()
+    assert "is the only variant" in (run / "report.html").read_text()
     assert "data-live" in (tmp_path / "runs/dashboard.html").read_text()
     records = [json.loads(path.read_text()) for path in run.glob("stages/fit-*/stage.json")]
     assert len({record["node"] for record in records if record["copied"]}) == 2  # the head copies nothing

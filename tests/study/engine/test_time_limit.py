@@ -176,5 +176,5 @@ def test_the_report_says_when_a_fit_was_cut_short(data, tmp_path):
     run_inline(small_spec(data, search={"epochs": 10**6}, protocol={"time_limit": 0.001}), tmp_path, execute)
     results = study.load(tmp_path)
     results.report()
-    assert "The time limit ended 1 of the 1 fit early." in results._comparison.experiment.anonymous_notes
+    assert "The time limit ended the fit early." in results._comparison.experiment.anonymous_notes
     assert "set how long networks were trained" in (tmp_path / "methods.md").read_text()
