@@ -18,6 +18,7 @@ from analysis.tasks.base import Task
 LEVEL = 0.95
 TAIL = (1 - LEVEL) / 2
 UNSEEN_LOSS = 1.5  # times the worst group's. At 1, RMSE's interval held 92% of the time with heavy tails.
+UNSEEN_AMONG_NONE = -math.log(TAIL)  # Poisson's upper limit for a count of 0
 FEWEST_OWN_FREEDOM = 2  # Student's t at 1 is 12.7, which would leave two folds' interval saying nothing
 FEWEST_FOR_SATTERTHWAITE = 3.5  # degrees of freedom. With fewer it fails, and each part takes its own t (Banerjee).
 # The most by which pooling multiplies the degrees of freedom. At 2, families that share a parent broke the 5% rate.
@@ -125,7 +126,7 @@ def _range_distribution(variants: int) -> tuple[Floats, Floats]:
     return ranges, variants * np.trapezoid(others_within * np.exp(-(top**2) / 2), top) / math.sqrt(2 * math.pi)
 
 
-def own_interval(score: Resampled, metric: Metric, unseen_mistakes: int = 0, of_rows_alone: bool = False) -> Interval:
+def own_interval(score: Resampled, metric: Metric, unseen_mistakes: float = 0, of_rows_alone: bool = False) -> Interval:
     """Of one variant's score, cut to the values that it can take.
 
     Resampling knows only the mistakes that it has seen, so with few or with rare large ones its interval is too short.
@@ -148,6 +149,9 @@ def own_interval(score: Resampled, metric: Metric, unseen_mistakes: int = 0, of_
     low, high = value - half, value + half
     if score.losses:
         low, high = _loss_ends(value, spread, *score.losses, metric)
+    if score.losses and not score.losses[0] and metric.unit is not None:
+        # No loss was seen that could size another. Without the target's unit, such as in a count, 1 is a whole one.
+        unseen_mistakes = unseen_mistakes or UNSEEN_AMONG_NONE
     room = metric.sign * unseen_mistakes / score.groups
     if room > 0:
         high = max(high, value + half + room)

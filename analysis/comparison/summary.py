@@ -92,7 +92,6 @@ def point_estimate(result: VariantResult) -> str:
 
 
 def summarise(experiment: Experiment) -> pd.DataFrame:
-    chooses = len(experiment.task.prediction_type.confidence_functions) > 1
     rows = [
         {
             "variant": result.id,
@@ -101,7 +100,7 @@ def summarise(experiment: Experiment) -> pd.DataFrame:
             "folds": len(result.parts("test")),
             "validation": experiment.validation_score(result),
             **mean_scores(experiment, result),
-            **({"confidence": result.confidence_function} if chooses else {}),
+            **({"confidence": result.confidence_function} if experiment.task.chooses_confidence else {}),
             "training_seconds": result.training_seconds,
             "seconds_per_image": result.seconds_per_image,
         }

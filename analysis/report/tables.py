@@ -25,7 +25,7 @@ def decimal_places(comparison: Comparison) -> dict[str, int]:
 def confidence_note(comparison: Comparison) -> str:
     """Which function ranks each variant's cases, for a task that has several."""
     experiment = comparison.experiment
-    if len(experiment.task.prediction_type.confidence_functions) < 2 or "aurc" not in experiment.task.metrics:
+    if not experiment.task.chooses_confidence:
         return ""
     by_function = defaultdict(list)
     for result in experiment.tested:

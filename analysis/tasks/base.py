@@ -220,6 +220,11 @@ class Task(ABC):
         """By which a model is set against the baseline, to see whether it has learned at all."""
         return float(scored.errors.mean())
 
+    @property
+    def chooses_confidence(self) -> bool:
+        """Whether there are several ways to rank its cases."""
+        return len(self.prediction_type.confidence_functions) > 1
+
     def confidence_name(self, function: str) -> str:
         return CONFIDENCE_NAMES.get(function, f"its {function}")
 

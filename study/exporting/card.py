@@ -162,7 +162,6 @@ def _settings(facts: CardFacts) -> dict[str, str]:
 def _about(facts: CardFacts, rows: ScoredRows) -> dict[str, str]:
     experiment, result, task = facts.experiment, facts.result, facts.experiment.task
     folds = f"fold {facts.folds[0]}" if len(facts.folds) == 1 else f"{len(facts.folds)} folds combined"
-    has_a_choice = len(task.prediction_type.confidence_functions) > 1
     predicts = with_unit_once(some(task.names, 30), task.unit)
     if facts.block.masks:
         predicts = "a mask" if list(task.names) == [ONE_STRUCTURE] else f"a mask of {some(task.names, 30)}"
@@ -174,7 +173,7 @@ def _about(facts: CardFacts, rows: ScoredRows) -> dict[str, str]:
         "Takes": _takes(facts.data.intake, facts.block),
         "Data": experiment.provenance["Data"],
         **_settings(facts),
-        "Ranks cases by": task.confidence_name(facts.rules.confidence_function) if has_a_choice else "",
+        "Ranks cases by": task.confidence_name(facts.rules.confidence_function) if task.chooses_confidence else "",
         "Calibrated on": _calibrated_on(facts),
         "Scored on": _scored_on(facts, rows),
         "Elsewhere": " ".join(facts.elsewhere),

@@ -65,7 +65,7 @@ function drawNormalised() {
   plot("normalised", {
     why: "it takes a linear output and another variant on the same network",
     title: "AURC as a share of the point estimate's", traces: variants.length > 1 ? [bars] : [], height: Math.max(360, 70 + 22 * variants.length),
-    x: { title: "Normalised AURC, lower is better" }, y: variantAxis(variants),
+    x: { title: "Lower is better" }, y: variantAxis(variants),
     layout: { margin: { l: 10, r: 45, t: 25, b: 10 }, shapes: [{ type: "line", x0: 1, x1: 1, yref: "paper", y0: 0, y1: 1, layer: "below", line: { color: GREY, dash: "dash" } }] },
     text: "Ratios of means over folds. The verdict says which of these differences the test set can support.",
   });

@@ -127,6 +127,10 @@ class Segmentation(Task):
         return [name for name in names if name in self.clinical]
 
     @property
+    def chooses_confidence(self) -> bool:
+        return self.probabilities
+
+    @property
     def subgroup_metrics(self) -> dict[str, Metric]:
         return {"error": masks.CASE_ERROR}
 

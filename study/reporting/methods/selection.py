@@ -115,5 +115,5 @@ class Selection(Paragraph):
         elif task.labels:
             yield "Each fit called a finding from the threshold with the highest Youden's index on its validation rows,"
             yield f"or from their prevalence if they had fewer than {FEWEST_CASES} cases with it or without it."
-        if winner and len(task.prediction_type.confidence_functions) > 1:
+        if winner and task.chooses_confidence:
             yield f"The chosen pipeline ranked cases by {task.confidence_name(winner.confidence_function)}."

@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
+from dataclasses import astuple
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.stats import chi2
 
 from analysis.masks.overlap import dice
 from search_spaces.common.errors import InputError
@@ -41,8 +43,17 @@ def test_each_tool_is_scored_and_a_missing_prediction_counts_against_it(folder):
         return sum(own for row, own in enumerate(each) if row not in missing) / ROWS
 
     assert list(comparison.summary["dice"]) == pytest.approx([by_hand(1), by_hand(3, (1, 17))])
-    assert not {"aurc", "nll", "ece", "dice_after_referral", "expected_dice_bias"} & set(comparison.summary)
+    assert not {"confidence", "aurc", "nll", "ece", "dice_after_referral", "expected_dice_bias"} & set(
+        comparison.summary
+    )
     assert "By test Dice, a is better than b" in str(comparison.verdict)
+
+
+def test_a_tool_with_no_fault_seen_has_poissons_limit_and_no_interval_of_zero_width(folder):
+    comparison = analyse_masks(MaskRequest([folder / "masks"], [folder / "masks"]))
+    scores, limit = comparison.intervals("masks"), chi2.ppf(0.975, 2) / 2 / ROWS
+    assert astuple(scores["lesions_invented"]) == pytest.approx((0, 0, limit))
+    assert astuple(scores["nsd"]) == pytest.approx((1, 1 - limit, 1))
 
 
 def test_the_command_names_the_missing_cases_and_needs_neither_torch_nor_ray(folder):
