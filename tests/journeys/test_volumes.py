@@ -88,7 +88,7 @@ def test_written_masks_have_their_scans_header_and_the_scores_of_the_report(trai
         assert dice(*masks) == pytest.approx(row.dice, abs=0.02)
         assert (in_patient_space(tmp_path / f"out/outer/{row.structure}/{row.id}")[0][masks[0]] == 1).all()
     np.testing.assert_allclose(answers["hook_volume"], rows.query("structure == 'hook'")["volume"], rtol=0.03)
-    assert (answers["hook_volume_low"] < answers["hook_volume_high"]).all()
+    assert answers["hook_volume"].between(answers["hook_volume_low"], answers["hook_volume_high"]).all()
 
     (tmp_path / "truth").mkdir()
     for name in rows["id"].unique():

@@ -29,7 +29,8 @@ def _log_of_the_rest(logs: Tensor, left_out: Tensor) -> Tensor:
 
 def _entropy(votes: Tensor, members: int) -> Tensor:
     # Sorted, so that equal splits of the vote tie exactly, whichever classes they fall on.
-    return torch.special.entr(votes.sort(-1).values.double() / members).sum(-1)
+    shares = votes.sort(-1).values.double() / members
+    return -(shares * shares.masked_fill(shares == 0, 1).log()).sum(-1)  # torch 2.10 cannot export special.entr
 
 
 @dataclass(frozen=True)

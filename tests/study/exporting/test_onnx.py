@@ -137,7 +137,7 @@ def test_the_documented_example_needs_nothing_of_ours(tmp_path, command, task, v
     run_inline(small_spec(data, variants=variant, search=search, protocol=protocol), run := tmp_path / "run")
     graph, name = tmp_path / "m.onnx", study.load(run).summary()["variant"].iloc[-1]
     code, out, err = command("export", run, "-o", tmp_path / "m", "--onnx", graph, "--variant", name, *options)
-    assert code == 0
+    assert code == 0, err
     assert err == ""
     assert f"ONNX: {graph}" in out
     assert str(CHECKOUT).encode() not in graph.read_bytes()
