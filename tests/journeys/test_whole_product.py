@@ -9,14 +9,16 @@ import sysconfig
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import study
 from tests.support.samples import CHECKOUT, code_blocks, small_spec, write_data
 from trainables.models import backbones, weights
 
 pytestmark = pytest.mark.long
-EXTRAS = "explain,hf,onnx,s3"
+EXTRAS = "explain,hf,itk,mlflow,onnx,s3,seg,sftp"
 
 
 @pytest.mark.parametrize("task", ["regression", "box"])
@@ -55,6 +57,13 @@ def test_the_tutorial_runs_as_it_is_written_and_tells_its_story(tmp_path):
     assert float(re.search(r"Sensitivity: ([\d.]+)% of the malignant", out)[1]) >= 90
     promised = re.findall(r"at most ([\d.]+)% of the accepted cases are wrong", out)[1]
     assert float(re.search(r"Risk: ([\d.]+)% of the accepted", out)[1]) <= float(promised)
+    lesions = tmp_path / "runs/lesions"
+    true, drawn, outer = (
+        np.stack([np.asarray(Image.open(path)) > 0 for path in sorted((lesions / folder).glob("*.png"))])
+        for folder in ("outlines-a-later", "predicted", "predicted/outer")
+    )
+    held = [((masks & true).sum(axis=(1, 2)) / true.sum(axis=(1, 2))).mean() for masks in (drawn, outer)]
+    assert 0.8 < held[0] < 0.96 < held[1]
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -89,13 +98,14 @@ def test_the_lowest_versions_that_are_allowed_work(tmp_path):
     subprocess.run([*install, "--resolution", "lowest-direct", "-e", f"{CHECKOUT}[{EXTRAS}]"], check=True)
     subprocess.run([*install, "pytest", "hypothesis"], check=True)
     chosen = [
-        "tests/study/migrations/test_formats.py",
-        "tests/trainables/test_pretrained.py",
-        "tests/trainables/test_cards.py",
-    ]
-    chosen += [
-        "tests/study/data/test_decoding.py",
-        "tests/study/data/test_tables.py",
+        "tests/journeys/test_segmentation.py",
         "tests/study/cluster/test_machines.py",
+        "tests/study/data/test_decoding.py",
+        "tests/study/data/test_scans.py",
+        "tests/study/data/test_tables.py",
+        "tests/study/exporting/test_onnx.py",
+        "tests/study/migrations/test_formats.py",
+        "tests/trainables/test_cards.py",
+        "tests/trainables/test_pretrained.py",
     ]
     subprocess.run([python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *chosen], cwd=CHECKOUT, check=True)
