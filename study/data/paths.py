@@ -60,7 +60,8 @@ def _table_of(paths: Texts) -> pd.DataFrame:
     endings = [_LAST_NUMBER.fullmatch(row[-1]) for row in rows]
     if all(endings):
         rows = [[*row[:-1], *ending.groups()] for row, ending in zip(rows, endings, strict=True) if ending]
-    return pd.DataFrame(rows).fillna("")
+    width = max(map(len, rows), default=0)
+    return pd.DataFrame([row + [""] * (width - len(row)) for row in rows])
 
 
 def shared_part(paths: Texts, labels: Sequence[Texts], are_classes: bool) -> SharedPart | None:

@@ -41,7 +41,7 @@ def assert_frames_agree(found, expected, **tolerance):
         if found[column].dtype.kind == "f":
             assert list(found[column]) == pytest.approx(list(values.astype(float)), nan_ok=True, **tolerance), column
         else:
-            assert list(found[column].fillna("")) == list(values.fillna("")), column
+            assert list(found[column].fillna("")) == list(values.astype(object).fillna("")), column
 
 
 def without(expected, *columns):
