@@ -46,7 +46,10 @@ def test_the_check_finds_each_form(line):
 def test_no_python_outside_the_task_objects_branches_on_a_task():
     packages = (CHECKOUT / name for name in ("analysis", "search_spaces", "study", "trainables"))
     paths = [
-        path for package in packages for path in package.rglob("*.py") if "tasks" not in (path.parent.name, path.stem)
+        path
+        for package in packages
+        for path in package.rglob("*.py")
+        if "tasks" not in path.relative_to(package).with_suffix("").parts
     ]
     assert len(paths) > 100
     assert {str(path): lines for path in paths if (lines := branches_on_a_task(path.read_text()))} == {}

@@ -122,7 +122,8 @@ def test_a_range_that_is_missing_from_the_confident_cases_is_named():
     assert young["bias"] == pytest.approx((part.prediction.mean - part.cases.y)[rows].mean())
     assert young["share_of_confident"] == 0
     (caution,) = analysis.cautions
-    assert f"{young['level']} (0% of those, but 10% of all)" in caution
+    assert f"'true age, years: {young['level']}'" in caution
+    assert "They are 10% of the test set, but 0% of its most confident fifth." in caution
 
 
 def test_tied_cases_share_the_confident_places():
