@@ -106,11 +106,15 @@ def test_the_written_masks_have_the_reports_dice(exported):
     def read(*parts):
         return np.asarray(Image.open(folder.joinpath(*parts)))
 
-    written = np.array(
-        [[dice(read("said", name) == code, read("masks", name) == code) for code in NAMES] for name in ids]
-    )
-    assert written == pytest.approx(np.nan_to_num(stored.dice, nan=1), abs=0.02)
-    assert answers["expected_dice"].to_numpy() == pytest.approx(stored.expected_dice, abs=0.02)
+    pairs = [(read("said", name) == code, read("masks", name) == code) for name in ids for code in NAMES]
+    gaps = np.array([dice(*pair) for pair in pairs]) - np.nan_to_num(stored.dice, nan=1).ravel()
+    # The report's maps are rounded to a byte, which can turn a few pixels. Each moves a Dice by 2 / sizes at most.
+    sizes = np.array([max(np.sum(pair), 1) for pair in pairs])
+    assert (np.abs(gaps) <= 3 * 2 / sizes).all()
+    assert abs(gaps.mean()) < 0.002
+    doubt_gaps = np.abs(answers["expected_dice"].to_numpy() - stored.expected_dice)
+    assert np.quantile(doubt_gaps, 0.9) < 0.005
+    assert doubt_gaps.max() < 0.1  # that pixel may be a third of a faint speck
     assert answers["disc_area"].to_numpy() == pytest.approx(stored.measures[0][:, 0, 0], rel=0.04)
     assert (answers["bar_diameter_low"] <= answers["bar_diameter"]).all()
     assert 0.1 < answers["refer"].mean() < 0.45
